@@ -1,0 +1,45 @@
+cmake_minimum_required(VERSION 3.20)
+project(nngrad VERSION 0.1.0 LANGUAGES C)
+
+option(NN_WERROR "Treat compiler warnings as errors" OFF)
+option(NN_BUILD_TESTS "Build the tests and examples" ${PROJECT_IS_TOP_LEVEL})
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_C_FLAGS_RELEASE "-O2 -DNDEBUG")
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+add_compile_options(-Wall -Wextra $<$<BOOL:${NN_WERROR}>:-Werror>)
+add_compile_definitions(_GNU_SOURCE NN_VERSION="${PROJECT_VERSION}")
+
+include(GNUInstallDirs)
+find_package(PkgConfig REQUIRED)
+find_package(Threads REQUIRED)
+
+# A plugin sees the public headers, and never links the core.
+function(nn_add_plugin name)
+  add_library(nngrad-${name} MODULE ${ARGN})
+  target_include_directories(nngrad-${name} PRIVATE ${PROJECT_SOURCE_DIR}/core/include)
+  target_link_options(nngrad-${name} PRIVATE -Wl,--exclude-libs,ALL)
+  set_target_properties(nngrad-${name} PROPERTIES
+    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/nngrad)
+  install(TARGETS nngrad-${name} DESTINATION ${CMAKE_INSTALL_LIBDIR}/nngrad)
+endfunction()
+
+set(parts core core/io plugins/cpu plugins/gpu plugins/opencl plugins/vulkan tools)
+if(NN_BUILD_TESTS)
+  enable_testing()
+  list(APPEND parts tests docs/examples)
+endif()
+foreach(part IN LISTS parts)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/${part}/CMakeLists.txt)
+    add_subdirectory(${part})
+  endif()
+endforeach()

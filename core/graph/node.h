@@ -1,0 +1,123 @@
+// Nodes of the lazy graph, and the table row that defines an op.
+#ifndef GRAPH_NODE_H
+#define GRAPH_NODE_H
+
+#include "graph/shape.h"
+
+#include <nngrad/tensor.h>
+
+typedef struct node node;
+typedef struct storage storage;
+
+// All that the planner knows of ops. Attributes are integers unless stated.
+typedef enum op_form {
+    FORM_DATA,    // no inputs: a value in storage
+    FORM_SCALAR,  // rank 0, attribute 0 is its value: data, so plans do not depend on it
+    FORM_LITERAL, // rank 0, attribute 0 is its value: part of the plan
+    FORM_IOTA,    // no inputs, i32 or i64: each element is its own row-major position
+    FORM_ALIAS,   // input 0's value; other inputs only have to be computed before it is used
+    FORM_RESHAPE,
+    FORM_PERMUTE,   // attribute i: the input's axis that becomes axis i
+    FORM_BROADCAST, // the input has the same rank; axes of size 1 grow
+    // Attributes: axis, start, step (may be negative). An optional input 1, an integer
+    // FORM_SCALAR, is added to the start.
+    FORM_SLICE,
+    // The reverse: the first n inputs are laid side by side in zeros, and do not overlap.
+    // Attributes: axis, step, then the n starts. With n = 1, input 1 may add to the start as above.
+    FORM_ASSEMBLE,
+    // `instruction` on inputs of the node's own shape, whose dtypes are what the instruction takes
+    // or narrow forms of that. The planner widens and narrows.
+    FORM_MAP,
+    // Attributes: an nn_reduction, a bit mask of axes. The reduced axes, none empty, stay with size
+    // 1. The input is not bool. The dtype is the input's; i32 or i64 for a position.
+    FORM_REDUCE,
+    // `kernel` with the inputs and attributes of plugin.h, or else `decompose`. As the exception,
+    // scatter has a third input: what its output holds at first.
+    FORM_KERNEL,
+    FORM_OUTPUT // result number attribute 0 of input 0, which has several
+} op_form;
+
+typedef struct op_def op_def;
+
+// What a decomposition or gradient rule gets. Its handles are freed for it afterwards.
+typedef struct op_args {
+    nn_context *nn;
+    const op_def *op;
+    const nn_tensor *input;
+    const nn_number *attribute;
+    const tensor_type *result; // one for each output
+    int32_t input_count;
+    int32_t attribute_count;
+    int32_t output_count;
+    // Only in a gradient rule.
+    const nn_tensor *output;
+    const nn_tensor *upstream; // for each output; NN_NO_TENSOR where nothing flows back
+    const bool *needed;        // for each input
+} op_args;
+
+struct op_def {
+    const char *name;
+    op_form form;
+    nn_opcode instruction; // of FORM_MAP
+    const char *kernel;    // of FORM_KERNEL; NULL: always decomposed
+    // What the kernel needs of each input, a letter each: 'd' dense, 'r' rows with a stride of 1,
+    // 's' any strides. The last letter serves for further inputs.
+    const char *layouts;
+    bool has_epilogue;
+    bool can_fault;
+    // Builds the outputs, with exactly the types in `result`, from simpler ops. NULL for primitives
+    // and required instructions. A kernel's also runs when an operand is empty.
+    void (*decompose)(const op_args *a, nn_tensor *outputs);
+    // Sets the gradient, with the input's type, of each needed input; one left alone is zero.
+    // NULL: the decomposition is differentiated, or with none the op is a constant.
+    void (*gradient)(const op_args *g, nn_tensor *gradients);
+    // How many of the last outputs only serve the gradient's kernel. If something flows back into
+    // one of them, as in a second derivative, the decomposition takes the place of the rule.
+    int32_t saved_outputs;
+};
+
+struct node {
+    const op_def *op;
+    tensor_type type; // of the first result
+    int32_t references;
+    int32_t input_count;
+    int32_t attribute_count;
+    int32_t result_count; // if above 1, only FORM_OUTPUT nodes use this one
+    node **inputs;
+    nn_number *attributes;
+    tensor_type *results;
+    storage *storage;   // the value, once it is computed
+    const char *origin; // the public op that made it, for messages
+    int64_t serial;     // rises with each node, so inputs have lower ones
+    int64_t variable;   // identifies the variable of which this is a value, or 0
+    bool weak;          // a plain number: takes the dtype of what it is combined with
+    uint8_t size_class;
+    // Scratch of the current walk: `position` counts only if `walk` is that walk's number.
+    int32_t position;
+    int64_t walk;
+    node *next; // while being freed, and on a free list
+};
+
+// A node with one reference, which the caller owns. NULL, with an error, if memory runs out or a
+// shape or dtype is invalid.
+node *node_create(nn_context *nn, const op_def *op, const tensor_type *results,
+                  int32_t result_count, node *const *inputs, int32_t input_count,
+                  const nn_number *attributes, int32_t attribute_count);
+
+static inline node *node_retain(node *self)
+{
+    self->references++;
+    return self;
+}
+
+void node_release(nn_context *nn, node *self);
+
+// Makes a computed node plain data, so that it holds on to nothing.
+void node_drop_inputs(nn_context *nn, node *self);
+
+void node_free_spares(nn_context *nn);
+
+// Ops that the graph itself needs. None has a gradient.
+extern const op_def op_data, op_scalar, op_literal, op_output, op_detach;
+
+#endif

@@ -1,0 +1,10 @@
+// nngrad: train neural networks from C. This header includes the whole API of libnngrad.
+#ifndef NNGRAD_NN_H
+#define NNGRAD_NN_H
+
+#include <nngrad/autograd.h>
+#include <nngrad/compile.h>
+#include <nngrad/context.h>
+#include <nngrad/tensor.h>
+
+#endif
