@@ -5,6 +5,9 @@
 #include <nngrad/autograd.h>
 #include <nngrad/compile.h>
 #include <nngrad/context.h>
+#include <nngrad/functional.h>
+#include <nngrad/ops.h>
+#include <nngrad/random.h>
 #include <nngrad/tensor.h>
 
 #endif
