@@ -5,9 +5,12 @@
 #include <nngrad/autograd.h>
 #include <nngrad/compile.h>
 #include <nngrad/context.h>
+#include <nngrad/data.h>
 #include <nngrad/functional.h>
+#include <nngrad/layers.h>
 #include <nngrad/ops.h>
 #include <nngrad/random.h>
 #include <nngrad/tensor.h>
+#include <nngrad/train.h>
 
 #endif
