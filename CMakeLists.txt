@@ -19,9 +19,28 @@ set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 add_compile_options(-Wall -Wextra $<$<BOOL:${NN_WERROR}>:-Werror>)
 add_compile_definitions(_GNU_SOURCE NN_VERSION="${PROJECT_VERSION}")
 
+include(FeatureSummary)
 include(GNUInstallDirs)
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
+
+# Says in the summary whether an optional part is built, and which Debian packages it needs.
+function(nn_optional_part name found packages)
+  add_feature_info(${name} ${found} "needs ${packages}")
+endfunction()
+
+# A shared library whose API is in core/include.
+function(nn_add_library name)
+  add_library(${name} SHARED ${ARGN})
+  add_library(nngrad::${name} ALIAS ${name})
+  target_include_directories(${name} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/core/include>
+                                            $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+  set(exports ${PROJECT_SOURCE_DIR}/core/exports.map)
+  target_link_options(${name} PRIVATE -Wl,--version-script=${exports})
+  set_target_properties(${name} PROPERTIES LINK_DEPENDS ${exports} INSTALL_RPATH $ORIGIN
+    VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+  install(TARGETS ${name} EXPORT nngrad)
+endfunction()
 
 # A plugin sees the public headers, and never links the core.
 function(nn_add_plugin name)
@@ -31,6 +50,29 @@ function(nn_add_plugin name)
   set_target_properties(nngrad-${name} PROPERTIES
     LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/nngrad)
   install(TARGETS nngrad-${name} DESTINATION ${CMAKE_INSTALL_LIBDIR}/nngrad)
+endfunction()
+
+# An installed program finds the libraries even after its prefix is moved.
+function(nn_install_tool name)
+  file(RELATIVE_PATH libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+  set_target_properties(${name} PROPERTIES INSTALL_RPATH $ORIGIN/${libraries})
+  install(TARGETS ${name})
+endfunction()
+
+# A ctest test that runs a command on one backend. Exit status 77 means that it was skipped.
+function(nn_test name backend)
+  add_test(NAME ${name} COMMAND ${ARGN})
+  set_tests_properties(${name} PROPERTIES LABELS ${backend} TIMEOUT 600 SKIP_RETURN_CODE 77
+    ENVIRONMENT "NN_BACKEND=${backend};NN_CACHE_DIR=${PROJECT_BINARY_DIR}/kernel-cache")
+endfunction()
+
+# The same for each backend that is built, as NAME.BACKEND.
+function(nn_test_on_backends name)
+  foreach(backend cpu opencl vulkan)
+    if(TARGET nngrad-${backend})
+      nn_test(${name}.${backend} ${backend} ${ARGN})
+    endif()
+  endforeach()
 endfunction()
 
 set(parts core core/io plugins/cpu plugins/gpu plugins/opencl plugins/vulkan tools)
@@ -43,3 +85,7 @@ foreach(part IN LISTS parts)
     add_subdirectory(${part})
   endif()
 endforeach()
+
+feature_summary(WHAT ENABLED_FEATURES DESCRIPTION "Optional parts that are built:" QUIET_ON_EMPTY)
+feature_summary(WHAT DISABLED_FEATURES DESCRIPTION "Optional parts that are left out:"
+                QUIET_ON_EMPTY)

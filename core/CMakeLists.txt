@@ -1,6 +1,11 @@
 file(GLOB sources CONFIGURE_DEPENDS
   base/*.c backend/*.c graph/*.c ops/*.c autograd/*.c plan/*.c runtime/*.c layers/*.c train/*.c)
-add_library(nngrad SHARED ${sources})
-target_include_directories(nngrad PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
-                                  PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(nngrad PRIVATE m ${CMAKE_DL_LIBS} Threads::Threads)
+set(system_libraries m ${CMAKE_DL_LIBS} Threads::Threads)
+
+# Compiled once, for the libraries and for tests of the internals.
+add_library(nngrad-objects OBJECT ${sources})
+target_include_directories(nngrad-objects PUBLIC include .)
+target_link_libraries(nngrad-objects PUBLIC ${system_libraries})
+
+nn_add_library(nngrad $<TARGET_OBJECTS:nngrad-objects>)
+target_link_libraries(nngrad PRIVATE ${system_libraries})

@@ -1,0 +1,22 @@
+# Each folder nn*/ is a program, made of the C files in it. Those in `io_tools` need libnngrad-io.
+set(io_tools nnrun nntrain)
+
+file(GLOB sources CONFIGURE_DEPENDS common/*.c)
+add_library(tools-common STATIC ${sources})
+target_include_directories(tools-common PUBLIC .)
+target_link_libraries(tools-common PUBLIC m)
+
+file(GLOB tools RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS nn*)
+foreach(tool IN LISTS tools)
+  if(tool IN_LIST io_tools AND NOT TARGET nngrad-io)
+    continue()
+  endif()
+  file(GLOB sources CONFIGURE_DEPENDS ${tool}/*.c)
+  add_executable(${tool} ${sources})
+  target_link_libraries(${tool} PRIVATE tools-common nngrad)
+  if(tool IN_LIST io_tools)
+    target_link_libraries(${tool} PRIVATE nngrad-io)
+  endif()
+  nn_install_tool(${tool})
+  include(${tool}/extra.cmake OPTIONAL)
+endforeach()
