@@ -1,0 +1,24 @@
+// A growing string. A failed allocation sticks, so one check at the end is enough.
+#ifndef GPU_TEXT_H
+#define GPU_TEXT_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+// Starts as all zeros.
+typedef struct gpu_text {
+    char *bytes;
+    size_t length;
+    size_t capacity;
+    bool failed;
+} gpu_text;
+
+// As printf. Pass no floating-point number: its form would depend on the locale.
+void text_add(gpu_text *text, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+// The content so far, never NULL.
+const char *text_string(const gpu_text *text);
+
+void text_free(gpu_text *text);
+
+#endif
