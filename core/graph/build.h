@@ -17,13 +17,15 @@
 //     return call_return(c, nn_div(...));
 typedef struct call {
     nn_context *nn;
-    int32_t height;
+    int32_t level;
+    int32_t outer_level;
     const char *outer_name;
 } call;
 
-call call_begin(nn_context *nn, const char *name); // the name lives as long as the context
-nn_tensor call_return(call c, nn_tensor result);   // an invalid handle if the context has failed
-nn_tensor call_abandon(call c);                    // an invalid handle
+// The name lives as long as the context. NULL lets the calls inside name themselves.
+call call_begin(nn_context *nn, const char *name);
+nn_tensor call_return(call c, nn_tensor result); // an invalid handle if the context has failed
+nn_tensor call_abandon(call c);                  // an invalid handle
 nn_tensor call_fail(call c, nn_status code, const char *format, ...) PRINTF_LIKE(3, 4);
 // Ends the call, and replaces each result by a handle that outlives it. NN_NO_TENSOR stays.
 nn_status call_return_all(call c, nn_tensor *results, int32_t count);
@@ -55,7 +57,13 @@ nn_tensor handle_of(nn_context *nn, node *value);
 nn_tensor add_node(nn_context *nn, const op_def *op, tensor_type type, const nn_tensor *inputs,
                    int32_t input_count, const nn_number *attributes, int32_t attribute_count);
 
-// The same for an op with any number of results. On failure the outputs are invalid handles.
+// A handle on one result of a node. NULL gives an invalid handle.
+nn_tensor result_of(nn_context *nn, node *whole, int32_t index);
+
+// A node of FORM_ALIAS on x.
+nn_tensor add_alias(nn_context *nn, const op_def *op, nn_tensor x);
+
+// Like add_node, for an op with any number of results. On failure the outputs are invalid handles.
 void add_node_with_results(nn_context *nn, const op_def *op, const tensor_type *results,
                            int32_t result_count, const nn_tensor *inputs, int32_t input_count,
                            const nn_number *attributes, int32_t attribute_count,

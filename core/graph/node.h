@@ -15,7 +15,7 @@ typedef enum op_form {
     FORM_SCALAR,  // rank 0, attribute 0 is its value: data, so plans do not depend on it
     FORM_LITERAL, // rank 0, attribute 0 is its value: part of the plan
     FORM_IOTA,    // no inputs, i32 or i64: each element is its own row-major position
-    FORM_ALIAS,   // input 0's value; other inputs only have to be computed before it is used
+    FORM_ALIAS,   // input 0's value
     FORM_RESHAPE,
     FORM_PERMUTE,   // attribute i: the input's axis that becomes axis i
     FORM_BROADCAST, // the input has the same rank; axes of size 1 grow
@@ -91,6 +91,7 @@ struct node {
     int64_t serial;     // rises with each node, so inputs have lower ones
     int64_t variable;   // identifies the variable of which this is a value, or 0
     bool weak;          // a plain number: takes the dtype of what it is combined with
+    bool recomputed;    // the reverse pass computes it again instead of keeping it
     uint8_t size_class;
     // Scratch of the current walk: `position` counts only if `walk` is that walk's number.
     int32_t position;
@@ -98,8 +99,11 @@ struct node {
     node *next; // while being freed, and on a free list
 };
 
+// False, with an error, if a size is out of range or the device lacks the dtype.
+bool check_type(nn_context *nn, const tensor_type *type);
+
 // A node with one reference, which the caller owns. NULL, with an error, if memory runs out or a
-// shape or dtype is invalid.
+// type is invalid. If `inputs` is NULL, the caller fills in the retained inputs at once.
 node *node_create(nn_context *nn, const op_def *op, const tensor_type *results,
                   int32_t result_count, node *const *inputs, int32_t input_count,
                   const nn_number *attributes, int32_t attribute_count);
@@ -117,7 +121,15 @@ void node_drop_inputs(nn_context *nn, node *self);
 
 void node_free_spares(nn_context *nn);
 
-// Ops that the graph itself needs. None has a gradient.
-extern const op_def op_data, op_scalar, op_literal, op_output, op_detach;
+static inline bool node_is_empty(const node *self)
+{
+    return self->result_count == 1 && shape_count(&self->type.shape) == 0;
+}
+
+// Ops that the graph itself needs. A placeholder is data that only a trace or the planner binds.
+extern const op_def op_data, op_placeholder, op_scalar, op_literal, op_output;
+// Aliases. Gradients stop at the first. The planner never merges what is computed from the last
+// with what is computed from its input.
+extern const op_def op_detach, op_identity, op_opaque;
 
 #endif

@@ -5,7 +5,7 @@
 #include "graph/node.h"
 
 typedef struct variable {
-    int64_t identity; // never reused
+    int64_t identity; // a node serial, below those of all its values
     int32_t references;
     int32_t frozen; // a mode
     tensor_type type;
@@ -32,6 +32,7 @@ void variable_cancel(nn_tensor x);
 void variables_cancel_all(nn_context *nn);
 
 node *variable_value(nn_context *nn, variable *self);
+node *variable_placeholder(nn_context *nn, variable *self);
 void variable_release(nn_context *nn, variable *self);
 
 // A mode is host-side state that decides which graph gets built: training or evaluation, frozen,

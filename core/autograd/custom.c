@@ -1,0 +1,162 @@
+// Custom ops: a user's functions behind a row of the op table.
+#include "base/options.h"
+#include "base/region.h"
+#include "graph/context.h"
+#include "ops/internal.h"
+
+#include <nngrad/autograd.h>
+
+struct nn_op {
+    owned link;
+    nn_context *nn;
+    op_def definition;
+    nn_op_description description;
+    char name[];
+};
+
+static const nn_op *op_behind(const op_args *a)
+{
+    return (const nn_op *)((const char *)a->op - offsetof(nn_op, definition));
+}
+
+static nn_op_use use_of(const op_args *a)
+{
+    return (nn_op_use){.size = sizeof(nn_op_use),
+                       .user = op_behind(a)->description.user,
+                       .inputs = a->input,
+                       .attributes = &a->attribute->real};
+}
+
+static void decompose_custom(const op_args *a, nn_tensor *outputs)
+{
+    nn_op_use use = use_of(a);
+    op_behind(a)->description.decompose(&use, outputs);
+}
+
+static void custom_gradient(const op_args *g, nn_tensor *gradients)
+{
+    nn_tensor *upstreams =
+        heap_allocate(&g->nn->memory, (size_t)g->output_count, sizeof *upstreams);
+    if (!upstreams)
+        return;
+    for (int32_t i = 0; i < g->output_count; i++)
+        upstreams[i] =
+            is_given(g->upstream[i]) ? g->upstream[i] : constant_full(g->nn, g->result[i], 0);
+    nn_op_use use = use_of(g);
+    use.outputs = g->output;
+    use.upstreams = upstreams;
+    op_behind(g)->description.gradient(&use, gradients);
+    heap_free(&g->nn->memory, upstreams);
+}
+
+static void destroy_op(owned *link)
+{
+    nn_op *op = (nn_op *)link;
+    owned_remove(op->nn, link);
+    heap_free(&op->nn->memory, op);
+}
+
+// A plugin would take such an op for the built-in kernel.
+static bool is_reserved(const char *name)
+{
+    static const char *const reserved[] = {"map",
+                                           "reduce",
+                                           "scan",
+                                           "matmul",
+                                           "gather",
+                                           "scatter",
+                                           "unfold",
+                                           "fold",
+                                           "conv",
+                                           "conv_input_grad",
+                                           "conv_weight_grad",
+                                           "max_pool",
+                                           "max_pool_grad",
+                                           "softmax",
+                                           "softmax_grad",
+                                           "cross_entropy",
+                                           "layer_norm",
+                                           "layer_norm_grad",
+                                           "attention",
+                                           "attention_grad"};
+    for (int32_t i = 0; i < COUNT_OF(reserved); i++)
+        if (strcmp(name, reserved[i]) == 0)
+            return true;
+    return false;
+}
+
+const nn_op *nn_define_op(nn_context *nn, const nn_op_description *description)
+{
+    nn_op_description given = {0};
+    sized_read(&given, sizeof given, description);
+    if (!given.name || !given.name[0] || !given.decompose)
+        fail(nn, NN_ERROR_ARGUMENT, "define_op: an op needs a size, a name and a decomposition");
+    else if (given.input_count < 1 || given.output_count < 1 || given.attribute_count < 0)
+        fail(nn, NN_ERROR_ARGUMENT, "define_op: %s has %d inputs, %d outputs and %d attributes",
+             given.name, given.input_count, given.output_count, given.attribute_count);
+    else if (is_reserved(given.name))
+        fail(nn, NN_ERROR_ARGUMENT, "define_op: %s is the name of a built-in kernel", given.name);
+    if (!is_usable(nn) || !given.name)
+        return NULL;
+    size_t name_bytes = strlen(given.name) + 1;
+    nn_op *op = heap_allocate(&nn->memory, 1, sizeof *op + name_bytes);
+    if (!op)
+        return NULL;
+    owned_add(nn, &op->link, destroy_op);
+    op->nn = nn;
+    op->description = given;
+    op->description.name = memcpy(op->name, given.name, name_bytes);
+    op->definition = (op_def){.name = op->name,
+                              .form = FORM_KERNEL,
+                              .kernel = op->name,
+                              .layouts = "d",
+                              .decompose = decompose_custom,
+                              .gradient = given.gradient ? custom_gradient : NULL};
+    return op;
+}
+
+// The decomposition is also the shape rule: it is built once, and only its types are kept.
+static void add_custom_node(const nn_op *op, const nn_tensor *inputs, const double *attributes,
+                            nn_tensor *outputs, region *scratch)
+{
+    nn_context *nn = op->nn;
+    const nn_op_description *about = &op->description;
+    nn_number *numbers =
+        region_copy(scratch, attributes, (size_t)about->attribute_count, sizeof *numbers);
+    nn_tensor *values = region_allocate(scratch, (size_t)about->input_count, sizeof *values);
+    tensor_type *results = region_allocate(scratch, (size_t)about->output_count, sizeof *results);
+    if (!numbers || !values || !results)
+        return;
+    for (int32_t i = 0; i < about->input_count; i++)
+        values[i] = add_alias(nn, &op_identity, inputs[i]); // no longer a weak number
+    for (int32_t i = 0; i < about->output_count; i++)
+        outputs[i] = NN_NO_TENSOR;
+    op_args args = {.nn = nn, .op = &op->definition, .input = values, .attribute = numbers};
+    if (is_usable(nn))
+        decompose_custom(&args, outputs);
+    for (int32_t i = 0; i < about->output_count; i++)
+        results[i] = (tensor_type){nn_dtype_of(outputs[i]), nn_shape_of(outputs[i])};
+    for (int32_t i = 0; i < about->output_count; i++)
+        checked_slot(nn, outputs[i]);
+    add_node_with_results(nn, &op->definition, results, about->output_count, values,
+                          about->input_count, numbers, about->attribute_count, outputs);
+}
+
+nn_status nn_apply_op(const nn_op *op, const nn_tensor *inputs, const double *attributes,
+                      nn_tensor *outputs)
+{
+    if (!op)
+        return fail(inputs ? inputs[0].context : NULL, NN_ERROR_ARGUMENT,
+                    "apply_op: the op is NULL");
+    call c = call_begin(op->nn, op->name);
+    if (!inputs || !outputs || (!attributes && op->description.attribute_count > 0)) {
+        fail(c.nn, NN_ERROR_ARGUMENT, "the inputs, attributes or outputs are NULL");
+        return call_end(c);
+    }
+    region scratch = {&c.nn->memory, NULL};
+    add_custom_node(op, inputs, attributes, outputs, &scratch);
+    region_free(&scratch);
+    for (int32_t i = 0; i < op->description.output_count && !is_usable(c.nn); i++)
+        outputs[i] = invalid_tensor(c.nn);
+    return call_return_all(c, outputs, op->description.output_count);
+}

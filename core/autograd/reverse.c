@@ -1,0 +1,353 @@
+// The reverse pass: adds the nodes that compute gradients.
+#include "autograd/reverse.h"
+
+#include "autograd/expand.h"
+#include "autograd/recompute.h"
+#include "base/region.h"
+#include "ops/internal.h"
+
+#include <nngrad/nn.h>
+
+#include <stdlib.h>
+
+// A node that the outputs depend on.
+typedef struct visit {
+    node *subject;
+    int32_t upstream; // where the sums of its results' gradients start in `sums`
+    int32_t target;   // the x that it is, or NN_NONE
+    bool flows;       // it leads to an x
+} visit;
+
+typedef struct reverse_pass {
+    nn_context *nn;
+    table targets;  // an x's serial, or its variable's identity, to its first position among the xs
+    int64_t oldest; // no node before this serial can depend on an x
+    table positions; // a serial to its position in `visits`
+    LIST(visit) visits;
+    node_list sums; // NULL: nothing has flowed back yet. The first are the xs' own.
+    replicas copies;
+    region scratch;
+} reverse_pass;
+
+static void run_reverse(nn_context *nn, const nn_tensor *ys, const nn_tensor *cotangents,
+                        int32_t y_count, const nn_tensor *xs, int32_t count, nn_tensor *gradients);
+
+static bool is_differentiable(const node *subject)
+{
+    const op_def *op = subject->op;
+    bool has_float = false;
+    for (int32_t i = 0; i < subject->result_count; i++)
+        has_float = has_float || nn_dtype_is_float(subject->results[i].dtype);
+    return has_float && (op->gradient || op->decompose || op->form == FORM_OUTPUT);
+}
+
+static visit *visit_of(const reverse_pass *pass, const node *subject)
+{
+    int32_t position = table_get(&pass->positions, (uint64_t)subject->serial);
+    return position < 0 ? NULL : &pass->visits.items[position];
+}
+
+static bool add_sums(reverse_pass *pass, int32_t count)
+{
+    for (int32_t i = 0; i < count; i++)
+        if (!LIST_PUSH(&pass->nn->memory, pass->sums, NULL))
+            return false;
+    return true;
+}
+
+static bool reach(reverse_pass *pass, node *subject)
+{
+    heap *memory = &pass->nn->memory;
+    if (subject->serial < pass->oldest || visit_of(pass, subject))
+        return true;
+    visit reached = {.subject = subject, .upstream = pass->sums.count};
+    return add_sums(pass, subject->result_count) && LIST_PUSH(memory, pass->visits, reached) &&
+           table_set(memory, &pass->positions, (uint64_t)subject->serial, pass->visits.count - 1);
+}
+
+static int by_serial(const void *a, const void *b)
+{
+    int64_t first = ((const visit *)a)->subject->serial;
+    int64_t second = ((const visit *)b)->subject->serial;
+    return (first > second) - (first < second);
+}
+
+static int32_t target_of(const reverse_pass *pass, int64_t key)
+{
+    return table_get(&pass->targets, (uint64_t)key);
+}
+
+// Lists what the outputs depend on, oldest first, and marks what lies on a way to an x.
+static bool find_paths(reverse_pass *pass)
+{
+    for (int32_t i = 0; i < pass->visits.count; i++) {
+        node *subject = pass->visits.items[i].subject;
+        for (int32_t k = 0; k < subject->input_count && is_differentiable(subject); k++)
+            if (!reach(pass, subject->inputs[k]))
+                return false;
+    }
+    if (pass->visits.count > 1)
+        qsort(pass->visits.items, (size_t)pass->visits.count, sizeof(visit), by_serial);
+    for (int32_t i = 0; i < pass->visits.count; i++) {
+        visit *here = &pass->visits.items[i];
+        const node *subject = here->subject;
+        if (!table_set(&pass->nn->memory, &pass->positions, (uint64_t)subject->serial, i))
+            return false;
+        here->target = target_of(pass, subject->serial);
+        here->flows = here->target != NN_NONE || target_of(pass, subject->variable) != NN_NONE;
+        for (int32_t k = 0; k < subject->input_count && is_differentiable(subject); k++) {
+            const visit *input = visit_of(pass, subject->inputs[k]);
+            here->flows = here->flows || (input && input->flows);
+        }
+    }
+    return true;
+}
+
+static void add_to_sum(reverse_pass *pass, int32_t position, node *term)
+{
+    nn_context *nn = pass->nn;
+    node *earlier = pass->sums.items[position];
+    call c = call_begin(nn, "grad");
+    if (earlier)
+        term = node_of(nn, nn_add(handle_of(nn, earlier), handle_of(nn, term)));
+    if (term) {
+        pass->sums.items[position] = node_retain(term);
+        node_release(nn, earlier);
+    }
+    call_end(c);
+}
+
+// Differentiates the decomposition. The aliases tell apart inputs that are one tensor.
+static void differentiate_decomposition(const op_args *g, const node *subject, region *scratch,
+                                        nn_tensor *gradients)
+{
+    nn_tensor *inputs = region_allocate(scratch, (size_t)g->input_count, sizeof *inputs);
+    nn_tensor *xs = region_allocate(scratch, (size_t)g->input_count, sizeof *xs);
+    nn_tensor *outputs = region_allocate(scratch, (size_t)g->output_count, sizeof *outputs);
+    if (!inputs || !xs || !outputs)
+        return;
+    for (int32_t i = 0; i < g->input_count; i++) {
+        inputs[i] = g->input[i];
+        if (g->needed[i])
+            inputs[i] = xs[i] = add_alias(g->nn, &op_identity, g->input[i]);
+    }
+    if (expand_node(g->nn, subject, inputs, outputs))
+        run_reverse(g->nn, outputs, g->upstream, g->output_count, xs, g->input_count, gradients);
+}
+
+static bool has_rule_for(const op_args *g)
+{
+    for (int32_t i = g->output_count - g->op->saved_outputs; i < g->output_count; i++)
+        if (is_given(g->upstream[i]))
+            return false;
+    return g->op->gradient != NULL;
+}
+
+// Makes the handles that a rule gets. False if it has nothing to do.
+static bool prepare_rule(reverse_pass *pass, const visit *here, nn_tensor *handles, bool *needed,
+                         op_args *g)
+{
+    nn_context *nn = pass->nn;
+    const node *subject = here->subject;
+    bool any_needed = false;
+    for (int32_t i = 0; i < subject->input_count; i++) {
+        const visit *input = visit_of(pass, subject->inputs[i]);
+        needed[i] = input && input->flows && nn_dtype_is_float(input->subject->type.dtype);
+        any_needed = any_needed || needed[i];
+    }
+    node *read = any_needed ? replica_of(nn, &pass->copies, here->subject) : NULL;
+    if (!read)
+        return false;
+    nn_tensor *outputs = handles + subject->input_count;
+    nn_tensor *upstreams = outputs + subject->result_count;
+    for (int32_t i = 0; i < subject->input_count; i++)
+        handles[i] = handle_of(nn, read->inputs[i]);
+    for (int32_t i = 0; i < subject->result_count; i++) {
+        node *sum = pass->sums.items[here->upstream + i];
+        outputs[i] = result_of(nn, read, i);
+        upstreams[i] = sum ? handle_of(nn, sum) : NN_NO_TENSOR;
+    }
+    *g = args_of(nn, subject, handles);
+    g->output = outputs;
+    g->upstream = upstreams;
+    g->needed = needed;
+    return is_usable(nn);
+}
+
+static void apply_rule(reverse_pass *pass, const visit *here)
+{
+    nn_context *nn = pass->nn;
+    const node *subject = here->subject;
+    size_t input_count = (size_t)subject->input_count;
+    size_t handle_count = input_count + 2 * (size_t)subject->result_count;
+    region_reset(&pass->scratch);
+    nn_tensor *handles = region_allocate(&pass->scratch, handle_count, sizeof *handles);
+    nn_tensor *gradients = region_allocate(&pass->scratch, input_count, sizeof *gradients);
+    bool *needed = region_allocate(&pass->scratch, input_count, sizeof *needed);
+    call c = call_begin(nn, NULL);
+    nn->call_name = subject->origin;
+    op_args g;
+    if (handles && gradients && needed && prepare_rule(pass, here, handles, needed, &g)) {
+        if (has_rule_for(&g))
+            subject->op->gradient(&g, gradients);
+        else
+            differentiate_decomposition(&g, subject, &pass->scratch, gradients);
+        for (size_t i = 0; i < input_count; i++) {
+            const node *input = subject->inputs[i];
+            node *term = needed[i] && is_given(gradients[i]) ? node_of(nn, gradients[i]) : NULL;
+            if (term && !type_equal(&term->type, &input->type))
+                fail(nn, NN_ERROR_SHAPE, "the gradient rule of %s gives %s for input %zu, not %s",
+                     subject->op->name, type_text(&term->type).text, i,
+                     type_text(&input->type).text);
+            else if (term)
+                add_to_sum(pass, visit_of(pass, input)->upstream, term);
+        }
+    }
+    call_end(c);
+}
+
+static void flow_back(reverse_pass *pass, const visit *here)
+{
+    const node *subject = here->subject;
+    node *sum = NULL;
+    for (int32_t i = 0; !sum && i < subject->result_count; i++)
+        sum = pass->sums.items[here->upstream + i];
+    if (!sum || !here->flows)
+        return;
+    if (here->target != NN_NONE)
+        add_to_sum(pass, here->target, sum);
+    if (target_of(pass, subject->variable) != NN_NONE)
+        add_to_sum(pass, target_of(pass, subject->variable), sum);
+    if (subject->op->form == FORM_OUTPUT) {
+        const visit *whole = visit_of(pass, subject->inputs[0]);
+        if (whole)
+            add_to_sum(pass, whole->upstream + (int32_t)subject->attributes[0].integer, sum);
+    } else if (is_differentiable(subject)) {
+        apply_rule(pass, here);
+    }
+}
+
+// Identifies an x. Serials and identities come from one counter, so they never clash.
+static int64_t key_of(nn_tensor x)
+{
+    const handle_slot *slot = slot_of(x);
+    return slot->variable ? slot->variable->identity : slot->value->serial;
+}
+
+static bool start_pass(reverse_pass *pass, const nn_tensor *ys, const nn_tensor *cotangents,
+                       int32_t y_count, const nn_tensor *xs, int32_t count)
+{
+    nn_context *nn = pass->nn;
+    if (!is_usable(nn) || !add_sums(pass, count))
+        return false;
+    for (int32_t i = 0; i < count; i++) {
+        if (!is_given(xs[i]) || target_of(pass, key_of(xs[i])) != NN_NONE)
+            continue;
+        int64_t key = key_of(xs[i]);
+        pass->oldest = key < pass->oldest ? key : pass->oldest;
+        if (!table_set(&nn->memory, &pass->targets, (uint64_t)key, i))
+            return false;
+    }
+    for (int32_t i = 0; i < y_count; i++) {
+        node *y = is_given(cotangents[i]) ? node_of(nn, ys[i]) : NULL;
+        if (y && reach(pass, y) && visit_of(pass, y))
+            add_to_sum(pass, visit_of(pass, y)->upstream, node_of(nn, cotangents[i]));
+    }
+    return is_usable(nn) && find_paths(pass);
+}
+
+// Cotangents and xs that are NN_NO_TENSOR are left out. So is the gradient of an unused x.
+static void run_reverse(nn_context *nn, const nn_tensor *ys, const nn_tensor *cotangents,
+                        int32_t y_count, const nn_tensor *xs, int32_t count, nn_tensor *gradients)
+{
+    reverse_pass pass = {.nn = nn, .oldest = INT64_MAX, .scratch = {&nn->memory, NULL}};
+    if (start_pass(&pass, ys, cotangents, y_count, xs, count))
+        for (int32_t i = pass.visits.count - 1; i >= 0 && is_usable(nn); i--)
+            flow_back(&pass, &pass.visits.items[i]);
+    for (int32_t i = 0; i < count; i++) {
+        bool asked = is_usable(nn) && is_given(xs[i]);
+        node *sum = asked ? pass.sums.items[target_of(&pass, key_of(xs[i]))] : NULL;
+        gradients[i] = sum || !is_usable(nn) ? handle_of(nn, sum) : NN_NO_TENSOR;
+    }
+    nodes_release(nn, &pass.sums);
+    LIST_FREE(&nn->memory, pass.sums);
+    LIST_FREE(&nn->memory, pass.visits);
+    table_free(&nn->memory, &pass.targets);
+    table_free(&nn->memory, &pass.positions);
+    replicas_free(nn, &pass.copies);
+    region_free(&pass.scratch);
+}
+
+static void check_float(nn_context *nn, nn_tensor x, const char *role)
+{
+    if (checked_slot(nn, x) && !nn_dtype_is_float(nn_dtype_of(x)))
+        fail(nn, NN_ERROR_DTYPE, "%s is %s; only floating-point tensors have gradients", role,
+             nn_dtype_name(nn_dtype_of(x)));
+}
+
+static nn_tensor checked_cotangent(nn_context *nn, nn_tensor y, const nn_tensor *cotangent)
+{
+    const node *output = node_of(nn, y);
+    const node *given = cotangent ? node_of(nn, *cotangent) : NULL;
+    if (!is_usable(nn))
+        return invalid_tensor(nn);
+    const nn_shape *shape = &output->type.shape;
+    if (!given && shape_count(shape) != 1)
+        fail(nn, NN_ERROR_SHAPE, "y is %s, but must have one element: sum it, or use nn_vjp",
+             shape_text(shape).text);
+    if (given && !shape_equal(shape, &given->type.shape))
+        fail(nn, NN_ERROR_SHAPE, "y is %s, and the cotangent is %s", shape_text(shape).text,
+             shape_text(&given->type.shape).text);
+    return given ? nn_cast(*cotangent, output->type.dtype) : constant_full(nn, output->type, 1);
+}
+
+static nn_status differentiate(nn_tensor y, const nn_tensor *cotangent, const nn_tensor *xs,
+                               int32_t count, nn_tensor *gradients, bool zeros_if_unused)
+{
+    call c = call_begin(y.context, "grad");
+    if (count < 0 || (count > 0 && (!xs || !gradients))) {
+        fail(c.nn, NN_ERROR_ARGUMENT, "needs a list of tensors, and room for their gradients");
+        return call_end(c);
+    }
+    check_float(c.nn, y, "y");
+    for (int32_t i = 0; i < count; i++)
+        check_float(c.nn, xs[i], "x");
+    nn_tensor seed = checked_cotangent(c.nn, y, cotangent);
+    nn_tensor *found =
+        is_usable(c.nn) ? heap_allocate(&c.nn->memory, (size_t)count, sizeof *found) : NULL;
+    if (found)
+        run_reverse(c.nn, &y, &seed, 1, xs, count, found);
+    for (int32_t i = 0; i < count; i++) {
+        if (found && zeros_if_unused && !is_given(found[i]))
+            found[i] =
+                constant_full(c.nn, (tensor_type){nn_dtype_of(xs[i]), nn_shape_of(xs[i])}, 0);
+        gradients[i] = found ? found[i] : invalid_tensor(c.nn);
+    }
+    if (found)
+        heap_free(&c.nn->memory, found);
+    return call_return_all(c, gradients, count);
+}
+
+nn_status reverse_from_loss(nn_tensor loss, const nn_tensor *xs, int32_t count,
+                            nn_tensor *gradients)
+{
+    return differentiate(loss, NULL, xs, count, gradients, false);
+}
+
+nn_status nn_vjp(nn_tensor y, nn_tensor cotangent, const nn_tensor *xs, int32_t count,
+                 nn_tensor *gradients)
+{
+    return differentiate(y, &cotangent, xs, count, gradients, true);
+}
+
+nn_status nn_grads(nn_tensor y, const nn_tensor *xs, int32_t count, nn_tensor *gradients)
+{
+    return differentiate(y, NULL, xs, count, gradients, true);
+}
+
+nn_tensor nn_grad(nn_tensor y, nn_tensor x)
+{
+    nn_tensor gradient = NN_NO_TENSOR;
+    nn_grads(y, &x, 1, &gradient);
+    return gradient;
+}

@@ -1,0 +1,68 @@
+// Device memory: buffers that are reused, the arena that all plans share, and the memory limit.
+#ifndef BACKEND_POOL_H
+#define BACKEND_POOL_H
+
+#include "backend/device.h"
+
+// A device buffer that holds one dense tensor.
+typedef struct storage {
+    nn_buffer *buffer;
+    int64_t bytes;
+    int64_t serial; // in order of allocation
+    int32_t references;
+    bool suspect;  // written by a run that may yet turn out to have met a bad index
+    bool poisoned; // ...and did
+    bool stale;    // a spare that has not been used since the last sweep
+    struct storage *next_spare;
+    struct storage *next_suspect;
+    bool in_suspects;
+} storage;
+
+typedef struct chunk {
+    nn_buffer *buffer;
+    int64_t bytes;
+} chunk;
+
+enum { POOL_CLASS_COUNT = 64 * 4 };
+
+typedef struct buffer_pool {
+    device *device;
+    storage *spares[POOL_CLASS_COUNT]; // by size class
+    storage *suspects;
+    LIST(chunk) arena;
+    int64_t tensor_bytes; // in storage that is in use
+    int64_t peak_tensor_bytes;
+    int64_t spare_bytes;
+    int64_t held_bytes; // those two and the arena
+    int64_t peak_held_bytes;
+    int64_t allocations;
+    int64_t acquisitions;
+} buffer_pool;
+
+// Storage with one reference. NULL, with an error, if it cannot be had even without the arena.
+storage *pool_acquire(buffer_pool *pool, int64_t bytes);
+void pool_release(buffer_pool *pool, storage *used);
+
+static inline storage *storage_retain(storage *self)
+{
+    self->references++;
+    return self;
+}
+
+// What a request for `bytes` takes.
+int64_t pool_rounded(int64_t bytes);
+
+// False, with an error, if this much more would not fit beside the tensors that are in use.
+bool pool_admits(buffer_pool *pool, int64_t bytes);
+
+// Makes the first `count` chunks of the arena at least this large. Acquiring may take them away.
+bool pool_reserve_arena(buffer_pool *pool, const int64_t *chunk_bytes, int32_t count);
+
+void pool_suspect(buffer_pool *pool, storage *written);
+// Ends all suspicion, one way or the other.
+void pool_judge_suspects(buffer_pool *pool, bool poisoned);
+
+// Frees the spares and the arena.
+void pool_close(buffer_pool *pool);
+
+#endif

@@ -1,0 +1,115 @@
+// All that a context holds. Ops and layers do not need this: see build.h and variable.h.
+#ifndef GRAPH_CONTEXT_H
+#define GRAPH_CONTEXT_H
+
+#include "backend/pool.h"
+#include "graph/build.h"
+#include "graph/owned.h"
+#include "graph/variable.h"
+
+// Scopes and calls nest. A handle has the level at which it was made, and dies when that ends.
+typedef struct handle_slot {
+    node *value;        // one of these two,
+    variable *variable; // or neither if the slot is free
+    uint32_t generation;
+    int32_t level;  // 0: lives until it is released
+    uint32_t older; // chains the handles that have a level, and the free slots
+    uint32_t newer;
+} handle_slot;
+
+typedef struct open_scope {
+    int32_t level;
+    uint32_t serial;
+} open_scope;
+
+// What the current trace did with a mode.
+typedef struct mode_use {
+    int32_t *mode;
+    int32_t before;
+    int32_t after;
+    bool read; // before any write
+    bool written;
+} mode_use;
+
+enum { NODE_SIZE_CLASSES = 4 };
+
+typedef LIST(node *) node_list;
+
+struct nn_context {
+    heap memory;
+    nn_context_options options;
+    buffer_pool pool;
+    nn_counters counters;
+    owned *newest_owned;
+
+    LIST(handle_slot) slots; // slot 0 is never used
+    uint32_t free_slot;
+    uint32_t newest_slot;
+    int32_t level;
+    int32_t call_level; // of the innermost call, or 0
+    const char *call_name;
+    LIST(open_scope) scopes;
+    uint32_t scope_serial;
+
+    int64_t node_serial;
+    int64_t walk;
+    node *spare_nodes[NODE_SIZE_CLASSES];
+    int32_t spare_node_count;
+    int32_t recompute_depth; // above 0 inside nn_recompute
+
+    // What the next run has to take along. Each entry holds a reference.
+    LIST(variable *) touched; // assigned, or used by the current trace
+    node_list kept;
+    node_list wanted;
+    nn_tensor random_state;
+    int32_t draws; // not yet added to the random state
+
+    bool tracing;
+    bool planning;
+    int64_t trace_epoch;
+    LIST(mode_use) modes;
+
+    struct plan_cache *plans;
+    struct evaluator *evaluator;
+    bool may_have_fault; // a kernel that takes indices ran since the last wait
+    nn_profile_function profile;
+    void *profile_user;
+
+    error_state error;
+    device device;
+};
+
+// Whether the context exists and has not failed.
+static inline bool is_usable(const nn_context *nn)
+{
+    return nn && nn->error.code == NN_OK;
+}
+
+// The live slot behind a handle, or NULL. Never fails the context.
+static inline handle_slot *slot_of(nn_tensor x)
+{
+    if (!x.context || x.slot == 0 || x.slot >= (uint32_t)x.context->slots.count)
+        return NULL;
+    handle_slot *slot = &x.context->slots.items[x.slot];
+    return slot->generation == x.generation ? slot : NULL;
+}
+
+// The same, with the errors of node_of.
+handle_slot *checked_slot(nn_context *nn, nn_tensor x);
+
+// Takes over a reference to a node or a variable; releases it on failure.
+nn_tensor handle_create(nn_context *nn, node *value, variable *named, int32_t level);
+void handle_free(nn_context *nn, uint32_t slot);
+
+// Ends a level and those inside it. The results are replaced by handles of the enclosing level.
+void level_end(nn_context *nn, int32_t level, nn_tensor *results, int32_t count);
+
+// Adds a variable to `touched`.
+bool variable_touch(nn_context *nn, variable *self);
+
+// A node of FORM_DATA that takes over a reference to storage, or releases it on failure.
+node *data_node(nn_context *nn, const tensor_type *type, storage *stored);
+
+void nodes_release(nn_context *nn, node_list *list); // and empties the list
+
+#endif
