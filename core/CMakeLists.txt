@@ -9,3 +9,6 @@ target_link_libraries(nngrad-objects PUBLIC ${system_libraries})
 
 nn_add_library(nngrad $<TARGET_OBJECTS:nngrad-objects>)
 target_link_libraries(nngrad PRIVATE ${system_libraries})
+
+set_source_files_properties(backend/loader.c PROPERTIES
+  COMPILE_DEFINITIONS NN_INSTALLED_PLUGINS="${CMAKE_INSTALL_FULL_LIBDIR}/nngrad")

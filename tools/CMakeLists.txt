@@ -3,7 +3,7 @@ set(io_tools nnrun nntrain)
 
 file(GLOB sources CONFIGURE_DEPENDS common/*.c)
 add_library(tools-common STATIC ${sources})
-target_include_directories(tools-common PUBLIC .)
+target_include_directories(tools-common PUBLIC . ${PROJECT_SOURCE_DIR}/core/include)
 target_link_libraries(tools-common PUBLIC m)
 
 file(GLOB tools RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS nn*)

@@ -41,6 +41,12 @@ void tool_usage_error(const char *format, ...)
     exit(2);
 }
 
+void tool_log(void *user, nn_log_level level, const char *message)
+{
+    (void)user;
+    fprintf(stderr, "%s: %s%s\n", tool_name, level == NN_LOG_WARNING ? "warning: " : "", message);
+}
+
 int tool_finish(int status)
 {
     if (fflush(stdout) != 0 || ferror(stdout))

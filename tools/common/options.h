@@ -2,8 +2,7 @@
 #ifndef COMMON_OPTIONS_H
 #define COMMON_OPTIONS_H
 
-#include <stdbool.h>
-#include <stdint.h>
+#include <nngrad/types.h>
 
 // One row, such as {"epochs", "N", "passes over the data", .integer = &epochs, .minimum = 1}.
 // Exactly one target is set, and holds the default until the option is given.
@@ -39,6 +38,9 @@ int tool_parse(const tool_description *tool, int argc, char **argv);
 // second points to --help, and exits with status 2.
 int tool_error(const char *format, ...) __attribute__((format(printf, 1, 2)));
 void tool_usage_error(const char *format, ...) __attribute__((format(printf, 1, 2), noreturn));
+
+// For nn_context_options.log: prints the library's messages on stderr, as NN_LOG allows.
+void tool_log(void *user, nn_log_level level, const char *message);
 
 // What main returns: `status`, or 1 with a message if the standard output could not be written.
 int tool_finish(int status);

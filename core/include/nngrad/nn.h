@@ -9,6 +9,7 @@
 #include <nngrad/functional.h>
 #include <nngrad/layers.h>
 #include <nngrad/ops.h>
+#include <nngrad/probe.h>
 #include <nngrad/random.h>
 #include <nngrad/tensor.h>
 #include <nngrad/train.h>

@@ -1,0 +1,15 @@
+// Texts for names and messages. Letter case is ASCII's, whatever the caller's locale.
+#ifndef BACKEND_TEXT_H
+#define BACKEND_TEXT_H
+
+#include "base/region.h"
+
+// Each returns NULL, with an error, only if memory runs out.
+char *text_format(region *texts, const char *format, ...) PRINTF_LIKE(2, 3);
+// `list`, the separator unless the list is empty, and `item`. NULL in, NULL out.
+char *text_join(region *texts, const char *list, const char *separator, const char *item);
+
+char ascii_lower(char letter);
+bool text_matches(const char *a, const char *b); // in any letter case
+
+#endif
