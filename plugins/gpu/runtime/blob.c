@@ -1,0 +1,151 @@
+// The cache on disk: a file for each key, which holds a digest of the key and content, and the
+// content.
+#include "runtime/blob.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define PREFIX "kernel-"
+#define MAX_ENTRY_BYTES (256 << 20)
+
+gpu_digest gpu_digest_add(gpu_digest digest, const void *bytes, size_t size)
+{
+    static const uint64_t multipliers[2] = {0x9e3779b97f4a7c15U, 0xc2b2ae3d27d4eb4fU};
+    for (size_t at = 0; at < size + sizeof(uint64_t); at += sizeof(uint64_t)) {
+        uint64_t word = at < size ? 0 : size;
+        if (at < size)
+            memcpy(&word, (const char *)bytes + at, size - at < 8 ? size - at : 8);
+        for (int i = 0; i < 2; i++) {
+            uint64_t mixed = (digest.halves[i] + word + 1) * multipliers[i];
+            mixed = (mixed ^ (mixed >> 32)) * multipliers[1 - i];
+            digest.halves[i] = mixed ^ (mixed >> 29);
+        }
+    }
+    return digest;
+}
+
+static bool entry_path(char *path, const char *directory, gpu_digest key, const char *suffix)
+{
+    return directory && snprintf(path, PATH_MAX, "%s/" PREFIX "%016" PRIx64 "%016" PRIx64 "%s",
+                                 directory, key.halves[0], key.halves[1], suffix) < PATH_MAX;
+}
+
+static gpu_blob read_entry(int file, gpu_digest key)
+{
+    struct stat status;
+    gpu_digest stored;
+    if (fstat(file, &status) != 0 || status.st_size <= (off_t)sizeof stored ||
+        status.st_size > MAX_ENTRY_BYTES || read(file, &stored, sizeof stored) != sizeof stored)
+        return (gpu_blob){0};
+
+    gpu_blob blob = {.size = (size_t)status.st_size - sizeof stored};
+    blob.bytes = malloc(blob.size);
+    if (blob.bytes && read(file, blob.bytes, blob.size) == (ssize_t)blob.size) {
+        gpu_digest found = gpu_digest_add(key, blob.bytes, blob.size);
+        if (memcmp(&found, &stored, sizeof found) == 0)
+            return blob;
+    }
+    free(blob.bytes);
+    return (gpu_blob){0};
+}
+
+gpu_blob gpu_cache_load(const char *directory, gpu_digest key)
+{
+    char path[PATH_MAX];
+    int file = entry_path(path, directory, key, "") ? open(path, O_RDONLY | O_CLOEXEC) : -1;
+    if (file < 0)
+        return (gpu_blob){0};
+    gpu_blob blob = read_entry(file, key);
+    futimens(file, NULL); // for gpu_cache_trim
+    close(file);
+    return blob;
+}
+
+static void make_parents(char *path)
+{
+    for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+        *slash = '\0';
+        mkdir(path, S_IRWXU);
+        *slash = '/';
+    }
+}
+
+void gpu_cache_store(const char *directory, gpu_digest key, gpu_blob blob)
+{
+    char path[PATH_MAX];
+    char draft[PATH_MAX];
+    if (!blob.size || !entry_path(path, directory, key, "") ||
+        !entry_path(draft, directory, key, ".XXXXXX"))
+        return;
+    make_parents(path);
+    int file = mkostemp(draft, O_CLOEXEC);
+    if (file < 0)
+        return;
+    gpu_digest digest = gpu_digest_add(key, blob.bytes, blob.size);
+    bool written = write(file, &digest, sizeof digest) == sizeof digest &&
+                   write(file, blob.bytes, blob.size) == (ssize_t)blob.size;
+    if (close(file) != 0 || !written || rename(draft, path) != 0)
+        unlink(draft);
+}
+
+typedef struct entry {
+    char name[64];
+    time_t used;
+    int64_t bytes;
+} entry;
+
+static int newest_first(const void *a, const void *b)
+{
+    time_t left = ((const entry *)a)->used;
+    time_t right = ((const entry *)b)->used;
+    return (left < right) - (left > right);
+}
+
+static size_t list_entries(DIR *folder, entry **entries)
+{
+    size_t count = 0;
+    size_t capacity = 0;
+    for (struct dirent *item = readdir(folder); item; item = readdir(folder)) {
+        struct stat status;
+        size_t length = strlen(item->d_name);
+        if (strncmp(item->d_name, PREFIX, strlen(PREFIX)) != 0 ||
+            length >= sizeof(*entries)->name || fstatat(dirfd(folder), item->d_name, &status, 0))
+            continue;
+        if (count == capacity) {
+            capacity = 2 * capacity + 256;
+            entry *grown = realloc(*entries, capacity * sizeof *grown);
+            if (!grown)
+                break;
+            *entries = grown;
+        }
+        (*entries)[count] = (entry){.used = status.st_mtime, .bytes = status.st_size};
+        memcpy((*entries)[count++].name, item->d_name, length);
+    }
+    return count;
+}
+
+void gpu_cache_trim(const char *directory, int64_t bytes)
+{
+    DIR *folder = directory ? opendir(directory) : NULL;
+    if (!folder)
+        return;
+    entry *entries = NULL;
+    size_t count = list_entries(folder, &entries);
+    if (count)
+        qsort(entries, count, sizeof *entries, newest_first);
+    for (size_t i = 0; i < count; i++) {
+        bytes -= entries[i].bytes;
+        if (bytes < 0)
+            unlinkat(dirfd(folder), entries[i].name, 0);
+    }
+    free(entries);
+    closedir(folder);
+}

@@ -1,0 +1,198 @@
+// The kernels of one device: kept in memory, else loaded from disk, else compiled in parallel.
+#include "runtime/library.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define KEPT_KERNELS 1024 // beyond this many, those that no plan uses are dropped
+#define DISK_BYTES (INT64_C(512) << 20)
+#define MAX_BUILDERS 16
+#define BUILDER_STACK_BYTES (16 << 20) // compilers recurse deeply
+
+struct library_entry {
+    gpu_digest key;
+    api_kernel *kernel;
+    int32_t users;
+    int64_t last_use;
+};
+
+typedef struct job {
+    int32_t source;
+    gpu_digest key;
+    api_kernel *kernel;
+    bool compiled;
+    gpu_text log;
+} job;
+
+typedef struct build {
+    const gpu_library *library;
+    const gpu_schedule *schedule;
+    job *jobs;
+    int count;
+    atomic_int next;
+} build;
+
+void gpu_library_open(gpu_library *library, const nn_host *host, api_device *device,
+                      const gpu_description *description)
+{
+    *library = (gpu_library){.host = host, .device = device};
+    const char *parts[] = {NN_VERSION, api_name, description->name, description->driver,
+                           description->api_version};
+    for (size_t i = 0; i < sizeof parts / sizeof *parts; i++)
+        library->identity = gpu_digest_add(library->identity, parts[i], strlen(parts[i]));
+}
+
+void gpu_library_close(gpu_library *library)
+{
+    for (int32_t i = 0; i < library->count; i++)
+        api_free_kernel(library->device, library->entries[i].kernel);
+    free(library->entries);
+    if (library->compiled)
+        gpu_cache_trim(library->host->cache_directory, DISK_BYTES);
+}
+
+static void run_job(const gpu_library *library, const gpu_source *source, job *work)
+{
+    const char *directory = library->host->cache_directory;
+    gpu_blob binary = gpu_cache_load(directory, work->key);
+    work->kernel = binary.size ? api_load(library->device, source, binary) : NULL;
+    free(binary.bytes);
+    if (work->kernel)
+        return;
+    binary = (gpu_blob){0};
+    work->kernel = api_compile(library->device, source, &binary, &work->log);
+    work->compiled = true;
+    if (work->kernel)
+        gpu_cache_store(directory, work->key, binary);
+    free(binary.bytes);
+}
+
+static void *run_jobs(void *shared)
+{
+    build *all = shared;
+    const nn_host *host = all->library->host;
+    for (int i = all->next++; i < all->count && !host->interrupted(host->self); i = all->next++)
+        run_job(all->library, &all->schedule->sources[all->jobs[i].source], &all->jobs[i]);
+    return NULL;
+}
+
+// The caller only waits, since its stack may be small.
+static void run_in_parallel(build *all)
+{
+    cpu_set_t cores;
+    int wanted = all->library->host->threads;
+    if (wanted <= 0)
+        wanted = sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
+
+    pthread_t threads[MAX_BUILDERS];
+    pthread_attr_t attributes;
+    int started = 0;
+    if (pthread_attr_init(&attributes) == 0) {
+        pthread_attr_setstacksize(&attributes, BUILDER_STACK_BYTES);
+        while (started < wanted && started < all->count && started < MAX_BUILDERS &&
+               pthread_create(&threads[started], &attributes, run_jobs, all) == 0)
+            started++;
+        pthread_attr_destroy(&attributes);
+    }
+    if (!started)
+        run_jobs(all);
+    while (started > 0)
+        pthread_join(threads[--started], NULL);
+}
+
+static api_kernel *use_entry(gpu_library *library, gpu_digest key)
+{
+    for (int32_t i = 0; i < library->count; i++) {
+        library_entry *entry = &library->entries[i];
+        if (memcmp(&entry->key, &key, sizeof key) == 0) {
+            entry->users++;
+            return entry->kernel;
+        }
+    }
+    return NULL;
+}
+
+static nn_status report_failure(const nn_host *host, const gpu_source *source, const job *work)
+{
+    if (!work->compiled)
+        return gpu_fail(host, NN_ERROR_INTERRUPTED, "interrupted while building kernels");
+    host->log(host->self, NN_LOG_DEBUG, source->text);
+    return gpu_fail(host, NN_ERROR_BACKEND, "the driver could not build the %s kernel: %s",
+                    source->name, text_string(&work->log));
+}
+
+static nn_status collect(gpu_library *library, const build *all, api_kernel **kernels)
+{
+    nn_status status = NN_OK;
+    for (job *work = all->jobs; work < all->jobs + all->count; work++) {
+        if (work->kernel) {
+            kernels[work->source] = work->kernel;
+            library->entries[library->count++] = (library_entry){work->key, work->kernel, 1, 0};
+            library->compiled += work->compiled;
+            library->loaded += !work->compiled;
+        } else if (status == NN_OK) {
+            status = report_failure(library->host, &all->schedule->sources[work->source], work);
+        }
+        text_free(&work->log);
+    }
+    return status;
+}
+
+nn_status gpu_library_acquire(gpu_library *library, const gpu_schedule *schedule,
+                              api_kernel **kernels)
+{
+    size_t most = (size_t)schedule->source_count + 1;
+    library_entry *entries = realloc(library->entries, (library->count + most) * sizeof *entries);
+    if (!entries)
+        return gpu_out_of_memory(library->host);
+    library->entries = entries;
+    build all = {.library = library, .schedule = schedule, .jobs = calloc(most, sizeof(job))};
+    if (!all.jobs)
+        return gpu_out_of_memory(library->host);
+
+    for (int32_t i = 0; i < schedule->source_count; i++) {
+        const char *text = schedule->sources[i].text;
+        gpu_digest key = gpu_digest_add(library->identity, text, strlen(text));
+        kernels[i] = use_entry(library, key);
+        if (!kernels[i])
+            all.jobs[all.count++] = (job){.source = i, .key = key};
+    }
+    run_in_parallel(&all);
+    nn_status status = collect(library, &all, kernels);
+    free(all.jobs);
+    return status;
+}
+
+static bool drop_oldest(gpu_library *library)
+{
+    library_entry *oldest = NULL;
+    for (int32_t i = 0; i < library->count; i++) {
+        library_entry *entry = &library->entries[i];
+        if (!entry->users && (!oldest || entry->last_use < oldest->last_use))
+            oldest = entry;
+    }
+    if (!oldest)
+        return false;
+    api_free_kernel(library->device, oldest->kernel);
+    *oldest = library->entries[--library->count];
+    return true;
+}
+
+void gpu_library_release(gpu_library *library, api_kernel *const *kernels, int32_t count)
+{
+    library->clock++;
+    for (int32_t i = 0; i < library->count; i++) {
+        library_entry *entry = &library->entries[i];
+        for (int32_t k = 0; k < count; k++) {
+            if (entry->kernel == kernels[k]) {
+                entry->users--;
+                entry->last_use = library->clock;
+            }
+        }
+    }
+    while (library->count > KEPT_KERNELS && drop_oldest(library))
+        continue;
+}

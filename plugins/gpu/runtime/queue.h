@@ -1,0 +1,34 @@
+// An open device, and the plans that run on it.
+#ifndef GPU_RUNTIME_QUEUE_H
+#define GPU_RUNTIME_QUEUE_H
+
+#include "runtime/api.h"
+#include "runtime/library.h"
+
+typedef struct gpu_counters {
+    int64_t runs;
+    int64_t dispatches;
+    int64_t uploads;
+    int64_t upload_bytes;
+    int64_t downloads; // with those of the fault record
+    int64_t download_bytes;
+} gpu_counters;
+
+struct nn_queue {
+    const nn_host *host;
+    gpu_description description;
+    api_device *device;
+    gpu_library library;
+    nn_buffer *fault;
+    gpu_fault_record record; // as last downloaded
+    bool record_stale;       // a run since then may have faulted
+    bool busy;               // work was queued since the last wait
+    gpu_counters counters;
+    gpu_text json;
+};
+
+nn_status gpu_prepare(nn_queue *queue, const nn_plan *plan, nn_prepared **made);
+nn_status gpu_run(nn_queue *queue, nn_prepared *prepared, const nn_run *run);
+void gpu_discard(nn_queue *queue, nn_prepared *prepared);
+
+#endif

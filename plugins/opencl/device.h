@@ -1,0 +1,48 @@
+// An open OpenCL device.
+#ifndef OPENCL_DEVICE_H
+#define OPENCL_DEVICE_H
+
+#include "runtime/api.h"
+
+#define CL_TARGET_OPENCL_VERSION 120
+#include <CL/cl.h>
+
+#define RING_LENGTH 4
+
+// Pinned memory through which uploads go, so that they do not wait for the running step.
+typedef struct staging {
+    cl_mem memory;
+    char *bytes;
+    size_t used;
+    cl_event drained; // or NULL
+} staging;
+
+struct api_device {
+    const nn_host *host;
+    cl_device_id id;
+    cl_context context;
+    cl_command_queue queue;
+    const char *build_options;
+    bool software;
+    uint64_t buffers_made;
+    staging stagings[RING_LENGTH];
+    int current_staging;
+    // Markers in the queue, which keep the host from running far ahead of the device.
+    cl_event markers[RING_LENGTH];
+    int next_marker;
+    int32_t unmarked_dispatches;
+    double unmarked_seconds;
+};
+
+struct nn_buffer {
+    cl_mem memory;
+    uint64_t serial; // a driver reuses handles, but this is never reused
+};
+
+// NN_OK for CL_SUCCESS. Otherwise tells the host that `action` failed.
+nn_status opencl_check(const api_device *device, cl_int code, const char *action);
+
+// Waits for *event, if there is one, and replaces it by a marker of all work so far, or by NULL.
+nn_status opencl_renew(api_device *device, cl_event *event, bool mark);
+
+#endif

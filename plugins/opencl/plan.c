@@ -1,0 +1,212 @@
+// Builds OpenCL programs, and enqueues plans. Each dispatch has a kernel object of its own, so an
+// argument is set only when it changes.
+#include "device.h"
+
+#include <stdlib.h>
+
+// The host waits once it is RING_LENGTH times this far ahead of the device.
+#define DISPATCHES_PER_MARKER 1024
+#define SECONDS_PER_MARKER 0.2
+
+typedef struct bound_kernel {
+    cl_kernel kernel;
+    uint64_t serials[GPU_MAX_BUFFERS]; // of the buffers that are set
+} bound_kernel;
+
+struct api_plan {
+    const nn_prepared *prepared;
+    bound_kernel dispatches[];
+};
+
+// ---- Programs -----------------------------------------------------------------------------------
+
+static void add_build_log(const api_device *device, cl_program program, gpu_text *log)
+{
+    size_t size = 0;
+    clGetProgramBuildInfo(program, device->id, CL_PROGRAM_BUILD_LOG, 0, NULL, &size);
+    char *text = calloc(size + 1, 1);
+    if (text)
+        clGetProgramBuildInfo(program, device->id, CL_PROGRAM_BUILD_LOG, size, text, NULL);
+    text_add(log, "%s", text ? text : "");
+    free(text);
+}
+
+static api_kernel *build(const api_device *device, cl_program program, gpu_text *log)
+{
+    if (!program)
+        return NULL;
+    cl_int code = clBuildProgram(program, 1, &device->id, device->build_options, NULL, NULL);
+    if (code == CL_SUCCESS)
+        return (api_kernel *)program;
+    if (log) {
+        text_add(log, "OpenCL error %d. ", code);
+        add_build_log(device, program, log);
+    }
+    clReleaseProgram(program);
+    return NULL;
+}
+
+static gpu_blob binary_of(cl_program program)
+{
+    gpu_blob binary = {0};
+    clGetProgramInfo(program, CL_PROGRAM_BINARY_SIZES, sizeof binary.size, &binary.size, NULL);
+    binary.bytes = binary.size ? malloc(binary.size) : NULL;
+    if (binary.bytes && clGetProgramInfo(program, CL_PROGRAM_BINARIES, sizeof binary.bytes,
+                                         &binary.bytes, NULL) == CL_SUCCESS)
+        return binary;
+    free(binary.bytes);
+    return (gpu_blob){0};
+}
+
+api_kernel *api_compile(api_device *device, const gpu_source *source, gpu_blob *binary,
+                        gpu_text *log)
+{
+    const char *text = source->text;
+    cl_program program = clCreateProgramWithSource(device->context, 1, &text, NULL, NULL);
+    api_kernel *kernel = build(device, program, log);
+    if (kernel && device->host->cache_directory)
+        *binary = binary_of(program);
+    return kernel;
+}
+
+api_kernel *api_load(api_device *device, const gpu_source *source, gpu_blob binary)
+{
+    (void)source;
+    const unsigned char *bytes = binary.bytes;
+    cl_program program = clCreateProgramWithBinary(device->context, 1, &device->id, &binary.size,
+                                                   &bytes, NULL, NULL);
+    return build(device, program, NULL);
+}
+
+void api_free_kernel(api_device *device, api_kernel *kernel)
+{
+    (void)device;
+    clReleaseProgram((cl_program)kernel);
+}
+
+// ---- Plans --------------------------------------------------------------------------------------
+
+nn_status api_prepare(api_device *device, const nn_prepared *prepared, api_plan **made)
+{
+    const gpu_schedule *schedule = &prepared->schedule;
+    api_plan *plan = calloc(1, sizeof *plan + schedule->dispatch_count * sizeof(bound_kernel));
+    if (!plan)
+        return gpu_out_of_memory(device->host);
+    plan->prepared = prepared;
+    *made = plan;
+
+    nn_status status = NN_OK;
+    for (int32_t i = 0; i < schedule->dispatch_count && status == NN_OK; i++) {
+        cl_program program = (cl_program)prepared->kernels[schedule->dispatches[i].source];
+        cl_int code = CL_SUCCESS;
+        plan->dispatches[i].kernel = clCreateKernel(program, "run", &code);
+        status = opencl_check(device, code, "creating a kernel");
+        if (status == NN_OK)
+            status = api_set_words(device, plan, i);
+    }
+    return status;
+}
+
+void api_discard(api_device *device, api_plan *plan)
+{
+    (void)device;
+    for (int32_t i = 0; i < plan->prepared->schedule.dispatch_count; i++)
+        if (plan->dispatches[i].kernel)
+            clReleaseKernel(plan->dispatches[i].kernel);
+    free(plan);
+}
+
+nn_status api_set_words(api_device *device, api_plan *plan, int32_t dispatch)
+{
+    const gpu_dispatch *work = &plan->prepared->schedule.dispatches[dispatch];
+    cl_int code = clSetKernelArg(plan->dispatches[dispatch].kernel, (cl_uint)work->buffer_count,
+                                 work->word_count * sizeof *work->words, work->words);
+    return opencl_check(device, code, "setting a kernel's arguments");
+}
+
+nn_status api_bind(api_device *device, api_plan *plan, nn_buffer *const *buffers)
+{
+    const gpu_schedule *schedule = &plan->prepared->schedule;
+    for (int32_t i = 0; i < schedule->dispatch_count; i++) {
+        bound_kernel *bound = &plan->dispatches[i];
+        for (int32_t b = 0; b < schedule->dispatches[i].buffer_count; b++) {
+            int32_t slot = schedule->dispatches[i].slots[b];
+            const nn_buffer *buffer =
+                slot == GPU_FAULT_SLOT ? plan->prepared->fault : buffers[slot];
+            if (bound->serials[b] == buffer->serial)
+                continue;
+            cl_int code =
+                clSetKernelArg(bound->kernel, (cl_uint)b, sizeof(cl_mem), &buffer->memory);
+            if (code != CL_SUCCESS)
+                return opencl_check(device, code, "binding a buffer");
+            bound->serials[b] = buffer->serial;
+        }
+    }
+    return NN_OK;
+}
+
+static cl_int enqueue(cl_command_queue queue, const api_plan *plan, int32_t index, cl_event *event)
+{
+    const gpu_schedule *schedule = &plan->prepared->schedule;
+    const gpu_dispatch *dispatch = &schedule->dispatches[index];
+    size_t threads = (size_t)schedule->sources[dispatch->source].threads;
+    size_t total = threads * dispatch->groups;
+    return clEnqueueNDRangeKernel(queue, plan->dispatches[index].kernel, 1, NULL, &total, &threads,
+                                  0, NULL, event);
+}
+
+static nn_status keep_pace(api_device *device, const gpu_segment *segment)
+{
+    device->unmarked_dispatches += segment->end - segment->first;
+    device->unmarked_seconds += segment->duration;
+    if (device->unmarked_dispatches < DISPATCHES_PER_MARKER &&
+        device->unmarked_seconds < SECONDS_PER_MARKER)
+        return NN_OK;
+    device->unmarked_dispatches = 0;
+    device->unmarked_seconds = 0;
+    device->next_marker = (device->next_marker + 1) % RING_LENGTH;
+    return opencl_renew(device, &device->markers[device->next_marker], true);
+}
+
+nn_status api_submit(api_device *device, api_plan *plan, int32_t segment)
+{
+    const gpu_segment *range = &plan->prepared->segments[segment];
+    cl_int code = CL_SUCCESS;
+    for (int32_t i = range->first; i < range->end && code == CL_SUCCESS; i++)
+        code = enqueue(device->queue, plan, i, NULL);
+    if (code == CL_SUCCESS)
+        code = clFlush(device->queue);
+    return code == CL_SUCCESS ? keep_pace(device, range)
+                              : opencl_check(device, code, "starting a kernel");
+}
+
+static cl_int time_dispatch(cl_command_queue queue, const api_plan *plan, int32_t index,
+                            double *seconds)
+{
+    cl_event event = NULL;
+    cl_int code = enqueue(queue, plan, index, &event);
+    if (code != CL_SUCCESS)
+        return code;
+    cl_ulong start = 0;
+    cl_ulong end = 0;
+    code = clWaitForEvents(1, &event);
+    clGetEventProfilingInfo(event, CL_PROFILING_COMMAND_START, sizeof start, &start, NULL);
+    clGetEventProfilingInfo(event, CL_PROFILING_COMMAND_END, sizeof end, &end, NULL);
+    clReleaseEvent(event);
+    *seconds = 1e-9 * (double)(end - start);
+    return code;
+}
+
+// Timestamps slow a queue down, so they get one of their own.
+nn_status api_time(api_device *device, api_plan *plan, double *seconds)
+{
+    cl_int code = clFinish(device->queue);
+    cl_command_queue queue = NULL;
+    if (code == CL_SUCCESS)
+        queue = clCreateCommandQueue(device->context, device->id, CL_QUEUE_PROFILING_ENABLE, &code);
+    for (int32_t i = 0; i < plan->prepared->schedule.dispatch_count && code == CL_SUCCESS; i++)
+        code = time_dispatch(queue, plan, i, &seconds[i]);
+    if (queue)
+        clReleaseCommandQueue(queue);
+    return opencl_check(device, code, "timing a kernel");
+}
