@@ -42,6 +42,9 @@ function(nn_add_library name)
   install(TARGETS ${name} EXPORT nngrad)
 endfunction()
 
+add_custom_target(nngrad-plugins)
+add_custom_target(nngrad-tools)
+
 # A plugin sees the public headers, and never links the core.
 function(nn_add_plugin name)
   add_library(nngrad-${name} MODULE ${ARGN})
@@ -49,6 +52,7 @@ function(nn_add_plugin name)
   target_link_options(nngrad-${name} PRIVATE -Wl,--exclude-libs,ALL)
   set_target_properties(nngrad-${name} PROPERTIES
     LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/nngrad)
+  add_dependencies(nngrad-plugins nngrad-${name})
   install(TARGETS nngrad-${name} DESTINATION ${CMAKE_INSTALL_LIBDIR}/nngrad)
 endfunction()
 
