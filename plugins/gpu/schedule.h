@@ -34,7 +34,8 @@ typedef struct gpu_traits {
     bool i64;               // likewise
     bool narrow_storage;    // buffers can be written by the byte and by 16 bits
     bool math_library;      // the language has C's mathematical functions, and they are accurate
-    uint32_t matrix_dtypes; // bit (1 << dtype): subgroups multiply 16 x 16 tiles, summing in f32
+    uint32_t matrix_dtypes; // bit (1 << dtype): subgroups multiply square tiles, summing in f32
+    int32_t matrix_side;    // of those: 16 for 32 lanes, or 8 for 8
 } gpu_traits;
 
 // The buffer that GPU_FAULT_SLOT stands for. It starts as zeros.

@@ -49,7 +49,7 @@ nn_status api_open(const nn_host *host, const gpu_description *description, api_
         return gpu_out_of_memory(host);
     device->host = host;
     device->id = description->handle;
-    device->software = description->traits.software;
+    device->software = description->software;
 
     cl_device_fp_config floats = 0;
     clGetDeviceInfo(device->id, CL_DEVICE_SINGLE_FP_CONFIG, sizeof floats, &floats, NULL);

@@ -57,7 +57,6 @@ static void read_traits(cl_device_id id, const char *extensions, gpu_description
         .max_words = (int32_t)(number(id, CL_DEVICE_MAX_PARAMETER_SIZE) / 4) - 2 * MAX_BUFFERS,
         .max_groups = 1 << 22, // the count of threads stays within 32 bits
         .max_buffer_bytes = number(id, CL_DEVICE_MAX_MEM_ALLOC_SIZE),
-        .software = number(id, CL_DEVICE_TYPE) & CL_DEVICE_TYPE_CPU,
         .f64 = strstr(extensions, "cl_khr_fp64"),
         .i64 = strcmp(profile, "FULL_PROFILE") == 0 || strstr(extensions, "cles_khr_int64"),
         .narrow_storage = true,
@@ -68,8 +67,10 @@ static void read_traits(cl_device_id id, const char *extensions, gpu_description
     description->no_matrix_units = "OpenCL reaches them only on NVIDIA's Ampere and later";
     if (strstr(extensions, "cl_nv_device_attribute_query")) {
         traits->subgroup_size = (int32_t)number(id, QUERY_NVIDIA_SUBGROUP);
-        if (number(id, QUERY_NVIDIA_MAJOR) >= FIRST_MATRIX_GENERATION)
+        if (number(id, QUERY_NVIDIA_MAJOR) >= FIRST_MATRIX_GENERATION) {
             traits->matrix_dtypes = 1U << NN_BF16 | 1U << NN_F16;
+            traits->matrix_side = 16;
+        }
     }
 }
 
@@ -89,10 +90,10 @@ static void describe(cl_platform_id platform, cl_device_id id, gpu_description *
 
     read_traits(id, extensions, description);
     description->handle = id;
+    description->software = number(id, CL_DEVICE_TYPE) & CL_DEVICE_TYPE_CPU;
     description->vendor = (uint32_t)number(id, CL_DEVICE_VENDOR_ID);
     description->memory_bytes = number(id, CL_DEVICE_GLOBAL_MEM_SIZE);
-    description->discrete =
-        !description->traits.software && !number(id, CL_DEVICE_HOST_UNIFIED_MEMORY);
+    description->discrete = !description->software && !number(id, CL_DEVICE_HOST_UNIFIED_MEMORY);
 
     cl_uint pci[4];
     if (strstr(extensions, "cl_khr_pci_bus_info") && query(id, QUERY_PCI, pci, sizeof pci))

@@ -7,7 +7,7 @@
 
 #define TYPE(name) VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_##name
 #define PREFERRED_SUBGROUP 32
-#define MATRIX_TILE 16
+#define LANE_ELEMENTS 8 // of one tile, as the kernels expect
 #define MAX_MATRIX_SHAPES 256
 // Guesses of the multiprocessors of a card that does not tell.
 #define DISCRETE_UNITS 32
@@ -135,7 +135,9 @@ static int32_t certain_subgroup(const properties *all, survey *result)
 static uint32_t matrix_dtype_bit(const survey *result,
                                  const VkCooperativeMatrixPropertiesKHR *shape)
 {
-    if (shape->MSize != MATRIX_TILE || shape->NSize != MATRIX_TILE || shape->KSize != MATRIX_TILE ||
+    uint32_t side = shape->MSize;
+    uint32_t lanes = (uint32_t)result->description.traits.subgroup_size;
+    if (side * side != LANE_ELEMENTS * lanes || shape->NSize != side || shape->KSize != side ||
         shape->scope != VK_SCOPE_SUBGROUP_KHR || shape->AType != shape->BType ||
         shape->CType != VK_COMPONENT_TYPE_FLOAT32_KHR || shape->ResultType != shape->CType)
         return 0;
@@ -163,9 +165,13 @@ static void find_matrix_units(VkPhysicalDevice physical, survey *result)
         shapes[i].sType = VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR;
     if (list_shapes(physical, &count, shapes) < 0)
         return;
-    description->no_matrix_units = "the device has no 16 x 16 x 16 product with f32 sums";
-    for (uint32_t i = 0; i < count; i++)
-        description->traits.matrix_dtypes |= matrix_dtype_bit(result, &shapes[i]);
+    description->no_matrix_units = "the device has no product of square tiles with f32 sums";
+    for (uint32_t i = 0; i < count; i++) {
+        uint32_t bit = matrix_dtype_bit(result, &shapes[i]);
+        description->traits.matrix_dtypes |= bit;
+        if (bit)
+            description->traits.matrix_side = (int32_t)shapes[i].MSize;
+    }
 }
 #else
 static void find_matrix_units(VkPhysicalDevice physical, survey *result)
@@ -204,7 +210,6 @@ static void read_traits(const properties *all, survey *result)
         .max_buffer_bytes =
             (int64_t)(allocation < limits->maxStorageBufferRange ? allocation
                                                                  : limits->maxStorageBufferRange),
-        .software = all->base.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU,
         .f64 = result->features.features.shaderFloat64,
         .i64 = result->features.features.shaderInt64,
         .narrow_storage =
@@ -217,6 +222,7 @@ static void describe(VkPhysicalDevice physical, const properties *all, gpu_descr
     const VkPhysicalDeviceProperties *base = &all->base.properties;
     description->handle = physical;
     description->vendor = base->vendorID;
+    description->software = base->deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
     description->discrete = base->deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
     memcpy(description->name, base->deviceName, sizeof description->name);
     memcpy(description->uuid, all->id.deviceUUID, sizeof description->uuid);

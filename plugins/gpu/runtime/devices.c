@@ -53,6 +53,16 @@ void gpu_set_pci_address(gpu_description *description, uint32_t domain, uint32_t
                    domain & 0xffffU, bus & 0xffU, device & 0xffU, function & 0xfU);
 }
 
+gpu_digest gpu_device_digest(const gpu_description *description)
+{
+    const char *parts[] = {NN_VERSION, description->name, description->driver,
+                           description->api_version};
+    gpu_digest digest = {0};
+    for (size_t i = 0; i < sizeof parts / sizeof *parts; i++)
+        digest = gpu_digest_add(digest, parts[i], strlen(parts[i]));
+    return digest;
+}
+
 #define LOWER(field, bound) ((field) = (field) < (bound) ? (field) : (bound))
 
 nn_status gpu_settle_traits(const nn_host *host, gpu_description *description)
@@ -62,14 +72,16 @@ nn_status gpu_settle_traits(const nn_host *host, gpu_description *description)
     LOWER(traits->max_words, GPU_MAX_WORDS);
     LOWER(traits->max_groups, INT32_MAX);
     LOWER(traits->max_buffer_bytes, MAX_BUFFER_BYTES);
-    if (traits->software)
+    if (description->software)
         traits->compute_units = GPU_SOFTWARE_UNITS;
 
     const char *limits = getenv("NN_GPU_LIMITS");
-    if (!limits || !*limits)
+    bool as_hardware = limits && strcmp(limits, "hardware") == 0;
+    traits->software = description->software && !as_hardware;
+    if (!limits || !*limits || as_hardware)
         return NN_OK;
     if (strcmp(limits, "minimum") != 0)
-        return gpu_fail(host, NN_ERROR_ARGUMENT, "NN_GPU_LIMITS=%s: the only value is minimum",
+        return gpu_fail(host, NN_ERROR_ARGUMENT, "NN_GPU_LIMITS=%s: use minimum or hardware",
                         limits);
     LOWER(traits->max_threads, minimum.max_threads);
     LOWER(traits->shared_bytes, minimum.shared_bytes);
@@ -135,7 +147,7 @@ static void add_card(gpu_text *card, const gpu_device_list *list, int32_t index)
     static const uint8_t unknown[GPU_UUID_BYTES];
     const gpu_description *device = &list->devices[index];
     text_add(card, "%s", device->pci_address);
-    if (*device->pci_address || device->traits.software ||
+    if (*device->pci_address || device->software ||
         memcmp(device->uuid, unknown, sizeof unknown) == 0)
         return;
     int earlier = 0;
@@ -159,7 +171,7 @@ nn_status gpu_report_devices(const nn_host *host, const gpu_device_list *list)
         nn_device_entry entry = {
             .size = sizeof entry,
             .name = device->name,
-            .kind = device->traits.software ? NN_DEVICE_SOFTWARE : NN_DEVICE_GPU,
+            .kind = device->software ? NN_DEVICE_SOFTWARE : NN_DEVICE_GPU,
             .discrete = device->discrete,
             .memory_bytes = device->memory_bytes,
             .card = card.length ? card.bytes : NULL,
@@ -179,7 +191,7 @@ nn_status gpu_check_list(const nn_host *host, const gpu_device_list *list,
                          const char *remedy)
 {
     for (int32_t i = 0; i < list->count; i++)
-        if (!list->devices[i].traits.software)
+        if (!list->devices[i].software)
             return NN_OK;
     gpu_text reasons = {0};
     explain(&reasons);

@@ -2,6 +2,7 @@
 #ifndef GPU_RUNTIME_DEVICES_H
 #define GPU_RUNTIME_DEVICES_H
 
+#include "runtime/blob.h"
 #include "schedule.h"
 #include "text.h"
 
@@ -20,6 +21,7 @@ typedef struct gpu_description {
     char pci_address[16];         // empty if unknown
     uint8_t uuid[GPU_UUID_BYTES]; // zeros if unknown
     uint32_t vendor;              // PCI or Khronos number
+    bool software;                // runs on the CPU, whatever a test mode tells the kernels
     bool discrete;
     int64_t memory_bytes;
     const char *no_matrix_units; // why traits.matrix_dtypes is 0; static
@@ -33,6 +35,10 @@ typedef struct gpu_device_list {
 
 void gpu_set_pci_address(gpu_description *description, uint32_t domain, uint32_t bus,
                          uint32_t device, uint32_t function);
+
+// Differs whenever the same source could compile to something else. The library's version stands
+// for its build options.
+gpu_digest gpu_device_digest(const gpu_description *description);
 
 // Brings the traits within the kernels' own bounds, and applies NN_GPU_LIMITS.
 nn_status gpu_settle_traits(const nn_host *host, gpu_description *description);

@@ -39,10 +39,7 @@ void gpu_library_open(gpu_library *library, const nn_host *host, api_device *dev
                       const gpu_description *description)
 {
     *library = (gpu_library){.host = host, .device = device};
-    const char *parts[] = {NN_VERSION, api_name, description->name, description->driver,
-                           description->api_version};
-    for (size_t i = 0; i < sizeof parts / sizeof *parts; i++)
-        library->identity = gpu_digest_add(library->identity, parts[i], strlen(parts[i]));
+    library->identity = gpu_digest_add(gpu_device_digest(description), api_name, strlen(api_name));
 }
 
 void gpu_library_close(gpu_library *library)
