@@ -79,6 +79,7 @@ NN_API int32_t nn_optimizer_group_count(const nn_optimizer *optimizer);
 // All that changes as the optimizer runs, except gradients that wait to be applied: rates, step
 // counts, moments, the schedule's position and the loss scale. Optimizers that were set up alike
 // give the same names, shapes and dtypes on every backend, whether or not they have taken a step.
+// A frozen variable's moments are listed only if it got some before it was frozen.
 NN_API nn_state *nn_optimizer_state(nn_optimizer *optimizer);
 
 NN_API void nn_optimizer_destroy(nn_optimizer *optimizer);
@@ -99,11 +100,13 @@ NN_API double nn_minimize_function(nn_optimizer *optimizer, nn_loss_function los
 // Adds the gradients of a loss with one element to those that the optimizer holds.
 NN_API nn_status nn_accumulate(nn_optimizer *optimizer, nn_tensor loss);
 
-// Updates each variable that has a gradient, and forgets the gradients.
+// Updates each variable that has a gradient, and forgets the gradients. After an error between the
+// halves of a step, discard them: some may not have been computed.
 NN_API nn_status nn_apply_gradients(nn_optimizer *optimizer);
 NN_API void nn_discard_gradients(nn_optimizer *optimizer);
 
-// The gradient held for one of the optimizer's variables; zeros if there is none.
+// The gradient held for one of the optimizer's variables; zeros if there is none. It is f32 for a
+// bf16 or f16 variable, as the moments are.
 NN_API nn_tensor nn_gradient(nn_optimizer *optimizer, nn_tensor variable);
 NN_API nn_status nn_set_gradient(nn_optimizer *optimizer, nn_tensor variable, nn_tensor gradient);
 
@@ -120,9 +123,19 @@ NN_API void nn_set_skip_non_finite(nn_optimizer *optimizer, bool skip);
 
 // Dynamic loss scaling, for f16: the backward pass starts from `scale` instead of 1, and gradients
 // are divided by it before they are held. A non-finite step is skipped and halves the scale;
-// `growth_interval` good ones in a row double it. PyTorch starts with 65536 and 2000.
+// `growth_interval` good ones in a row double it. PyTorch starts with 65536 and 2000. A scale of 0
+// turns it off.
 NN_API nn_status nn_set_loss_scaling(nn_optimizer *optimizer, double scale,
                                      int32_t growth_interval);
+
+// For training in several processes. The function gets every variable that is not frozen, and its
+// held gradient or NN_NO_TENSOR, and replaces the gradients by those combined over all processes.
+// It runs once the gradients are first read, clipped or applied, and may read values, unless the
+// step is compiled. It reports a failure through the context. NULL removes it.
+typedef void (*nn_combine_function)(void *user, const nn_tensor *variables, nn_tensor *gradients,
+                                    int32_t count);
+NN_API void nn_set_gradient_combiner(nn_optimizer *optimizer, nn_combine_function combine,
+                                     void *user);
 
 // ---- Learning rates -----------------------------------------------------------------------------
 
