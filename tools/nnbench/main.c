@@ -1,0 +1,102 @@
+// nnbench: times training steps, matrix products and a single call, through the public API.
+#include "common/options.h"
+#include "workloads.h"
+
+#include <string.h>
+
+#define MATMUL_PREFIX "matmul:"
+#define LARGEST_SIZE 1e8
+
+static bench_settings settings = {.seconds = 2};
+static bool phases;
+
+static const tool_option options[] = {
+    {"json", NULL, "print a line of JSON for each result", .flag = &settings.json},
+    {"profile", NULL, "also print each kernel's time and rate", .flag = &settings.profile},
+    {"phases", NULL, "time the phases of the linear workload on every device", .flag = &phases},
+    {"precision", "NAME", "fp32, or mixed with 16-bit products", .choice = &settings.precision,
+     .choices = "fp32|bf16|f16"},
+    {"loop", "KIND", "a compiled step, the plain loop, or both in turn", .choice = &settings.loop,
+     .choices = "compiled|plain|both"},
+    {"seconds", "S", "to spend on timing each workload", .real = &settings.seconds,
+     .maximum = 3600},
+    {"batch", "N", "another batch size", .integer = &settings.sizes.batch, .minimum = 1,
+     .maximum = LARGEST_SIZE},
+    {"width", "N", "another width of the first hidden layer", .integer = &settings.sizes.width,
+     .minimum = 1, .maximum = LARGEST_SIZE},
+    {"depth", "N", "another number of layers for pinn, lstm and the GPTs",
+     .integer = &settings.sizes.depth, .minimum = 1, .maximum = LARGEST_SIZE},
+    {"length", "N", "another sequence length, or side of an image",
+     .integer = &settings.sizes.length, .minimum = 1, .maximum = 1e5},
+    {"vary", NULL, "change the sequence length at every step, by up to half either way",
+     .flag = &settings.vary},
+    {"export", "FILE", "time nothing; write a workload's weights, batch and first losses",
+     .text = &settings.export_path},
+    {0},
+};
+
+static const tool_description tool = {
+    .name = "nnbench",
+    .arguments = "[WORKLOAD...]",
+    .summary = "time training steps on the device that NN_BACKEND selects",
+    .options = options,
+    .details =
+        "Workloads (default: the eight that train):\n"
+        "  linear mlp cnn pinn lstm gpt_small resnet18 gpt2\n"
+        "      A step is forward, loss, backward and update, on a batch that is on the device.\n"
+        "  matmul, matmul:MxKxN\n"
+        "      Products of square, thin and odd shapes, or of one shape.\n"
+        "  point\n"
+        "      Value and Jacobian of an 8-64-64-4 tanh network in f64, beside plain C.\n"
+        "\n"
+        "A time is the median of seven rounds, each of which ends by waiting for the device.\n"};
+
+static const char *matmul_shape(const char *name)
+{
+    size_t length = strlen(MATMUL_PREFIX);
+    return strncmp(name, MATMUL_PREFIX, length) == 0 ? name + length : NULL;
+}
+
+static bool is_matmul(const char *name)
+{
+    return strcmp(name, "matmul") == 0 || matmul_shape(name);
+}
+
+static void check_name(const char *name)
+{
+    const workload *found = find_workload(name);
+    if (!found && !is_matmul(name) && strcmp(name, "point") != 0)
+        tool_usage_error("there is no workload \"%s\"", name);
+    if (settings.vary && !(found && found->takes_sequences))
+        tool_usage_error("--vary needs sequences, which %s does not take", name);
+    if (settings.export_path && !found)
+        tool_usage_error("--export needs a workload that trains, not %s", name);
+}
+
+static int run(const char *name)
+{
+    if (is_matmul(name))
+        return bench_matmul(&settings, matmul_shape(name));
+    return find_workload(name) ? bench_training(&settings, name) : bench_point(&settings);
+}
+
+int main(int argc, char **argv)
+{
+    int count = tool_parse(&tool, argc, argv);
+    if (phases && (count > 1 || (count == 1 && strcmp(argv[1], "linear") != 0)))
+        tool_usage_error("--phases runs only the linear workload");
+    if (phases)
+        return tool_finish(bench_phases(&settings));
+    if (settings.export_path && count != 1)
+        tool_usage_error("--export needs exactly one workload");
+    if (settings.vary && (count == 0 || settings.profile))
+        tool_usage_error("--vary needs lstm, gpt_small or gpt2, and no --profile");
+    for (int i = 1; i <= count; i++)
+        check_name(argv[i]);
+    int status = 0;
+    for (int i = 1; i <= count; i++)
+        status |= run(argv[i]);
+    for (const workload *each = workloads; count == 0 && each->name; each++)
+        status |= run(each->name);
+    return tool_finish(status);
+}

@@ -1,0 +1,131 @@
+// Timing a task, and printing the result.
+#include "bench.h"
+#include "common/format.h"
+#include "common/options.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+enum { WARM_UP_STEPS = 3, TRIAL_STEPS = 2, ROUNDS = 7, MOST_TASKS = 2 };
+
+static const char *const precision_names[] = {"fp32", "bf16", "f16"};
+
+double now_ms(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6;
+}
+
+nn_context *open_context(const bench_settings *settings, const char *backend)
+{
+    nn_context_options options;
+    nn_context_options_init(&options, sizeof options);
+    options.backend = backend;
+    options.log = tool_log;
+    nn_context *nn = nn_context_create(&options);
+    if (settings->precision != PRECISION_FP32)
+        nn_fail(nn, NN_ERROR_UNSUPPORTED, "this library has no mixed precision");
+    return nn;
+}
+
+int close_context(nn_context *nn, const char *workload)
+{
+    int status = nn_failed(nn) ? tool_error("%s: %s", workload, nn_error_message(nn)) : 0;
+    nn_context_destroy(nn);
+    return status;
+}
+
+double mean_ms(const task *timed, int64_t count)
+{
+    double start = now_ms();
+    for (int64_t i = 0; i < count && !nn_failed(timed->nn); i++)
+        timed->run(timed->user);
+    nn_synchronize(timed->nn);
+    return (now_ms() - start) / (double)count;
+}
+
+static int by_value(const void *a, const void *b)
+{
+    double first = *(const double *)a;
+    double second = *(const double *)b;
+    return (first > second) - (first < second);
+}
+
+void median_ms(const task *tasks, int count, double seconds, double *results)
+{
+    int64_t repetitions[MOST_TASKS];
+    double rounds[MOST_TASKS][ROUNDS];
+    for (int i = 0; i < count; i++) {
+        mean_ms(&tasks[i], WARM_UP_STEPS);
+        double trial = fmax(mean_ms(&tasks[i], TRIAL_STEPS), 1e-6);
+        repetitions[i] = (int64_t)fmax(1, seconds * 1e3 / ROUNDS / trial);
+    }
+    for (int round = 0; round < ROUNDS; round++)
+        for (int i = 0; i < count; i++)
+            rounds[i][round] = mean_ms(&tasks[i], repetitions[i]);
+    for (int i = 0; i < count; i++) {
+        qsort(rounds[i], ROUNDS, sizeof(double), by_value);
+        results[i] = rounds[i][ROUNDS / 2];
+    }
+}
+
+// 0 if it is not known. getrusage would count the memory of the program that started this one.
+static long long peak_resident_bytes(void)
+{
+    static const char key[] = "VmHWM:";
+    long long bytes = 0;
+    char line[256];
+    FILE *status = fopen("/proc/self/status", "r");
+    while (status && fgets(line, sizeof line, status))
+        if (strncmp(line, key, strlen(key)) == 0)
+            bytes = 1024 * strtoll(line + strlen(key), NULL, 10);
+    if (status)
+        fclose(status);
+    return bytes;
+}
+
+static void print_json(nn_context *nn, const result *found, const char *precision_name,
+                       int64_t peak_bytes)
+{
+    printf("{\"workload\":");
+    print_json_text(found->workload);
+    printf(",\"device\":");
+    print_json_text(nn_context_device_id(nn));
+    printf(",\"precision\":\"%s\",\"ms\":%.6g,\"first_step_ms\":%.6g,\"peak_bytes\":%lld",
+           precision_name, found->ms, found->first_step_ms, (long long)peak_bytes);
+    printf(",\"resident_bytes\":%lld", peak_resident_bytes());
+    for (const extra_figure *extra = found->extras; extra->name; extra++)
+        printf(",\"%s\":%.6g", extra->name, extra->value);
+    printf("}\n");
+}
+
+static void print_row(nn_context *nn, const result *found, const char *precision_name,
+                      int64_t peak_bytes)
+{
+    static bool has_heading;
+    if (!has_heading)
+        printf("%s, %s\n%-22s %-9s %11s %14s %12s\n", nn_context_device_id(nn),
+               nn_context_device_name(nn), "workload", "precision", "ms", "first step ms",
+               "peak memory");
+    has_heading = true;
+    printf("%-22s %-9s %11.5g %14.5g %12s", found->workload, precision_name, found->ms,
+           found->first_step_ms, format_bytes(peak_bytes).text);
+    for (const extra_figure *extra = found->extras; extra->name; extra++)
+        printf("  %s %.4g", extra->name, extra->value);
+    printf("\n");
+}
+
+void print_result(const bench_settings *settings, nn_context *nn, const result *found)
+{
+    if (nn_failed(nn))
+        return;
+    nn_counters counters;
+    nn_get_counters(nn, &counters, sizeof counters);
+    const char *name = found->precision ? found->precision : precision_names[settings->precision];
+    (settings->json ? print_json : print_row)(nn, found, name, counters.peak_device_bytes);
+    fflush(stdout);
+}

@@ -1,0 +1,229 @@
+"""The training workloads of nnbench in PyTorch, each set up in the fastest way known to us."""
+
+# PyTorch is optional, so its types may be unknown.
+# mypy: allow-subclassing-any
+
+import contextlib
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+Loss = Callable[[nn.Module, Tensor, Tensor], Tensor]
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """As in nnbench: zero leaves a workload its own."""
+
+    batch: int = 0
+    width: int = 0
+    depth: int = 0
+    length: int = 0
+
+    def filled_from(self, others: "Sizes") -> "Sizes":
+        return replace(others, **{name: size for name, size in vars(self).items() if size})
+
+
+@dataclass
+class Training:
+    model: nn.Module
+    loss: Loss
+    x: Tensor
+    y: Tensor
+    rule: str = "adamw"
+
+
+def regress(model: nn.Module, x: Tensor, y: Tensor) -> Tensor:
+    return functional.mse_loss(model(x), y)
+
+
+def classify(model: nn.Module, x: Tensor, y: Tensor) -> Tensor:
+    return functional.cross_entropy(model(x).flatten(0, -2), y.flatten())
+
+
+def burgers(model: nn.Module, x: Tensor, _: Tensor) -> Tensor:
+    x = x.detach().requires_grad_()
+    u = model(x)
+    (slopes,) = torch.autograd.grad(u.sum(), x, create_graph=True)
+    (bends,) = torch.autograd.grad(slopes[:, 0].sum(), x, create_graph=True)
+    return (slopes[:, 1] + u[:, 0] * slopes[:, 0] - 0.01 * bends[:, 0]).square().mean()
+
+
+def linear(sizes: Sizes) -> Training:
+    x, y = torch.randn(sizes.batch, 2), torch.randn(sizes.batch, sizes.width)
+    return Training(nn.Linear(2, sizes.width), regress, x, y, "sgd")
+
+
+def mlp(sizes: Sizes) -> Training:
+    width, half = sizes.width, (sizes.width + 1) // 2
+    model = nn.Sequential(
+        nn.Linear(784, width), nn.ReLU(), nn.Linear(width, half), nn.ReLU(), nn.Linear(half, 10)
+    )
+    labels = torch.randint(10, (sizes.batch,))
+    return Training(model, classify, torch.randn(sizes.batch, 784), labels)
+
+
+def pinn(sizes: Sizes) -> Training:
+    model = nn.Sequential()
+    for index in range(sizes.depth):
+        model.extend([nn.Linear(sizes.width if index else 2, sizes.width), nn.Tanh()])
+    model.append(nn.Linear(sizes.width, 1))
+    return Training(model, burgers, torch.rand(sizes.batch, 2), torch.zeros(1))
+
+
+def cnn(sizes: Sizes) -> Training:
+    model = nn.Sequential()
+    for inputs, outputs in (1, sizes.width), (sizes.width, 2 * sizes.width):
+        model.extend([nn.Conv2d(inputs, outputs, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2)])
+    model.extend([nn.Flatten(), nn.Linear(2 * sizes.width * (sizes.length // 4) ** 2, 10)])
+    x = torch.randn(sizes.batch, 1, sizes.length, sizes.length)
+    return Training(model, classify, x, torch.randint(10, (sizes.batch,)))
+
+
+def normalised(inputs: int, outputs: int, window: int, stride: int) -> list[nn.Module]:
+    convolution = nn.Conv2d(inputs, outputs, window, stride, window // 2, bias=False)
+    return [convolution, nn.BatchNorm2d(outputs)]
+
+
+class Residual(nn.Module):
+    def __init__(self, inputs: int, outputs: int, stride: int) -> None:
+        super().__init__()
+        first, second = normalised(inputs, outputs, 3, stride), normalised(outputs, outputs, 3, 1)
+        self.main = nn.Sequential(*first, nn.ReLU(), *second)
+        self.skip = nn.Sequential(*(normalised(inputs, outputs, 1, stride) if stride > 1 else []))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.main(x) + self.skip(x)
+
+
+def resnet18(sizes: Sizes) -> Training:
+    channels = sizes.width
+    model = nn.Sequential(*normalised(3, channels, 7, 2), nn.ReLU(), nn.MaxPool2d(3, 2, 1))
+    for stride in 1, 1, 2, 1, 2, 1, 2, 1:
+        model.extend([Residual(channels, channels * stride, stride), nn.ReLU()])
+        channels *= stride
+    model.extend([nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(channels, 1000)])
+    x = torch.randn(sizes.batch, 3, sizes.length, sizes.length)
+    return Training(model, classify, x, torch.randint(1000, (sizes.batch,)), "momentum")
+
+
+class CharacterLstm(nn.Module):
+    def __init__(self, sizes: Sizes) -> None:
+        super().__init__()
+        self.token = nn.Embedding(96, sizes.width)
+        self.lstm = nn.LSTM(sizes.width, sizes.width, sizes.depth, batch_first=True)
+        self.head = nn.Linear(sizes.width, 96)
+
+    def forward(self, ids: Tensor) -> Tensor:
+        return self.head(self.lstm(self.token(ids))[0])
+
+
+class Block(nn.Module):
+    """TransformerEncoderLayer's weights, without the copies that its forward pass makes."""
+
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.self_attn = nn.MultiheadAttention(width, heads)
+        self.linear1, self.linear2 = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
+        self.norm1, self.norm2 = nn.LayerNorm(width), nn.LayerNorm(width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        attention = self.self_attn
+        packed = functional.linear(self.norm1(x), attention.in_proj_weight, attention.in_proj_bias)
+        q, k, v = packed.unflatten(2, (3, attention.num_heads, -1)).permute(2, 0, 3, 1, 4)
+        mixed = functional.scaled_dot_product_attention(q, k, v, is_causal=True)
+        x = x + attention.out_proj(mixed.transpose(1, 2).flatten(2))
+        return x + self.linear2(functional.gelu(self.linear1(self.norm2(x)), approximate="tanh"))
+
+
+class Gpt(nn.Module):
+    def __init__(self, sizes: Sizes, rows: int, head_width: int) -> None:
+        super().__init__()
+        width = sizes.width
+        self.token, self.position = nn.Embedding(rows, width), nn.Embedding(sizes.length, width)
+        for table in self.token, self.position:
+            nn.init.normal_(table.weight, std=0.02)
+        blocks = (Block(width, width // head_width) for _ in range(sizes.depth))
+        self.blocks = nn.Sequential(*blocks)
+        self.norm = nn.LayerNorm(width)
+
+    def forward(self, ids: Tensor) -> Tensor:
+        x = self.blocks(self.token(ids) + self.position.weight)
+        return functional.linear(self.norm(x), self.token.weight)
+
+
+def language_model(model: nn.Module, sizes: Sizes, tokens: int) -> Training:
+    x, y = torch.randint(tokens, (2, sizes.batch, sizes.length))
+    return Training(model, classify, x, y)
+
+
+WORKLOADS: dict[str, tuple[Callable[[Sizes], Training], Sizes]] = {
+    "linear": (linear, Sizes(100, 16)),
+    "mlp": (mlp, Sizes(128, 256)),
+    "cnn": (cnn, Sizes(128, 32, 0, 28)),
+    "pinn": (pinn, Sizes(4096, 64, 4)),
+    "lstm": (lambda s: language_model(CharacterLstm(s), s, 96), Sizes(32, 256, 1, 64)),
+    "gpt_small": (lambda s: language_model(Gpt(s, 96, 32), s, 96), Sizes(16, 128, 4, 64)),
+    "resnet18": (resnet18, Sizes(8, 64, 0, 224)),
+    "gpt2": (lambda s: language_model(Gpt(s, 50304, 64), s, 50257), Sizes(2, 768, 12, 128)),
+}
+GPU_SIZES = {"resnet18": Sizes(batch=128), "gpt2": Sizes(batch=8, length=1024)}
+
+
+def sizes_for(name: str, device: str, asked: Sizes) -> Sizes:
+    if device == "cuda":
+        asked = asked.filled_from(GPU_SIZES.get(name, Sizes()))
+    return asked.filled_from(WORKLOADS[name][1])
+
+
+def replayed(step: Callable[[], Tensor]) -> Callable[[], Tensor]:
+    """The step as a CUDA graph."""
+    side = torch.cuda.Stream()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        for _ in range(3):
+            step()
+    torch.cuda.synchronize()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        loss = step()
+
+    def replay(_keeps_the_model: object = step) -> Tensor:
+        graph.replay()
+        return loss
+
+    return replay
+
+
+def make_step(work: Training, device: str, precision: str, mode: str) -> Callable[[], Tensor]:
+    """A function that takes one training step, and returns its loss."""
+    gpu, mixed = device == "cuda", precision != "fp32"
+    torch.backends.cudnn.benchmark = True
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = mixed
+    model, x, y = work.model.to(device), work.x.to(device), work.y.to(device)
+    if x.dim() == 4 and (mixed or not gpu):
+        model = model.to(memory_format=torch.channels_last)
+        x = x.contiguous(memory_format=torch.channels_last)
+    parameters = model.parameters()
+    if work.rule == "adamw":
+        optimizer = torch.optim.AdamW(parameters, 1e-4, fused=True, capturable=mode == "graph")
+    else:
+        momentum = 0.9 if work.rule == "momentum" else 0
+        optimizer = torch.optim.SGD(parameters, 1e-3, momentum, fused=True)
+    loss_of = work.loss
+    if mode == "compile":
+        loss_of = torch.compile(loss_of, mode="reduce-overhead" if gpu else None)
+
+    def step() -> Tensor:
+        optimizer.zero_grad()
+        autocast = torch.autocast(device, torch.bfloat16, cache_enabled=False)
+        with autocast if mixed else contextlib.nullcontext():
+            loss = loss_of(model, x, y)
+        loss.backward()
+        optimizer.step()
+        return loss
+
+    return replayed(step) if mode == "graph" else step

@@ -1,0 +1,30 @@
+// The training workloads: a model, a loss, a batch and an optimizer each.
+#ifndef NNBENCH_WORKLOADS_H
+#define NNBENCH_WORKLOADS_H
+
+#include "bench.h"
+
+typedef struct training {
+    nn_layer *model;
+    nn_tensor (*loss)(nn_layer *model, nn_tensor x, nn_tensor y);
+    nn_tensor x;
+    nn_tensor y;
+    nn_optimizer *optimizer;
+} training;
+
+typedef struct workload {
+    const char *name;
+    training (*build)(nn_context *nn, workload_sizes sizes);
+    workload_sizes sizes;
+    workload_sizes gpu_sizes; // those that differ on a GPU
+    bool takes_sequences;
+} workload;
+
+extern const workload workloads[]; // up to one with no name
+
+const workload *find_workload(const char *name);
+
+// The sizes that were asked for, and the workload's own for the rest.
+workload_sizes choose_sizes(const workload *chosen, nn_context *nn, workload_sizes asked);
+
+#endif
