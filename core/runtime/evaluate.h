@@ -2,9 +2,25 @@
 #ifndef RUNTIME_EVALUATE_H
 #define RUNTIME_EVALUATE_H
 
-#include "graph/node.h"
+#include "plan/outline.h"
+
+// Lists that are reused from run to run.
+typedef struct evaluator {
+    outline wanted;
+    LIST(nn_number) scalars;
+} evaluator;
 
 // Starts all that is pending, as one plan: what an update ends with. In a trace it does nothing.
 nn_status evaluate_pending(nn_context *nn);
+
+// Starts computing these tensors and all that is pending. In a trace this is an error.
+bool evaluate(nn_context *nn, const nn_tensor *tensors, int32_t count);
+
+// Starts computing these nodes and nothing else, and makes them plain data. It works in a trace,
+// for what does not depend on the trace.
+bool evaluate_apart(nn_context *nn, node *const *nodes, int32_t count);
+
+// Assigns the draws that have been taken to the random state.
+void settle_draws(nn_context *nn);
 
 #endif

@@ -1,0 +1,123 @@
+// Stores the targets: outputs in buffers of their own, and variables in a last stage.
+//
+// That stage holds only maps. Each keeps the variable's old value if the device has met a bad
+// index, and none is skipped by an interrupt, so variables change all together or not at all.
+#include "plan/planner.h"
+
+enum { COMMIT_WINDOW = 8 }; // assignments with something in common, such as Adam's, are neighbours
+
+static int32_t store_output(planner *p, value *subject)
+{
+    const access *place = store_value(p, subject, true);
+    const buffer *memory = place->memory;
+    if (memory->slot == NN_NONE && memory->bytes == type_bytes(&subject->type))
+        return add_result(p, place->memory);
+    program copy = formula_of_access(p, &subject->type.shape, place);
+    place = access_create(p, subject->type.dtype, &subject->type.shape, row_major);
+    store_formula(p, &copy, place, false);
+    return add_result(p, place->memory);
+}
+
+static bool loads_elsewhere(const program *formula, const access *place)
+{
+    for (int32_t i = 0; i < formula->count; i++) {
+        const access *other = formula->steps[i].place;
+        if (other && other->memory == place->memory && !access_equal(other, place))
+            return true;
+    }
+    return false;
+}
+
+static task *guarded_store(planner *p, const program *fresh, const program *old,
+                           const access *place)
+{
+    task *map = task_create(p, TASK_MAP, 0);
+    program *tail = &map->parts[PART_TAIL];
+    map->reads_fault = true;
+    *tail = *fresh;
+    step choice = {.opcode = NN_INSTR_SELECT, .type = dtype_register(place->dtype)};
+    choice.argument_count = 3;
+    choice.arguments[0] = program_add(p, tail, (step){.opcode = NN_INSTR_FAULTED, .type = NN_BOOL});
+    choice.arguments[1] = program_append(p, tail, old, false);
+    choice.arguments[2] = fresh->result;
+    program_store(p, tail, program_add(p, tail, choice), place);
+    return map;
+}
+
+// The formula's value in a temporary, even if it is in memory already.
+static program copied(planner *p, const value *subject)
+{
+    const nn_shape *shape = &subject->type.shape;
+    const access *place = access_create(p, subject->type.dtype, shape, row_major);
+    store_formula(p, &subject->formula, place, false);
+    return formula_of_access(p, shape, place);
+}
+
+static int32_t add_commit(planner *p, value *fresh, value *old, bool in_place)
+{
+    const access *place = in_place ? formula_as_load(&old->formula)
+                                   : access_create(p, old->type.dtype, &old->type.shape, row_major);
+    if (old->formula.count > 1)
+        store_value(p, old, false);
+    task *map = guarded_store(p, &fresh->formula, &old->formula, place);
+    if (loads_elsewhere(&fresh->formula, place) || !task_fits(p, map)) {
+        program computed = copied(p, fresh);
+        map = guarded_store(p, &computed, &old->formula, place);
+    }
+    task *host = NULL;
+    int32_t earliest = p->nn->options.fuse ? p->commits.count - COMMIT_WINDOW : p->commits.count;
+    for (int32_t i = p->commits.count - 1; !host && i >= 0 && i >= earliest; i--)
+        if (merge_tails(p, p->commits.items[i], &map->parts[PART_TAIL], false))
+            host = p->commits.items[i];
+    if (!host)
+        PUSH(p, p->commits, host = map);
+    if (!in_place)
+        return add_result(p, place->memory);
+    place->memory->is_needed = true;
+    place->memory->overwriter = host;
+    return NN_NONE;
+}
+
+static buffer *snapshot_of(planner *p, const access *place)
+{
+    buffer *original = place->memory;
+    if (original->snapshot)
+        return original->snapshot;
+    nn_shape line = NN_SHAPE(original->bytes / (int64_t)nn_dtype_size(place->dtype));
+    const access *to = access_create(p, place->dtype, &line, row_major);
+    access *from = access_copy(p, to);
+    from->memory = original;
+    program copy = formula_of_access(p, &line, from);
+    store_formula(p, &copy, to, false);
+    return original->snapshot = to->memory;
+}
+
+// A commit that reads what another overwrites reads a copy instead.
+static void avoid_hazards(planner *p, task *commit)
+{
+    program *tail = &commit->parts[PART_TAIL];
+    program_prune(p, tail); // its steps are now its own
+    for (int32_t i = 0; i < tail->count; i++) {
+        step *load = &tail->steps[i];
+        const task *overwriter =
+            load->opcode == NN_INSTR_LOAD ? load->place->memory->overwriter : NULL;
+        if (!overwriter || overwriter == commit)
+            continue;
+        access *moved = access_copy(p, load->place);
+        moved->memory = snapshot_of(p, load->place);
+        load->place = moved;
+    }
+}
+
+void store_targets(planner *p)
+{
+    int32_t count = p->wanted->targets.count;
+    int32_t *results = allocate_in(p, &p->made->memory, count, sizeof *results);
+    p->made->target_results = results;
+    for (int32_t i = 0; i < count; i++)
+        results[i] =
+            p->olds[i] ? add_commit(p, p->news[i], p->olds[i], p->wanted->targets.items[i].in_place)
+                       : store_output(p, p->news[i]);
+    for (int32_t i = 0; i < p->commits.count; i++)
+        avoid_hazards(p, p->commits.items[i]);
+}

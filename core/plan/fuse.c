@@ -1,0 +1,291 @@
+// Gives each value a formula, and decides which formulas are computed into memory.
+#include "plan/planner.h"
+
+// Costs count simple vector instructions.
+enum {
+    DIVISION_COST = 4,
+    FUNCTION_COST = 12,
+    // Up to this much arithmetic hides behind the load of one element, so repeating it is free.
+    CHEAP_COST = 6,
+    // Repeating a formula for this few elements takes less time than one more launch.
+    FEW_ELEMENTS = 256
+};
+
+typedef struct expense {
+    int32_t cost;
+    int32_t loads;
+    int32_t full_loads; // that are not broadcast
+} expense;
+
+static int32_t step_cost(const step *self)
+{
+    if (self->argument_count == 0)
+        return 0;
+    if (self->opcode >= NN_INSTR_RANDOM)
+        return FUNCTION_COST;
+    return self->opcode == NN_INSTR_DIV || self->opcode == NN_INSTR_SQRT ? DIVISION_COST : 1;
+}
+
+static expense expense_of(const program *formula)
+{
+    expense total = {0};
+    int64_t count = shape_count(&formula->shape);
+    for (int32_t i = 0; i < formula->count; i++) {
+        const step *here = &formula->steps[i];
+        total.cost += step_cost(here);
+        if (here->opcode != NN_INSTR_LOAD)
+            continue;
+        total.loads++;
+        total.full_loads += access_element_count(here->place, &formula->shape) == count;
+    }
+    return total;
+}
+
+static bool is_free(expense self)
+{
+    return self.loads == 0 && self.cost <= CHEAP_COST;
+}
+
+// ---- Storing ------------------------------------------------------------------------------------
+
+void store_formula(planner *p, const program *formula, const access *place, bool overwrites)
+{
+    task *map = task_create(p, TASK_MAP, 0);
+    map->overwrites = overwrites;
+    map->parts[PART_TAIL] = *formula;
+    program_store(p, &map->parts[PART_TAIL], formula->result, place);
+    add_task(p, map);
+}
+
+// The shape without the axes along which the formula does not change.
+static nn_shape varying_shape(const program *formula)
+{
+    nn_shape shape = formula->shape;
+    for (int32_t axis = 0; axis < shape.rank; axis++) {
+        bool varies = false;
+        for (int32_t i = 0; i < formula->count; i++)
+            varies = varies || (formula->steps[i].place && formula->steps[i].place->strides[axis]);
+        shape.sizes[axis] = varies ? shape.sizes[axis] : 1;
+    }
+    return shape;
+}
+
+const access *store_value(planner *p, value *subject, bool dense)
+{
+    program formula = subject->formula;
+    const access *place = formula_as_load(&formula);
+    if (place && (!dense || access_is_dense(place, &formula.shape)))
+        return place;
+    bool was_load = place != NULL;
+    place = subject->dense;
+    if (!place) {
+        if (!dense)
+            formula.shape = varying_shape(&formula);
+        place = access_create(p, subject->type.dtype, &formula.shape,
+                              dense ? row_major : program_order(&formula));
+        store_formula(p, &formula, place, false);
+        subject->dense = dense ? place : NULL;
+    }
+    // Other users are better off with the original, if that is free or in memory already.
+    if (!dense || !(was_load || is_free(expense_of(&formula))))
+        subject->formula = formula_of_access(p, &subject->type.shape, place);
+    return place;
+}
+
+// ---- Element-wise ops ---------------------------------------------------------------------------
+
+// Whether the result is always one of the arguments, or as exact as they are.
+static bool keeps_precision(const value *self)
+{
+    nn_opcode opcode = self->op->instruction;
+    bool selects = opcode == NN_INSTR_SELECT || opcode == NN_INSTR_MIN || opcode == NN_INSTR_MAX;
+    for (int32_t i = opcode == NN_INSTR_SELECT; selects && i < self->input_count; i++)
+        selects = self->inputs[i]->type.dtype == self->type.dtype;
+    return selects;
+}
+
+static value *longest_input(const value *self)
+{
+    value *longest = self->inputs[0];
+    for (int32_t i = 1; i < self->input_count; i++)
+        if (self->inputs[i]->formula.count > longest->formula.count)
+            longest = self->inputs[i];
+    return longest;
+}
+
+static program joined_formula(planner *p, const value *self)
+{
+    const value *longest = longest_input(self);
+    program formula = longest->formula;
+    step last = {.opcode = self->op->instruction,
+                 .type = dtype_register(self->type.dtype),
+                 .argument_count = self->input_count};
+    for (int32_t i = 0; i < self->input_count; i++)
+        last.arguments[i] = self->inputs[i] == longest
+                                ? longest->formula.result
+                                : program_append(p, &formula, &self->inputs[i]->formula, false);
+    bool only_widens =
+        last.opcode == NN_INSTR_CAST && formula.steps[last.arguments[0]].type == last.type;
+    formula.result = only_widens ? last.arguments[0] : program_add(p, &formula, last);
+    if (!keeps_precision(self))
+        formula.result = program_narrow(p, &formula, formula.result, self->type.dtype);
+    return formula;
+}
+
+static program map_formula(planner *p, const value *self)
+{
+    program formula = joined_formula(p, self);
+    while (!formula_fits(p, &formula, 1) && longest_input(self)->formula.count > 1) {
+        store_value(p, longest_input(self), false);
+        formula = joined_formula(p, self);
+    }
+    return formula;
+}
+
+// ---- Views --------------------------------------------------------------------------------------
+
+static program reshape_formula(planner *p, const value *self)
+{
+    value *input = self->inputs[0];
+    program formula = input->formula;
+    if (!program_reshape(p, &formula, &self->type.shape)) {
+        formula = formula_of_access(p, &input->type.shape, store_value(p, input, true));
+        program_reshape(p, &formula, &self->type.shape);
+    }
+    return formula;
+}
+
+static program permute_formula(planner *p, const value *self)
+{
+    axis_order order = row_major;
+    for (int32_t axis = 0; axis < self->attribute_count; axis++)
+        order.axes[axis] = (int32_t)self->attributes[axis].integer;
+    return program_permuted(p, &self->inputs[0]->formula, order);
+}
+
+static program broadcast_formula(planner *p, const value *self)
+{
+    value *input = self->inputs[0];
+    expense repeated = expense_of(&input->formula);
+    bool is_slight = repeated.cost <= 1 && repeated.loads <= 1;
+    if (!is_slight && !is_free(repeated) && shape_count(&self->type.shape) > FEW_ELEMENTS)
+        store_value(p, input, false);
+    program formula = input->formula;
+    formula.shape = self->type.shape;
+    return formula;
+}
+
+static bool can_shift(const program *formula)
+{
+    for (int32_t i = 0; i < formula->count; i++)
+        if (formula->steps[i].opcode == NN_INSTR_INDEX)
+            return false;
+    return !program_has_shift(formula);
+}
+
+static program slice_formula(planner *p, const value *self)
+{
+    value *input = self->inputs[0];
+    int32_t shift = self->input_count > 1 ? self->inputs[1]->scalar.ordinal : NN_NONE;
+    if (shift != NN_NONE && !can_shift(&input->formula))
+        store_value(p, input, false);
+    int32_t axis = (int32_t)self->attributes[0].integer;
+    return program_sliced(p, &input->formula, axis, self->attributes[1].integer,
+                          self->type.shape.sizes[axis], self->attributes[2].integer, shift);
+}
+
+// ---- Values -------------------------------------------------------------------------------------
+
+static program source_formula(planner *p, const value *self)
+{
+    const nn_shape *shape = &self->type.shape;
+    nn_dtype dtype = self->type.dtype;
+    if (self->op->form == FORM_DATA || self->op->form == FORM_IOTA) {
+        access whole = {.memory = self->memory, .shift = NN_NONE, .dtype = dtype};
+        access_lay_out(&whole, shape, row_major);
+        return formula_of_access(p, shape, access_copy(p, &whole));
+    }
+    step number = {.opcode = NN_INSTR_CONSTANT, .type = dtype_register(dtype)};
+    if (self->op->form == FORM_SCALAR) {
+        number.opcode = NN_INSTR_SCALAR;
+        number.number.integer = add_run_scalar(p, self->scalar);
+    } else {
+        number.number = self->attributes[0];
+    }
+    program formula = formula_of_step(p, shape, number);
+    formula.result = program_narrow(p, &formula, 0, dtype);
+    return formula;
+}
+
+static program formula_for(planner *p, value *self)
+{
+    switch (self->op->form) {
+    case FORM_ALIAS:
+        return self->inputs[0]->formula;
+    case FORM_RESHAPE:
+        return reshape_formula(p, self);
+    case FORM_PERMUTE:
+        return permute_formula(p, self);
+    case FORM_BROADCAST:
+        return broadcast_formula(p, self);
+    case FORM_SLICE:
+        return slice_formula(p, self);
+    case FORM_ASSEMBLE:
+        return fuse_assemble(p, self);
+    case FORM_MAP:
+        return map_formula(p, self);
+    case FORM_REDUCE:
+        return fuse_reduce(p, self);
+    case FORM_KERNEL:
+        return fuse_kernel(p, self);
+    case FORM_OUTPUT:
+        return kernel_output(p, self->inputs[0]->work, (int32_t)self->attributes[0].integer);
+    default:
+        return source_formula(p, self);
+    }
+}
+
+// Whether a kernel has just computed a term of this sum, and nothing else needs that term. Its
+// epilogue can then do the adding, and a long sum of products never holds more than two of them.
+static bool accumulates(const planner *p, const value *self)
+{
+    if (self->op->form != FORM_MAP || self->op->instruction != NN_INSTR_ADD)
+        return false;
+    const value *newest = NULL;
+    int32_t writer = NN_NONE;
+    for (int32_t i = 0; i < self->input_count; i++) {
+        const access *place = formula_as_load(&self->inputs[i]->formula);
+        if (!place || place->memory->writer == NN_NONE)
+            return false;
+        newest = place->memory->writer > writer ? self->inputs[i] : newest;
+        writer = place->memory->writer > writer ? place->memory->writer : writer;
+    }
+    const task *producer = p->tasks.items[writer];
+    return newest && !newest->is_shared && producer->kind == TASK_KERNEL &&
+           producer->parts[PART_TAIL].count > 0;
+}
+
+static bool is_worth_storing(const planner *p, const value *self)
+{
+    expense each_use = expense_of(&self->formula);
+    if (is_free(each_use))
+        return false;
+    if (!p->nn->options.fuse)
+        return self->op->form == FORM_MAP;
+    if (each_use.full_loads == 2 && accumulates(p, self))
+        return true;
+    return self->is_shared &&
+           (self->needs_memory || each_use.cost > CHEAP_COST || each_use.full_loads > 1);
+}
+
+void fuse_values(planner *p)
+{
+    for (int32_t i = 0; i < p->values.count; i++) {
+        value *self = p->values.items[i];
+        if (!self->group)
+            continue;
+        self->formula = formula_for(p, self);
+        if (self->is_output || is_worth_storing(p, self))
+            store_value(p, self, self->is_output);
+    }
+}

@@ -1,0 +1,238 @@
+// Tasks for the values that are not element-wise: reductions, kernels and assemblies.
+#include "plan/planner.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+// An epilogue that only stores the kernel's result.
+static program plain_epilogue(planner *p, const nn_shape *shape, const access *place)
+{
+    step result = {.opcode = NN_INSTR_RESULT, .type = dtype_register(place->dtype)};
+    program tail = formula_of_step(p, shape, result);
+    program_store(p, &tail, 0, place);
+    return tail;
+}
+
+// ---- Reductions ---------------------------------------------------------------------------------
+
+// Moves the reduced axes to the end, drops the axes of size 1, and counts the reduced ones.
+static int32_t arrange_body(planner *p, program *body, uint32_t mask, axis_order kept_order,
+                            axis_order reduced_order)
+{
+    axis_order order = row_major;
+    int32_t placed = 0;
+    int32_t reduced_count = 0;
+    nn_shape shape = {0};
+    for (uint32_t reduced = 0; reduced <= 1; reduced++) {
+        for (int32_t i = 0; i < body->shape.rank; i++) {
+            int32_t axis = (reduced ? reduced_order : kept_order).axes[i];
+            if ((mask >> axis & 1) != reduced)
+                continue;
+            order.axes[placed++] = axis;
+            if (body->shape.sizes[axis] == 1)
+                continue;
+            shape.sizes[shape.rank++] = body->shape.sizes[axis];
+            reduced_count += (int32_t)reduced;
+        }
+    }
+    *body = program_permuted(p, body, order);
+    program_reshape(p, body, &shape);
+    return reduced_count;
+}
+
+program fuse_reduce(planner *p, value *subject)
+{
+    value *input = subject->inputs[0];
+    const nn_shape *shape = &subject->type.shape;
+    nn_reduction reduction = (nn_reduction)subject->attributes[0].integer;
+    uint32_t mask = (uint32_t)subject->attributes[1].integer;
+    bool finds_position = reduction == NN_REDUCE_ARGMIN || reduction == NN_REDUCE_ARGMAX;
+    if (shape_equal(shape, &input->type.shape)) {
+        step zero = {.opcode = NN_INSTR_CONSTANT, .type = subject->type.dtype};
+        return finds_position ? formula_of_step(p, shape, zero) : input->formula;
+    }
+    if (program_has_shift(&input->formula) || !formula_fits(p, &input->formula, 2))
+        store_value(p, input, false); // leaves room for the store and a workspace
+    program body = input->formula;
+    axis_order order = program_order(&body);
+    int32_t reduced_count = arrange_body(p, &body, mask, order, finds_position ? row_major : order);
+    if (reduced_count == NN_MAX_RANK) { // no axis is left for the result
+        nn_shape line = NN_SHAPE(shape_count(&body.shape));
+        body = formula_of_access(p, &input->type.shape, store_value(p, input, true));
+        program_reshape(p, &body, &line);
+        reduced_count = 1;
+    }
+    step yield = {NN_INSTR_YIELD, body.steps[body.result].type, 1, {body.result}, {0}, NULL};
+    program_add(p, &body, yield);
+
+    const access *place = access_create(p, subject->type.dtype, shape, order);
+    task *reduce = task_create(p, TASK_REDUCE, 0);
+    reduce->parts[PART_BODY] = body;
+    reduce->parts[PART_TAIL] = plain_epilogue(p, shape, place);
+    arrange_body(p, &reduce->parts[PART_TAIL], mask, order, order);
+    reduce->attribute_count = 2;
+    reduce->attributes = scratch(p, 1 + MAX_ACCUMULATORS, sizeof(nn_number));
+    reduce->attributes[0].integer = reduced_count;
+    reduce->attributes[1].integer = reduction;
+    add_task(p, reduce);
+    return formula_of_access(p, shape, place);
+}
+
+// ---- Kernels ------------------------------------------------------------------------------------
+
+static bool is_scatter(const value *subject)
+{
+    return strcmp(subject->op->kernel, "scatter") == 0;
+}
+
+// A task with new buffers for its results, and no inputs yet.
+static task *kernel_task(planner *p, const value *subject)
+{
+    const op_def *op = subject->op;
+    int32_t input_count = subject->input_count - is_scatter(subject);
+    int32_t output_count = op->has_epilogue ? 0 : subject->result_count;
+    task *work = task_create(p, TASK_KERNEL, input_count + output_count);
+    work->kernel = subject->kernel;
+    work->input_count = input_count;
+    work->attribute_count = subject->attribute_count;
+    work->attributes = subject->attributes;
+    work->origin = subject->origin;
+    work->can_fault = op->can_fault;
+    for (int32_t i = 0; i < subject->result_count; i++) {
+        const tensor_type *type = subject->results ? &subject->results[i] : &subject->type;
+        const access *place = access_create(p, type->dtype, &type->shape, row_major);
+        if (op->has_epilogue)
+            work->parts[PART_TAIL] = plain_epilogue(p, &type->shape, place);
+        else
+            work->parts[PART_OPERANDS + input_count + i] =
+                formula_of_step(p, &type->shape, (step){.opcode = NN_INSTR_STORE, .place = place});
+    }
+    return work;
+}
+
+bool device_takes(planner *p, const value *subject)
+{
+    task *trial = kernel_task(p, subject);
+    for (int32_t i = 0; i < trial->input_count; i++) {
+        const tensor_type *type = &subject->inputs[i]->type;
+        trial->parts[PART_OPERANDS + i] = formula_of_access(
+            p, &type->shape, access_create(p, type->dtype, &type->shape, row_major));
+    }
+    const device *target = &p->nn->device;
+    const nn_kernel *kernel = target->plugin.kernels[subject->kernel];
+    if (!task_fits(p, trial))
+        return false;
+    if (!kernel->supports)
+        return true;
+    int32_t binding_count = p->bindings.count;
+    const nn_launch *launch = export_task(p, &p->temporary, trial);
+    p->bindings.count = binding_count;
+    return kernel->supports(target->queue, launch);
+}
+
+static const access *operand_access(planner *p, value *input, char layout)
+{
+    const nn_shape *shape = &input->type.shape;
+    const access *place = formula_as_load(&input->formula);
+    if (layout != 'r')
+        return store_value(p, input, layout == 'd');
+    bool has_rows = place && (shape->rank == 0 || shape->sizes[shape->rank - 1] == 1 ||
+                              place->strides[shape->rank - 1] == 1);
+    return has_rows ? place : store_value(p, input, true);
+}
+
+program kernel_output(planner *p, const task *work, int32_t index)
+{
+    const program *output = &work->parts[PART_OPERANDS + work->input_count + index];
+    return formula_of_access(p, &output->shape, output->steps[0].place);
+}
+
+program fuse_kernel(planner *p, value *subject)
+{
+    task *work = kernel_task(p, subject);
+    const char *layout = subject->op->layouts ? subject->op->layouts : "d";
+    for (int32_t i = 0; i < work->input_count; i++, layout += layout[1] != '\0') {
+        value *input = subject->inputs[i];
+        work->parts[PART_OPERANDS + i] =
+            formula_of_access(p, &input->type.shape, operand_access(p, input, *layout));
+    }
+    const program *tail = &work->parts[PART_TAIL];
+    program formula = tail->count ? formula_of_access(p, &tail->shape, tail->steps[1].place)
+                                  : kernel_output(p, work, 0);
+    if (is_scatter(subject)) {
+        store_formula(p, &subject->inputs[2]->formula, formula_as_load(&formula), false);
+        work->overwrites = true;
+    }
+    subject->work = work;
+    add_task(p, work);
+    return formula;
+}
+
+// ---- Assemblies ---------------------------------------------------------------------------------
+
+enum { ASSEMBLE_AXIS, ASSEMBLE_STEP, ASSEMBLE_STARTS };
+
+typedef struct span {
+    int64_t start;
+    int64_t count;
+} span;
+
+static int by_start(const void *a, const void *b)
+{
+    int64_t first = ((const span *)a)->start;
+    int64_t second = ((const span *)b)->start;
+    return (first > second) - (first < second);
+}
+
+static void fill_zeros(planner *p, const program *whole, int32_t axis, span gap)
+{
+    if (gap.count <= 0)
+        return;
+    program part = program_sliced(p, whole, axis, gap.start, gap.count, 1, NN_NONE);
+    step zero = {.opcode = NN_INSTR_CONSTANT, .type = part.steps[0].type};
+    program zeros = formula_of_step(p, &part.shape, zero);
+    store_formula(p, &zeros, part.steps[0].place, false);
+}
+
+static void fill_gaps(planner *p, const program *whole, int32_t axis, span *parts, int32_t count)
+{
+    qsort(parts, (size_t)count, sizeof *parts, by_start);
+    int64_t covered = 0;
+    for (int32_t i = 0; i < count; i++) {
+        fill_zeros(p, whole, axis, (span){covered, parts[i].start - covered});
+        covered = parts[i].start + parts[i].count;
+    }
+    fill_zeros(p, whole, axis, (span){covered, whole->shape.sizes[axis] - covered});
+}
+
+program fuse_assemble(planner *p, value *subject)
+{
+    const nn_shape *shape = &subject->type.shape;
+    int32_t axis = (int32_t)subject->attributes[ASSEMBLE_AXIS].integer;
+    int64_t stride = subject->attributes[ASSEMBLE_STEP].integer;
+    int32_t count = subject->attribute_count - ASSEMBLE_STARTS;
+    int32_t shift = subject->input_count > count ? subject->inputs[count]->scalar.ordinal : NN_NONE;
+    bool keeps_layout = count > 0 && !subject->is_output;
+    axis_order order = keeps_layout ? program_order(&subject->inputs[0]->formula) : row_major;
+    program whole =
+        formula_of_access(p, shape, access_create(p, subject->type.dtype, shape, order));
+    // Where the gaps are scattered or not known yet, the parts go on top of zeros.
+    bool overwrites = stride != 1 || shift != NN_NONE;
+    if (overwrites)
+        fill_zeros(p, &whole, axis, (span){0, shape->sizes[axis]});
+    span *parts = scratch(p, count, sizeof *parts);
+    int32_t part_count = 0;
+    for (int32_t i = 0; i < count; i++) {
+        const value *input = subject->inputs[i];
+        span part = {subject->attributes[ASSEMBLE_STARTS + i].integer,
+                     input->type.shape.sizes[axis]};
+        if (part.count == 0)
+            continue;
+        parts[part_count++] = part;
+        program window = program_sliced(p, &whole, axis, part.start, part.count, stride, shift);
+        store_formula(p, &input->formula, window.steps[0].place, overwrites);
+    }
+    if (!overwrites)
+        fill_gaps(p, &whole, axis, parts, part_count);
+    return whole;
+}

@@ -1,0 +1,239 @@
+// Adds tasks, joining each with an earlier one where that saves a pass over memory.
+//
+// Tasks are listed in an order in which they can run. A new one may move back to any task from the
+// last one that it depends on, so that is where a host is looked for.
+#include "plan/planner.h"
+
+enum {
+    // A result that is computed earlier than it was built takes memory for longer, so only small
+    // ones move back further than this many tasks.
+    MERGE_WINDOW = 8,
+    SMALL_ELEMENTS = 4096
+};
+
+task *task_create(planner *p, task_kind kind, int32_t operand_count)
+{
+    task *made = scratch(p, 1, sizeof *made);
+    made->kind = kind;
+    made->kernel = kind == TASK_MAP ? p->map_kernel : p->reduce_kernel;
+    made->part_count = PART_OPERANDS + operand_count;
+    made->parts = scratch(p, made->part_count, sizeof *made->parts);
+    return made;
+}
+
+// ---- Limits -------------------------------------------------------------------------------------
+
+// Counts every temporary as a buffer of its own, since which share a slot is not known yet.
+static bool parts_fit(planner *p, const program *parts, int32_t count, int32_t more_stores,
+                      int32_t more_buffers)
+{
+    int32_t buffers = more_stores + more_buffers;
+    p->mark++;
+    for (int32_t i = 0; i < count; i++) {
+        int32_t views = more_stores;
+        for (int32_t k = 0; k < parts[i].count; k++) {
+            const access *place = parts[i].steps[k].place;
+            views += place != NULL;
+            if (!place || !place->memory || place->memory->mark == p->mark)
+                continue;
+            place->memory->mark = p->mark;
+            buffers++;
+        }
+        if (views > p->limits.max_views ||
+            parts[i].count + more_stores > p->limits.max_instructions)
+            return false;
+    }
+    return buffers <= p->limits.max_buffers;
+}
+
+bool task_fits(planner *p, const task *subject)
+{
+    bool has_workspace =
+        subject->kind != TASK_MAP && p->nn->device.plugin.kernels[subject->kernel]->workspace;
+    return parts_fit(p, subject->parts, subject->part_count, 0,
+                     has_workspace + (subject->can_fault || subject->reads_fault));
+}
+
+bool formula_fits(planner *p, const program *formula, int32_t more_stores)
+{
+    return parts_fit(p, formula, 1, more_stores, 0);
+}
+
+// ---- Joining programs ---------------------------------------------------------------------------
+
+// Accesses of two programs to one buffer. They show which axes correspond.
+typedef struct link {
+    const access *host;
+    const access *guest;
+    bool is_dependency; // the guest loads what the host stores
+} link;
+
+static bool is_full(const access *place, const nn_shape *shape)
+{
+    return place && place->memory && access_element_count(place, shape) == shape_count(shape);
+}
+
+static link find_link(const program *host, const program *guest)
+{
+    link found = {0};
+    for (int32_t i = 0; i < guest->count; i++) {
+        const step *mine = &guest->steps[i];
+        if (!is_full(mine->place, &guest->shape))
+            continue;
+        for (int32_t k = 0; k < host->count; k++) {
+            const step *theirs = &host->steps[k];
+            if (!theirs->place || theirs->place->memory != mine->place->memory ||
+                !is_full(theirs->place, &host->shape))
+                continue;
+            found = (link){theirs->place, mine->place,
+                           mine->opcode == NN_INSTR_LOAD && theirs->opcode == NN_INSTR_STORE};
+            if (found.is_dependency && mine->place->offset == theirs->place->offset)
+                return found;
+        }
+    }
+    return found;
+}
+
+// Gives a program another domain, so that its guide runs through memory as the model does there.
+static bool align(planner *p, program *self, const access *guide, const nn_shape *domain,
+                  const access *model)
+{
+    axis_order order = access_order(model, domain);
+    axis_order inverse = row_major;
+    nn_shape sorted = {.rank = domain->rank};
+    for (int32_t i = 0; i < domain->rank; i++) {
+        sorted.sizes[i] = domain->sizes[order.axes[i]];
+        inverse.axes[order.axes[i]] = i;
+    }
+    program moved = program_permuted(p, self, access_order(guide, &self->shape));
+    if (!program_reshape(p, &moved, &sorted))
+        return false;
+    *self = program_permuted(p, &moved, inverse);
+    return true;
+}
+
+// Whether some element might be loaded while another iteration stores it.
+static bool has_hazard(const program *self)
+{
+    for (int32_t i = 0; i < self->count; i++) {
+        const step *store = &self->steps[i];
+        for (int32_t k = 0; store->opcode == NN_INSTR_STORE && k < self->count; k++) {
+            const step *load = &self->steps[k];
+            if (load->opcode == NN_INSTR_LOAD && load->place->memory == store->place->memory &&
+                !access_equal(load->place, store->place))
+                return true;
+        }
+    }
+    return false;
+}
+
+bool merge_tails(planner *p, task *host, const program *guest, bool forward)
+{
+    program before = host->parts[PART_TAIL];
+    bool is_map = host->kind == TASK_MAP;
+    if (before.count == 0 || host->overwrites || (!is_map && program_has_shift(guest)) ||
+        shape_count(&before.shape) != shape_count(&guest->shape))
+        return false;
+    link shared = find_link(&before, guest);
+    if (!shared.host || (!is_map && !shared.is_dependency))
+        return false;
+    program merged = before;
+    program added = *guest;
+    if (!align(p, &added, shared.guest, &merged.shape, shared.host) &&
+        !(is_map && align(p, &merged, shared.host, &added.shape, shared.guest)))
+        return false;
+    program_append(p, &merged, &added, forward);
+    host->parts[PART_TAIL] = merged;
+    if (!has_hazard(&merged) && task_fits(p, host))
+        return true;
+    host->parts[PART_TAIL] = before;
+    return false;
+}
+
+// The program of a reduction's only accumulator, as that of another one.
+static program for_accumulator(planner *p, const program *self, int32_t index)
+{
+    program result = {.shape = self->shape};
+    for (int32_t i = 0; i < self->count; i++) {
+        step next = self->steps[i];
+        if (next.opcode == NN_INSTR_YIELD || next.opcode == NN_INSTR_RESULT)
+            next.number.integer = index;
+        program_add(p, &result, next);
+    }
+    return result;
+}
+
+static bool merge_reductions(planner *p, task *host, const task *guest)
+{
+    if (host->kind != TASK_REDUCE || host->attribute_count > MAX_ACCUMULATORS ||
+        host->attributes[0].integer != guest->attributes[0].integer ||
+        !shape_equal(&host->parts[PART_BODY].shape, &guest->parts[PART_BODY].shape))
+        return false;
+    link shared = find_link(&host->parts[PART_BODY], &guest->parts[PART_BODY]);
+    if (!shared.host || !access_equal(shared.host, shared.guest))
+        return false;
+    program parts[] = {host->parts[PART_BODY], host->parts[PART_TAIL]};
+    for (int32_t i = PART_BODY; i <= PART_TAIL; i++) {
+        program added = for_accumulator(p, &guest->parts[i], host->attribute_count - 1);
+        program_append(p, &parts[i], &added, false);
+    }
+    if (!parts_fit(p, parts, COUNT_OF(parts), 0, 1))
+        return false;
+    host->parts[PART_BODY] = parts[PART_BODY];
+    host->parts[PART_TAIL] = parts[PART_TAIL];
+    host->attributes[host->attribute_count++] = guest->attributes[1];
+    return true;
+}
+
+// ---- Finding a host -----------------------------------------------------------------------------
+
+static int32_t last_dependency(const task *self)
+{
+    int32_t last = NN_NONE;
+    for (int32_t i = 0; i < self->part_count; i++) {
+        for (int32_t k = 0; k < self->parts[i].count; k++) {
+            const step *load = &self->parts[i].steps[k];
+            if (load->opcode == NN_INSTR_LOAD && load->place->memory->writer > last)
+                last = load->place->memory->writer;
+        }
+    }
+    return last;
+}
+
+// The position of the task that has taken over the guest's work, or NN_NONE.
+static int32_t merge_into_earlier(planner *p, const task *guest)
+{
+    const program *tail = &guest->parts[PART_TAIL];
+    int32_t dependency = last_dependency(guest);
+    int32_t earliest = p->tasks.count - MERGE_WINDOW;
+    bool is_copy = tail->count == 2;
+    bool may_go_far = is_copy || shape_count(&tail->shape) <= SMALL_ELEMENTS;
+    if (guest->kind == TASK_MAP && dependency != NN_NONE &&
+        (dependency >= earliest || may_go_far) &&
+        merge_tails(p, p->tasks.items[dependency], tail, true))
+        return dependency;
+    for (int32_t i = p->tasks.count - 1; i > dependency && i >= earliest; i--) {
+        task *host = p->tasks.items[i];
+        if (guest->kind == TASK_MAP ? merge_tails(p, host, tail, true)
+                                    : merge_reductions(p, host, guest))
+            return i;
+    }
+    return NN_NONE;
+}
+
+void add_task(planner *p, task *added)
+{
+    bool may_merge = p->nn->options.fuse && added->kind != TASK_KERNEL && !added->overwrites;
+    int32_t position = may_merge ? merge_into_earlier(p, added) : NN_NONE;
+    if (position == NN_NONE) {
+        position = p->tasks.count;
+        PUSH(p, p->tasks, added);
+    }
+    for (int32_t i = 0; i < added->part_count; i++) {
+        for (int32_t k = 0; k < added->parts[i].count; k++) {
+            const step *store = &added->parts[i].steps[k];
+            if (store->opcode == NN_INSTR_STORE && store->place->memory->writer < position)
+                store->place->memory->writer = position;
+        }
+    }
+}

@@ -1,0 +1,170 @@
+// The part of the graph that a run has to compute, and the key under which its plan is cached.
+#include "plan/outline.h"
+
+bool is_computed(nn_context *nn, node *subject)
+{
+    if (!subject->storage || !subject->storage->poisoned)
+        return subject->storage != NULL;
+    if (subject->op->form == FORM_DATA) {
+        fail(nn, NN_ERROR_INDEX, "the tensor, %s, came from a run that met an index out of range",
+             type_text(&subject->type).text);
+        return true;
+    }
+    pool_release(&nn->pool, subject->storage);
+    subject->storage = NULL;
+    return false;
+}
+
+// A number that was read stays a number: its storage has lost digits.
+static bool is_number(const node *subject)
+{
+    return subject->op->form == FORM_SCALAR || subject->op->form == FORM_LITERAL;
+}
+
+static uint64_t *write_type(uint64_t *word, const tensor_type *type)
+{
+    *word++ = (uint64_t)type->dtype << 8 | (uint64_t)type->shape.rank;
+    for (int32_t axis = 0; axis < type->shape.rank; axis++)
+        *word++ = (uint64_t)type->shape.sizes[axis];
+    return word;
+}
+
+// Everything about a node that its plan depends on.
+static bool add_to_key(nn_context *nn, outline *self, const node *subject, bool is_end)
+{
+    const op_def *op = is_end ? &op_data : subject->op;
+    int32_t input_count = is_end ? 0 : subject->input_count;
+    int32_t attribute_count = is_end || op->form == FORM_SCALAR ? 0 : subject->attribute_count;
+    int64_t most = 4 + (int64_t)subject->result_count * (1 + NN_MAX_RANK) + input_count;
+    if (!LIST_RESERVE(&nn->memory, self->key, self->key.count + most + attribute_count))
+        return false;
+    uint64_t *word = self->key.items + self->key.count;
+    *word++ = (uintptr_t)op;
+    *word++ = (uint64_t)input_count << 33 | (uint64_t)attribute_count << 1 | subject->weak;
+    if (op->form == FORM_KERNEL) {
+        *word++ = (uintptr_t)subject->origin;
+        *word++ = (uint64_t)subject->result_count;
+    }
+    for (int32_t i = 0; i < subject->result_count; i++)
+        word = write_type(word, &subject->results[i]);
+    for (int32_t i = 0; i < attribute_count; i++)
+        *word++ = (uint64_t)subject->attributes[i].integer;
+    for (int32_t i = 0; i < input_count; i++)
+        *word++ = (uint64_t)subject->inputs[i]->position;
+    self->key.count = (int32_t)(word - self->key.items);
+    return true;
+}
+
+static bool add_entry(nn_context *nn, outline *self, node *subject, bool is_end)
+{
+    outline_entry entry = {.subject = subject, .ordinal = NN_NONE, .is_end = is_end};
+    node_list *list = NULL;
+    if (is_end && !node_is_empty(subject))
+        list = &self->leaves;
+    else if (subject->op->form == FORM_SCALAR)
+        list = &self->scalars;
+    if (list) {
+        entry.ordinal = list->count;
+        if (!LIST_PUSH(&nn->memory, *list, subject))
+            return false;
+    }
+    subject->position = self->entries.count;
+    return LIST_PUSH(&nn->memory, self->entries, entry) && add_to_key(nn, self, subject, is_end);
+}
+
+static bool enter(nn_context *nn, outline *self, node *subject, bool is_trace)
+{
+    if (subject->walk == nn->walk)
+        return true;
+    subject->walk = nn->walk;
+    bool is_end = node_is_empty(subject) || (!is_number(subject) && is_computed(nn, subject));
+    if (!is_end && subject->op != &op_placeholder)
+        return LIST_PUSH(&nn->memory, self->stack, ((outline_frame){subject, 0}));
+    if (!is_end && !is_trace)
+        fail(nn, NN_ERROR_STATE,
+             "the value depends on the inputs or variables of a compiled step, and exists only "
+             "while the step runs: make it one of the step's outputs");
+    return is_usable(nn) && add_entry(nn, self, subject, true);
+}
+
+static bool walk_from(nn_context *nn, outline *self, node *root, bool is_trace)
+{
+    bool ok = enter(nn, self, root, is_trace);
+    while (ok && self->stack.count > 0) {
+        outline_frame *top = &self->stack.items[self->stack.count - 1];
+        if (top->next_input < top->subject->input_count) {
+            ok = enter(nn, self, top->subject->inputs[top->next_input++], is_trace);
+        } else {
+            self->stack.count--;
+            ok = add_entry(nn, self, top->subject, false);
+        }
+    }
+    return ok;
+}
+
+// Counts the references that the run ends: those of variables to their old values, and those of
+// nodes that shed their inputs or die.
+static void count_vanishing(outline *self)
+{
+    outline_entry *entries = self->entries.items;
+    for (int32_t i = 0; i < self->targets.count; i++) {
+        const target *goal = &self->targets.items[i];
+        entries[goal->value->position].sheds = goal->sheds;
+        if (goal->old)
+            entries[goal->old->position].vanishing++;
+    }
+    for (int32_t i = self->entries.count - 1; i >= 0; i--) {
+        const node *subject = entries[i].subject;
+        bool lets_go = entries[i].sheds || entries[i].vanishing == subject->references;
+        for (int32_t k = 0; lets_go && !entries[i].is_end && k < subject->input_count; k++)
+            entries[subject->inputs[k]->position].vanishing++;
+    }
+}
+
+static bool can_overwrite(const outline *self, const node *old)
+{
+    return old->storage && old->storage->references == 1 &&
+           self->entries.items[old->position].vanishing == old->references;
+}
+
+bool outline_build(nn_context *nn, outline *self, bool is_trace)
+{
+    nn->walk++;
+    self->leaves.count = self->scalars.count = self->key.count = 0;
+    self->entries.count = self->stack.count = 0;
+    bool has_commits = false;
+    for (int32_t i = 0; i < self->targets.count; i++) {
+        const target *goal = &self->targets.items[i];
+        has_commits = has_commits || goal->old;
+        if (!walk_from(nn, self, goal->value, is_trace) ||
+            (goal->old && !walk_from(nn, self, goal->old, is_trace)))
+            return false;
+    }
+    if (has_commits && !is_trace)
+        count_vanishing(self);
+    for (int32_t i = 0; i < self->targets.count; i++) {
+        target *goal = &self->targets.items[i];
+        goal->in_place = goal->old && (is_trace || can_overwrite(self, goal->old));
+        uint64_t old = goal->old ? (uint64_t)goal->old->position + 1 : 0;
+        uint64_t word = (uint64_t)goal->value->position << 33 | old << 1 | goal->in_place;
+        if (!LIST_PUSH(&nn->memory, self->key, word))
+            return false;
+    }
+    return LIST_PUSH(&nn->memory, self->key, (uint64_t)self->targets.count);
+}
+
+int32_t outline_ordinal(const nn_context *nn, const outline *self, const node *subject)
+{
+    return subject && subject->walk == nn->walk ? self->entries.items[subject->position].ordinal
+                                                : NN_NONE;
+}
+
+void outline_free(heap *memory, outline *self)
+{
+    LIST_FREE(memory, self->targets);
+    LIST_FREE(memory, self->leaves);
+    LIST_FREE(memory, self->scalars);
+    LIST_FREE(memory, self->key);
+    LIST_FREE(memory, self->entries);
+    LIST_FREE(memory, self->stack);
+}

@@ -1,0 +1,51 @@
+// The part of the graph that a run has to compute, and the key under which its plan is cached.
+#ifndef PLAN_OUTLINE_H
+#define PLAN_OUTLINE_H
+
+#include "graph/context.h"
+
+// A value that a run stores. It is not empty.
+typedef struct target {
+    node *value;
+    node *old;     // if this is a variable's new value, the one that it replaces; else NULL
+    bool sheds;    // the node drops its inputs after the run
+    bool in_place; // the new value overwrites the old one's storage
+} target;
+
+typedef struct outline_frame {
+    node *subject;
+    int32_t next_input;
+} outline_frame;
+
+typedef struct outline_entry {
+    node *subject;
+    int32_t ordinal;   // among the leaves or the scalars, if it is one
+    int32_t vanishing; // references that will be gone after the run
+    bool is_end;       // its inputs play no part
+    bool sheds;
+} outline_entry;
+
+// All zeros is an empty outline. It is reused from run to run, and holds no references.
+typedef struct outline {
+    LIST(target) targets; // filled in by the caller
+    node_list leaves;     // computed values and placeholders, in the order of their slots
+    node_list scalars;
+    LIST(uint64_t) key;
+    LIST(outline_entry) entries; // inputs first
+    LIST(outline_frame) stack;
+} outline;
+
+// Walks the graph from the targets, and decides which are stored in place. Only a trace may depend
+// on placeholders, and it stores every variable in place.
+bool outline_build(nn_context *nn, outline *self, bool is_trace);
+
+// A node's position among the leaves or the scalars of the latest outline, or NN_NONE.
+int32_t outline_ordinal(const nn_context *nn, const outline *self, const node *subject);
+
+void outline_free(heap *memory, outline *self);
+
+// Whether the node has a value in storage. One that came from a run with a bad index is forgotten,
+// so that it is computed again; if it cannot be, the context fails.
+bool is_computed(nn_context *nn, node *subject);
+
+#endif

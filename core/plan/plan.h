@@ -1,0 +1,57 @@
+// Plans: what the planner makes of an outline, and the cache that keeps them.
+#ifndef PLAN_PLAN_H
+#define PLAN_PLAN_H
+
+#include "base/region.h"
+#include "plan/outline.h"
+
+// How one of a run's scalars follows from one of the outline's.
+typedef struct scalar_source {
+    int32_t ordinal;
+    nn_dtype from;
+    nn_dtype to;
+    int64_t factor; // of an integer
+} scalar_source;
+
+// The slots are the outline's leaves, then the results, the constants and the arena's chunks.
+typedef struct plan {
+    int32_t references;
+    region memory;
+    nn_plan work;
+    nn_prepared *prepared;
+    bool is_prepared;
+    bool can_fault;
+    int32_t leaf_count;
+    int32_t result_count; // buffers that each run acquires
+    int32_t constant_count;
+    int32_t chunk_count;
+    int64_t *result_bytes;
+    storage **constants;
+    int64_t *chunk_bytes;
+    int64_t run_bytes;       // of the results and chunks
+    int32_t *target_results; // for each target; NN_NONE for one stored in place
+    scalar_source *scalar_sources;
+    // Room for a run's arguments.
+    bool is_suspect; // the run may meet a bad index, or use what came from one
+    storage **leaves;
+    storage **results;
+    nn_buffer **buffers;
+    nn_number *scalars;
+} plan;
+
+// The outline's plan, from the cache or new, with a reference for the caller. NULL on failure.
+plan *plan_for(nn_context *nn, const outline *wanted);
+void plan_release(nn_context *nn, plan *self);
+void plan_cache_free(nn_context *nn);
+
+// The name of the op behind a fault record's tag, and the reverse: NN_NONE on failure.
+const char *fault_origin(const nn_context *nn, int32_t tag);
+int32_t fault_tag(nn_context *nn, const char *origin);
+
+plan *plan_build(nn_context *nn, const outline *wanted);
+
+// Fills in all of `time` but the seconds. The description goes to `text`.
+void describe_launch(const nn_context *nn, const plan *self, int32_t position, char *text,
+                     size_t text_bytes, nn_kernel_time *time);
+
+#endif

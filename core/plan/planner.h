@@ -1,0 +1,168 @@
+// What the planner's passes share. build.c runs them in order.
+#ifndef PLAN_PLANNER_H
+#define PLAN_PLANNER_H
+
+#include "base/table.h"
+#include "plan/plan.h"
+#include "plan/program.h"
+
+#include <setjmp.h>
+
+// A node after lowering: one that the device can compute as it stands, and unlike any other.
+typedef struct value {
+    const op_def *op;
+    tensor_type type;
+    const tensor_type *results; // NULL unless there are several
+    int32_t result_count;
+    int32_t input_count;
+    int32_t attribute_count;
+    struct value **inputs;
+    nn_number *attributes;
+    const char *origin;
+    bool weak;
+    int32_t expansion;    // the element-wise function that this is a step of, or 0
+    int32_t kernel;       // of FORM_KERNEL
+    scalar_source scalar; // of FORM_SCALAR
+    buffer *memory;       // of FORM_DATA
+    struct value *same;   // what stands for it: itself, unless it was decomposed
+
+    // Who uses it.
+    const void *group; // the one expression that does, or itself if `is_shared`; NULL if none
+    bool is_shared;
+    bool needs_memory; // a kernel reads it, or a view of it
+    bool is_output;
+
+    // Where its elements come from.
+    program formula;
+    const access *dense;     // a row-major copy, or NULL
+    const struct task *work; // of FORM_KERNEL
+} value;
+
+typedef enum task_kind { TASK_MAP, TASK_REDUCE, TASK_KERNEL } task_kind;
+
+// A task's programs. The tail is a map's whole work, and another kernel's epilogue. Each operand,
+// inputs first, is a program of one load or store.
+enum { PART_BODY, PART_TAIL, PART_OPERANDS };
+
+enum { MAX_ACCUMULATORS = 4 }; // of one reduction; each takes registers in its kernel
+
+// A launch in the making.
+typedef struct task {
+    task_kind kind;
+    int32_t kernel;
+    int32_t input_count;
+    int32_t part_count;
+    int32_t attribute_count;
+    program *parts;
+    nn_number *attributes;
+    const char *origin;
+    bool can_fault;
+    bool reads_fault;
+    bool overwrites; // stores on top of what earlier tasks stored
+    int32_t stage;
+} task;
+
+typedef LIST(task *) task_list;
+typedef LIST(buffer *) buffer_list;
+
+// A view that gets its slot and offset when its buffer is placed.
+typedef struct view_binding {
+    nn_view *view;
+    const buffer *memory;
+} view_binding;
+
+struct planner {
+    nn_context *nn;
+    const outline *wanted;
+    plan *made;
+    nn_limits limits;
+    int32_t map_kernel;
+    int32_t reduce_kernel;
+    jmp_buf failure; // where every error goes, so that the passes need not check
+    region temporary;
+
+    LIST(value *) values; // inputs first
+    LIST(value *) bound;  // those of the nodes
+    table by_node;        // a node's serial to its position in `bound`
+    table by_content;     // a value's hash to itself
+    node_list lowering;   // a stack of the nodes of each decomposition that is being lowered
+    int32_t depth;        // of those decompositions
+    int32_t expansion;    // numbers the innermost one of an element-wise function, or 0
+    int32_t expansion_count;
+    value **news; // for each target
+    value **olds;
+    LIST(storage *) constants;
+    buffer_list constant_buffers;
+
+    task_list tasks;
+    task_list commits;
+    int32_t first_commit;
+    int64_t mark;
+    LIST(scalar_source) scalars;
+    buffer_list results;
+    buffer_list temporaries;
+    LIST(view_binding) bindings;
+    LIST(int64_t) chunks;
+};
+
+// Gives up on the plan. The context has failed.
+_Noreturn void abandon(planner *p);
+
+// Zeroed memory that lasts as long as the region, or the planning.
+void *allocate_in(planner *p, region *memory, int64_t count, size_t item_bytes);
+void *scratch(planner *p, int64_t count, size_t item_bytes);
+
+#define PUSH(p, list, item) (LIST_PUSH(&(p)->nn->memory, list, item) ? (void)0 : abandon(p))
+
+buffer *buffer_create(planner *p, int64_t bytes);
+// Makes a temporary one of the run's results, and returns its position among them.
+int32_t add_result(planner *p, buffer *memory);
+// Returns the scalar's position in a run.
+int32_t add_run_scalar(planner *p, scalar_source source);
+
+// lower.c: turns the outline's nodes into values.
+void lower_graph(planner *p);
+
+// simplify.c: a value that is already there and equals `draft`, or NULL. May rewrite the draft.
+value *simplify(planner *p, value *draft);
+
+// uses.c: finds out who uses each value.
+void find_uses(planner *p);
+
+// fuse.c: turns values into formulas and tasks.
+void fuse_values(planner *p);
+// Computes a value into memory, in the order of its largest load or else row-major. From then on
+// its formula is a load.
+const access *store_value(planner *p, value *subject, bool dense);
+// Adds a map that stores a formula.
+void store_formula(planner *p, const program *formula, const access *place, bool overwrites);
+
+// kernels.c: values that are not element-wise. Each adds its tasks, and returns a formula.
+program fuse_reduce(planner *p, value *subject);
+program fuse_kernel(planner *p, value *subject);
+program fuse_assemble(planner *p, value *subject);
+program kernel_output(planner *p, const task *work, int32_t index);
+bool device_takes(planner *p, const value *subject);
+
+// merge.c: adds tasks, joining them with earlier ones where that saves a pass over memory.
+task *task_create(planner *p, task_kind kind, int32_t operand_count);
+void add_task(planner *p, task *added);
+bool merge_tails(planner *p, task *host, const program *guest, bool forward);
+// Whether each is within the device's limits; a formula, with room for this many stores.
+bool task_fits(planner *p, const task *subject);
+bool formula_fits(planner *p, const program *formula, int32_t more_stores);
+
+// commit.c: stores the targets.
+void store_targets(planner *p);
+
+// schedule.c: drops dead work, and sorts the rest into stages.
+void schedule_tasks(planner *p);
+
+// export.c: a task as the plugin gets it.
+nn_launch *export_task(planner *p, region *memory, const task *subject);
+void add_workspace(planner *p, nn_launch *launch);
+
+// place.c: gives the temporaries their places in the arena.
+void place_temporaries(planner *p, int32_t first_slot);
+
+#endif

@@ -1,0 +1,114 @@
+// Drops dead work, sorts the rest into stages, and finds each temporary's lifetime.
+#include "plan/planner.h"
+
+// A task that writes no more than this runs as early as it can, beside larger ones, and so seldom
+// needs a stage of its own. Larger tasks keep their order, which bounds the memory.
+enum { SMALL_RESULT_BYTES = 16 << 10 };
+
+// Visits every load and store of a task.
+typedef struct cursor {
+    const task *subject;
+    int32_t part;
+    int32_t next;
+} cursor;
+
+static const step *next_access(cursor *at)
+{
+    for (; at->part < at->subject->part_count; at->part++, at->next = 0) {
+        const program *part = &at->subject->parts[at->part];
+        while (at->next < part->count) {
+            const step *found = &part->steps[at->next++];
+            if (found->place && found->place->memory)
+                return found;
+        }
+    }
+    return NULL;
+}
+
+// False if nothing needs the task.
+static bool prune_task(planner *p, task *self)
+{
+    bool is_needed = self->can_fault;
+    const step *here;
+    for (cursor at = {.subject = self}; (here = next_access(&at));)
+        is_needed = is_needed || (here->opcode == NN_INSTR_STORE && here->place->memory->is_needed);
+    if (!is_needed)
+        return false;
+    program_prune(p, &self->parts[PART_BODY]);
+    program_prune(p, &self->parts[PART_TAIL]);
+    for (cursor at = {.subject = self}; (here = next_access(&at));)
+        here->place->memory->is_needed = true;
+    return true;
+}
+
+static int32_t earliest_stage(const task *self, int32_t newest_stage)
+{
+    int32_t stage = 0;
+    int64_t written = 0;
+    const step *here;
+    for (cursor at = {.subject = self}; (here = next_access(&at));) {
+        const buffer *memory = here->place->memory;
+        bool stores = here->opcode == NN_INSTR_STORE;
+        written += stores ? memory->bytes : 0;
+        if ((!stores || self->overwrites) && memory->ready_stage >= stage)
+            stage = memory->ready_stage + 1;
+    }
+    return written > SMALL_RESULT_BYTES && stage < newest_stage ? newest_stage : stage;
+}
+
+static void set_stage(planner *p, task *self, int32_t stage)
+{
+    self->stage = stage;
+    const step *here;
+    for (cursor at = {.subject = self}; (here = next_access(&at));) {
+        buffer *memory = here->place->memory;
+        if (memory->last_stage == NN_NONE && memory->slot == NN_NONE)
+            PUSH(p, p->temporaries, memory);
+        if (memory->last_stage == NN_NONE || stage < memory->first_stage)
+            memory->first_stage = stage;
+        if (stage > memory->last_stage)
+            memory->last_stage = stage;
+        if (here->opcode == NN_INSTR_STORE && stage > memory->ready_stage)
+            memory->ready_stage = stage;
+    }
+}
+
+// Keeps the order within each stage.
+static void sort_by_stage(planner *p, int32_t stage_count)
+{
+    int32_t *starts = scratch(p, stage_count + 1, sizeof *starts);
+    task **unsorted = scratch(p, p->tasks.count, sizeof *unsorted);
+    for (int32_t i = 0; i < p->tasks.count; i++) {
+        unsorted[i] = p->tasks.items[i];
+        starts[unsorted[i]->stage + 1]++;
+    }
+    for (int32_t stage = 0; stage < stage_count; stage++)
+        starts[stage + 1] += starts[stage];
+    for (int32_t i = 0; i < p->tasks.count; i++)
+        p->tasks.items[starts[unsorted[i]->stage]++] = unsorted[i];
+}
+
+void schedule_tasks(planner *p)
+{
+    for (int32_t i = 0; i < p->commits.count; i++)
+        prune_task(p, p->commits.items[i]);
+    for (int32_t i = p->tasks.count - 1; i >= 0; i--)
+        if (!prune_task(p, p->tasks.items[i]))
+            p->tasks.items[i] = NULL;
+    int32_t kept = 0;
+    int32_t newest_stage = NN_NONE;
+    for (int32_t i = 0; i < p->tasks.count; i++) {
+        task *next = p->tasks.items[i];
+        if (!next)
+            continue;
+        set_stage(p, next, earliest_stage(next, newest_stage));
+        newest_stage = next->stage > newest_stage ? next->stage : newest_stage;
+        p->tasks.items[kept++] = next;
+    }
+    p->first_commit = p->tasks.count = kept;
+    sort_by_stage(p, newest_stage + 1);
+    for (int32_t i = 0; i < p->commits.count; i++) {
+        set_stage(p, p->commits.items[i], newest_stage + 1);
+        PUSH(p, p->tasks, p->commits.items[i]);
+    }
+}

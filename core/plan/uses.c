@@ -1,0 +1,34 @@
+// Finds out who uses each value, which decides whether it is worth a place in memory.
+#include "plan/planner.h"
+
+static void add_use(value *used, const void *group, bool needs_memory)
+{
+    used->is_shared = used->is_shared || (used->group && used->group != group);
+    used->group = used->is_shared ? used : group;
+    used->needs_memory = used->needs_memory || needs_memory;
+}
+
+// A value that only the ops of one element-wise expression use is computed once inside that
+// expression, however often they use it. All assignments count as one expression: those that have
+// something in common end up in one kernel.
+void find_uses(planner *p)
+{
+    for (int32_t i = 0; i < p->wanted->targets.count; i++) {
+        if (p->olds[i]) {
+            add_use(p->news[i], &p->commits, false);
+            add_use(p->olds[i], &p->commits, false);
+        } else {
+            add_use(p->news[i], &p->results, true);
+            p->news[i]->is_output = true;
+        }
+    }
+    for (int32_t i = p->values.count - 1; i >= 0; i--) {
+        value *user = p->values.items[i];
+        op_form form = user->op->form;
+        bool is_view = form == FORM_ALIAS || form == FORM_RESHAPE || form == FORM_PERMUTE ||
+                       form == FORM_BROADCAST || form == FORM_SLICE;
+        bool needs_memory = form == FORM_KERNEL || (is_view && user->needs_memory);
+        for (int32_t k = 0; user->group && k < user->input_count; k++)
+            add_use(user->inputs[k], form == FORM_MAP ? user->group : user, needs_memory);
+    }
+}

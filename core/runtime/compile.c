@@ -1,0 +1,242 @@
+// Compiled steps: finding the trace for a call, and replaying it.
+#include "runtime/evaluate.h"
+#include "runtime/run.h"
+#include "runtime/trace.h"
+
+#include <string.h>
+
+enum { MOST_TRACES = 256 };
+
+struct nn_compiled {
+    owned link;
+    nn_context *nn;
+    traced_function traced;
+    bool is_running;
+    int32_t trace_count;
+    trace *traces[MOST_TRACES]; // the most recently used first
+    node *arguments[];          // of the current replay, each with a reference
+};
+
+static void destroy_step(owned *link)
+{
+    nn_compiled *step = (nn_compiled *)link;
+    owned_remove(step->nn, link);
+    while (step->trace_count > 0)
+        trace_destroy(step->nn, step->traces[--step->trace_count]);
+    heap_free(&step->nn->memory, step);
+}
+
+nn_compiled *nn_compile(nn_context *nn, nn_function function, void *user, int32_t input_count,
+                        int32_t output_count)
+{
+    if (is_usable(nn) && (!function || input_count < 0 || output_count < 0))
+        error_set(&nn->error, NN_ERROR_ARGUMENT,
+                  "compile: needs a function, and counts that are not negative");
+    if (!is_usable(nn))
+        return NULL;
+    nn_compiled *step =
+        heap_allocate(&nn->memory, 1, sizeof *step + (size_t)input_count * sizeof(node *));
+    if (!step)
+        return NULL;
+    owned_add(nn, &step->link, destroy_step);
+    step->nn = nn;
+    step->traced = (traced_function){function, user, input_count, output_count};
+    return step;
+}
+
+void nn_compiled_destroy(nn_compiled *step)
+{
+    if (step && step->is_running)
+        error_set(&step->nn->error, NN_ERROR_STATE, "compiled_destroy: the step is being traced");
+    else if (step)
+        destroy_step(&step->link);
+}
+
+// ---- Finding a trace ----------------------------------------------------------------------------
+
+static bool matches(const nn_compiled *step, const trace *candidate)
+{
+    for (int32_t i = 0; i < step->traced.input_count; i++) {
+        const traced_input *traced = &candidate->inputs[i];
+        const node *given = step->arguments[i];
+        if (!type_equal(&traced->type, &given->type) || traced->weak != given->weak ||
+            traced->is_number != is_plain_number(given))
+            return false;
+    }
+    for (int32_t i = 0; i < candidate->mode_count; i++)
+        if (candidate->modes[i].read && *candidate->modes[i].mode != candidate->modes[i].before)
+            return false;
+    return true;
+}
+
+static trace *trace_for(nn_compiled *step, const nn_tensor *inputs)
+{
+    nn_context *nn = step->nn;
+    // The oldest traces are the first to be out of date.
+    while (step->trace_count > 0 && step->traces[step->trace_count - 1]->epoch != nn->trace_epoch)
+        trace_destroy(nn, step->traces[--step->trace_count]);
+    int32_t position = 0;
+    while (position < step->trace_count && !matches(step, step->traces[position]))
+        position++;
+    trace *found = position < step->trace_count ? step->traces[position] : NULL;
+    if (!found) {
+        step->is_running = true;
+        found = trace_create(nn, &step->traced, inputs);
+        step->is_running = false;
+        if (!found)
+            return NULL;
+        if (step->trace_count == MOST_TRACES)
+            trace_destroy(nn, step->traces[--step->trace_count]);
+        position = step->trace_count++;
+    }
+    memmove(step->traces + 1, step->traces, (size_t)position * sizeof found);
+    return step->traces[0] = found;
+}
+
+// ---- Replaying ----------------------------------------------------------------------------------
+
+static bool store_first_values(nn_context *nn, const trace *self)
+{
+    node_list lazy = {0};
+    for (int32_t i = 0; i < self->variable_count; i++) {
+        node *stored = self->variables[i].subject->stored;
+        if (self->variables[i].leaf != NN_NONE && !stored->storage)
+            (void)LIST_PUSH(&nn->memory, lazy, stored);
+    }
+    if (lazy.count > 0)
+        evaluate_apart(nn, lazy.items, lazy.count);
+    LIST_FREE(&nn->memory, lazy);
+    return is_usable(nn);
+}
+
+// Gives a variable a copy of its value if anything else can see the one that it has.
+static bool make_exclusive(nn_context *nn, variable *subject)
+{
+    node *shared = subject->stored;
+    if (shared->references == 1 && shared->storage->references == 1)
+        return true;
+    device *target = &nn->device;
+    int64_t bytes = type_bytes(&subject->type);
+    storage *copy = pool_acquire(&nn->pool, bytes);
+    if (copy)
+        device_check(target, target->plugin.copy(target->queue, copy->buffer,
+                                                 shared->storage->buffer, bytes));
+    node *own = data_node(nn, &subject->type, copy);
+    if (!own)
+        return false;
+    own->variable = subject->identity;
+    subject->stored = own;
+    node_release(nn, shared);
+    return true;
+}
+
+static bool bind_leaves(nn_compiled *step, trace *self)
+{
+    nn_context *nn = step->nn;
+    storage **leaves = self->work->leaves;
+    if (!store_first_values(nn, self))
+        return false;
+    for (int32_t i = 0; i < self->leaf_count; i++) {
+        leaves[i] = self->constants[i];
+        if (leaves[i] && leaves[i]->poisoned)
+            fail(nn, NN_ERROR_INDEX,
+                 "call: the function captured a tensor from a run that met an index out of range");
+    }
+    for (int32_t i = 0; i < self->variable_count; i++) {
+        const traced_variable *used = &self->variables[i];
+        if (used->is_assigned && !make_exclusive(nn, used->subject))
+            return false;
+        if (used->leaf != NN_NONE)
+            leaves[used->leaf] = used->subject->stored->storage;
+    }
+    for (int32_t i = 0; i < step->traced.input_count; i++) {
+        int32_t ordinal = self->inputs[i].ordinal;
+        if (ordinal != NN_NONE && self->inputs[i].is_number)
+            self->scalars[ordinal] = step->arguments[i]->attributes[0];
+        else if (ordinal != NN_NONE)
+            leaves[ordinal] = step->arguments[i]->storage;
+    }
+    return is_usable(nn);
+}
+
+static void replay(nn_compiled *step, trace *self, nn_tensor *outputs)
+{
+    nn_context *nn = step->nn;
+    plan *work = self->work;
+    if (work && !(bind_leaves(step, self) && run_plan(nn, work, self->scalars)))
+        return;
+    for (int32_t i = 0; i < self->mode_count; i++)
+        if (self->modes[i].written)
+            *self->modes[i].mode = self->modes[i].after;
+    for (int32_t i = 0; i < step->traced.output_count; i++) {
+        const traced_output *output = &self->outputs[i];
+        storage *result =
+            output->target == NN_NONE ? NULL : take_result(nn, work, output->target, true);
+        outputs[i] = handle_create(nn, data_node(nn, &output->type, result), NULL, nn->level);
+    }
+    if (work)
+        release_results(nn, work);
+}
+
+// Computes the inputs that are not plain numbers, and all that is pending.
+static bool compute_inputs(nn_context *nn, const nn_tensor *inputs, int32_t count)
+{
+    for (int32_t i = 0; i < count; i++) {
+        node *given = node_of(nn, inputs[i]);
+        if (given && !is_plain_number(given) && !is_computed(nn, given))
+            nn_want(inputs[i]);
+    }
+    if (nn->touched.count || nn->kept.count || nn->wanted.count || nn->draws)
+        evaluate_pending(nn);
+    return is_usable(nn);
+}
+
+static void call_compiled(nn_compiled *step, const nn_tensor *inputs, nn_tensor *outputs)
+{
+    nn_context *nn = step->nn;
+    int32_t count = step->traced.input_count;
+    if (!compute_inputs(nn, inputs, count))
+        return;
+    for (int32_t i = 0; i < count; i++)
+        step->arguments[i] = node_retain(node_of(nn, inputs[i]));
+    trace *found = trace_for(step, inputs);
+    if (found)
+        replay(step, found, outputs);
+    for (int32_t i = 0; i < count; i++)
+        node_release(nn, step->arguments[i]);
+}
+
+// The outputs may be the inputs' own array, so the function writes to another.
+static void call_inline(nn_compiled *step, const nn_tensor *inputs, nn_tensor *outputs)
+{
+    nn_context *nn = step->nn;
+    int32_t count = step->traced.output_count;
+    nn_tensor *results = heap_allocate(&nn->memory, (size_t)count, sizeof *results);
+    if (!results)
+        return;
+    nn->call_name = NULL;
+    step->traced.function(step->traced.user, inputs, results);
+    nn->call_name = "call";
+    for (int32_t i = 0; i < count; i++)
+        if (checked_slot(nn, results[i]))
+            outputs[i] = results[i];
+    heap_free(&nn->memory, results);
+}
+
+nn_status nn_call(nn_compiled *step, const nn_tensor *inputs, nn_tensor *outputs)
+{
+    if (!step)
+        return NN_ERROR_HANDLE;
+    nn_context *nn = step->nn;
+    int32_t output_count = outputs ? step->traced.output_count : 0;
+    call c = call_begin(nn, "call");
+    if ((!inputs && step->traced.input_count > 0) || output_count != step->traced.output_count)
+        fail(nn, NN_ERROR_ARGUMENT, "the inputs or the outputs are NULL");
+    else if (is_usable(nn) && (nn->tracing || nn->planning))
+        call_inline(step, inputs, outputs);
+    else if (is_usable(nn))
+        call_compiled(step, inputs, outputs);
+    for (int32_t i = 0; i < output_count && !is_usable(nn); i++)
+        outputs[i] = invalid_tensor(nn);
+    return call_return_all(c, outputs, output_count);
+}

@@ -1,0 +1,258 @@
+// Computing nodes, together with the pending assignments.
+#include "runtime/evaluate.h"
+
+#include "ops/internal.h"
+#include "runtime/run.h"
+
+void settle_draws(nn_context *nn)
+{
+    if (nn->draws == 0 || !is_usable(nn))
+        return;
+    call c = call_begin(nn, "random");
+    nn_assign(nn->random_state, advance_random_state(nn->random_state, nn->draws));
+    call_end(c);
+}
+
+// The storage of which the node is only another name or shape, or NULL.
+static storage *aliased_storage(nn_context *nn, node *subject)
+{
+    while (!is_computed(nn, subject)) {
+        op_form form = subject->op->form;
+        if ((form != FORM_ALIAS && form != FORM_RESHAPE) || subject->input_count != 1)
+            return NULL;
+        subject = subject->inputs[0];
+    }
+    return is_usable(nn) ? subject->storage : NULL;
+}
+
+// ---- Targets ------------------------------------------------------------------------------------
+
+static void begin_targets(nn_context *nn)
+{
+    nn->evaluator->wanted.targets.count = 0;
+    nn->walk++;
+}
+
+static void add_target(nn_context *nn, target added)
+{
+    added.value->walk = nn->walk;
+    (void)LIST_PUSH(&nn->memory, nn->evaluator->wanted.targets, added);
+}
+
+static void add_output(nn_context *nn, node *subject, bool sheds)
+{
+    if (!subject || subject->walk == nn->walk)
+        return;
+    sheds = sheds || subject->variable; // gradients stop there anyway
+    storage *known = node_is_empty(subject) ? NULL : aliased_storage(nn, subject);
+    if (known && !subject->storage)
+        subject->storage = storage_retain(known);
+    if (!known && !node_is_empty(subject))
+        add_target(nn, (target){.value = subject, .sheds = sheds});
+    else if (sheds)
+        node_drop_inputs(nn, subject);
+}
+
+// The list's own reference does not count: nobody could read what only it holds.
+static void add_outputs_of(nn_context *nn, const node_list *list, bool sheds)
+{
+    for (int32_t i = 0; i < list->count; i++)
+        if (list->items[i]->references > 1)
+            add_output(nn, list->items[i], sheds);
+}
+
+static bool needs_commit(const variable *self)
+{
+    return self->assigned && !node_is_empty(self->assigned);
+}
+
+// ---- Running ------------------------------------------------------------------------------------
+
+static void hand_out_results(nn_context *nn, plan *ran)
+{
+    const outline *wanted = &nn->evaluator->wanted;
+    for (int32_t i = 0; i < wanted->targets.count; i++) {
+        const target *goal = &wanted->targets.items[i];
+        pool_release(&nn->pool, goal->value->storage);
+        if (goal->in_place) {
+            goal->value->storage = goal->old->storage;
+            goal->old->storage = NULL;
+        } else {
+            goal->value->storage = take_result(nn, ran, i, !goal->old);
+        }
+    }
+    release_results(nn, ran);
+    for (int32_t i = 0; i < wanted->targets.count; i++)
+        if (wanted->targets.items[i].sheds)
+            node_drop_inputs(nn, wanted->targets.items[i].value);
+}
+
+static bool run_targets(nn_context *nn)
+{
+    evaluator *self = nn->evaluator;
+    outline *wanted = &self->wanted;
+    if (!is_usable(nn) || wanted->targets.count == 0)
+        return is_usable(nn);
+    if (!outline_build(nn, wanted, false) ||
+        !LIST_RESERVE(&nn->memory, self->scalars, wanted->scalars.count))
+        return false;
+    plan *found = plan_for(nn, wanted);
+    if (!found)
+        return false;
+    for (int32_t i = 0; i < wanted->leaves.count; i++)
+        found->leaves[i] = wanted->leaves.items[i]->storage;
+    for (int32_t i = 0; i < wanted->scalars.count; i++)
+        self->scalars.items[i] = wanted->scalars.items[i]->attributes[0];
+    bool ran = run_plan(nn, found, self->scalars.items);
+    if (ran)
+        hand_out_results(nn, found);
+    plan_release(nn, found);
+    return ran;
+}
+
+static bool may_evaluate(nn_context *nn, bool may_trace)
+{
+    if (nn->planning)
+        fail(nn, NN_ERROR_STATE, "a custom op's decomposition cannot read or store a value");
+    else if (nn->tracing && !may_trace)
+        fail(nn, NN_ERROR_STATE,
+             "a value cannot be read inside a compiled step: make it one of the step's outputs");
+    return is_usable(nn);
+}
+
+bool evaluate_apart(nn_context *nn, node *const *nodes, int32_t count)
+{
+    if (!is_usable(nn) || !may_evaluate(nn, true))
+        return false;
+    begin_targets(nn);
+    for (int32_t i = 0; i < count; i++)
+        add_output(nn, nodes[i], true);
+    return run_targets(nn);
+}
+
+// ---- Assignments --------------------------------------------------------------------------------
+
+// Assignments of values that are in storage already, as when weights are loaded, need no kernel,
+// unless a fault might have to hold them back.
+static bool commit_by_sharing(nn_context *nn)
+{
+    for (int32_t i = 0; i < nn->touched.count; i++) {
+        const variable *self = nn->touched.items[i];
+        if (needs_commit(self) && (nn->may_have_fault || !aliased_storage(nn, self->assigned)))
+            return false;
+    }
+    for (int32_t i = 0; i < nn->touched.count; i++)
+        add_output(nn, nn->touched.items[i]->assigned, true);
+    return true;
+}
+
+// Stores the first values of variables that are about to change, so that the first step of a loop
+// has the same plan as the others.
+static bool store_first_values(nn_context *nn)
+{
+    begin_targets(nn);
+    for (int32_t i = 0; i < nn->touched.count; i++) {
+        const variable *self = nn->touched.items[i];
+        if (needs_commit(self) && !self->stored->storage && !aliased_storage(nn, self->assigned))
+            add_output(nn, self->stored, true);
+    }
+    return run_targets(nn);
+}
+
+static void add_commits(nn_context *nn)
+{
+    for (int32_t i = 0; i < nn->touched.count; i++) {
+        const variable *self = nn->touched.items[i];
+        if (needs_commit(self))
+            add_target(nn, (target){.value = self->assigned, .old = self->stored, .sheds = true});
+    }
+}
+
+static void adopt_assigned(nn_context *nn)
+{
+    for (int32_t i = 0; i < nn->touched.count; i++) {
+        variable *self = nn->touched.items[i];
+        if (!self->assigned)
+            continue;
+        node_drop_inputs(nn, self->assigned);
+        node_release(nn, self->stored);
+        self->stored = self->assigned;
+        self->assigned = NULL;
+    }
+}
+
+static bool run_pending(nn_context *nn, const nn_tensor *tensors, int32_t count)
+{
+    if (!store_first_values(nn))
+        return false;
+    begin_targets(nn);
+    for (int32_t i = 0; i < nn->touched.count; i++)
+        if (nn->touched.items[i]->assigned)
+            nn->touched.items[i]->assigned->walk = nn->walk; // reading it needs no second target
+    add_outputs_of(nn, &nn->kept, true);
+    add_outputs_of(nn, &nn->wanted, false);
+    for (int32_t i = 0; i < count; i++)
+        add_output(nn, node_of(nn, tensors[i]), false);
+    if (nn->evaluator->wanted.targets.count == 0) {
+        nn->walk++;
+        if (commit_by_sharing(nn))
+            return is_usable(nn);
+    }
+    add_commits(nn);
+    return run_targets(nn);
+}
+
+bool evaluate(nn_context *nn, const nn_tensor *tensors, int32_t count)
+{
+    for (int32_t i = 0; i < count; i++)
+        checked_slot(nn, tensors[i]);
+    if (!is_usable(nn) || !may_evaluate(nn, false))
+        return false;
+    int32_t draws = nn->draws;
+    settle_draws(nn);
+    bool ran = run_pending(nn, tensors, count);
+    if (ran)
+        adopt_assigned(nn);
+    else
+        nn->draws = draws;
+    // After a failure the assignments are taken back, or every later run would fail the same way.
+    variables_cancel_all(nn);
+    nodes_release(nn, &nn->kept);
+    nodes_release(nn, &nn->wanted);
+    return ran;
+}
+
+nn_status evaluate_pending(nn_context *nn)
+{
+    if (is_usable(nn) && !nn->tracing && !nn->planning)
+        evaluate(nn, NULL, 0);
+    return nn_error_code(nn);
+}
+
+nn_status nn_evaluate(nn_context *nn, const nn_tensor *tensors, int32_t count)
+{
+    call c = call_begin(nn, "evaluate");
+    if (count < 0 || (count > 0 && !tensors))
+        fail(nn, NN_ERROR_ARGUMENT, "needs a list of %d tensors", count);
+    else
+        evaluate(nn, tensors, count);
+    return call_end(c);
+}
+
+nn_status nn_synchronize(nn_context *nn)
+{
+    call c = call_begin(nn, "synchronize");
+    if (evaluate(nn, NULL, 0))
+        wait_for_device(nn);
+    return call_end(c);
+}
+
+void nn_want(nn_tensor x)
+{
+    call c = call_begin(x.context, "want");
+    node *subject = node_of(c.nn, x);
+    if (subject && !c.nn->tracing && !c.nn->planning &&
+        LIST_PUSH(&c.nn->memory, c.nn->wanted, subject))
+        node_retain(subject);
+    call_end(c);
+}

@@ -1,0 +1,115 @@
+// Running a plan, and waiting for the device.
+#include "runtime/run.h"
+
+enum { DESCRIPTION_BYTES = 512 };
+
+void release_results(nn_context *nn, plan *self)
+{
+    for (int32_t i = 0; i < self->result_count; i++) {
+        pool_release(&nn->pool, self->results[i]);
+        self->results[i] = NULL;
+    }
+}
+
+static bool bind_buffers(nn_context *nn, plan *self)
+{
+    if (!pool_admits(&nn->pool, self->run_bytes))
+        return false;
+    nn_buffer **slot = self->buffers;
+    self->is_suspect = self->can_fault;
+    for (int32_t i = 0; i < self->leaf_count; i++) {
+        *slot++ = self->leaves[i]->buffer;
+        self->is_suspect = self->is_suspect || self->leaves[i]->suspect;
+    }
+    for (int32_t i = 0; i < self->result_count; i++) {
+        self->results[i] = pool_acquire(&nn->pool, self->result_bytes[i]);
+        if (!self->results[i])
+            return false;
+        *slot++ = self->results[i]->buffer;
+    }
+    for (int32_t i = 0; i < self->constant_count; i++)
+        *slot++ = self->constants[i]->buffer;
+    if (!pool_reserve_arena(&nn->pool, self->chunk_bytes, self->chunk_count))
+        return false;
+    for (int32_t i = 0; i < self->chunk_count; i++)
+        *slot++ = nn->pool.arena.items[i].buffer;
+    return true;
+}
+
+static void bind_scalars(plan *self, const nn_number *scalars)
+{
+    for (int32_t i = 0; i < self->work.scalar_count; i++) {
+        const scalar_source *source = &self->scalar_sources[i];
+        self->scalars[i] = number_convert(scalars[source->ordinal], source->from, source->to);
+        if (source->factor != 1)
+            self->scalars[i].integer *= source->factor;
+    }
+}
+
+static void report_times(nn_context *nn, const plan *self, const double *seconds)
+{
+    for (int32_t i = 0; i < self->work.launch_count && nn->profile; i++) {
+        char text[DESCRIPTION_BYTES];
+        nn_kernel_time time;
+        describe_launch(nn, self, i, text, sizeof text, &time);
+        time.seconds = seconds[i];
+        nn->profile(nn->profile_user, &time);
+    }
+}
+
+static bool launch_all(nn_context *nn, plan *self, double *seconds)
+{
+    device *target = &nn->device;
+    nn_run run = {sizeof run, self->buffers, self->scalars, seconds};
+    nn_status status = NN_ERROR_INTERRUPTED;
+    if (!atomic_load_explicit(&target->interrupted, memory_order_relaxed)) {
+        nn->may_have_fault = nn->may_have_fault || self->can_fault;
+        status = target->plugin.run(target->queue, self->prepared, &run);
+    }
+    if (status != NN_ERROR_INTERRUPTED)
+        return device_check(target, status);
+    atomic_store(&target->interrupted, false);
+    error_set(&nn->error, status, "interrupted by nn_interrupt");
+    return false;
+}
+
+bool run_plan(nn_context *nn, plan *self, const nn_number *scalars)
+{
+    double *seconds = NULL;
+    if (nn->profile)
+        seconds = heap_allocate(&nn->memory, (size_t)self->work.launch_count, sizeof *seconds);
+    bind_scalars(self, scalars);
+    bool ran = is_usable(nn) && bind_buffers(nn, self) && launch_all(nn, self, seconds);
+    if (ran) {
+        nn->counters.runs++;
+        nn->counters.launches += self->work.launch_count;
+    } else {
+        release_results(nn, self);
+    }
+    if (ran && seconds)
+        report_times(nn, self, seconds);
+    heap_free(&nn->memory, seconds);
+    return ran;
+}
+
+storage *take_result(nn_context *nn, const plan *self, int32_t target, bool is_output)
+{
+    storage *result = self->results[self->target_results[target]];
+    if (is_output && self->is_suspect)
+        pool_suspect(&nn->pool, result);
+    return storage_retain(result);
+}
+
+bool wait_for_device(nn_context *nn)
+{
+    device *target = &nn->device;
+    nn_fault fault = {.size = sizeof fault};
+    if (!device_check(target, target->plugin.finish(target->queue, &fault)))
+        return false;
+    nn->may_have_fault = false;
+    pool_judge_suspects(&nn->pool, fault.found);
+    if (fault.found)
+        error_set(&nn->error, NN_ERROR_INDEX, "%s: index %lld is out of range for size %lld",
+                  fault_origin(nn, fault.tag), (long long)fault.index, (long long)fault.bound);
+    return !fault.found;
+}
