@@ -1,0 +1,13 @@
+# The plugin that the loader's tests copy under many names, and a program that opens the core itself.
+add_library(mock-plugin MODULE plugin.c)
+target_include_directories(mock-plugin PRIVATE ${PROJECT_SOURCE_DIR}/core/include)
+target_compile_definitions(mock-plugin PRIVATE EXAMPLE_PLUGIN="$<TARGET_FILE:nngrad-example>")
+target_link_libraries(mock-plugin PRIVATE ${CMAKE_DL_LIBS})
+
+add_executable(mock-host host.c)
+target_include_directories(mock-host PRIVATE ${PROJECT_SOURCE_DIR}/core/include)
+target_link_libraries(mock-host PRIVATE ${CMAKE_DL_LIBS})
+
+set_target_properties(mock-plugin mock-host PROPERTIES
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests
+  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)

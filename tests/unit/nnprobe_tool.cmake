@@ -1,0 +1,1 @@
+add_dependencies(${test} mock-plugin nngrad-example nngrad-plugins nnprobe)
