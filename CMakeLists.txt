@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.20)
+cmake_minimum_required(VERSION 3.21)
 project(nngrad VERSION 0.1.0 LANGUAGES C)
 
 option(NN_WERROR "Treat compiler warnings as errors" OFF)
@@ -15,7 +15,9 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_C_FLAGS_RELEASE "-O2 -DNDEBUG")
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+add_compile_options($<$<CONFIG:>:-O2>) # inside a project that has no build type
 add_compile_options(-Wall -Wextra $<$<BOOL:${NN_WERROR}>:-Werror>)
 add_compile_definitions(_GNU_SOURCE NN_VERSION="${PROJECT_VERSION}")
 
@@ -39,7 +41,7 @@ function(nn_add_library name)
   target_link_options(${name} PRIVATE -Wl,--version-script=${exports})
   set_target_properties(${name} PROPERTIES LINK_DEPENDS ${exports} INSTALL_RPATH $ORIGIN
     VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
-  install(TARGETS ${name} EXPORT nngrad)
+  install(TARGETS ${name} EXPORT nngrad LIBRARY COMPONENT ${name} NAMELINK_COMPONENT dev)
 endfunction()
 
 add_custom_target(nngrad-plugins)
@@ -53,14 +55,21 @@ function(nn_add_plugin name)
   set_target_properties(nngrad-${name} PROPERTIES
     LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/nngrad)
   add_dependencies(nngrad-plugins nngrad-${name})
-  install(TARGETS nngrad-${name} DESTINATION ${CMAKE_INSTALL_LIBDIR}/nngrad)
+  string(REPLACE cpu nngrad component ${name}) # the CPU plugin comes with the core
+  install(TARGETS nngrad-${name} DESTINATION ${CMAKE_INSTALL_LIBDIR}/nngrad COMPONENT ${component})
 endfunction()
 
-# An installed program finds the libraries even after its prefix is moved.
+# An installed program finds the libraries even after its prefix is moved. It writes its own
+# manual page.
 function(nn_install_tool name)
   file(RELATIVE_PATH libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
   set_target_properties(${name} PROPERTIES INSTALL_RPATH $ORIGIN/${libraries})
-  install(TARGETS ${name})
+  install(TARGETS ${name} COMPONENT tools)
+  if(NOT CMAKE_CROSSCOMPILING)
+    set(page ${CMAKE_CURRENT_BINARY_DIR}/${name}.1)
+    add_custom_command(TARGET ${name} POST_BUILD COMMAND ${name} --help=man > ${page})
+    install(FILES ${page} DESTINATION ${CMAKE_INSTALL_MANDIR}/man1 COMPONENT tools)
+  endif()
 endfunction()
 
 # A ctest test that runs a command on one backend. Exit status 77 means that it was skipped.
@@ -84,11 +93,15 @@ if(NN_BUILD_TESTS)
   enable_testing()
   list(APPEND parts tests docs/examples)
 endif()
-foreach(part IN LISTS parts)
+foreach(part IN LISTS parts ITEMS tools/package)
   if(EXISTS ${PROJECT_SOURCE_DIR}/${part}/CMakeLists.txt)
     add_subdirectory(${part})
   endif()
 endforeach()
+
+if(NOT PROJECT_IS_TOP_LEVEL)
+  add_dependencies(nngrad nngrad-plugins)
+endif()
 
 feature_summary(WHAT ENABLED_FEATURES DESCRIPTION "Optional parts that are built:" QUIET_ON_EMPTY)
 feature_summary(WHAT DISABLED_FEATURES DESCRIPTION "Optional parts that are left out:"

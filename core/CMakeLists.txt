@@ -10,5 +10,21 @@ target_link_libraries(nngrad-objects PUBLIC ${system_libraries})
 nn_add_library(nngrad $<TARGET_OBJECTS:nngrad-objects>)
 target_link_libraries(nngrad PRIVATE ${system_libraries})
 
-set_source_files_properties(backend/loader.c PROPERTIES
-  COMPILE_DEFINITIONS NN_INSTALLED_PLUGINS="${CMAKE_INSTALL_FULL_LIBDIR}/nngrad")
+# The static core is one object in which only the API is global, so that no private name can clash
+# with one of the program's.
+add_custom_command(OUTPUT nngrad.o DEPENDS nngrad-objects $<TARGET_OBJECTS:nngrad-objects>
+  COMMAND ${CMAKE_LINKER} -r -o nngrad.o $<TARGET_OBJECTS:nngrad-objects>
+  COMMAND ${CMAKE_OBJCOPY} --localize-hidden nngrad.o
+  COMMAND_EXPAND_LISTS VERBATIM)
+add_library(nngrad-static STATIC ${CMAKE_CURRENT_BINARY_DIR}/nngrad.o)
+add_library(nngrad::nngrad-static ALIAS nngrad-static)
+set_target_properties(nngrad-static PROPERTIES OUTPUT_NAME nngrad LINKER_LANGUAGE C)
+target_include_directories(nngrad-static INTERFACE
+  $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
+  $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_link_libraries(nngrad-static INTERFACE m ${CMAKE_DL_LIBS} pthread)
+install(TARGETS nngrad-static EXPORT nngrad COMPONENT dev)
+
+# Where a static core looks last: the configured prefix, and that of the .deb packages.
+set_source_files_properties(backend/loader.c PROPERTIES COMPILE_DEFINITIONS
+  NN_INSTALLED_PLUGINS="${CMAKE_INSTALL_FULL_LIBDIR}/nngrad:/usr/${CMAKE_INSTALL_LIBDIR}/nngrad")

@@ -33,22 +33,29 @@ static bool add_folder(region *texts, text_list *folders, const char *folder)
     return folder && LIST_PUSH(texts->memory, *folders, folder);
 }
 
-bool loader_find_folders(region *texts, text_list *folders)
+// An empty entry does not mean the working directory, as it would in PATH.
+static bool add_path(region *texts, text_list *folders, const char *path)
 {
-    // An empty entry does not mean the working directory, as it would in PATH.
-    for (const char *entry = secure_getenv("NN_PLUGIN_PATH"); entry && *entry;) {
+    for (const char *entry = path; entry && *entry;) {
         int length = (int)strcspn(entry, ":");
         if (length && !add_folder(texts, folders, text_format(texts, "%.*s", length, entry)))
             return false;
         entry += length + (entry[length] == ':');
     }
+    return true;
+}
+
+bool loader_find_folders(region *texts, text_list *folders)
+{
+    if (!add_path(texts, folders, secure_getenv("NN_PLUGIN_PATH")))
+        return false;
     const char *slash = strrchr(own_path, '/');
     if (slash && !add_folder(texts, folders,
                              text_format(texts, "%.*s/nngrad", (int)(slash - own_path), own_path)))
         return false;
     // A core that was linked statically is not where it was installed.
     bool shared = slash && strstr(slash, "/libnngrad.so");
-    return shared || add_folder(texts, folders, NN_INSTALLED_PLUGINS);
+    return shared || add_path(texts, folders, NN_INSTALLED_PLUGINS);
 }
 
 // The dynamic linker maps a file that was cut short, and then dies of SIGBUS.

@@ -1,0 +1,1 @@
+nn_test(docs cpu ${CMAKE_CURRENT_SOURCE_DIR}/check.py ${CMAKE_C_COMPILER})
