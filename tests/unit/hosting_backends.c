@@ -183,7 +183,13 @@ static void the_library_can_be_opened_and_closed_repeatedly(void **state)
     assert_true(strcmp(result.out, "2 \n4 \n6 \n") == 0 || strstr(result.out, "Available: cpu:0."));
 }
 
-#define CHILD_TEST(function) {#function, run_in_child, NULL, NULL, &(void (*)(void)){function}}
+#define CHILD_TEST(function)                                                                       \
+    {                                                                                              \
+#function, run_in_child, NULL, NULL, &(void (*)(void))                                     \
+        {                                                                                          \
+            function                                                                               \
+        }                                                                                          \
+    }
 
 int main(void)
 {

@@ -143,8 +143,8 @@ static void a_plugin_that_breaks_the_contract_is_refused(void **state)
 {
     (void)state;
     const char *const rows[][2] = {
-        {"abi", "ABI version 2"},   {"small", "size 32"},
-        {"hollow", "lacks `run`"},  {"primitive", "lacks the primitive"},
+        {"abi", "ABI version 2"},      {"small", "size 32"},
+        {"hollow", "lacks `run`"},     {"primitive", "lacks the primitive"},
         {"null", "returned no table"}, {"limits", "48 is not a power of two"},
     };
     for (size_t i = 0; i < sizeof rows / sizeof *rows; i++) {
@@ -160,9 +160,11 @@ static void a_variable_that_makes_no_sense_is_an_error(void **state)
 {
     (void)state;
     const char *const rows[][2] = {
-        {"NN_THREADS", "-1"},       {"NN_THREADS", "2x"},          {"NN_THREADS", "4294967297"},
-        {"NN_MEMORY_LIMIT", "G"},   {"NN_MEMORY_LIMIT", "-2G"},    {"NN_MEMORY_LIMIT", "1,5G"},
-        {"NN_MEMORY_LIMIT", "1.5"}, {"NN_MEMORY_LIMIT", "9999999999T"}, {"NN_LOG", "loud"},
+        {"NN_THREADS", "-1"},         {"NN_THREADS", "2x"},
+        {"NN_THREADS", "4294967297"}, {"NN_MEMORY_LIMIT", "G"},
+        {"NN_MEMORY_LIMIT", "-2G"},   {"NN_MEMORY_LIMIT", "1,5G"},
+        {"NN_MEMORY_LIMIT", "1.5"},   {"NN_MEMORY_LIMIT", "9999999999T"},
+        {"NN_LOG", "loud"},
     };
     for (size_t i = 0; i < sizeof rows / sizeof *rows; i++) {
         setenv(rows[i][0], rows[i][1], 1);

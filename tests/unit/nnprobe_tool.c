@@ -64,7 +64,8 @@ static void ops_tells_native_kernels_from_decomposed_ones(void **state)
                 "'conv' in devices['cpu:0']['native'] and (plain := devices['plain:0'])"
                 " and 'conv' in plain['decomposed'] and 'matmul' in plain['native']"
                 " and not set(plain['native']) & set(plain['decomposed'])");
-    assert_contains(run_command("nnprobe --ops | tr -s ' '").out, "decomposed conv conv_input_grad");
+    assert_contains(run_command("nnprobe --ops | tr -s ' '").out,
+                    "decomposed conv conv_input_grad");
 }
 
 static void test_passes_a_right_device_and_fails_a_wrong_one(void **state)
