@@ -173,10 +173,35 @@ storage *pool_acquire(buffer_pool *pool, int64_t bytes)
     return taken;
 }
 
+storage *pool_borrow(buffer_pool *pool, const void *data, int64_t bytes,
+                     void (*give_back)(void *lender), void *lender)
+{
+    storage *made = heap_allocate(pool->device->memory, 1, sizeof *made);
+    if (made)
+        *made = (storage){.buffer = (nn_buffer *)data,
+                          .bytes = bytes,
+                          .references = 2,
+                          .give_back = give_back,
+                          .lender = lender};
+    return made;
+}
+
+static void end_loan(buffer_pool *pool, storage *borrowed)
+{
+    char unused = 0; // a read waits for queued work, and leaves the fault record where it is
+    pool->device->plugin.read(pool->device->queue, &unused, borrowed->buffer, 1);
+    borrowed->give_back(borrowed->lender);
+    heap_free(pool->device->memory, borrowed);
+}
+
 void pool_release(buffer_pool *pool, storage *used)
 {
-    if (!used || --used->references > 0)
+    if (!used || --used->references > (used->give_back ? 1 : 0))
         return;
+    if (used->give_back) {
+        end_loan(pool, used);
+        return;
+    }
     used->suspect = false;
     storage **spares = &pool->spares[size_class(used->bytes)];
     used->next_spare = *spares;

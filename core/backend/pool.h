@@ -16,6 +16,8 @@ typedef struct storage {
     struct storage *next_spare;
     struct storage *next_suspect;
     bool in_suspects;
+    void (*give_back)(void *lender); // NULL unless the buffer is the caller's own memory
+    void *lender;
 } storage;
 
 typedef struct chunk {
@@ -42,6 +44,11 @@ typedef struct buffer_pool {
 // Storage with one reference. NULL, with an error, if it cannot be had even without the arena.
 storage *pool_acquire(buffer_pool *pool, int64_t bytes);
 void pool_release(buffer_pool *pool, storage *used);
+
+// The same on the caller's array, for a device with `host_memory`. The lender holds a second
+// reference, so the storage is never exclusive, and nothing overwrites it.
+storage *pool_borrow(buffer_pool *pool, const void *data, int64_t bytes,
+                     void (*give_back)(void *lender), void *lender);
 
 static inline storage *storage_retain(storage *self)
 {

@@ -6,6 +6,7 @@
 #include <nngrad/compile.h>
 #include <nngrad/context.h>
 #include <nngrad/data.h>
+#include <nngrad/exchange.h>
 #include <nngrad/functional.h>
 #include <nngrad/layers.h>
 #include <nngrad/ops.h>

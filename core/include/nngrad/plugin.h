@@ -327,7 +327,9 @@ typedef struct nn_limits {
     int32_t max_views;   // in a program; >= 8
     int32_t max_instructions; // in a program; >= 32
     int32_t alignment;        // bytes, a power of two: every dense temporary starts at a multiple
-    bool host_memory;         // an nn_buffer pointer is the address of its bytes
+    // An nn_buffer pointer is the address of its bytes. One that is only read may then be a
+    // program's own array, which is aligned to its elements and has no bytes to spare.
+    bool host_memory;
     int64_t max_buffer_bytes; // the largest buffer that can be allocated and bound
 } nn_limits;
 
