@@ -3,7 +3,6 @@ if(NOT TARGET nngrad-io)
 endif()
 add_executable(starve main.c allocator.c)
 target_link_libraries(starve PRIVATE test-support nngrad nngrad-io)
-set_target_properties(starve PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 if(NOT CMAKE_C_FLAGS MATCHES "-fsanitize") # a sanitizer has its own malloc
   target_compile_definitions(starve PRIVATE REPLACE_MALLOC)
 endif()
