@@ -1,0 +1,141 @@
+// Attention, and the rotary embedding.
+#include "families.h"
+#include "harness/op.h"
+
+#include <math.h>
+
+// The operands are q, k, v and the mask.
+static nn_tensor build_attention(const call *call, const nn_tensor *x)
+{
+    nn_attention_options options;
+    nn_attention_options_init(&options, sizeof options);
+    options.mask = x[3];
+    options.scale = option(call, "scale", NAN);
+    options.causal = has_option(call->text, "causal");
+    options.causal_offset = whole_option(call, "offset", 0);
+    return nn_attention(x[0], x[1], x[2], &options);
+}
+
+// The rows of k and v that one query sees, with the query's place among the scores.
+typedef struct query {
+    const double *q, *keys, *values;
+    int64_t depth, key_count, visible;
+    cursor place; // [..., H, Tq, Tk]
+} query;
+
+// Fills `weights` with a softmax. Returns the size of the sums that the scores are.
+static double weigh(query *self, array mask, double scale, double *weights)
+{
+    double top = -INFINITY;
+    double size = 0;
+    for (int64_t j = 0; j < self->key_count; j++) {
+        double score = 0;
+        double squares = 0;
+        for (int64_t d = 0; d < self->depth; d++) {
+            double term = scale * self->q[d] * self->keys[j * self->depth + d];
+            score += term;
+            squares += term * term;
+        }
+        self->place.at[self->place.shape.rank - 1] = j;
+        if (mask.values)
+            score += mask.dtype == NN_BOOL ? log(value_at(mask, &self->place))
+                                           : value_at(mask, &self->place);
+        weights[j] = j < self->visible ? score : -INFINITY;
+        top = fmax(top, weights[j]);
+        size = fmax(size, sqrt(squares));
+    }
+    double total = 0;
+    for (int64_t j = 0; j < self->key_count; j++)
+        total += weights[j] = weights[j] == -INFINITY ? 0 : exp(weights[j] - top);
+    for (int64_t j = 0; total != 0 && j < self->key_count; j++)
+        weights[j] /= total;
+    return size;
+}
+
+static array attention_reference(const call *call, const array *x)
+{
+    int last = x->shape.rank - 1;
+    int64_t depth = size_from_end(x[0], 1);
+    int64_t queries = size_from_end(x[0], 2);
+    int64_t keys = size_from_end(x[1], 2);
+    int64_t width = size_from_end(x[2], 1);
+    int64_t sharing = size_from_end(x[0], 3) / size_from_end(x[1], 3);
+    double scale = option(call, "scale", 1 / sqrt((double)depth));
+    int64_t offset = has_option(call->text, "causal") ? whole_option(call, "offset", 0) : keys;
+    nn_shape shape = x->shape;
+    shape.sizes[last] = width;
+    array y = new_formulas(x->dtype, shape);
+    double *weights = scratch((size_t)keys * sizeof *weights);
+    shape.sizes[last] = 1;
+    FOR_EACH(place, shape)
+    {
+        int64_t first_key = place.flat / queries / sharing * keys;
+        query row = {x[0].values + place.flat * depth,
+                     x[1].values + first_key * depth,
+                     x[2].values + first_key * width,
+                     depth,
+                     keys,
+                     place.at[last - 1] + offset + 1,
+                     place};
+        double size = weigh(&row, x[3], scale, weights);
+        for (int64_t i = place.flat * width, d = 0; d < width; i++, d++) {
+            add_products(y, i, weights, 1, row.values + d, width, keys);
+            y.magnitudes[i] *= fmax(1, size / 2);
+        }
+    }
+    return y;
+}
+
+static nn_tensor build_rotary(const call *call, const nn_tensor *x)
+{
+    return nn_rotary(x[0], whole_option(call, "first", 0), option(call, "base", 10000),
+                     has_option(call->text, "interleaved"));
+}
+
+static array rotary_reference(const call *call, const array *x)
+{
+    bool interleaved = has_option(call->text, "interleaved");
+    int64_t pairs = size_from_end(x[0], 1) / 2;
+    array y = new_formulas(x->dtype, x->shape);
+    for (int64_t n = 0; n < y.count / 2; n++) {
+        int64_t row = n / pairs;
+        int64_t pair = n % pairs;
+        int64_t i = 2 * row * pairs + (interleaved ? 2 * pair : pair);
+        int64_t j = i + (interleaved ? 1 : pairs);
+        double angle = (double)(whole_option(call, "first", 0) + row % size_from_end(x[0], 2)) *
+                       pow(option(call, "base", 10000), -(double)pair / (double)pairs);
+        y.values[i] = x->values[i] * cos(angle) - x->values[j] * sin(angle);
+        y.values[j] = x->values[j] * cos(angle) + x->values[i] * sin(angle);
+        y.magnitudes[i] = y.magnitudes[j] = hypot(x->values[i], x->values[j]) * (1 + angle);
+    }
+    return y;
+}
+
+static const char *const attention_calls[] = {
+    "2x2x3x4 2x2x5x4 2x2x5x3", "3x4 5x4 5x2 scale=0.3", "2x4x3 2x4x3 2x4x3 causal",
+    "1x4x3x2 1x2x5x2 1x2x5x2 causal offset=2", "1x2x3x4 1x2x5x4 1x2x5x4 3x5",
+    "2x2x3x2 2x1x4x2 2x1x4x2 2x1x1x4:bool=1,0,1,1,0", "1x1 1x1 1x1", "0x2x3x4 0x2x3x4 0x2x3x4",
+    "1x3x2 1x2x2 1x2x2 3x2:bool=1,1,0,0,0,1", "1x4x8 1x3x8 1x3x8 causal offset=-2",
+    "2x2x1x3x4 2x2x1x2x4 2x2x1x2x4",
+    // Queries, keys and head sizes around the edges of tiles.
+    "*1x2x17x16 1x2x19x16 1x2x19x16", "1x2x33x32 1x2x33x32 1x2x33x32 causal",
+    "1x2x64x64 1x2x64x64 1x2x64x64 causal", "1x1x65x24 1x1x129x24 1x1x129x40",
+    "1x4x1x32 1x2x70x32 1x2x70x32 causal offset=69", "1x2x35x7 1x2x67x7 1x2x67x5 35x67:bool",
+    "1x1x31x128 1x1x37x128 1x1x37x128", "1x1x9x200 1x1x11x200 1x1x11x136",
+    "1x1x70x16:-6~6 1x1x150x16:-6~6 1x1x150x16", "1x2x40x16 1x2x40x16 1x2x40x16 causal offset=-35",
+    // Several tiles each way.
+    "2x4x128x32 2x4x128x32 2x4x128x32 causal", "1x4x131x64 1x2x259x64 1x2x259x64 causal offset=128",
+    "2x2x130x48 2x2x97x48 2x2x97x48 2x1x130x97",
+    "1x1x300x16 1x1x521x16 1x1x521x16 1x521:bool large", NULL};
+
+static const op_row rows[] = {
+    {"attention", build_attention, attention_reference, FLOATS, 2, 4, attention_calls, "attention",
+     .spreads_nan = true},
+    {"rotary", build_rotary, rotary_reference, FLOATS, 2, 4,
+     CALLS("2x3x4", "5x6 first=7 base=100 interleaved", "1x2x33x16 first=100")},
+};
+
+void add_attention_cases(void)
+{
+    add_ops("attention", rows, COUNT(rows));
+}

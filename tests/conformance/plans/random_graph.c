@@ -1,0 +1,445 @@
+// Growing a random graph, one step at a time.
+#include "plans/random_graph.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+enum { MAX_ELEMENTS = 30000, MAX_GRAPH_RANK = 5, MAX_EXACT = 4096, MAX_INEXACT = 64 };
+
+#define PICK(...)                                                                                  \
+    (((const char *const[]){                                                                       \
+        __VA_ARGS__})[random_below(COUNT(((const char *const[]){__VA_ARGS__})))])
+
+// ---- Values -------------------------------------------------------------------------------------
+
+call call_of(const graph *self, const step *item, int round, nn_context *nn)
+{
+    call result = {item->row->name, item->options[round], NN_F32, nn,
+                   item->row->data, item->operand_count};
+    for (int i = 0; i < item->operand_count; i++)
+        result.operands[i] = self->steps[item->operands[i]].value;
+    return result;
+}
+
+static bool stays_tame(const step *item, array y)
+{
+    bool rounds = !strcmp(item->row->name, "cast");
+    double limit = !item->exact                          ? MAX_INEXACT
+                   : is_narrow_float(y.dtype) && !rounds ? 256
+                                                         : MAX_EXACT;
+    for (int64_t i = 0; i < y.count; i++)
+        if (!(fabs(y.values[i]) <= limit) || (y.magnitudes && y.magnitudes[i] > limit))
+            return false;
+    return y.count <= MAX_ELEMENTS && y.shape.rank <= MAX_GRAPH_RANK &&
+           (item->exact || !is_narrow_float(y.dtype));
+}
+
+bool compute_step(graph *self, step *item, int round)
+{
+    if (item->kind == ASSIGN)
+        self->steps[item->operands[0]].value = self->steps[item->operands[1]].value;
+    if (item->kind == INPUT) {
+        item->value = random_array(NN_I32, item->value.shape, item->low, item->high);
+        item->value.dtype = item->dtype;
+    }
+    if (item->kind != OP)
+        return true;
+    call call = call_of(self, item, round, NULL);
+    array y = item->row->reference(&call, call.operands);
+    item->value = copy_of(y);
+    for (int64_t i = 0; item->exact && i < y.count; i++)
+        item->value.values[i] = round_to(y.dtype, y.values[i]);
+    return stays_tame(item, y);
+}
+
+// ---- Adding steps: each function returns the new step's number, or -1 ---------------------------
+
+static int random_axis(array x)
+{
+    return (int)random_below(x.shape.rank);
+}
+
+static int64_t random_size(const graph *self)
+{
+    return random_below(8) ? self->sizes[random_below(COUNT(self->sizes))] : 1;
+}
+
+static nn_dtype random_dtype(const graph *self)
+{
+    nn_dtype dtype = (nn_dtype)random_below(DTYPE_COUNT);
+    return self->dtypes >> dtype & 1 && random_below(2) ? dtype : NN_F32;
+}
+
+static int add_ranged_input(graph *self, nn_dtype dtype, nn_shape shape, double low, double high)
+{
+    step *item = &self->steps[self->count];
+    *item = (step){INPUT,        .dtype = dtype, .low = low,
+                   .high = high, .exact = true,  .value.shape = shape};
+    if (shape_count(shape) > MAX_ELEMENTS)
+        return -1;
+    compute_step(self, item, 0);
+    return self->count++;
+}
+
+static int add_input(graph *self, nn_dtype dtype, nn_shape shape)
+{
+    int number = add_ranged_input(self, dtype, shape, dtype == NN_BOOL || dtype == NN_U8 ? 0 : -3,
+                                  dtype == NN_BOOL ? 2 : 4);
+    if (number >= 0 && random_below(3) == 0) {
+        self->steps[number].kind = VARIABLE;
+        self->steps[number].first_value = self->steps[number].value;
+    }
+    return number;
+}
+
+static bool is_listed(const char *name, const char *list)
+{
+    char word[64];
+    snprintf(word, sizeof word, " %s ", name);
+    return strstr(list, word) != NULL;
+}
+
+// The operands end at the first -2.
+#define OPERANDS(...) ((const int[]){__VA_ARGS__, -2})
+
+static FORMAT(4, 5) int add_op(graph *self, const char *name, const int *operands,
+                               const char *format, ...)
+{
+    static const char inexact[] = " tanh sigmoid gelu sin mean softmax log_softmax logsumexp "
+                                  "rms_norm layer_norm avg_pool2d attention ";
+    static const char smooth[] = " add sub mul neg square add_scalar mul_scalar sum cumsum matmul "
+                                 "conv2d reshape permute broadcast slice select flip pad concat "
+                                 "stack tile tril take gather scatter scatter_add detach ";
+    step *item = &self->steps[self->count];
+    *item = (step){OP, find_op(name), .exact = !is_listed(name, inexact)};
+    for (; *operands != -2; operands++) {
+        if (*operands < 0)
+            return -1;
+        const step *operand = &self->steps[*operands];
+        if ((item->operand_count == 0 || is_listed(name, " add sub mul minimum maximum ")) &&
+            !(item->row->dtypes >> operand->value.dtype & 1))
+            return -1;
+        if (!operand->exact && !is_listed(name, inexact) && !is_listed(name, smooth))
+            return -1;
+        item->exact &= operand->exact;
+        item->operands[item->operand_count++] = *operands;
+    }
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(item->options[0], TEXT_BYTES, format, arguments);
+    va_end(arguments);
+    for (int round = 1; round < ROUNDS; round++)
+        memcpy(item->options[round], item->options[0], TEXT_BYTES);
+    return compute_step(self, item, 0) ? self->count++ : -1;
+}
+
+static bool has_value(const graph *self, int number)
+{
+    return self->steps[number].kind <= OP;
+}
+
+// Mostly a recent one, so that chains grow long.
+static int random_value(const graph *self)
+{
+    for (;;) {
+        int reach = random_below(3) && self->count > 3 ? 3 : self->count;
+        int number = self->count - 1 - (int)random_below(reach);
+        if (has_value(self, number))
+            return number;
+    }
+}
+
+static bool broadcasts_to(nn_shape from, nn_shape to)
+{
+    for (int back = 1; back <= from.rank; back++) {
+        int64_t size = from.sizes[from.rank - back];
+        if (back > to.rank || (size != 1 && size != to.sizes[to.rank - back]))
+            return false;
+    }
+    return true;
+}
+
+// A value of this shape and dtype: if it can be had, one that is in the graph already.
+static int value_like(graph *self, nn_dtype dtype, nn_shape shape)
+{
+    for (int tries = 0; tries < 20; tries++) {
+        int number = random_value(self);
+        array x = self->steps[number].value;
+        if (x.dtype == dtype && same_shape(x.shape, shape))
+            return number;
+    }
+    return add_input(self, dtype, shape);
+}
+
+static int value_broadcasting_to(graph *self, nn_dtype dtype, nn_shape shape)
+{
+    for (int tries = 0; tries < 6; tries++) {
+        int number = random_value(self);
+        if (broadcasts_to(self->steps[number].value.shape, shape))
+            return number;
+    }
+    for (int axis = 0; axis < shape.rank; axis++)
+        shape.sizes[axis] = random_below(3) ? shape.sizes[axis] : 1;
+    return add_input(self, dtype, shape.rank && !random_below(3) ? without_axis(shape, 0) : shape);
+}
+
+static const char *list_text(const int64_t *numbers, int count)
+{
+    char *text = scratch(TEXT_BYTES);
+    for (int i = 0; i < count; i++)
+        snprintf(text + strlen(text), TEXT_BYTES - strlen(text), "%s%" PRId64, i ? "," : "",
+                 numbers[i]);
+    return text;
+}
+
+// ---- Moves: each grows the graph from step `at`, whose value is x -------------------------------
+
+static int apply_unary(graph *self, int at, array x)
+{
+    (void)x;
+    if (random_below(5) == 0)
+        return add_op(self, "cast", OPERANDS(at), "to=%s", nn_dtype_name(random_dtype(self)));
+    if (random_below(4) == 0)
+        return add_op(self, PICK("add_scalar", "mul_scalar"), OPERANDS(at), "b=%d",
+                      (int)random_below(5) - 2);
+    return add_op(self,
+                  PICK("neg", "abs", "relu", "relu", "square", "sign", "not", "detach", "tanh",
+                       "sigmoid", "gelu", "ones_like"),
+                  OPERANDS(at), " ");
+}
+
+static int apply_binary(graph *self, int at, array x)
+{
+    int other =
+        value_broadcasting_to(self, random_below(4) ? x.dtype : random_dtype(self), x.shape);
+    if (other < 0)
+        return -1;
+    int first = random_below(2) ? at : other;
+    if (random_below(8) == 0) {
+        int mask = add_op(self, "less", OPERANDS(at, other), " ");
+        return add_op(self, "where", OPERANDS(mask, value_like(self, x.dtype, x.shape), at), " ");
+    }
+    const char *name =
+        PICK("add", "add", "add", "sub", "mul", "mul", "maximum", "minimum", "equal");
+    return add_op(self, name, OPERANDS(first, at + other - first), " ");
+}
+
+static int apply_reshape(graph *self, int at, array x)
+{
+    nn_shape shape = x.shape;
+    int axis = (int)random_below(shape.rank + 1);
+    int64_t factor = random_size(self);
+    if (axis + 1 < shape.rank && random_below(2)) {
+        shape.sizes[axis + 1] *= shape.sizes[axis];
+        shape = without_axis(shape, axis);
+    } else if (axis < shape.rank && shape.sizes[axis] % factor == 0) {
+        shape.sizes[axis] /= factor;
+        shape = with_axis(shape, axis + (int)random_below(2), factor);
+    } else if (axis + 1 < shape.rank) { // the same sizes in another order: no strides give that
+        shape = with_axis(without_axis(shape, axis), axis + 1, shape.sizes[axis]);
+    } else {
+        shape = with_axis(shape, axis, 1);
+    }
+    const char *sizes = list_text(shape.sizes, shape.rank);
+    return add_op(self, "reshape", OPERANDS(at), "to=%s gives=%s", sizes, sizes);
+}
+
+static int apply_permute(graph *self, int at, array x)
+{
+    int64_t order[NN_MAX_RANK] = {0};
+    for (int axis = 0; axis < x.shape.rank; axis++) {
+        int64_t other = random_below(axis + 1);
+        order[axis] = order[other];
+        order[other] = axis;
+    }
+    return add_op(self, "permute", OPERANDS(at), "axes=%s", list_text(order, x.shape.rank));
+}
+
+static int apply_broadcast(graph *self, int at, array x)
+{
+    nn_shape shape = random_below(2) ? with_axis(x.shape, 0, 1) : x.shape;
+    for (int axis = 0; axis < shape.rank; axis++)
+        shape.sizes[axis] = shape.sizes[axis] == 1 ? random_size(self) : shape.sizes[axis];
+    const char *sizes = list_text(shape.sizes, shape.rank);
+    if (shape_count(shape) > MAX_ELEMENTS)
+        return -1;
+    return add_op(self, "broadcast", OPERANDS(at), "by=%s gives=%s", sizes, sizes);
+}
+
+// The start moves from round to round, and the length stays.
+static int apply_slice(graph *self, int at, array x)
+{
+    int axis = random_axis(x);
+    int size = (int)x.shape.sizes[axis];
+    int stride = random_below(4) ? 1 : 2;
+    int span = 1 + (int)random_below(size);
+    const char *name = random_below(4) ? "slice" : "select";
+    int number =
+        add_op(self, name, OPERANDS(at), "axis=%d start=0 stop=%d step=%d", axis, span, stride);
+    for (int round = 0; number >= 0 && round < ROUNDS; round++) {
+        int start = (int)random_below(size - span + 1);
+        snprintf(self->steps[number].options[round], TEXT_BYTES, "axis=%d start=%d stop=%d step=%d",
+                 axis, start, start + span, stride);
+    }
+    return number >= 0 && compute_step(self, &self->steps[number], 0) ? number : -1;
+}
+
+static int apply_along_axis(graph *self, int at, array x)
+{
+    int axis = random_axis(x);
+    const char *name =
+        PICK("flip", "flip", "pad", "pad", "cumsum", "softmax", "log_softmax", "tril");
+    if (!strcmp(name, "tril") && x.shape.rank < 2)
+        return -1;
+    return add_op(self, name, OPERANDS(at), "axis=%d axes=%d by=%d,%d %s", axis, axis,
+                  (int)random_below(3), (int)random_below(2),
+                  PICK("value=0", "value=1", "replicate"));
+}
+
+static int apply_join(graph *self, int at, array x)
+{
+    int axis = random_axis(x);
+    if (random_below(3) == 0)
+        return add_op(self, "stack", OPERANDS(at, value_like(self, x.dtype, x.shape)), "axis=%d",
+                      axis);
+    nn_shape shape = x.shape;
+    shape.sizes[axis] = random_size(self);
+    int other = value_like(self, x.dtype, shape);
+    return add_op(self, "concat", random_below(2) ? OPERANDS(other, at) : OPERANDS(at, other, at),
+                  "axis=%d", axis);
+}
+
+static int apply_reduction(graph *self, int at, array x)
+{
+    int64_t axes[NN_MAX_RANK];
+    int count = 0;
+    for (int axis = 0, sure = random_axis(x); axis < x.shape.rank; axis++)
+        if (axis == sure || random_below(4) == 0)
+            axes[count++] = axis;
+    const char *keep = PICK("keep", "keep", "");
+    int number = -1;
+    do { // several over the same axes can share a pass
+        number = add_op(
+            self, PICK("sum", "sum", "sum", "max", "min", "argmax", "mean", "any", "logsumexp"),
+            OPERANDS(at), "axes=%s %s", list_text(axes, count), keep);
+    } while (number >= 0 && self->count < MAX_STEPS - 8 && random_below(4) == 0);
+    return number;
+}
+
+static int apply_matmul(graph *self, int at, array x)
+{
+    nn_shape shape = x.shape.rank > 2 && random_below(2) ? x.shape : NN_SHAPE(0, 0);
+    bool transposed = random_below(2);
+    shape.sizes[shape.rank - (transposed ? 1 : 2)] = size_from_end(x, 1);
+    shape.sizes[shape.rank - (transposed ? 2 : 1)] = random_size(self);
+    return add_op(self, "matmul", OPERANDS(at, value_like(self, x.dtype, shape)), "%s",
+                  transposed ? "bt" : "");
+}
+
+static int apply_indices(graph *self, int at, array x)
+{
+    int axis = random_axis(x);
+    const char *name = PICK("take", "gather", "scatter", "scatter_add");
+    nn_shape shape = x.shape;
+    shape.sizes[axis] = random_size(self);
+    int indices =
+        add_ranged_input(self, NN_I32, name[0] == 't' ? NN_SHAPE(random_size(self)) : shape, 0,
+                         (double)x.shape.sizes[axis]);
+    return add_op(self, name,
+                  name[0] == 's' ? OPERANDS(at, indices, value_like(self, x.dtype, shape))
+                                 : OPERANDS(at, indices),
+                  "axis=%d", axis);
+}
+
+static int apply_layer(graph *self, int at, array x)
+{
+    if (x.shape.rank < 3 || x.shape.rank > 4 || random_below(4) == 0)
+        return add_op(self, "rms_norm",
+                      OPERANDS(at, value_like(self, x.dtype, NN_SHAPE(size_from_end(x, 1)))), " ");
+    if (random_below(5) == 0)
+        return add_op(
+            self, "attention",
+            OPERANDS(at, value_like(self, x.dtype, x.shape), value_like(self, x.dtype, x.shape)),
+            "scale=0.125 %s", PICK("causal", ""));
+    if (random_below(3) == 0)
+        return add_op(self, PICK("max_pool2d", "avg_pool2d"), OPERANDS(at),
+                      "size=2 pad=1 stride=%s", PICK("1", "2"));
+    int taps = random_below(2) ? 3 : 1;
+    nn_shape shape = NN_SHAPE(random_size(self), size_from_end(x, 3), taps, taps);
+    return add_op(self, "conv2d", OPERANDS(at, value_like(self, x.dtype, shape)),
+                  "pad=%d stride=%s", taps / 2, PICK("1", "1", "2"));
+}
+
+static int add_action(graph *self, step_kind kind, int first, int second)
+{
+    self->steps[self->count] = (step){kind, .operand_count = 2, .operands = {first, second}};
+    compute_step(self, &self->steps[self->count], 0);
+    return self->count++;
+}
+
+// Often from the variable itself, through a view: a careless update in place goes wrong there.
+static int apply_assignment(graph *self, int at, array x)
+{
+    for (int tries = 0; tries < 20 && self->steps[at].kind != VARIABLE; tries++)
+        at = (int)random_below(self->count);
+    if (self->steps[at].kind != VARIABLE)
+        return -1;
+    x = self->steps[at].value;
+    int source = value_like(self, x.dtype, x.shape);
+    if (x.shape.rank > 0 && random_below(3) == 0)
+        source = add_op(self, "flip", OPERANDS(source), "axes=%d", random_axis(x));
+    if (random_below(2))
+        source = add_op(self, PICK("add", "sub", "maximum"), OPERANDS(at, source), " ");
+    return source >= 0 && self->steps[source].exact ? add_action(self, ASSIGN, at, source) : -1;
+}
+
+static int apply_action(graph *self, int at, array x)
+{
+    (void)x;
+    return self->steps[at].kind == OP
+               ? add_action(self, (step_kind)(READ + random_below(3)), at, random_value(self))
+               : -1;
+}
+
+static int start_branch(graph *self, int at, array x)
+{
+    (void)at, (void)x;
+    nn_shape shape = {(int32_t)random_below(4) + (random_below(8) > 0)};
+    for (int axis = 0; axis < shape.rank; axis++)
+        shape.sizes[axis] = random_size(self);
+    return add_input(self, random_dtype(self), shape);
+}
+
+static const struct {
+    int (*apply)(graph *self, int at, array x);
+    int weight;
+    int least_rank;
+} moves[] = {
+    {apply_unary, 12, 0},     {apply_binary, 24, 0},   {apply_reshape, 7, 0},
+    {apply_permute, 7, 2},    {apply_broadcast, 3, 0}, {apply_slice, 6, 1},
+    {apply_along_axis, 6, 1}, {apply_join, 4, 1},      {apply_reduction, 8, 1},
+    {apply_matmul, 6, 1},     {apply_indices, 3, 1},   {apply_layer, 5, 1},
+    {apply_assignment, 6, 0}, {apply_action, 2, 0},    {start_branch, 1, 0},
+};
+
+void grow_graph(graph *self, int length)
+{
+    while (start_branch(self, 0, (array){0}) < 0)
+        continue;
+    for (int tries = 0; length > 0 && tries < 50 * MAX_STEPS && self->count < MAX_STEPS - 16;
+         tries++) {
+        int move = 0;
+        for (int64_t ticket = random_below(100); ticket >= moves[move].weight; move++)
+            ticket -= moves[move].weight;
+        int at = random_value(self);
+        int before = self->count;
+        array x = self->steps[at].value;
+        if (x.shape.rank >= moves[move].least_rank && moves[move].apply(self, at, x) >= 0)
+            length--;
+        else
+            self->count = before;
+    }
+}
