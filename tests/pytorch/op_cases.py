@@ -1,0 +1,533 @@
+"""Each op, written with nngrad and with PyTorch."""
+
+import ctypes
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from itertools import product
+
+import torch
+import torch.nn.functional as F
+from binding import Tensor
+
+
+@dataclass
+class Case:
+    name: str
+    ours: Callable  # of a context and the inputs
+    theirs: Callable  # of the inputs
+    inputs: tuple
+
+
+CASES = []
+torch.manual_seed(0)
+
+
+def normal(*shape):
+    return torch.randn(shape, dtype=torch.float64)
+
+
+def uniform(low, high, *shape):
+    return low + (high - low) * torch.rand(shape, dtype=torch.float64)
+
+
+def integers(low, high, *shape):
+    return torch.randint(low, high, shape)
+
+
+def case(name, ours, theirs, *inputs):
+    CASES.append(Case(name, ours, theirs, inputs))
+
+
+def op(name, theirs, inputs, *arguments):
+    """An op that takes its tensors and then plain arguments. PyTorch's side gets them too."""
+    case(
+        f"{name}{list(arguments) or ''}",
+        lambda nn, *xs: getattr(nn, name)(*xs, *arguments),
+        lambda *xs: theirs(*xs, *arguments),
+        *inputs,
+    )
+
+
+def with_options(name, kind, settings, theirs, inputs, *arguments):
+    def ours(nn, *xs):
+        return getattr(nn, name)(*xs, *arguments, nn.options(kind, **settings))
+
+    case(f"{name}{list(arguments) or ''} {settings}", ours, theirs, *inputs)
+
+
+def add_functions():
+    for (
+        name
+    ) in """neg reciprocal square abs sign floor ceil trunc round exp exp2 expm1 sin cos tan atan
+            sinh cosh tanh asinh erf lgamma digamma relu sigmoid detach zeros_like ones_like""".split():
+        op(name, getattr(torch, name), [uniform(-4, 4, 3, 11)])
+    for name in "sqrt rsqrt log log2 log10 log1p lgamma digamma".split():
+        op(name, getattr(torch, name), [normal(33).mul(3).exp()])
+    for name in "asin acos atanh".split():
+        op(name, getattr(torch, name), [uniform(-0.95, 0.95, 33)])
+    op("acosh", torch.acosh, [uniform(1.1, 9, 33)])
+    for name in "isnan isinf isfinite".split():
+        op(name, getattr(torch, name), [torch.tensor([0, math.nan, -math.inf, 1e30])])
+    x = 3 * normal(2, 3, 5)
+    for name in "gelu silu softplus".split():
+        op(name, getattr(F, name), [x])
+    op("gelu_tanh", partial(F.gelu, approximate="tanh"), [x])
+    op("step", lambda x: (x > 0).to(x.dtype), [x])
+    op("leaky_relu", F.leaky_relu, [x], 0.25)
+    op("elu", F.elu, [x], 0.7)
+    op("prelu", F.prelu, [x, normal(3)])
+    op("not", torch.logical_not, [integers(0, 3, 9)])
+    for name, axis in product(("softmax", "log_softmax", "cumsum"), (0, 1, -1)):
+        op(name, getattr(torch, name), [x], axis)
+    for dtype in torch.float32, torch.int32, torch.bool:
+        op("cast", torch.Tensor.to, [x], dtype)
+
+
+def add_arithmetic():
+    names = {
+        name: getattr(torch, name)
+        for name in """add sub mul div fmod minimum maximum atan2 not_equal
+        less less_equal greater greater_equal""".split()
+    }
+    names |= {"mod": torch.remainder, "equal": torch.eq, "and": torch.logical_and}
+    names |= {"or": torch.logical_or, "xor": torch.logical_xor}
+    names |= {f"{mode}_div": partial(torch.div, rounding_mode=mode) for mode in ("floor", "trunc")}
+    for name, theirs in names.items():
+        op(name, theirs, [3 * normal(2, 1, 5), normal(3, 5)])
+        op(
+            name,
+            theirs,
+            [integers(-9, 9, 2, 5), torch.tensor([-3, -1, 2, 4, 7], dtype=torch.int32)],
+        )
+    op("maximum", torch.maximum, [normal(30).round(), normal(30).round()])
+    op("pow", torch.pow, [uniform(0.1, 3, 2, 5), normal(5)])
+    op("pow", torch.pow, [integers(-4, 5, 9), integers(0, 6, 9)])
+    for name in "add sub mul div".split():
+        op(f"{name}_scalar", getattr(torch, name), [normal(7)], 0.3)
+    for exponent in -3, -0.5, 0.0, 1, 2, 2.5, 11:
+        op("pow_scalar", torch.pow, [uniform(0.5, 2, 7)], exponent)
+    op("clip", torch.clamp, [normal(4, 5), uniform(-1, 0, 5), uniform(0, 1, 4, 1)])
+    op("clip_scalar", torch.clamp, [normal(20)], -0.5, 0.7)
+    op("where", torch.where, [normal(4, 1) > 0, normal(4, 5), normal(5)])
+    case("scalar", lambda nn, x: nn.pow(nn.scalar(0.3), x), lambda x: 0.3**x, normal(5))
+    case(
+        "integer", lambda nn, x: nn.mul(nn.integer(3), x), lambda x: 3 * x, integers(0, 9, 5).int()
+    )
+
+
+def add_creation():
+    op("zeros", lambda dtype, shape: torch.zeros(shape, dtype=dtype), [], torch.int32, (2, 3))
+    op("ones", lambda dtype, shape: torch.ones(shape, dtype=dtype), [], torch.bool, (2, 3))
+    op("full", lambda dtype, *rest: torch.full(*rest, dtype=dtype), [], torch.float32, (2,), 0.1)
+    for dtype in torch.float32, torch.int32:
+        op("arange", lambda dtype, *rest: torch.arange(*rest, dtype=dtype), [], dtype, 9, -4, -3)
+        op("linspace", lambda dtype, *rest: torch.linspace(*rest, dtype=dtype), [], dtype, -1, 9, 7)
+        op("eye", lambda dtype, *rest: torch.eye(*rest, dtype=dtype), [], dtype, 3, 4)
+    op(
+        "one_hot",
+        lambda x, n, dtype: F.one_hot(x, n).to(dtype),
+        [integers(0, 5, 2, 3)],
+        5,
+        torch.int32,
+    )
+    for name, diagonal in product(("diagflat", "tril", "triu"), (-1, 0, 2)):
+        op(name, getattr(torch, name), [normal(2, 3, 4)], diagonal)
+
+
+def add_reductions():
+    x, tied = normal(3, 4, 5), normal(3, 4, 5).round()
+    for axes, keep in ((0,), False), ((-1,), True), ((0, 2), False), ((0, 1, 2), True):
+        for name in "sum", "mean", "logsumexp":
+            op(name, getattr(torch, name), [x], axes, keep)
+        for name in "min", "max":
+            op(name, getattr(torch, "a" + name), [tied], axes, keep)
+        for name in "any", "all":
+            op(name, getattr(torch, name), [tied], axes, keep)
+        op("sum", torch.sum, [x > 0], axes, keep)
+        op("variance", lambda x, a, c, k: x.var(a, correction=c, keepdim=k), [x], axes, 1, keep)
+        for order in -2, 0, 0.5, 1, 2, 3, math.inf, -math.inf:
+            op("norm", torch.linalg.vector_norm, [x], order, axes, keep)
+    op("prod", lambda x, *_: x.prod(), [normal(2, 3)], None, False)
+    for axis, flag in product((0, 2), (False, True)):
+        for name, values in product(("prod", "argmin", "argmax"), (x, tied)):
+            op(name, lambda x, a, k, name=name: getattr(x, name)(a[0], k), [values], (axis,), flag)
+        op("sort", lambda x, a, d: x.sort(dim=a, descending=d, stable=True)[0], [tied], axis, flag)
+        op(
+            "argsort",
+            lambda x, a, d: x.argsort(dim=a, descending=d, stable=True),
+            [tied.int()],
+            axis,
+            flag,
+        )
+        for k in 1, 2:
+            op("topk", lambda x, *a: x.topk(*a[:3])[0], [x], k, axis, flag, None)
+
+
+def split_and_multiply(nn, x):
+    parts = (Tensor * 3)()
+    nn.split(x, 1, [1, 0, 2], 3, ctypes.byref(parts))
+    return nn.mul(parts[0], parts[2])
+
+
+def add_shapes():
+    x = normal(2, 3, 1, 5)
+    op("reshape", torch.reshape, [x], (5, -1))
+    op("flatten", torch.flatten, [x], 1, -1)
+    op("squeeze", torch.squeeze, [x], (2,))
+    op("unsqueeze", torch.unsqueeze, [x], -2)
+    op("permute", torch.permute, [x], (3, 0, 2, 1))
+    op("transpose", torch.transpose, [x], 0, -1)
+    op("broadcast", torch.Tensor.expand, [x], (2, -1, 3, 4, 5))
+    op("slice", lambda x, *_: x[..., 1:-1:2], [x], 3, 1, -1, 2)
+    op("slice", lambda x, *_: x.flip(3)[..., 1::3], [x], 3, -2, -99, -3)
+    op("select", torch.select, [x], 1, -1)
+    op("flip", torch.flip, [x], (0, 3))
+    op("tile", torch.tile, [x], (2, 3, 2))
+    for mode, name in enumerate(("constant", "reflect", "replicate", "circular")):
+        op(
+            "pad",
+            lambda x, _, a, b, m, v, name=name: F.pad(x, (a, b), name, v),
+            [normal(2, 3, 5)],
+            2,
+            2,
+            3,
+            mode,
+            0 if mode else 1.5,
+        )
+    op("pad", lambda x, *_: F.pad(x, (-2, 1)), [x], 3, -2, 1, 0, 0)
+    case(
+        "concat",
+        lambda nn, *xs: nn.concat(list(xs), 2, 1),
+        lambda *xs: torch.cat(xs, 1),
+        x,
+        normal(2, 4, 1, 5),
+    )
+    case(
+        "stack",
+        lambda nn, *xs: nn.stack(list(xs), 2, -1),
+        lambda *xs: torch.stack(xs, -1),
+        x,
+        x + 1,
+    )
+    case("split", split_and_multiply, lambda x: x[:, :1] * x[:, 1:], x)
+    modes = {"mode": "nearest"}, {"mode": "bilinear"}, {"mode": "bilinear", "align_corners": True}
+    for mode, size in product(range(3), ((8, 15), (7, 3), (1, 11))):
+        op(
+            "resize",
+            lambda x, h, w, m: F.interpolate(x, (h, w), **modes[m]),
+            [normal(2, 2, 4, 5)],
+            *size,
+            mode,
+        )
+
+
+def add_indexing():
+    x = normal(4, 5, 3)
+    op("embedding", lambda table, i: F.embedding(i, table), [normal(5, 3), integers(0, 5, 2, 6)])
+    case("take", lambda nn, x, i: nn.take(x, 1, i), lambda x, i: x[:, i], x, integers(0, 5, 2, 4))
+    case(
+        "gather",
+        lambda nn, x, i: nn.gather(x, 1, i),
+        lambda x, i: x.gather(1, i),
+        x,
+        integers(0, 5, 3, 7, 3),
+    )
+    distinct = normal(3, 5, 2).argsort(1)[:, :4]
+    for name, indices in ("scatter", distinct), ("scatter_add", integers(0, 5, 3, 4, 2)):
+        case(
+            name,
+            lambda nn, x, i, s, name=name: getattr(nn, name)(x, 1, i, s),
+            lambda x, i, s, name=name: getattr(x, name)(1, i, s),
+            x,
+            indices,
+            normal(3, 4, 2),
+        )
+
+
+def add_products():
+    for a, b in [
+        ((3, 4), (4, 5)),
+        ((4,), (4,)),
+        ((2, 3, 4), (4,)),
+        ((4,), (2, 4, 5)),
+        ((3, 1), (1, 5)),
+        ((2, 1, 3, 4), (5, 4, 2)),
+        ((2, 3, 4), (4, 5)),
+        ((3, 4), (1, 4, 5)),
+        ((3, 0), (0, 2)),
+    ]:
+        op("matmul", torch.matmul, [normal(*a), normal(*b)])
+    op("matmul", torch.matmul, [integers(-9, 9, 2, 3, 4), integers(-9, 9, 4, 5)])
+    op("affine", F.linear, [normal(2, 3, 4), normal(5, 4), normal(5)])
+    op(
+        "tensordot",
+        lambda a, b, *axes: torch.tensordot(a, b, axes),
+        [normal(3, 4, 5), normal(5, 2, 3)],
+        (2, 0),
+        (0, 2),
+    )
+    for equation, *shapes in [
+        ("bij,bjk->bik", (2, 3, 4), (2, 4, 5)),
+        ("ii", (4, 4)),
+        ("iji->ji", (3, 2, 3)),
+        ("...i,...i->...", (2, 1, 4), (3, 4)),
+        ("i,j", (3,), (4,)),
+        ("ba", (2, 3)),
+        ("ab, bc, cd -> da", (2, 3), (3, 4), (4, 5)),
+        ("ij,ij->", (1, 3), (2, 3)),
+        ("a...b,bZ", (2, 3, 4), (4, 5)),
+        ("ij,k->i", (2, 3), (4,)),
+    ]:
+        case(
+            f"einsum {equation}",
+            lambda nn, *xs, e=equation: nn.einsum(e, list(xs), len(xs)),
+            partial(torch.einsum, equation),
+            *(normal(*shape) for shape in shapes),
+        )
+
+
+def add_convolutions():
+    variants = [
+        {},
+        {"stride": (2, 1), "padding": (1, 2)},
+        {"groups": 4, "padding": (1, 1)},
+        {"stride": (2, 3), "padding": (2, 0), "dilation": (2, 1), "groups": 2},
+    ]
+    for n, settings, window in product((1, 2), variants, ((3, 2), (1, 1))):
+        groups, x = settings.get("groups", 1), normal(2, 4, *(7, 6)[:n])
+        theirs = {k: v if k == "groups" else v[:n] for k, v in settings.items()}
+        with_options(
+            f"conv{n}d",
+            "conv",
+            settings,
+            partial(getattr(F, f"conv{n}d"), **theirs),
+            [x, normal(8, 4 // groups, *window[:n]), normal(8)],
+        )
+        if "stride" in settings:
+            settings, theirs = (
+                settings | {"output_padding": (1, 0)},
+                theirs | {"output_padding": (1, 0)[:n]},
+            )
+        with_options(
+            f"conv_transpose{n}d",
+            "conv",
+            settings,
+            partial(getattr(F, f"conv_transpose{n}d"), **theirs),
+            [x, normal(4, 8 // groups, *window[:n]), normal(8)],
+        )
+    with_options(
+        "conv2d",
+        "conv",
+        {"padding": (1, 0), "padding_end": (0, 2)},
+        lambda x, w, b: F.conv2d(F.pad(x, (0, 2, 1, 0)), w) + b,
+        [normal(2, 5, 5), normal(3, 2, 3, 3), normal(3, 4, 5)],
+    )
+
+
+def add_pools():
+    variants = [
+        {},
+        {"stride": (2, 1), "padding": (1, 1)},
+        {"stride": (2, 3), "padding": (1, 1), "ceil_mode": True},
+    ]
+    for n, settings in product((1, 2), variants):
+        x, window = normal(2, 3, *(6, 8)[:n]), (3, 2)[:n]
+        theirs = {k: v if k == "ceil_mode" else v[:n] for k, v in settings.items()} | {
+            "kernel_size": window
+        }
+        for dilation in 1, 2:
+            pool = partial(getattr(F, f"max_pool{n}d_with_indices"), dilation=dilation, **theirs)
+            for suffix, output in ("", 0), ("_indices", 1):
+                with_options(
+                    f"max_pool{n}d{suffix}",
+                    "pool",
+                    settings | {"dilation": (dilation,) * 2},
+                    lambda x, pool=pool, output=output: pool(x)[output],
+                    [x.round()],
+                    *window,
+                )
+        for counts in False, True:
+            with_options(
+                f"avg_pool{n}d",
+                "pool",
+                settings | {"count_padding": counts},
+                partial(getattr(F, f"avg_pool{n}d"), count_include_pad=counts, **theirs),
+                [x],
+                *window,
+            )
+    for n in 1, 2:
+        x = normal(2, 3, *(6, 8)[:n])
+        for size in (1, 1), (3, 5), (4, 3), (9, 11):
+            op(
+                f"adaptive_avg_pool{n}d",
+                lambda x, *s: getattr(F, f"adaptive_avg_pool{len(s)}d")(x, s),
+                [x],
+                *size[:n],
+            )
+        op(
+            f"max_unpool{n}d",
+            lambda x, i, *s: getattr(F, f"max_unpool{len(s)}d")(x, i, 2, output_size=s),
+            getattr(F, f"max_pool{n}d_with_indices")(x, 2),
+            *x.shape[2:],
+        )
+
+
+def add_norms():
+    x, pair = normal(20, 6, 5) + 3, [normal(6), normal(6)]
+    op(
+        "batch_norm",
+        lambda *a: F.batch_norm(*a[:5], eps=a[5]),
+        [x, normal(6), uniform(1, 2, 6), *pair],
+        1e-3,
+    )
+    op(
+        "batch_norm_training",
+        lambda x, w, b, e, *_: F.batch_norm(x, None, None, w, b, True, eps=e),
+        [x, *pair],
+        1e-3,
+        None,
+        None,
+    )
+    case(
+        "layer_norm",
+        lambda nn, x, w, b: nn.layer_norm(x, 2, w, b, 1e-5),
+        lambda x, w, b: F.layer_norm(x, (6, 5), w, b),
+        x,
+        normal(6, 5),
+        normal(6, 5),
+    )
+    case(
+        "rms_norm",
+        lambda nn, x, w: nn.rms_norm(x, 1, w, 1e-3),
+        lambda x, w: F.rms_norm(x, (5,), w, 1e-3),
+        x,
+        normal(5),
+    )
+    case(
+        "group_norm",
+        lambda nn, x, w, b: nn.group_norm(x, 3, w, b, 1e-5),
+        lambda x, w, b: F.group_norm(x, 3, w, b),
+        x,
+        *pair,
+    )
+    op("normalize", F.normalize, [x], 2, 1, 1e-12)
+    op("dropout", F.dropout, [x], 0.5, False)
+
+
+def rotary(x, first, base, interleaved):
+    pairs = x.shape[-1] // 2
+    speeds = base ** (-torch.arange(pairs, dtype=x.dtype) / pairs)
+    angles = (first + torch.arange(x.shape[-2]))[:, None] * speeds
+    a, b = (x[..., 0::2], x[..., 1::2]) if interleaved else x.chunk(2, -1)
+    turned = a * angles.cos() - b * angles.sin(), a * angles.sin() + b * angles.cos()
+    return torch.stack(turned, -1 if interleaved else -2).flatten(-2)
+
+
+def add_attention():
+    attention = partial(F.scaled_dot_product_attention, enable_gqa=True)
+    for heads in 4, 2:
+        qkv = [normal(2, 4, 5, 8), normal(2, heads, 7, 8), normal(2, heads, 7, 3)]
+        with_options("attention", "attention", {"scale": 0.5}, partial(attention, scale=0.5), qkv)
+        with_options(
+            "attention", "attention", {"causal": True}, partial(attention, is_causal=True), qkv
+        )
+        with_options(
+            "attention",
+            "attention",
+            {"causal": True, "causal_offset": 2},
+            partial(attention, attn_mask=torch.ones(5, 7).tril(2).bool()),
+            qkv,
+        )
+        for mask in normal(4, 1, 7), normal(5, 7) > 0:
+            case(
+                "attention with a mask",
+                lambda nn, q, k, v, m: nn.attention(q, k, v, nn.options("attention", mask=m)),
+                attention,
+                *qkv,
+                mask,
+            )
+    for interleaved in False, True:
+        op("rotary", rotary, [normal(2, 3, 5, 8)], 3, 100.0, interleaved)
+
+
+def weighted_loss(name, field, theirs, inputs, weight, **settings):
+    def ours(nn, x, y):
+        given = nn.upload(weight.float())
+        return getattr(nn, name)(x, y, nn.options("loss", **{field: given}, **settings))
+
+    case(
+        f"{name} {field} {settings}",
+        ours,
+        lambda x, y: theirs(x, y, weight.float().to(x.dtype)),
+        *inputs,
+    )
+
+
+def add_losses():
+    chances, logits, classes = uniform(0.05, 0.95, 4, 5), normal(4, 5, 3), integers(0, 5, 4, 3)
+    for number, reduction in enumerate(("mean", "sum", "none")):
+        for name, theirs, settings in [
+            ("mse", F.mse_loss, {}),
+            ("mae", F.l1_loss, {}),
+            ("huber", F.huber_loss, {"delta": 0.3}),
+            ("bce", F.binary_cross_entropy, {}),
+            ("bce_with_logits", F.binary_cross_entropy_with_logits, {}),
+        ]:
+            with_options(
+                f"{name}_loss",
+                "loss",
+                settings | {"reduction": number},
+                partial(theirs, reduction=reduction, **settings),
+                [chances, uniform(0, 1, 4, 5)],
+            )
+        for target, smoothing in product((classes, normal(4, 5, 3).softmax(1)), (0, 0.2)):
+            settings = {"label_smoothing": smoothing} | (
+                {"ignore_index": 1} if target is classes else {}
+            )
+            theirs = partial(F.cross_entropy, reduction=reduction, **settings)
+            with_options(
+                "cross_entropy", "loss", settings | {"reduction": number}, theirs, [logits, target]
+            )
+            weighted_loss(
+                "cross_entropy",
+                "weight",
+                theirs,
+                [logits, target],
+                uniform(1, 2, 5),
+                reduction=number,
+                **settings,
+            )
+        weighted_loss(
+            "nll_loss",
+            "weight",
+            partial(F.nll_loss, reduction=reduction),
+            [logits, classes],
+            uniform(1, 2, 5),
+            reduction=number,
+        )
+    weighted_loss(
+        "bce_with_logits_loss",
+        "positive_weight",
+        lambda x, y, w: F.binary_cross_entropy_with_logits(x, y, pos_weight=w),
+        [normal(4, 5), chances],
+        uniform(1, 2, 5),
+    )
+
+
+for add in (
+    add_functions,
+    add_arithmetic,
+    add_creation,
+    add_reductions,
+    add_shapes,
+    add_indexing,
+    add_products,
+    add_convolutions,
+    add_pools,
+    add_norms,
+    add_attention,
+    add_losses,
+):
+    add()
