@@ -23,9 +23,11 @@ static nn_tensor target_scores(nn_tensor scores, nn_tensor targets, nn_tensor co
 static void cross_entropy_decompose(const op_args *a, nn_tensor *outputs)
 {
     nn_tensor counted = is_counted(a->input[1], a->attribute[0].integer);
-    outputs[1] = nn_logsumexp(widened(a->input[0]), NN_AXES(1), false);
-    outputs[0] =
-        masked(nn_sub(outputs[1], target_scores(a->input[0], a->input[1], counted)), counted);
+    nn_tensor picked = target_scores(a->input[0], a->input[1], counted);
+    nn_tensor logsumexp = nn_logsumexp(widened(a->input[0]), NN_AXES(1), false);
+    outputs[0] = masked(nn_sub(logsumexp, picked), counted);
+    // The same value. Through it the gradient, too, needs the gather that finds a bad target.
+    outputs[1] = nn_where(nn_isnan(picked), picked, logsumexp);
 }
 
 // upstream * (softmax - one_hot): a map, since the softmax is exp(logits - logsumexp).

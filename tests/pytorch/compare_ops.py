@@ -4,9 +4,11 @@ import argparse
 import ctypes
 import sys
 
+import general_cases
+import network_cases
 import torch
 from binding import DTYPES, Context, Tensor, functions
-from op_cases import CASES
+from cases import CASES
 
 # Relative to the largest element of the result. The reference is always computed in f64.
 TOLERANCES = {"f64": (torch.float64, 1e-9), "f32": (torch.float32, 5e-5)}
@@ -86,6 +88,8 @@ def main():
     parser.add_argument("--primitives", action="store_true", help="no fast kernels or functions")
     arguments = parser.parse_args()
     torch.set_num_threads(1)
+    for add_cases in general_cases.FAMILIES + network_cases.FAMILIES:
+        add_cases()
     nn = Context(fast_kernels=not arguments.primitives, fast_functions=not arguments.primitives)
     passed, failed, lacking = 0, 0, set()
     for name, (dtype, tolerance) in TOLERANCES.items():
