@@ -111,9 +111,8 @@ def main():
         failed += 1
         print("FAIL no case for", ", ".join(sorted(untested)))
     print("PyTorch lacks:", ", ".join(sorted(lacking)) or "nothing")
-    print(
-        f"{nn.context_device_id().decode()}, PyTorch {torch.__version__}: {passed} passed, {failed} failed"
-    )
+    device = nn.context_device_id().decode()
+    print(f"{device}, PyTorch {torch.__version__}: {passed} passed, {failed} failed")
     return failed != 0
 
 

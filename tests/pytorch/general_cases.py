@@ -12,10 +12,9 @@ from cases import case, integers, normal, op, uniform
 
 
 def add_functions():
-    for (
-        name
-    ) in """neg reciprocal square abs sign floor ceil trunc round exp exp2 expm1 sin cos tan atan
-            sinh cosh tanh asinh erf lgamma digamma relu sigmoid detach zeros_like ones_like""".split():
+    names = "neg reciprocal square abs sign floor ceil trunc round exp exp2 expm1 sin cos tan atan "
+    names += "sinh cosh tanh asinh erf lgamma digamma relu sigmoid detach zeros_like ones_like"
+    for name in names.split():
         op(name, getattr(torch, name), [uniform(-4, 4, 3, 11)])
     for name in "sqrt rsqrt log log2 log10 log1p lgamma digamma".split():
         op(name, getattr(torch, name), [normal(33).mul(3).exp()])
