@@ -15,7 +15,7 @@
 
 #define GPU_MAX_BUFFERS 64 // bound to one dispatch
 #define GPU_MAX_WORDS 1024 // in one dispatch's block
-#define GPU_MAX_PARTS 8    // launches that share one dispatch
+#define GPU_MAX_PARTS 24   // launches that share one dispatch
 #define GPU_FAULT_SLOT (-2)
 
 // What the kernels need to know of a device.

@@ -2,6 +2,7 @@
 #ifndef GPU_TEXT_H
 #define GPU_TEXT_H
 
+#include <stdarg.h>
 #include <stdbool.h>
 #include <stddef.h>
 
@@ -15,6 +16,8 @@ typedef struct gpu_text {
 
 // As printf. Pass no floating-point number: its form would depend on the locale.
 void text_add(gpu_text *text, const char *format, ...) __attribute__((format(printf, 2, 3)));
+void text_add_list(gpu_text *text, const char *format, va_list arguments);
+void text_append(gpu_text *text, const char *bytes, size_t length);
 
 // The content so far, never NULL.
 const char *text_string(const gpu_text *text);

@@ -1,0 +1,307 @@
+// Convolution and its two gradients, as products with a batch for each group of channels.
+#include "kernels/product.h"
+
+extern const char gpu_patches_source[], gpu_phases_source[], gpu_taps_source[], gpu_pixels_source[];
+
+#define LOCATE_COST 20
+// Weights are first copied into an order that loads as vectors if this many pixels read them.
+#define PIXELS_WORTH_PACKING 2048
+
+enum { GROUP, OUTPUT, CHANNEL, KH, KW, WEIGHT_RANK };
+
+static int64_t attribute(const nn_launch *launch, int32_t which)
+{
+    return launch->attributes[which].integer;
+}
+
+static int64_t pixel_count(const int64_t *sizes)
+{
+    return sizes[0] * sizes[1] * sizes[2];
+}
+
+static int32_t run_of(const nn_view *image, int64_t group_channels)
+{
+    int32_t run = gpu_run_along(image, 3);
+    return group_channels % run == 0 ? run : group_channels % 4 == 0 ? 4 : 1;
+}
+
+// ---- Weights ------------------------------------------------------------------------------------
+
+static nn_view grouped_weights(const nn_launch *launch)
+{
+    const nn_view *weights = launch->inputs[1];
+    nn_view view = *weights;
+    view.rank = WEIGHT_RANK;
+    for (int32_t axis = OUTPUT; axis < WEIGHT_RANK; axis++) {
+        view.sizes[axis] = weights->sizes[axis - 1];
+        view.strides[axis] = weights->strides[axis - 1];
+    }
+    view.sizes[GROUP] = attribute(launch, NN_WINDOW_GROUPS);
+    view.sizes[OUTPUT] /= view.sizes[GROUP];
+    view.strides[GROUP] = view.sizes[OUTPUT] * view.strides[OUTPUT];
+    return view;
+}
+
+// `lines` is the axis of the weights that gives the result's columns, and `depth` the other one.
+static gpu_factor weight_factor(nn_view weights, int32_t lines, int32_t depth)
+{
+    bool along_depth = weights.strides[lines] != 1;
+    return (gpu_factor){weights, along_depth, gpu_run_along(&weights, along_depth ? depth : lines)};
+}
+
+static bool packs_weights(const gpu_product *product)
+{
+    const nn_view *weights = &product->b.view;
+    return product->rows >= PIXELS_WORTH_PACKING && product->columns % 4 == 0 &&
+           product->depth > 32 && weights->dtype != NN_F64 && weights->strides[OUTPUT] != 1 &&
+           weights->strides[CHANNEL] != 1;
+}
+
+static int64_t workspace_with_weights(nn_queue *queue, const gpu_product *product)
+{
+    const nn_view *weights = &product->b.view;
+    int64_t packed = gpu_element_count(weights) * gpu_dtype_bytes(weights->dtype);
+    if (!packs_weights(product))
+        return gpu_product_bytes(gpu_queue_traits(queue), product);
+    gpu_product changed = *product;
+    changed.b.along_depth = false;
+    return gpu_product_bytes(gpu_queue_traits(queue), &changed) + packed;
+}
+
+static void add_with_weights(gpu_builder *builder, gpu_product product, int32_t lines,
+                             int32_t depth)
+{
+    if (packs_weights(&product)) {
+        const int32_t order[] = {GROUP, KH, KW, depth, lines};
+        nn_view *weights = &product.b.view;
+        nn_view from = *weights;
+        for (int32_t i = 0; i < WEIGHT_RANK; i++) {
+            from.sizes[i] = weights->sizes[order[i]];
+            from.strides[i] = weights->strides[order[i]];
+        }
+        product.b.along_depth = false;
+        int64_t first_byte = gpu_product_bytes(gpu_traits_of(builder), &product);
+        nn_view to = gpu_dense(gpu_scratch(product.launch, from.dtype, first_byte, 1), WEIGHT_RANK,
+                               from.sizes);
+        gpu_add_copy(builder, &from, &to);
+        weights->slot = to.slot;
+        weights->offset = to.offset;
+        for (int32_t i = 0; i < WEIGHT_RANK; i++)
+            weights->strides[order[i]] = to.strides[i];
+        product.b.run = gpu_run_along(weights, lines);
+    }
+    gpu_add_product(builder, &product);
+}
+
+// ---- Forward ------------------------------------------------------------------------------------
+
+static void define_patches(gpu_builder *builder, const gpu_product *product, const int64_t *windows,
+                           bool lines_are_pixels)
+{
+    const int64_t *image = product->a.view.sizes;
+    gpu_define_window(builder, product->launch);
+    gpu_define_images(builder, image, windows);
+    gpu_divisor(builder, "group_channels", image[3] / product->batches);
+    gpu_constant(builder, "LINES_ARE_PIXELS", lines_are_pixels);
+    gpu_paste(builder, gpu_patches_source);
+    gpu_define_depth(builder, product);
+}
+
+static void define_forward_factors(gpu_builder *builder, const gpu_product *product)
+{
+    define_patches(builder, product, product->launch->epilogue->domain.sizes, true);
+    gpu_address(builder, "locate_b", &product->b.view,
+                (gpu_indexing){3, {NN_AXES(GROUP), NN_AXES(OUTPUT), NN_AXES(KH, KW, CHANNEL)}});
+}
+
+static void define_image_epilogue(gpu_builder *builder, const gpu_product *product, bool wide)
+{
+    gpu_define_epilogue(builder, product, (gpu_indexing){2, {NN_AXES(0, 1, 2), NN_AXES(3)}}, wide);
+}
+
+static void define_forward_emit(gpu_builder *builder, const gpu_product *product, bool wide)
+{
+    define_image_epilogue(builder, product, wide);
+    gpu_paste(builder, "void $emit(int group, int pixel, int column, $RESULT result)\n{\n"
+                       "    $epilogue(pixel, group * $lines_b + column, result);\n}\n");
+}
+
+static gpu_product describe_forward(const nn_launch *launch)
+{
+    const nn_view *x = launch->inputs[0];
+    nn_view weights = grouped_weights(launch);
+    return (gpu_product){.name = "conv",
+                         .launch = launch,
+                         .batches = weights.sizes[GROUP],
+                         .rows = pixel_count(launch->epilogue->domain.sizes),
+                         .columns = weights.sizes[OUTPUT],
+                         .depth = gpu_index_size(weights.sizes, NN_AXES(KH, KW, CHANNEL)),
+                         .a = {*x, true, run_of(x, weights.sizes[CHANNEL])},
+                         .b = weight_factor(weights, OUTPUT, CHANNEL),
+                         .locate_cost = LOCATE_COST,
+                         .can_widen = weights.sizes[OUTPUT] % 4 == 0,
+                         .define_factors = define_forward_factors,
+                         .define_emit = define_forward_emit};
+}
+
+static int64_t forward_workspace(nn_queue *queue, const nn_launch *launch)
+{
+    gpu_product product = describe_forward(launch);
+    return workspace_with_weights(queue, &product);
+}
+
+static void build_forward(gpu_builder *builder, const nn_launch *launch)
+{
+    add_with_weights(builder, describe_forward(launch), OUTPUT, CHANNEL);
+}
+
+// ---- The gradient for the input -----------------------------------------------------------------
+
+static int64_t period_of(const nn_launch *launch, int32_t axis)
+{
+    return attribute(launch, NN_WINDOW_DILATION_H + axis) == 1
+               ? attribute(launch, NN_WINDOW_STRIDE_H + axis)
+               : 1;
+}
+
+static int64_t phase_size(const nn_launch *launch, int32_t axis)
+{
+    return gpu_divide_up(launch->epilogue->domain.sizes[1 + axis], period_of(launch, axis));
+}
+
+static int64_t most_taps(const nn_launch *launch, int32_t axis)
+{
+    return gpu_divide_up(attribute(launch, NN_WINDOW_SIZE_H + axis), period_of(launch, axis));
+}
+
+// The factors and `emit` both need these, and may or may not be in one part.
+static void define_phases(gpu_builder *builder, const nn_launch *launch)
+{
+    if (gpu_is_defined(builder, "period_h"))
+        return;
+    gpu_define_window(builder, launch);
+    gpu_define_images(builder, launch->epilogue->domain.sizes, launch->inputs[0]->sizes);
+    gpu_divisor_setting(builder, "period_h", period_of(launch, 0));
+    gpu_divisor_setting(builder, "period_w", period_of(launch, 1));
+    gpu_divisor(builder, "phase_height", phase_size(launch, 0));
+    gpu_divisor(builder, "phase_width", phase_size(launch, 1));
+    gpu_paste(builder, gpu_phases_source);
+}
+
+static void define_input_factors(gpu_builder *builder, const gpu_product *product)
+{
+    static const char *const strides[] = {"per_group", "per_output", "per_channel", "per_kh",
+                                          "per_kw"};
+    const nn_launch *launch = product->launch;
+    const nn_view *weights = &product->b.view;
+    int64_t leftover_h = attribute(launch, NN_WINDOW_STRIDE_H) / period_of(launch, 0);
+    int64_t leftover_w = attribute(launch, NN_WINDOW_STRIDE_W) / period_of(launch, 1);
+    define_phases(builder, launch);
+    gpu_constant(builder, "LEFTOVER_STRIDES", leftover_h * leftover_w > 1);
+    gpu_divisor_setting(builder, "leftover_h", leftover_h);
+    gpu_divisor_setting(builder, "leftover_w", leftover_w);
+    gpu_divisor_setting(builder, "most_taps", most_taps(launch, 1));
+    gpu_divisor_setting(builder, "fewer_taps", most_taps(launch, 1) - 1);
+    gpu_divisor(builder, "group_outputs", weights->sizes[OUTPUT]);
+    gpu_argument(builder, "outputs", launch->inputs[0]->sizes[3]);
+    for (int32_t axis = 0; axis < WEIGHT_RANK; axis++)
+        gpu_argument(builder, strides[axis], weights->strides[axis]);
+    gpu_paste(builder, gpu_taps_source);
+}
+
+static void define_input_emit(gpu_builder *builder, const gpu_product *product, bool wide)
+{
+    define_phases(builder, product->launch);
+    define_image_epilogue(builder, product, wide);
+    gpu_paste(builder, gpu_pixels_source);
+}
+
+static gpu_product describe_input_grad(const nn_launch *launch)
+{
+    const nn_view *dy = launch->inputs[0];
+    nn_view weights = grouped_weights(launch);
+    return (gpu_product){
+        .name = "conv_input_grad",
+        .launch = launch,
+        .batches = weights.sizes[GROUP] * period_of(launch, 0) * period_of(launch, 1),
+        .rows = dy->sizes[0] * phase_size(launch, 0) * phase_size(launch, 1),
+        .columns = weights.sizes[CHANNEL],
+        .depth = most_taps(launch, 0) * most_taps(launch, 1) * weights.sizes[OUTPUT],
+        .a = {*dy, true, run_of(dy, weights.sizes[OUTPUT])},
+        .b = weight_factor(weights, CHANNEL, OUTPUT),
+        .locate_cost = LOCATE_COST,
+        .can_widen = weights.sizes[CHANNEL] % 4 == 0,
+        .define_factors = define_input_factors,
+        .define_emit = define_input_emit};
+}
+
+static int64_t input_grad_workspace(nn_queue *queue, const nn_launch *launch)
+{
+    gpu_product product = describe_input_grad(launch);
+    return workspace_with_weights(queue, &product);
+}
+
+static void build_input_grad(gpu_builder *builder, const nn_launch *launch)
+{
+    add_with_weights(builder, describe_input_grad(launch), CHANNEL, OUTPUT);
+}
+
+// ---- The gradient for the weights ---------------------------------------------------------------
+
+static void define_weight_factors(gpu_builder *builder, const gpu_product *product)
+{
+    define_patches(builder, product, product->b.view.sizes, false);
+    gpu_argument(builder, "outputs", product->b.view.sizes[3]);
+    gpu_paste(builder, "int $locate_b(int group, int column, int pixel)\n{\n"
+                       "    return pixel * $outputs + group * $lines_b + column;\n}\n");
+}
+
+static void define_weight_emit(gpu_builder *builder, const gpu_product *product, bool wide)
+{
+    gpu_define_epilogue(builder, product, (gpu_indexing){2, {NN_AXES(2, 3, 1), NN_AXES(0)}}, wide);
+    gpu_paste(builder, "void $emit(int group, int tap, int column, $RESULT result)\n{\n"
+                       "    $epilogue(tap, group * $lines_b + column, result);\n}\n");
+}
+
+static gpu_product describe_weight_grad(const nn_launch *launch)
+{
+    const nn_view *x = launch->inputs[0];
+    const nn_view *dy = launch->inputs[1];
+    const int64_t *weights = launch->epilogue->domain.sizes;
+    int64_t groups = attribute(launch, NN_WINDOW_GROUPS);
+    return (gpu_product){.name = "conv_weight_grad",
+                         .launch = launch,
+                         .batches = groups,
+                         .rows = weights[1] * weights[2] * weights[3],
+                         .columns = weights[0] / groups,
+                         .depth = pixel_count(dy->sizes),
+                         .a = {*x, false, run_of(x, weights[1])},
+                         .b = {*dy, false, run_of(dy, weights[0] / groups)},
+                         .locate_cost = LOCATE_COST,
+                         .define_factors = define_weight_factors,
+                         .define_emit = define_weight_emit};
+}
+
+static int64_t weight_grad_workspace(nn_queue *queue, const nn_launch *launch)
+{
+    gpu_product product = describe_weight_grad(launch);
+    return gpu_product_bytes(gpu_queue_traits(queue), &product);
+}
+
+static void build_weight_grad(gpu_builder *builder, const nn_launch *launch)
+{
+    gpu_product product = describe_weight_grad(launch);
+    gpu_add_product(builder, &product);
+}
+
+static bool supports(nn_queue *queue, const nn_launch *launch)
+{
+    (void)queue;
+    return attribute(launch, NN_WINDOW_PAD_TOP) >= 0 &&
+           attribute(launch, NN_WINDOW_PAD_LEFT) >= 0 && gpu_element_count(launch->inputs[0]) > 0 &&
+           gpu_element_count(launch->inputs[1]) > 0;
+}
+
+GPU_KERNEL(conv, build_forward, supports, forward_workspace);
+GPU_KERNEL(conv_input_grad, build_input_grad, supports, input_grad_workspace);
+GPU_KERNEL(conv_weight_grad, build_weight_grad, supports, weight_grad_workspace);

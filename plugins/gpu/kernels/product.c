@@ -1,0 +1,230 @@
+// Turns a product into parts: tiles, tiles and then the sum of their pieces, or a plain reduction.
+#include "kernels/reduction.h"
+#include "kernels/tiling.h"
+
+extern const char gpu_factor_source[], gpu_tile_source[], gpu_thin_source[], gpu_total_source[];
+
+#define SHORT_EPILOGUE 24 // instructions: worth repeating, to have its loads in flight together
+
+typedef struct split_product {
+    gpu_product product; // first, so that a pointer to either is one to both
+    int64_t pieces;
+} split_product;
+
+int32_t gpu_run_along(const nn_view *view, int32_t axis)
+{
+    if (view->dtype == NN_F64)
+        return 1;
+    return gpu_is_aligned(view, axis, 8) ? 8 : gpu_is_aligned(view, axis, 4) ? 4 : 1;
+}
+
+void gpu_define_depth(gpu_builder *builder, const gpu_product *product)
+{
+    gpu_argument(builder, "depth", product->depth);
+    gpu_paste(builder, "int $depth_of(int batch)\n{\n    return $depth;\n}\n");
+}
+
+void gpu_define_epilogue(gpu_builder *builder, const gpu_product *product, gpu_indexing indexing,
+                         bool wide)
+{
+    gpu_program(builder, product->launch->epilogue,
+                (gpu_program_form){.name = "epilogue",
+                                   .indexing = indexing,
+                                   .wide = wide,
+                                   .parameters = "$RESULT result0"});
+}
+
+static nn_dtype sum_type(const gpu_product *product)
+{
+    return gpu_register_type(product->a.view.dtype);
+}
+
+static int64_t result_count(const gpu_product *product)
+{
+    return product->batches * product->rows * product->columns;
+}
+
+// The sums of each piece of the depth, as [pieces, batches, rows, columns].
+static nn_view piece_sums(const gpu_product *product, int64_t pieces)
+{
+    return gpu_scratch(product->launch, sum_type(product), 0, pieces * result_count(product));
+}
+
+// ---- As a reduction -----------------------------------------------------------------------------
+
+static void define_sizes(gpu_builder *builder, const gpu_product *product)
+{
+    gpu_define(builder, "REAL", gpu_type_name(sum_type(product)));
+    gpu_divisor(builder, "lines_a", product->rows);
+    gpu_divisor(builder, "lines_b", product->columns);
+}
+
+static void define_product_term(gpu_builder *builder, const void *problem)
+{
+    const gpu_product *product = problem;
+    define_sizes(builder, product);
+    gpu_operand(builder, "a", &product->a.view, GPU_LOAD);
+    gpu_operand(builder, "b", &product->b.view, GPU_LOAD);
+    product->define_factors(builder, product);
+    gpu_paste(builder, gpu_thin_source);
+}
+
+static void define_piece_term(gpu_builder *builder, const void *problem)
+{
+    const split_product *split = problem;
+    nn_view sums = piece_sums(&split->product, split->pieces);
+    gpu_operand(builder, "pieces", &sums, GPU_LOAD);
+    gpu_paste(builder, "$totals $term(int result, int piece)\n{\n    $totals term;\n"
+                       "    term.value0 = $load_pieces(piece * $row_count + result);\n"
+                       "    return term;\n}\n");
+}
+
+static void define_total(gpu_builder *builder, const void *problem)
+{
+    const gpu_product *product = problem;
+    define_sizes(builder, product);
+    gpu_define(builder, "RESULT", gpu_type_name(sum_type(product)));
+    product->define_emit(builder, product, false);
+    gpu_paste(builder, gpu_total_source);
+}
+
+static gpu_reduction as_reduction(const gpu_product *product)
+{
+    const gpu_factor *larger = product->columns > 1 ? &product->b : &product->a;
+    return (gpu_reduction){.name = product->name,
+                           .rows = result_count(product),
+                           .length = product->depth,
+                           .along = larger->along_depth && product->depth >= 32,
+                           .term_cost = 4 + product->locate_cost,
+                           .accumulator_count = 1,
+                           .accumulators = {{NN_REDUCE_SUM, sum_type(product)}},
+                           .define_term = define_product_term,
+                           .define_finish = define_total,
+                           .problem = product};
+}
+
+static void add_sum_of_pieces(gpu_builder *builder, const gpu_product *product, int64_t pieces)
+{
+    split_product split = {*product, pieces};
+    gpu_reduction sum = as_reduction(product);
+    sum.length = pieces;
+    sum.along = false;
+    sum.whole = true;
+    sum.term_cost = 2;
+    sum.define_term = define_piece_term;
+    sum.problem = &split;
+    gpu_add_reduction(builder, product->launch, &sum);
+}
+
+// ---- In tiles -----------------------------------------------------------------------------------
+
+static void define_types(gpu_builder *builder, const gpu_product *product, bool wide)
+{
+    const char *real = gpu_type_name(sum_type(product));
+    const char *real4 = sum_type(product) == NN_F64 ? "dvec4" : "vec4";
+    gpu_define(builder, "REAL", real);
+    gpu_define(builder, "REAL4", real4);
+    gpu_define(builder, "RESULT", wide ? real4 : real);
+    gpu_define(builder, "PUT", gpu_format("put_%s", real).text);
+    gpu_define(builder, "PUT4", gpu_format("put_%s", real4).text);
+    gpu_define(builder, "GET4", gpu_format("get_%s", real4).text);
+    gpu_define(builder, "GET_RESULT", gpu_format("get_%s", wide ? real4 : real).text);
+    gpu_constant(builder, "WIDTH", wide ? 4 : 1);
+}
+
+static void define_factor(gpu_builder *builder, const char *side, const gpu_factor *factor,
+                          int32_t tile_lines, int32_t blocks)
+{
+    gpu_constant(builder, gpu_format("LINES_%s", side).text, tile_lines);
+    gpu_constant(builder, gpu_format("BLOCKS_%s", side).text, blocks);
+    gpu_constant(builder, gpu_format("ALONG_%s", side).text, factor->along_depth);
+    gpu_constant(builder, gpu_format("VECTOR_%s", side).text, factor->run > 1);
+    gpu_operand(builder, side, &factor->view, GPU_LOAD | (factor->run > 1 ? GPU_LOAD4 : 0));
+    gpu_paste_for(builder, gpu_factor_source, side);
+}
+
+static void define_delivery(gpu_builder *builder, const gpu_product *product, int64_t pieces,
+                            bool wide)
+{
+    if (pieces == 1) {
+        product->define_emit(builder, product, wide);
+    } else {
+        nn_view sums = piece_sums(product, pieces);
+        gpu_operand(builder, "pieces", &sums, wide ? GPU_STORE4 : GPU_STORE);
+    }
+    gpu_paste(builder,
+              "void $deliver(int piece, int batch, int row, int column, $RESULT sum)\n{\n");
+    if (pieces == 1)
+        gpu_paste(builder, "    $emit(batch, row, column, sum);\n}\n");
+    else
+        gpu_print(builder,
+                  "    int line = (piece * $batches + batch) * $lines_a + row;\n"
+                  "    $store%s_pieces(line * $lines_b + column, sum);\n}\n",
+                  wide ? "4" : "");
+}
+
+// Returns the number of groups.
+static int64_t define_grid(gpu_builder *builder, const gpu_product *product, gpu_tiling tiling)
+{
+    int64_t down = gpu_divide_up(product->rows, tiling.tile->rows);
+    int64_t across = gpu_divide_up(product->columns, tiling.tile->columns);
+    bool rows_first = product->rows < product->columns;
+    gpu_argument(builder, "lines_a", product->rows);
+    gpu_argument(builder, "lines_b", product->columns);
+    gpu_argument(builder, "rows_first", rows_first);
+    gpu_argument(builder, "piece_depth", tiling.piece_depth);
+    gpu_divisor(builder, "near_tiles", rows_first ? down : across);
+    gpu_divisor(builder, "far_tiles", rows_first ? across : down);
+    gpu_divisor(builder, "batches", product->batches);
+    return tiling.pieces * product->batches * down * across;
+}
+
+static void add_tiles(gpu_builder *builder, const gpu_product *product, gpu_tiling tiling)
+{
+    const gpu_tile *tile = tiling.tile;
+    bool software = gpu_traits_of(builder)->software;
+    bool wide = sum_type(product) == NN_F32 && product->columns % 4 == 0 && tile->slices <= 4 &&
+                (tiling.pieces > 1 || product->can_widen);
+    bool brief =
+        tiling.pieces > 1 || product->launch->epilogue->instruction_count <= SHORT_EPILOGUE;
+    gpu_set_threads(builder, gpu_tile_threads(tile));
+    gpu_use_shared(builder, gpu_tile_shared_words(tile, sum_type(product), tiling.stages));
+    gpu_constant(builder, "STEP", tile->depth);
+    gpu_constant(builder, "STAGES", tiling.stages);
+    gpu_constant(builder, "QUAD", gpu_min(tile->depth / 4, 4));
+    gpu_define(builder, "STEP_LOOP", software ? "NO_UNROLL" : "UNROLL");
+    gpu_define(builder, "DRAIN_LOOP", wide && brief && !software ? "UNROLL" : "NO_UNROLL");
+    define_types(builder, product, wide);
+    int64_t groups = define_grid(builder, product, tiling);
+    product->define_factors(builder, product);
+    define_factor(builder, "a", &product->a, tile->rows, tile->row_blocks);
+    define_factor(builder, "b", &product->b, tile->columns, tile->column_blocks);
+    define_delivery(builder, product, tiling.pieces, wide);
+    gpu_paste(builder, gpu_tile_source);
+    gpu_finish_part(builder, product->name, groups,
+                    2.0 * (double)groups * tile->rows * tile->columns * (double)tiling.piece_depth);
+}
+
+int64_t gpu_product_bytes(const gpu_traits *traits, const gpu_product *product)
+{
+    gpu_tiling tiling = gpu_choose_tiling(traits, product);
+    if (!tiling.tile) {
+        gpu_reduction reduction = as_reduction(product);
+        return gpu_reduction_bytes(traits, &reduction);
+    }
+    int64_t bytes = tiling.pieces * result_count(product) * gpu_dtype_bytes(sum_type(product));
+    return tiling.pieces > 1 ? gpu_divide_up(bytes, 16) * 16 : 0;
+}
+
+void gpu_add_product(gpu_builder *builder, const gpu_product *product)
+{
+    gpu_tiling tiling = gpu_choose_tiling(gpu_traits_of(builder), product);
+    if (!tiling.tile) {
+        gpu_reduction reduction = as_reduction(product);
+        gpu_add_reduction(builder, product->launch, &reduction);
+        return;
+    }
+    add_tiles(builder, product, tiling);
+    if (tiling.pieces > 1)
+        add_sum_of_pieces(builder, product, tiling.pieces);
+}

@@ -1,0 +1,50 @@
+// A batch of matrix products, whose factors the caller locates: matmul and the three convolutions.
+#ifndef GPU_KERNELS_PRODUCT_H
+#define GPU_KERNELS_PRODUCT_H
+
+#include "kernels/kernels.h"
+
+// The lines of factor a are the result's rows; those of b are its columns.
+typedef struct gpu_factor {
+    nn_view view;
+    bool along_depth; // neighbours in memory lie in one line, not in neighbouring lines
+    int32_t run;      // 8, 4 or 1: they come in aligned runs this long, all inside or all OUTSIDE
+} gpu_factor;
+
+typedef struct gpu_product gpu_product;
+
+struct gpu_product {
+    const char *name;
+    const nn_launch *launch;
+    int64_t batches;
+    int64_t rows;
+    int64_t columns;
+    int64_t depth; // the greatest, if it differs between batches
+    gpu_factor a;
+    gpu_factor b;
+    int32_t locate_cost; // in instructions
+    bool can_widen;      // `emit` can take four neighbouring columns
+
+    // Defines `int $depth_of(int batch)`, and `int $locate_a(int batch, int line, int k)` and
+    // $locate_b, which give a distance from the view's offset, or OUTSIDE for a zero.
+    void (*define_factors)(gpu_builder *builder, const gpu_product *product);
+    // Defines `void $emit(int batch, int row, int column, $RESULT result)`.
+    void (*define_emit)(gpu_builder *builder, const gpu_product *product, bool wide);
+};
+
+// The longest of the runs above that the view has along this axis.
+int32_t gpu_run_along(const nn_view *view, int32_t axis);
+
+// Defines $depth_of for a product whose batches are all alike.
+void gpu_define_depth(gpu_builder *builder, const gpu_product *product);
+
+// Defines $epilogue(int index0, ..., $RESULT result0) from the launch's epilogue.
+void gpu_define_epilogue(gpu_builder *builder, const gpu_product *product, gpu_indexing indexing,
+                         bool wide);
+
+// It uses this many bytes, a multiple of 16, at the start of the launch's workspace. The number
+// does not depend on the factors' runs.
+int64_t gpu_product_bytes(const gpu_traits *traits, const gpu_product *product);
+void gpu_add_product(gpu_builder *builder, const gpu_product *product);
+
+#endif

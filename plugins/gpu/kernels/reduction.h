@@ -1,0 +1,42 @@
+// Reduces each row of a matrix whose terms the caller defines. Besides the reduce primitive, this
+// does thin matrix products, and adds up the pieces of split ones.
+#ifndef GPU_KERNELS_REDUCTION_H
+#define GPU_KERNELS_REDUCTION_H
+
+#include "kernels/kernels.h"
+
+#define GPU_MAX_ACCUMULATORS 128
+
+typedef struct gpu_reduction {
+    const char *name;
+    int64_t rows;
+    int64_t length;
+    bool along;        // neighbours in memory are terms of one row, not of neighbouring rows
+    bool whole;        // must be one part, with no workspace
+    bool term_stores;  // so each term must be taken exactly once
+    int32_t term_cost; // in instructions
+    int32_t accumulator_count;
+    struct {
+        nn_reduction kind;
+        nn_dtype type;
+    } accumulators[GPU_MAX_ACCUMULATORS];
+
+    // The struct $totals has a field valueN for accumulator N, and positionN if that finds one.
+    // Defines `$totals $term(int row, int position)`, which sets the values.
+    void (*define_term)(gpu_builder *builder, const void *problem);
+    // Defines `void $finish(int row, $totals totals)`.
+    void (*define_finish)(gpu_builder *builder, const void *problem);
+    const void *problem;
+} gpu_reduction;
+
+static inline bool gpu_finds_position(nn_reduction kind)
+{
+    return kind == NN_REDUCE_ARGMIN || kind == NN_REDUCE_ARGMAX;
+}
+
+// It uses this many bytes at the start of the launch's workspace.
+int64_t gpu_reduction_bytes(const gpu_traits *traits, const gpu_reduction *reduction);
+void gpu_add_reduction(gpu_builder *builder, const nn_launch *launch,
+                       const gpu_reduction *reduction);
+
+#endif

@@ -1,0 +1,78 @@
+// The kernels' dialect in OpenCL C. plugins/gpu/codegen/builder.h describes it.
+#if HAS_F64
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+typedef double4 dvec4;
+#define double(x) ((double)(x))
+#define dvec4(x, y, z, w) ((double4)(x, y, z, w))
+#endif
+
+typedef float4 vec4;
+typedef uint2 uvec2;
+typedef uint4 uvec4;
+#define vec4(x, y, z, w) ((float4)(x, y, z, w))
+#define uvec2(x, y) ((uint2)(x, y))
+#define uvec4(x, y, z, w) ((uint4)(x, y, z, w))
+#define float(x) ((float)(x))
+#define int(x) ((int)(x))
+#define uint(x) ((uint)(x))
+#define long(x) ((long)(x))
+#define ulong(x) ((ulong)(x))
+#define uchar(x) ((uchar)(x))
+#define ushort(x) ((ushort)(x))
+
+typedef struct {
+    int at[WORD_COUNT];
+} word_block;
+
+// Buffers are the entry's parameters, and every function of a kernel passes them on.
+#define READS const
+#define WRITES
+#define BUFFER(position, name, access, type)
+#define PARAMETER(name, access) __global access uint *restrict name,
+#define ELEMENT(name, type, at) ((__global type *)name)[(uint)(at)]
+#define WORD(position) words->at[position]
+#define SHARED(at) ((__local uint *)scratch)[at]
+#define SHARED4(at) scratch[at]
+
+#define ENTRY                                                                                      \
+    __kernel __attribute__((reqd_work_group_size(THREADS, 1, 1))) void run(                        \
+        BUFFER_LIST const word_block block)                                                        \
+    {                                                                                              \
+        __local uint4 scratch[SHARED_VECTORS ? SHARED_VECTORS : 1];                                \
+        const word_block *words = &block;
+#define END_ENTRY }
+#define PARAMETERS BUFFER_LIST const word_block *words, __local uint4 *scratch,
+#define ARGUMENTS BUFFER_NAMES words, scratch,
+#define INLINE static inline __attribute__((always_inline))
+#define STRUCT(name)                                                                               \
+    typedef struct name name;                                                                      \
+    struct name
+#define EXACT
+#define UNROLL _Pragma("unroll")
+#define NO_UNROLL _Pragma("unroll 1")
+
+#define GROUP ((int)get_group_id(0))
+#define THREAD ((int)get_local_id(0))
+#define BARRIER barrier(CLK_LOCAL_MEM_FENCE)
+#define ATOMIC_AND(word, bits) atomic_and(&word, bits)
+#define ATOMIC_OR(word, bits) atomic_or(&word, bits)
+
+#define float_bits(x) as_uint(x)
+#define bits_float(x) as_float(x)
+#define vec4_bits(x) as_uint4(x)
+#define bits_vec4(x) as_float4(x)
+#define double_bits(x) as_uint2(x)
+#define bits_double(x) as_double(x)
+
+#define lowest_bit(x) (31 - (int)clz((x) & -(x)))
+#define fast_exp native_exp
+#define fast_exp2 native_exp2
+
+#if SUBGROUP_SIZE
+INLINE uint shuffle_xor(uint word, int mask)
+{
+    uint other;
+    __asm__ volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;" : "=r"(other) : "r"(word), "r"(mask));
+    return other;
+}
+#endif

@@ -1,0 +1,74 @@
+// The kernels' dialect in GLSL. plugins/gpu/codegen/builder.h describes it.
+#extension GL_EXT_control_flow_attributes : require
+#if HAS_I64
+#extension GL_EXT_shader_explicit_arithmetic_types_int64 : require
+#define long int64_t
+#define ulong uint64_t
+#endif
+#if NARROW_STORAGE
+#extension GL_EXT_shader_8bit_storage : require
+#extension GL_EXT_shader_16bit_storage : require
+#define uchar uint8_t
+#define ushort uint16_t
+#endif
+#if SUBGROUP_SIZE
+#extension GL_KHR_shader_subgroup_shuffle : require
+#define shuffle_xor(word, mask) subgroupShuffleXor(word, uint(mask))
+#endif
+
+layout(local_size_x = THREADS) in;
+layout(binding = 0) uniform word_block { ivec4 words[WORD_COUNT / 4]; };
+#if SHARED_VECTORS
+shared uvec4 scratch[SHARED_VECTORS];
+#endif
+
+#define READS restrict readonly
+#define WRITES restrict
+#define BUFFER(position, name, access, type)                                                       \
+    layout(std430, binding = position + 1) access buffer name##_##type##_block {                   \
+        type name##_##type[];                                                                      \
+    };
+#define ELEMENT(name, type, at) name##_##type[at]
+#define WORD(at) words[(at) / 4][(at) % 4]
+#define SHARED(at) scratch[(at) >> 2][(at) & 3]
+#define SHARED4(at) scratch[at]
+
+#define ENTRY void main() {
+#define END_ENTRY }
+#define PARAMETERS
+#define ARGUMENTS
+#define INLINE
+#define STRUCT(name) struct name
+#define EXACT precise
+#define UNROLL [[unroll]]
+#define NO_UNROLL [[dont_unroll]]
+
+#define GROUP int(gl_WorkGroupID.x)
+#define THREAD int(gl_LocalInvocationID.x)
+#define BARRIER barrier()
+#define ATOMIC_AND atomicAnd
+#define ATOMIC_OR atomicOr
+
+#define float_bits floatBitsToUint
+#define bits_float uintBitsToFloat
+#define vec4_bits floatBitsToUint
+#define bits_vec4 uintBitsToFloat
+#define double_bits unpackDouble2x32
+#define bits_double packDouble2x32
+
+#define fabs abs
+#define fmax max
+#define fmin min
+#define rint roundEven
+#define rsqrt inversesqrt
+#define lowest_bit findLSB
+#define fast_exp exp
+#define fast_exp2 exp2
+
+uint mul_hi(uint a, uint b)
+{
+    uint high;
+    uint low;
+    umulExtended(a, b, high, low);
+    return high;
+}
