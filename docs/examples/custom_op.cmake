@@ -1,0 +1,2 @@
+nn_test(${example}.plugin cpu
+  ${CMAKE_COMMAND} -E env NN_BACKEND=$<TARGET_FILE:nngrad-example> $<TARGET_FILE:${example}>)
