@@ -3,12 +3,33 @@ file(GLOB sources CONFIGURE_DEPENDS proxy/*.c)
 add_library(nnconform-proxy SHARED ${sources})
 target_include_directories(nnconform-proxy PUBLIC . ${PROJECT_SOURCE_DIR}/core/include)
 target_link_libraries(nnconform-proxy PRIVATE ${CMAKE_DL_LIBS})
-install(TARGETS nnconform-proxy)
+install(TARGETS nnconform-proxy COMPONENT tools)
 
 file(GLOB sources CONFIGURE_DEPENDS main.c contract/*.c harness/*.c ops/*.c plans/*.c)
 add_executable(nnconform ${sources})
-target_link_libraries(nnconform PRIVATE nngrad nnconform-proxy PkgConfig::CMOCKA m ${CMAKE_DL_LIBS})
+target_link_libraries(nnconform PRIVATE
+  nngrad nnconform-proxy tools-common PkgConfig::CMOCKA m ${CMAKE_DL_LIBS})
 nn_install_tool(nnconform)
 
 # The rows of the tables of cases leave out what they do not need.
 target_compile_options(nnconform-proxy PUBLIC -Wno-missing-field-initializers)
+
+# The example plugin with a fault added, for unit/conformance_suite.c.
+file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/docs/examples/plugin/*.c)
+set_source_files_properties(${sources} PROPERTIES
+  COMPILE_DEFINITIONS nn_plugin_entry=sound_plugin_entry)
+add_library(nngrad-faulty MODULE faulty/faulty.c proxy/launch.c ${sources})
+target_include_directories(nngrad-faulty PRIVATE . ${PROJECT_SOURCE_DIR}/core/include)
+target_compile_options(nngrad-faulty PRIVATE -Wno-missing-field-initializers)
+target_link_libraries(nngrad-faulty PRIVATE m)
+set_target_properties(nngrad-faulty PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+
+# Each new kernel takes a GPU driver's compiler a while, so those get a sample here, and the rest in
+# tests/slow/conformance.
+nn_test(conformance.example cpu
+  nnconform --small ${PROJECT_BINARY_DIR}/examples/libnngrad-example.so)
+foreach(backend cpu opencl vulkan)
+  if(TARGET nngrad-${backend})
+    nn_test(conformance.${backend} ${backend} nnconform $<IF:$<STREQUAL:${backend},cpu>,--seed=1,--quick>)
+  endif()
+endforeach()

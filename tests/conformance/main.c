@@ -1,33 +1,14 @@
 // nnconform: says whether a backend is right. This file chooses the cases, and reports on them.
+#include "common/options.h"
 #include "families.h"
 #include "harness/suite.h"
 
 #include <errno.h>
-#include <getopt.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
-
-static const char usage[] =
-    "Usage: nnconform [OPTION]... [BACKEND | path/to/plugin.so]\n"
-    "Checks a backend against references computed on the host. The default is NN_BACKEND.\n"
-    "Exits with 0 if no case failed, 1 if one did, and 2 if none could be run.\n"
-    "\n"
-    "  --filter TEXT  only the cases whose name holds TEXT\n"
-    "  --quick        a few cases for each kernel, and a seeded sample of the others\n"
-    "  --sample N     one case in N, chosen by the seed, and those of --quick\n"
-    "  --tiny         only tiny shapes, and a buffer for each tensor: for memory checkers\n"
-    "  --small        leave out the large shapes\n"
-    "  --slow         also the cases that take gigabytes\n"
-    "  --shard I/N    only part I of N, counted from 1\n"
-    "  --seed N       other random inputs (default 1)\n"
-    "  --stop         stop at the first failure\n"
-    "  --list         print the names of the cases, and run none\n"
-    "  --verbose      print each case's name before it runs\n"
-    "  --json         print a JSON object a line; the last has the totals\n"
-    "  --help         print this\n";
 
 // About 20 cases: where each new kernel takes a compiler half a second, --quick has time for those.
 enum { QUICK_SAMPLE = 800, MAX_SKIP_REASONS = 64 };
@@ -36,10 +17,10 @@ typedef struct options {
     suite_options suite;
     const char *filter;
     case_size largest;
-    bool quick;
-    uint64_t sample;
+    int64_t sample;
     uint64_t shard;
     uint64_t shards;
+    bool quick;
     bool stop;
     bool list;
     bool verbose;
@@ -55,79 +36,53 @@ typedef struct tally {
 
 // ---- Options ------------------------------------------------------------------------------------
 
-static _Noreturn void reject(const char *problem, const char *text)
-{
-    fprintf(stderr, "nnconform: %s \"%s\" (see --help)\n", problem, text);
-    exit(2);
-}
-
-// Reads a whole number, at least `least`, that ends at the character `end`.
-static uint64_t parse_number(const char *text, uint64_t least, char end)
+static void parse_shard(options *self, const char *text)
 {
     char *rest = NULL;
-    uint64_t number = strtoull(text, &rest, 10);
-    if (*text < '0' || *text > '9' || *rest != end || number < least)
-        reject(end ? "expected I/N, not" : "not a number that fits here:", text);
-    return number;
-}
-
-static void apply_option(options *self, int letter, const char *value)
-{
-    switch (letter) {
-    case 'f':
-        self->filter = value;
-        break;
-    case 'q':
-        self->quick = true;
-        self->sample = QUICK_SAMPLE;
-        break;
-    case 'n':
-        self->sample = parse_number(value, 1, '\0');
-        break;
-    case 't':
-        self->largest = CASE_TINY;
-        self->suite.separate_buffers = true;
-        break;
-    case 'm':
-    case 'w':
-        self->largest = letter == 'm' ? CASE_SMALL : CASE_SLOW;
-        break;
-    case 'p':
-        self->shard = parse_number(value, 1, '/');
-        self->shards = parse_number(strchr(value, '/') + 1, self->shard, '\0');
-        break;
-    case 's':
-        self->suite.seed = parse_number(value, 0, '\0');
-        break;
-    case 'h':
-        fputs(usage, stdout);
-        exit(0);
-    case '?': // getopt has said what is wrong
-        exit(2);
-    default:
-        self->stop |= letter == 'x';
-        self->list |= letter == 'l';
-        self->verbose |= letter == 'v';
-        self->json |= letter == 'j';
-    }
+    long shard = strtol(text, &rest, 10);
+    long shards = *rest == '/' ? strtol(rest + 1, &rest, 10) : 0;
+    if (*rest || shard < 1 || shard > shards)
+        tool_usage_error("--shard takes I/N, with I from 1 to N, not \"%s\"", text);
+    self->shard = (uint64_t)shard;
+    self->shards = (uint64_t)shards;
 }
 
 static options parse_options(int count, char **arguments)
 {
-    static const struct option known[] = {{"filter", 1, NULL, 'f'},  {"quick", 0, NULL, 'q'},
-                                          {"sample", 1, NULL, 'n'},  {"tiny", 0, NULL, 't'},
-                                          {"small", 0, NULL, 'm'},   {"slow", 0, NULL, 'w'},
-                                          {"shard", 1, NULL, 'p'},   {"seed", 1, NULL, 's'},
-                                          {"stop", 0, NULL, 'x'},    {"list", 0, NULL, 'l'},
-                                          {"verbose", 0, NULL, 'v'}, {"json", 0, NULL, 'j'},
-                                          {"help", 0, NULL, 'h'},    {0}};
-    options self = {
-        .suite.seed = 1, .filter = "", .largest = CASE_LARGE, .sample = 1, .shard = 1, .shards = 1};
-    for (int letter; (letter = getopt_long(count, arguments, "h", known, NULL)) != -1;)
-        apply_option(&self, letter, optarg);
-    if (optind + 1 < count)
-        reject("one backend at a time; unexpected", arguments[optind + 1]);
-    self.suite.backend = optind < count ? arguments[optind] : getenv("NN_BACKEND");
+    options self = {.filter = ""};
+    const char *shard = "1/1";
+    int64_t seed = 1;
+    bool small = false;
+    const tool_option known[] = {
+        {"filter", "TEXT", "only the cases whose name holds TEXT", .text = &self.filter},
+        {"quick", NULL, "a few cases for each kernel, and a seeded sample", .flag = &self.quick},
+        {"sample", "N", "those few, and one case in N, by the seed", .integer = &self.sample,
+         .minimum = 1},
+        {"small", NULL, "leave out the large shapes", .flag = &small},
+        {"tiny", NULL, "only tiny shapes, and no arena: for memory checkers",
+         .flag = &self.suite.separate_buffers},
+        {"shard", "I/N", "only part I of N, counted from 1", .text = &shard},
+        {"seed", "N", "of the random inputs and graphs; default 1", .integer = &seed},
+        {"stop", NULL, "stop at the first failure", .flag = &self.stop},
+        {"list", NULL, "print the names of the cases, and run none", .flag = &self.list},
+        {"verbose", NULL, "print each case's name before it runs", .flag = &self.verbose},
+        {"json", NULL, "print a JSON object a line; the last has the totals", .flag = &self.json},
+        {0}};
+    const tool_description tool = {
+        "nnconform", "[BACKEND | path/to/plugin.so]",
+        "check a backend against references computed on the host", known,
+        "The default backend is NN_BACKEND. The exit status is 0 if no case failed, 1 if one did,\n"
+        "and 2 if none could be run.\n"};
+    count = tool_parse(&tool, count, arguments);
+    if (count > 1)
+        tool_usage_error("one backend at a time; unexpected \"%s\"", arguments[2]);
+    parse_shard(&self, shard);
+    self.suite.backend = count ? arguments[1] : getenv("NN_BACKEND");
+    self.suite.seed = (uint64_t)seed;
+    self.sample = self.sample ? self.sample : self.quick ? QUICK_SAMPLE : 1;
+    self.largest = self.suite.separate_buffers ? CASE_TINY
+                   : small || self.quick       ? CASE_SMALL
+                                               : CASE_LARGE;
     return self;
 }
 
@@ -138,10 +93,8 @@ static bool is_chosen(const options *self, const test_case *item)
         return false;
     if (case_seed(item->text ? item->text : item->name, 0) % self->shards != self->shard - 1)
         return false;
-    if (item->essential)
-        return true;
-    return case_seed(item->name, ~self->suite.seed) % self->sample == 0 &&
-           !(self->quick && item->size >= CASE_LARGE);
+    return item->essential ||
+           case_seed(item->name, ~self->suite.seed) % (uint64_t)self->sample == 0;
 }
 
 // ---- Reports ------------------------------------------------------------------------------------
@@ -164,9 +117,8 @@ static void write_repeat_command(FILE *out, const options *self, const test_case
     for (int i = 0; i < COUNT(variables); i++)
         if (getenv(variables[i]))
             fprintf(out, "%s='%s' ", variables[i], getenv(variables[i]));
-    fprintf(out, "%s%s%s --seed %" PRIu64 " --filter '%s'", program_invocation_name,
-            item->size == CASE_SLOW ? " --slow" : "", self->suite.separate_buffers ? " --tiny" : "",
-            self->suite.seed, item->name);
+    fprintf(out, "%s%s --seed %" PRIu64 " --filter '%s'", program_invocation_name,
+            self->suite.separate_buffers ? " --tiny" : "", self->suite.seed, item->name);
     if (self->suite.backend)
         fprintf(out, " '%s'", self->suite.backend);
 }
@@ -279,6 +231,6 @@ int main(int argument_count, char **arguments)
             puts(item->name);
     }
     if (chosen == 0)
-        reject("the options leave no case; the filter is", self.filter);
+        tool_usage_error("the options leave no case; the filter is \"%s\"", self.filter);
     return self.list ? 0 : run_cases(&self, cases, count);
 }

@@ -13,7 +13,8 @@ typedef struct array {
     // What each element's rounding error is proportional to: for a sum, the sizes of its terms
     // added up. NULL: the element's own size.
     double *magnitudes;
-    int64_t terms; // in each sum
+    int64_t terms;  // in each sum
+    bool unblocked; // the contract lets these sums be made one term at a time
 } array;
 
 array new_array(nn_dtype dtype, nn_shape shape);               // zeros

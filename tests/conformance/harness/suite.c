@@ -247,6 +247,12 @@ void require_dtype(nn_dtype dtype)
         skip_case("the device has no %s", nn_dtype_name(dtype));
 }
 
+bool is_lowered(const nn_context *nn, nn_opcode opcode, nn_dtype dtype)
+{
+    context(AUDITED);
+    return nn == contexts[PRIMITIVES] || !proxy_saw_instruction(opcode, dtype);
+}
+
 nn_dtype index_dtype(void)
 {
     return nn_supports_dtype(context(dtype_source), NN_I64) ? NN_I64 : NN_I32;

@@ -3,6 +3,7 @@
 #define HARNESS_SUITE_H
 
 #include <nngrad/nn.h>
+#include <nngrad/plugin.h>
 
 #define COUNT(list) ((int)(sizeof(list) / sizeof *(list)))
 #define FORMAT(string, first) __attribute__((format(printf, string, first)))
@@ -10,8 +11,7 @@
 typedef enum case_size {
     CASE_TINY,  // cheap enough for a simulator such as Oclgrind
     CASE_SMALL, // several tiles and workgroups
-    CASE_LARGE, // blocked, threaded and split paths
-    CASE_SLOW   // gigabytes or many seconds; only with --slow
+    CASE_LARGE  // blocked, threaded and split paths
 } case_size;
 
 typedef struct test_case test_case;
@@ -107,6 +107,9 @@ void go_by_dtypes_of(context_kind kind);
 
 // Skips the case on a device without this dtype.
 void require_dtype(nn_dtype dtype);
+
+// Whether the core stands in for an optional instruction on this context.
+bool is_lowered(const nn_context *nn, nn_opcode opcode, nn_dtype dtype);
 
 // What the ops return indices and integer sums as.
 nn_dtype index_dtype(void);

@@ -177,6 +177,19 @@ static double converted(array x, const cursor *place, nn_dtype dtype)
                : round_to(dtype, value);
 }
 
+// The core's stand-in for pow loses accuracy as the exponent grows, and that for fmod is exact only
+// up to a quotient. docs/ops.md states both.
+static void allow_for_lowering(const call *call, double a, double b, nn_dtype type,
+                               double *magnitude)
+{
+    const binary *row = call->data;
+    if (row->reference == power && is_lowered(call->nn, NN_INSTR_POW, type))
+        *magnitude *= 1 + fmin(fabs(b * log(fabs(a))), 0.35 * fabs(b)) / row->ulps;
+    if ((row->op == nn_mod || row->op == nn_fmod) && is_lowered(call->nn, NN_INSTR_FMOD, type) &&
+        fabs(a / b) > (type == NN_F64 ? 0x1p150 : 0x1p60))
+        *magnitude = fabs(b) / epsilon_of(type);
+}
+
 static array binary_reference(const call *call, const array *x)
 {
     const binary *row = call->data;
@@ -187,10 +200,16 @@ static array binary_reference(const call *call, const array *x)
         b.values[0] = round_to(a.dtype == NN_F64 ? NN_F64 : NN_F32, option(call, "b", 0));
     }
     nn_dtype type = row->result == FLOATING ? floating(promoted(a, b)) : promoted(a, b);
-    array y = new_array(row->result == TRUTH ? NN_BOOL : type, broadcast_shape(a.shape, b.shape));
+    array y = new_sums(row->result == TRUTH ? NN_BOOL : type, broadcast_shape(a.shape, b.shape), 1);
+    nn_dtype computed = is_narrow_float(type) ? NN_F32 : type;
     FOR_EACH(place, y.shape)
-    y.values[place.flat] = row->reference(converted(a, &place, type), converted(b, &place, type),
-                                          is_narrow_float(type) ? NN_F32 : type);
+    {
+        double first = converted(a, &place, type);
+        double second = converted(b, &place, type);
+        add_term(y, place.flat, row->reference(first, second, computed));
+        if (nn_dtype_is_float(type))
+            allow_for_lowering(call, first, second, computed, &y.magnitudes[place.flat]);
+    }
     return y;
 }
 

@@ -16,7 +16,8 @@ static nn_tensor build_filled(const call *call, const nn_tensor *x)
 
 static array filled_reference(const call *call, const array *x)
 {
-    array y = new_array(call->dtype, x->values ? x->shape : shape_option(call, "shape"));
+    array y = x->values ? new_array(x->dtype, x->shape)
+                        : new_array(call->dtype, shape_option(call, "shape"));
     for (int64_t i = 0; i < y.count; i++)
         y.values[i] = option(call, "value", op_is(call, "ones"));
     return y;

@@ -2,6 +2,7 @@
 #include "families.h"
 #include "harness/op.h"
 
+#include <float.h>
 #include <math.h>
 
 typedef enum result_dtype { KEPT, FLOATING, TRUTH } result_dtype;
@@ -123,6 +124,15 @@ static nn_tensor build_unary(const call *call, const nn_tensor *x)
     return ((const unary *)call->data)->op(x[0]);
 }
 
+// The core's stand-ins for sin and cos promise nothing where floats are more than 1 apart.
+static bool is_beyond_reduction(const call *call, double x, nn_dtype dtype)
+{
+    const unary *row = call->data;
+    return (row->op == nn_sin || row->op == nn_cos || row->op == nn_tan) &&
+           fabs(x) >= (dtype == NN_F64 ? 0x1p53 : 0x1p24) &&
+           (is_lowered(call->nn, NN_INSTR_SIN, dtype) || is_lowered(call->nn, NN_INSTR_COS, dtype));
+}
+
 static array unary_reference(const call *call, const array *x)
 {
     const unary *row = call->data;
@@ -131,6 +141,8 @@ static array unary_reference(const call *call, const array *x)
     for (int64_t i = 0; i < y.count; i++) {
         add_term(y, i, row->reference(x->values[i]));
         y.magnitudes[i] += row->magnitude ? fabs(row->magnitude(x->values[i])) : 0;
+        if (is_beyond_reduction(call, x->values[i], y.dtype))
+            y.magnitudes[i] = DBL_MAX;
     }
     return y;
 }

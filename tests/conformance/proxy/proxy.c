@@ -42,6 +42,7 @@ struct nn_prepared {
 
 static proxy_settings next;
 static nn_plugin inner;
+static uint64_t instructions[NN_F64 + 1]; // a bit for each opcode
 
 static nn_status out_of_memory(const nn_host *host)
 {
@@ -91,6 +92,11 @@ static nn_status open_device(const nn_host *host, int32_t index, nn_limits *limi
     }
     limits->host_memory = false;
     limits->max_buffer_bytes -= 2 * self->guard;
+    for (nn_opcode opcode = NN_INSTR_EXP; inner.has_instruction && opcode <= NN_INSTR_FMOD;
+         opcode++)
+        for (nn_dtype type = NN_F32; type <= NN_F64; type++)
+            instructions[type] |= (uint64_t)inner.has_instruction(self->inner, opcode, type)
+                                  << opcode;
     self->host = host;
     self->limits = *limits;
     *queue = self;
@@ -103,9 +109,15 @@ static void close_device(nn_queue *queue)
     free(queue);
 }
 
+bool proxy_saw_instruction(nn_opcode opcode, nn_dtype type)
+{
+    return instructions[type == NN_F64] >> opcode & 1;
+}
+
 static bool has_instruction(nn_queue *queue, nn_opcode opcode, nn_dtype type)
 {
-    return inner.has_instruction && inner.has_instruction(queue->inner, opcode, type);
+    (void)queue;
+    return proxy_saw_instruction(opcode, type);
 }
 
 static bool supports(nn_queue *queue, const nn_launch *launch)

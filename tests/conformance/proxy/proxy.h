@@ -19,4 +19,7 @@ typedef struct proxy_settings {
 // The backend for the next context. The plugin must be the same each time.
 NN_API const char *proxy_backend(proxy_settings settings);
 
+// Whether the device that the proxy last opened has an optional instruction for f32 or f64.
+NN_API bool proxy_saw_instruction(nn_opcode opcode, nn_dtype type);
+
 #endif
