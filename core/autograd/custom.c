@@ -2,6 +2,7 @@
 #include "base/options.h"
 #include "base/region.h"
 #include "graph/context.h"
+#include "graph/precision.h"
 #include "ops/internal.h"
 
 #include <nngrad/autograd.h>
@@ -128,12 +129,14 @@ static void add_custom_node(const nn_op *op, const nn_tensor *inputs, const doub
     if (!numbers || !values || !results)
         return;
     for (int32_t i = 0; i < about->input_count; i++)
-        values[i] = add_alias(nn, &op_identity, inputs[i]); // no longer a weak number
+        values[i] = add_alias(nn, &op_identity, unmixed(inputs[i])); // no longer a weak number
     for (int32_t i = 0; i < about->output_count; i++)
         outputs[i] = NN_NO_TENSOR;
     op_args args = {.nn = nn, .op = &op->definition, .input = values, .attribute = numbers};
+    exact_begin(nn);
     if (is_usable(nn))
         decompose_custom(&args, outputs);
+    exact_end(nn);
     for (int32_t i = 0; i < about->output_count; i++)
         results[i] = (tensor_type){nn_dtype_of(outputs[i]), nn_shape_of(outputs[i])};
     for (int32_t i = 0; i < about->output_count; i++)

@@ -2,6 +2,7 @@
 #include "autograd/expand.h"
 
 #include "graph/context.h"
+#include "graph/precision.h"
 
 op_args args_of(nn_context *nn, const node *self, const nn_tensor *inputs)
 {
@@ -22,8 +23,10 @@ bool expand_node(nn_context *nn, const node *self, const nn_tensor *inputs, nn_t
     op_args args = args_of(nn, self, inputs);
     for (int32_t i = 0; i < self->result_count; i++)
         outputs[i] = NN_NO_TENSOR;
+    exact_begin(nn);
     if (is_usable(nn))
         self->op->decompose(&args, outputs);
+    exact_end(nn);
     for (int32_t i = 0; i < self->result_count; i++) {
         const node *built = node_of(nn, outputs[i]);
         if (built && !type_equal(&built->type, &self->results[i]))

@@ -4,6 +4,7 @@
 #include "autograd/expand.h"
 #include "autograd/recompute.h"
 #include "base/region.h"
+#include "graph/precision.h"
 #include "ops/internal.h"
 
 #include <nngrad/nn.h>
@@ -188,10 +189,12 @@ static void apply_rule(reverse_pass *pass, const visit *here)
     nn->call_name = subject->origin;
     op_args g;
     if (handles && gradients && needed && prepare_rule(pass, here, handles, needed, &g)) {
+        exact_begin(nn);
         if (has_rule_for(&g))
             subject->op->gradient(&g, gradients);
         else
             differentiate_decomposition(&g, subject, &pass->scratch, gradients);
+        exact_end(nn);
         for (size_t i = 0; i < input_count; i++) {
             const node *input = subject->inputs[i];
             node *term = needed[i] && is_given(gradients[i]) ? node_of(nn, gradients[i]) : NULL;

@@ -61,6 +61,11 @@ nn_status fail(nn_context *nn, nn_status code, const char *format, ...)
     return code;
 }
 
+bool is_tracing(const nn_context *nn)
+{
+    return nn && nn->tracing;
+}
+
 static node *create_from_handles(nn_context *nn, const op_def *op, const tensor_type *results,
                                  int32_t result_count, const nn_tensor *inputs, int32_t input_count,
                                  const nn_number *attributes, int32_t attribute_count)

@@ -56,6 +56,8 @@ struct nn_context {
     node *spare_nodes[NODE_SIZE_CLASSES];
     int32_t spare_node_count;
     int32_t recompute_depth; // above 0 inside nn_recompute
+    int32_t precision;       // a mode
+    int32_t exact_depth;     // above 0 where that does not apply
 
     // What the next run has to take along. Each entry holds a reference.
     LIST(variable *) touched; // assigned, or used by the current trace

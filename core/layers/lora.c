@@ -2,6 +2,7 @@
 #include "graph/variable.h"
 #include "layers/builtin.h"
 #include "layers/state.h"
+#include "ops/internal.h"
 
 #include <stdio.h>
 
@@ -89,7 +90,8 @@ nn_tensor nn_weight(nn_layer *layer, int32_t index)
     if (!adapter)
         return weight;
     call c = call_begin(layer->nn, "lora");
-    nn_tensor change = nn_matmul(nn_weight(adapter, UP), scaled(adapter, nn_weight(adapter, DOWN)));
+    nn_tensor change =
+        exact_matmul(nn_weight(adapter, UP), scaled(adapter, nn_weight(adapter, DOWN)));
     change = nn_cast(nn_reshape(change, nn_shape_of(weight)), nn_dtype_of(weight));
     return call_return(c, nn_add(weight, change));
 }

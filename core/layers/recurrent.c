@@ -112,7 +112,7 @@ static void run_unit(nn_layer *self, int32_t unit, nn_tensor x, const nn_tensor 
     nn_tensor bias = has_bias ? nn_weight(self, first + BIAS_IH) : NN_NO_TENSOR;
     if (has_bias && is_lstm)
         bias = nn_add(bias, nn_weight(self, first + BIAS_HH));
-    nn_tensor projected = project(self, x, first + WEIGHT_IH, bias);
+    nn_tensor projected = unmixed(project(self, x, first + WEIGHT_IH, bias));
     nn_dtype dtype = nn_dtype_of(projected);
     nn_tensor zeros =
         constant_full(self->nn, (tensor_type){dtype, NN_SHAPE(nn_size(x, 1), config->width)}, 0);

@@ -234,6 +234,9 @@ nn_tensor nn_attention(nn_tensor q, nn_tensor k, nn_tensor v, const nn_attention
     tensor_type queries;
     tensor_type keys;
     tensor_type values;
+    q = as_factor(q);
+    k = as_factor(k);
+    v = as_factor(v);
     if (!read_float_type(c.nn, q, "the queries", &queries) || !read_type(c.nn, k, &keys) ||
         !read_type(c.nn, v, &values) || !check_operands(c.nn, &queries, &keys, &values) ||
         !check_probability(c.nn, "the dropout", o.dropout))

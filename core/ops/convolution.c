@@ -277,6 +277,8 @@ static nn_tensor build_convolution(const char *name, int32_t dimensions, bool is
     call c = call_begin(x.context ? x.context : weight.context, name);
     convolution self = {.is_transposed = is_transposed, .options = default_options};
     sized_read(&self.options, sizeof self.options, options);
+    x = as_factor(x);
+    weight = as_factor(weight);
     if (!read_image_form(c.nn, x, dimensions, &self.form) || !read_weight(c.nn, x, weight, &self) ||
         !read_output(c.nn, &self))
         return call_abandon(c);

@@ -122,9 +122,10 @@ static nn_tensor finish_indexed(const classification *self, nn_tensor losses, nn
         losses = blended(losses, masked(spread, counted), self->options.label_smoothing);
     if (self->options.reduction != NN_LOSS_MEAN)
         return reduced_loss(reshaped(losses, self->samples), self->options.reduction);
-    nn_tensor total = nn_sum(losses, NN_ALL_AXES, false);
+    // The divisor is built first, so that the gradient, which needs only that, waits for no sum.
     nn_tensor divisor = nn_sum(weights, NN_ALL_AXES, false);
-    return nn_div(total, replaced(divisor, is_exactly(divisor, 0), 1));
+    divisor = replaced(divisor, is_exactly(divisor, 0), 1);
+    return nn_div(nn_sum(losses, NN_ALL_AXES, false), divisor);
 }
 
 static nn_tensor entropy_of_indices(nn_context *nn, classification *self, nn_tensor target)
@@ -184,7 +185,7 @@ nn_tensor nn_cross_entropy(nn_tensor logits, nn_tensor target, const nn_loss_opt
         return call_abandon(c);
     nn_tensor loss = has_indices ? entropy_of_indices(c.nn, &self, target)
                                  : entropy_of_distributions(c.nn, &self, target);
-    return call_return(c, nn_cast(loss, self.type.dtype));
+    return call_return(c, nn_cast(loss, unmixed_dtype(c.nn, self.type.dtype)));
 }
 
 nn_tensor nn_nll_loss(nn_tensor log_probabilities, nn_tensor target, const nn_loss_options *options)
@@ -197,6 +198,6 @@ nn_tensor nn_nll_loss(nn_tensor log_probabilities, nn_tensor target, const nn_lo
     nn_tensor targets = read_class_indices(c.nn, &self, target);
     nn_tensor counted = is_counted(targets, self.options.ignore_index);
     nn_tensor losses = masked(nn_neg(target_scores(self.scores, targets, counted)), counted);
-    return call_return(
-        c, nn_cast(finish_indexed(&self, losses, targets, NN_NO_TENSOR), self.type.dtype));
+    nn_tensor loss = finish_indexed(&self, losses, targets, NN_NO_TENSOR);
+    return call_return(c, nn_cast(loss, unmixed_dtype(c.nn, self.type.dtype)));
 }

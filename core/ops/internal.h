@@ -7,6 +7,17 @@
 // A broadcast literal.
 nn_tensor constant_full(nn_context *nn, tensor_type type, double value);
 
+// Under mixed precision: an f32 tensor as a product's 16-bit operand, and the reverse. Any other
+// tensor stays as it is.
+nn_tensor as_factor(nn_tensor x);
+nn_tensor unmixed(nn_tensor x);
+
+// nn_matmul, whatever the precision.
+nn_tensor exact_matmul(nn_tensor a, nn_tensor b);
+
+// The dtype of a loss that is computed from this one.
+nn_dtype unmixed_dtype(nn_context *nn, nn_dtype dtype);
+
 // The i32 [4] random state with its 64-bit count raised by `draws`.
 nn_tensor advance_random_state(nn_tensor state, int32_t draws);
 

@@ -76,7 +76,8 @@ static nn_tensor build_loss(const char *name, loss_formula loss_of, uint32_t tak
     nn_tensor losses = loss_of(prediction, cast_like(target, prediction), &options);
     if (is_given(options.weight))
         losses = nn_mul(losses, cast_like(options.weight, losses));
-    return call_return(c, nn_cast(reduced_loss(losses, options.reduction), type.dtype));
+    nn_tensor loss = reduced_loss(losses, options.reduction);
+    return call_return(c, nn_cast(loss, unmixed_dtype(c.nn, type.dtype)));
 }
 
 // ---- Distances ----------------------------------------------------------------------------------

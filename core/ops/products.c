@@ -1,5 +1,23 @@
 // Matrix products.
+#include "graph/precision.h"
 #include "ops/pointwise.h"
+
+nn_tensor as_factor(nn_tensor x)
+{
+    nn_dtype dtype = product_dtype(x.context);
+    return dtype != NN_F32 && type_of(x).dtype == NN_F32 ? nn_cast(x, dtype) : x;
+}
+
+nn_dtype unmixed_dtype(nn_context *nn, nn_dtype dtype)
+{
+    return dtype == product_dtype(nn) ? NN_F32 : dtype;
+}
+
+nn_tensor unmixed(nn_tensor x)
+{
+    nn_dtype dtype = type_of(x).dtype;
+    return unmixed_dtype(x.context, dtype) == dtype ? x : nn_cast(x, NN_F32);
+}
 
 // Each gradient is computed in its operand's own layout. That of a weight which is used transposed
 // then needs no copy, and its update can be the product's epilogue.
@@ -57,11 +75,14 @@ nn_tensor multiplied(nn_tensor a, nn_tensor b)
     return add_node(a.context, &op, type, (nn_tensor[]){a, b}, 2, NULL, 0);
 }
 
-static bool read_factors(nn_context *nn, nn_tensor a, nn_tensor b, nn_shape *left, nn_shape *right)
+static bool read_factors(nn_context *nn, nn_tensor *a, nn_tensor *b, nn_shape *left,
+                         nn_shape *right)
 {
     tensor_type first;
     tensor_type second;
-    if (!read_type(nn, a, &first) || !read_type(nn, b, &second))
+    *a = as_factor(*a);
+    *b = as_factor(*b);
+    if (!read_type(nn, *a, &first) || !read_type(nn, *b, &second))
         return false;
     *left = first.shape;
     *right = second.shape;
@@ -85,7 +106,8 @@ nn_tensor nn_matmul(nn_tensor a, nn_tensor b)
     call c = call_begin(a.context ? a.context : b.context, "matmul");
     nn_shape left;
     nn_shape right;
-    if (!read_factors(c.nn, a, b, &left, &right) || !check_rank(c.nn, "the left side", &left, 1) ||
+    if (!read_factors(c.nn, &a, &b, &left, &right) ||
+        !check_rank(c.nn, "the left side", &left, 1) ||
         !check_rank(c.nn, "the right side", &right, 1))
         return call_abandon(c);
     int64_t rows = left.rank > 1 ? left.sizes[left.rank - 2] : 1;
@@ -113,12 +135,20 @@ nn_tensor nn_matmul(nn_tensor a, nn_tensor b)
         c, reshaped(multiplied(a, b), shape_without_axes(&shape, of_vectors << batch.rank)));
 }
 
+nn_tensor exact_matmul(nn_tensor a, nn_tensor b)
+{
+    exact_begin(a.context);
+    nn_tensor product = nn_matmul(a, b);
+    exact_end(a.context);
+    return product;
+}
+
 nn_tensor nn_affine(nn_tensor x, nn_tensor weight, nn_tensor bias)
 {
     call c = call_begin(x.context ? x.context : weight.context, "linear");
     nn_shape input;
     nn_shape matrix;
-    if (!read_factors(c.nn, x, weight, &input, &matrix) ||
+    if (!read_factors(c.nn, &x, &weight, &input, &matrix) ||
         !check_rank(c.nn, "the input", &input, 1))
         return call_abandon(c);
     int32_t last = input.rank - 1;
@@ -156,7 +186,7 @@ nn_tensor nn_tensordot(nn_tensor a, nn_tensor b, nn_axes a_axes, nn_axes b_axes)
     nn_shape right;
     uint32_t a_mask;
     uint32_t b_mask;
-    if (!read_factors(c.nn, a, b, &left, &right) || !read_axes(c.nn, &left, &a_axes, &a_mask) ||
+    if (!read_factors(c.nn, &a, &b, &left, &right) || !read_axes(c.nn, &left, &a_axes, &a_mask) ||
         !read_axes(c.nn, &right, &b_axes, &b_mask))
         return call_abandon(c);
     if (a_axes.count != b_axes.count)

@@ -304,11 +304,12 @@ nn_tensor strided(nn_tensor x, int32_t axis, int64_t start, int64_t count, int64
     return shifted_slice(x, axis, start, count, step, NN_NO_TENSOR);
 }
 
-// A user's start is data, so that a loop over batches or time steps needs only one plan.
+// A user's start is data, so that a loop over batches or time steps needs only one plan. In a
+// compiled step it can never change, and a fixed one fuses better.
 static nn_tensor slice_from(nn_tensor x, int32_t axis, int64_t start, int64_t count, int64_t step)
 {
     int64_t size = type_of(x).shape.sizes[axis];
-    if (count == 0 || count == size)
+    if (count == 0 || count == size || is_tracing(x.context))
         return strided(x, axis, count ? start : 0, count, step);
     int64_t first = step < 0 ? (count - 1) * -step : 0; // leaves a shift that is not negative
     nn_tensor shift = add_scalar(x.context, counting_dtype(size), whole(start - first), false);

@@ -53,6 +53,11 @@ int64_t access_element_count(const access *self, const nn_shape *shape)
     return count;
 }
 
+bool access_is_full(const access *self, const nn_shape *shape)
+{
+    return self && self->memory && access_element_count(self, shape) == shape_count(shape);
+}
+
 axis_order access_order(const access *self, const nn_shape *shape)
 {
     axis_order order = row_major;

@@ -6,6 +6,8 @@
 // Beyond these, fusing saves nothing more, and the programs outgrow a processor's registers.
 enum { MOST_VIEWS = 32, MOST_INSTRUCTIONS = 256 };
 
+enum { LEAST_ALIGNMENT = 64 }; // a cache line, so that threads do not share one across buffers
+
 enum { SCALAR_SEARCH_DEPTH = 16, DESCRIPTION_BYTES = 512 };
 
 void abandon(planner *p)
@@ -89,10 +91,11 @@ static void assign_slots(planner *p)
     place_temporaries(p, slot);
     p->made->work.slot_count = slot + p->chunks.count;
     for (int32_t i = 0; i < p->bindings.count; i++) {
-        const view_binding *binding = &p->bindings.items[i];
-        nn_view *view = binding->view;
-        view->slot = binding->memory->slot;
-        view->offset += binding->memory->offset / (int64_t)nn_dtype_size(view->dtype);
+        nn_view *view = p->bindings.items[i].view;
+        for (const buffer *memory = p->bindings.items[i].memory; memory; memory = memory->whole) {
+            view->slot = memory->slot;
+            view->offset += memory->offset / (int64_t)nn_dtype_size(view->dtype);
+        }
     }
 }
 
@@ -176,6 +179,8 @@ plan *plan_build(nn_context *nn, const outline *wanted)
                  .map_kernel = device_find_kernel(target, "map"),
                  .reduce_kernel = device_find_kernel(target, "reduce"),
                  .temporary = {&nn->memory, NULL}};
+    if (p.limits.alignment < LEAST_ALIGNMENT)
+        p.limits.alignment = LEAST_ALIGNMENT;
     if (p.limits.max_views > MOST_VIEWS)
         p.limits.max_views = MOST_VIEWS;
     if (p.limits.max_instructions > MOST_INSTRUCTIONS)

@@ -4,13 +4,11 @@
 // index, and none is skipped by an interrupt, so variables change all together or not at all.
 #include "plan/planner.h"
 
-enum { COMMIT_WINDOW = 8 }; // assignments with something in common, such as Adam's, are neighbours
-
 static int32_t store_output(planner *p, value *subject)
 {
     const access *place = store_value(p, subject, true);
     const buffer *memory = place->memory;
-    if (memory->slot == NN_NONE && memory->bytes == type_bytes(&subject->type))
+    if (memory->slot == NN_NONE && !memory->whole && memory->bytes == type_bytes(&subject->type))
         return add_result(p, place->memory);
     program copy = formula_of_access(p, &subject->type.shape, place);
     place = access_create(p, subject->type.dtype, &subject->type.shape, row_major);
@@ -53,6 +51,26 @@ static program copied(planner *p, const value *subject)
     return formula_of_access(p, shape, place);
 }
 
+// Commits that load the same tensor, as a parameter's and its moments' do, share a kernel.
+static task *merge_or_add(planner *p, task *commit)
+{
+    const program *tail = &commit->parts[PART_TAIL];
+    task *host = NULL;
+    for (int32_t i = 0; !host && i < tail->count && p->nn->options.fuse; i++) {
+        const access *place = tail->steps[i].place;
+        task *other = access_is_full(place, &tail->shape) ? place->memory->last_commit : NULL;
+        host = other && merge_tails(p, other, tail, false) ? other : NULL;
+    }
+    if (!host) {
+        host = commit;
+        PUSH(p, p->commits, commit);
+    }
+    for (int32_t i = 0; i < tail->count; i++)
+        if (access_is_full(tail->steps[i].place, &tail->shape))
+            tail->steps[i].place->memory->last_commit = host;
+    return host;
+}
+
 static int32_t add_commit(planner *p, value *fresh, value *old, bool in_place)
 {
     const access *place = in_place ? formula_as_load(&old->formula)
@@ -64,13 +82,7 @@ static int32_t add_commit(planner *p, value *fresh, value *old, bool in_place)
         program computed = copied(p, fresh);
         map = guarded_store(p, &computed, &old->formula, place);
     }
-    task *host = NULL;
-    int32_t earliest = p->nn->options.fuse ? p->commits.count - COMMIT_WINDOW : p->commits.count;
-    for (int32_t i = p->commits.count - 1; !host && i >= 0 && i >= earliest; i--)
-        if (merge_tails(p, p->commits.items[i], &map->parts[PART_TAIL], false))
-            host = p->commits.items[i];
-    if (!host)
-        PUSH(p, p->commits, host = map);
+    const task *host = merge_or_add(p, map);
     if (!in_place)
         return add_result(p, place->memory);
     place->memory->is_needed = true;

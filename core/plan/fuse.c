@@ -29,14 +29,13 @@ static int32_t step_cost(const step *self)
 static expense expense_of(const program *formula)
 {
     expense total = {0};
-    int64_t count = shape_count(&formula->shape);
     for (int32_t i = 0; i < formula->count; i++) {
         const step *here = &formula->steps[i];
         total.cost += step_cost(here);
         if (here->opcode != NN_INSTR_LOAD)
             continue;
         total.loads++;
-        total.full_loads += access_element_count(here->place, &formula->shape) == count;
+        total.full_loads += access_is_full(here->place, &formula->shape);
     }
     return total;
 }

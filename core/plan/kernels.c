@@ -205,6 +205,25 @@ static void fill_gaps(planner *p, const program *whole, int32_t axis, span *part
     fill_zeros(p, whole, axis, (span){covered, whole->shape.sizes[axis] - covered});
 }
 
+// Moves a part that has a temporary to itself into the assembly, if it is laid out the same there.
+static bool adopt_part(planner *p, const value *part, const access *window)
+{
+    const access *place = formula_as_load(&part->formula);
+    if (!p->nn->options.fuse || !access_is_full(place, &part->type.shape))
+        return false;
+    buffer *memory = place->memory;
+    int64_t offset = window->offset * (int64_t)nn_dtype_size(window->dtype);
+    if (memory->slot != NN_NONE || memory->whole || memory->bytes != type_bytes(&part->type) ||
+        offset % p->limits.alignment != 0 ||
+        memcmp(place->strides, window->strides, sizeof place->strides) != 0)
+        return false;
+    memory->whole = window->memory;
+    memory->offset = offset;
+    if (memory->whole->writer < memory->writer)
+        memory->whole->writer = memory->writer;
+    return true;
+}
+
 program fuse_assemble(planner *p, value *subject)
 {
     const nn_shape *shape = &subject->type.shape;
@@ -230,7 +249,8 @@ program fuse_assemble(planner *p, value *subject)
             continue;
         parts[part_count++] = part;
         program window = program_sliced(p, &whole, axis, part.start, part.count, stride, shift);
-        store_formula(p, &input->formula, window.steps[0].place, overwrites);
+        if (overwrites || !adopt_part(p, input, window.steps[0].place))
+            store_formula(p, &input->formula, window.steps[0].place, overwrites);
     }
     if (!overwrites)
         fill_gaps(p, &whole, axis, parts, part_count);

@@ -68,22 +68,17 @@ typedef struct link {
     bool is_dependency; // the guest loads what the host stores
 } link;
 
-static bool is_full(const access *place, const nn_shape *shape)
-{
-    return place && place->memory && access_element_count(place, shape) == shape_count(shape);
-}
-
 static link find_link(const program *host, const program *guest)
 {
     link found = {0};
     for (int32_t i = 0; i < guest->count; i++) {
         const step *mine = &guest->steps[i];
-        if (!is_full(mine->place, &guest->shape))
+        if (!access_is_full(mine->place, &guest->shape))
             continue;
         for (int32_t k = 0; k < host->count; k++) {
             const step *theirs = &host->steps[k];
             if (!theirs->place || theirs->place->memory != mine->place->memory ||
-                !is_full(theirs->place, &host->shape))
+                !access_is_full(theirs->place, &host->shape))
                 continue;
             found = (link){theirs->place, mine->place,
                            mine->opcode == NN_INSTR_LOAD && theirs->opcode == NN_INSTR_STORE};
@@ -112,6 +107,14 @@ static bool align(planner *p, program *self, const access *guide, const nn_shape
     return true;
 }
 
+static bool may_conflict(const access *load, const access *store)
+{
+    for (const buffer *whole = store->memory->whole; whole; whole = whole->whole)
+        if (whole == load->memory)
+            return true;
+    return load->memory == store->memory && !access_equal(load, store);
+}
+
 // Whether some element might be loaded while another iteration stores it.
 static bool has_hazard(const program *self)
 {
@@ -119,8 +122,7 @@ static bool has_hazard(const program *self)
         const step *store = &self->steps[i];
         for (int32_t k = 0; store->opcode == NN_INSTR_STORE && k < self->count; k++) {
             const step *load = &self->steps[k];
-            if (load->opcode == NN_INSTR_LOAD && load->place->memory == store->place->memory &&
-                !access_equal(load->place, store->place))
+            if (load->opcode == NN_INSTR_LOAD && may_conflict(load->place, store->place))
                 return true;
         }
     }

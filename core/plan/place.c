@@ -4,8 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { LEAST_ALIGNMENT = 64 }; // a cache line, so that threads do not share one across buffers
-
 // Free bytes of a chunk. Each chunk ends in a gap that reaches to the device's largest buffer.
 typedef struct gap {
     int32_t chunk;
@@ -129,7 +127,7 @@ void place_temporaries(planner *p, int32_t first_slot)
         return;
     arena self = {.gaps = scratch(p, 2 * (int64_t)count + 1, sizeof(gap)),
                   .first_slot = first_slot};
-    self.alignment = p->limits.alignment > LEAST_ALIGNMENT ? p->limits.alignment : LEAST_ALIGNMENT;
+    self.alignment = p->limits.alignment;
     self.chunk_bytes = p->limits.max_buffer_bytes / self.alignment * self.alignment;
     buffer **born = p->temporaries.items;
     buffer **dying = scratch(p, count, sizeof *dying);

@@ -143,7 +143,7 @@ void program_prune(planner *p, program *self)
     for (int32_t i = self->count - 1; i >= 0; i--) {
         const step *here = &self->steps[i];
         if (has_effect(here))
-            is_live[i] = !here->place || here->place->memory->is_needed;
+            is_live[i] = !here->place || buffer_is_needed(here->place->memory);
         for (int32_t k = 0; is_live[i] && k < here->argument_count; k++)
             is_live[here->arguments[k]] = true;
     }

@@ -20,10 +20,20 @@ typedef struct buffer {
     int32_t ready_stage;
     int32_t last_stage;
     int64_t mark; // scratch of whoever counts buffers
+    // The assembly that this is a part of, `offset` bytes into it; or NULL.
+    struct buffer *whole;
+    struct task *last_commit; // that loads all of it
     // Of a variable that is stored in place.
     const struct task *overwriter;
     struct buffer *snapshot;
 } buffer;
+
+static inline bool buffer_is_needed(const buffer *self)
+{
+    while (!self->is_needed && self->whole)
+        self = self->whole;
+    return self->is_needed;
+}
 
 // Never changed once a step points to it. The stride of an axis of size 1 is zero.
 typedef struct access {
@@ -68,6 +78,8 @@ void access_lay_out(access *self, const nn_shape *shape, axis_order order);
 bool access_equal(const access *a, const access *b);
 bool access_is_dense(const access *self, const nn_shape *shape);
 int64_t access_element_count(const access *self, const nn_shape *shape); // distinct ones
+// Whether there is an access, to memory, that is not broadcast.
+bool access_is_full(const access *self, const nn_shape *shape);
 
 // The axes by falling stride. Those that are broadcast keep their places.
 axis_order access_order(const access *self, const nn_shape *shape);

@@ -31,7 +31,8 @@ static bool prune_task(planner *p, task *self)
     bool is_needed = self->can_fault;
     const step *here;
     for (cursor at = {.subject = self}; (here = next_access(&at));)
-        is_needed = is_needed || (here->opcode == NN_INSTR_STORE && here->place->memory->is_needed);
+        is_needed =
+            is_needed || (here->opcode == NN_INSTR_STORE && buffer_is_needed(here->place->memory));
     if (!is_needed)
         return false;
     program_prune(p, &self->parts[PART_BODY]);
@@ -56,21 +57,25 @@ static int32_t earliest_stage(const task *self, int32_t newest_stage)
     return written > SMALL_RESULT_BYTES && stage < newest_stage ? newest_stage : stage;
 }
 
+static void note_use(planner *p, buffer *memory, int32_t stage, bool stores)
+{
+    if (memory->last_stage == NN_NONE && memory->slot == NN_NONE && !memory->whole)
+        PUSH(p, p->temporaries, memory);
+    if (memory->last_stage == NN_NONE || stage < memory->first_stage)
+        memory->first_stage = stage;
+    if (stage > memory->last_stage)
+        memory->last_stage = stage;
+    if (stores && stage > memory->ready_stage)
+        memory->ready_stage = stage;
+}
+
 static void set_stage(planner *p, task *self, int32_t stage)
 {
     self->stage = stage;
     const step *here;
-    for (cursor at = {.subject = self}; (here = next_access(&at));) {
-        buffer *memory = here->place->memory;
-        if (memory->last_stage == NN_NONE && memory->slot == NN_NONE)
-            PUSH(p, p->temporaries, memory);
-        if (memory->last_stage == NN_NONE || stage < memory->first_stage)
-            memory->first_stage = stage;
-        if (stage > memory->last_stage)
-            memory->last_stage = stage;
-        if (here->opcode == NN_INSTR_STORE && stage > memory->ready_stage)
-            memory->ready_stage = stage;
-    }
+    for (cursor at = {.subject = self}; (here = next_access(&at));)
+        for (buffer *memory = here->place->memory; memory; memory = memory->whole)
+            note_use(p, memory, stage, here->opcode == NN_INSTR_STORE);
 }
 
 // Keeps the order within each stage.

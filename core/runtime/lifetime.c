@@ -33,6 +33,7 @@ nn_context *nn_context_create(const nn_context_options *options)
     if (nn->evaluator && LIST_PUSH(&nn->memory, nn->slots, (handle_slot){0}) &&
         device_open(&nn->device, &given, &nn->memory)) {
         call c = call_begin(nn, "context_create");
+        nn_set_precision(nn, given.precision);
         nn->random_state = variable_create(nn, random_state_for(nn, given.seed));
         call_end(c);
     }

@@ -172,7 +172,7 @@ static void remember_pair(search *s, nn_tensor gradient)
     nn_assign(state[STEPS], nn_where(is_newest_row, state[LAST_STEP], state[STEPS]));
     nn_assign(state[CHANGES], nn_where(is_newest_row, change, state[CHANGES]));
     // Row j holds s_i . y_j, which is needed only for the steps i that are no newer than j.
-    nn_tensor products = nn_matmul(state[STEPS], change);
+    nn_tensor products = exact_matmul(state[STEPS], change);
     nn_assign(state[PRODUCTS], nn_where(is_newest_row, products, state[PRODUCTS]));
     nn_tensor length = nn_sum(nn_square(change), NN_ALL_AXES, false);
     nn_assign(state[SCALE], nn_div(nn_scalar(s->nn, curvature), length));
@@ -185,13 +185,13 @@ static nn_tensor combination(nn_tensor rows, const double *weights)
     nn_context *nn = rows.context;
     nn_shape shape = NN_SHAPE(nn_size(rows, 0));
     if (nn_dtype_of(rows) == NN_F64)
-        return nn_matmul(nn_from_f64(nn, weights, shape), rows);
+        return exact_matmul(nn_from_f64(nn, weights, shape), rows);
     float *narrow = heap_allocate(heap_of(nn), (size_t)shape.sizes[0], sizeof *narrow);
     for (int64_t i = 0; narrow && i < shape.sizes[0]; i++)
         narrow[i] = (float)weights[i];
     nn_tensor uploaded = nn_from_f32(nn, narrow, shape);
     heap_free(heap_of(nn), narrow);
-    return nn_matmul(uploaded, rows);
+    return exact_matmul(uploaded, rows);
 }
 
 // `room` holds H * (H + 3) zeros.
@@ -205,7 +205,7 @@ static nn_tensor two_loops(const search *s, nn_tensor gradient, double *room)
     int64_t end = s->counts[PAIRS];
     int64_t first = end > history ? end - history : 0;
     nn_to_f64(s->state[PRODUCTS], products, history * history);
-    if (nn_to_f64(nn_matmul(s->state[STEPS], gradient), dots, history) != NN_OK)
+    if (nn_to_f64(exact_matmul(s->state[STEPS], gradient), dots, history) != NN_OK)
         return invalid_tensor(s->nn);
     for (int64_t pair = end - 1; pair >= first; pair--) {
         int64_t i = pair % history;
@@ -217,7 +217,7 @@ static nn_tensor two_loops(const search *s, nn_tensor gradient, double *room)
     nn_tensor rest = nn_add(gradient, combination(s->state[CHANGES], alpha));
     nn_tensor scaled = nn_mul(nn_neg(s->state[SCALE]), rest);
     nn_want(scaled);
-    if (nn_to_f64(nn_matmul(s->state[CHANGES], scaled), dots, history) != NN_OK)
+    if (nn_to_f64(exact_matmul(s->state[CHANGES], scaled), dots, history) != NN_OK)
         return invalid_tensor(s->nn);
     for (int64_t pair = first; pair < end; pair++) {
         int64_t i = pair % history;

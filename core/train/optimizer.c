@@ -64,6 +64,8 @@ static void destroy_owned(owned *link)
     nn_optimizer_destroy((nn_optimizer *)link);
 }
 
+enum { FIRST_LOSS_SCALE = 65536, LOSS_SCALE_INTERVAL = 2000 }; // PyTorch's
+
 nn_optimizer *nn_optimizer_create(nn_context *nn, nn_rule rule)
 {
     if ((uint32_t)rule > NN_LBFGS)
@@ -72,6 +74,11 @@ nn_optimizer *nn_optimizer_create(nn_context *nn, nn_rule rule)
     if (self) {
         *self = (nn_optimizer){.nn = nn, .rule = rule};
         owned_add(nn, &self->link, destroy_owned);
+    }
+    if (self && rule != NN_LBFGS && nn_context_precision(nn) == NN_PRECISION_F16 &&
+        nn_set_loss_scaling(self, FIRST_LOSS_SCALE, LOSS_SCALE_INTERVAL) != NN_OK) {
+        nn_optimizer_destroy(self);
+        return NULL;
     }
     return self;
 }

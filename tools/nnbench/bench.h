@@ -15,14 +15,12 @@ typedef struct workload_sizes {
 } workload_sizes;
 
 typedef enum loop_kind { LOOP_COMPILED, LOOP_PLAIN, LOOP_BOTH } loop_kind;
-typedef enum precision { PRECISION_FP32, PRECISION_BF16, PRECISION_F16 } precision;
-
 typedef struct bench_settings {
     bool json;
     bool profile;
     bool vary;
     int loop;      // a loop_kind
-    int precision; // a precision
+    int precision; // an nn_precision
     double seconds;
     workload_sizes sizes;
     const char *export_path;

@@ -26,10 +26,8 @@ nn_context *open_context(const bench_settings *settings, const char *backend)
     nn_context_options_init(&options, sizeof options);
     options.backend = backend;
     options.log = tool_log;
-    nn_context *nn = nn_context_create(&options);
-    if (settings->precision != PRECISION_FP32)
-        nn_fail(nn, NN_ERROR_UNSUPPORTED, "this library has no mixed precision");
-    return nn;
+    options.precision = (nn_precision)settings->precision;
+    return nn_context_create(&options);
 }
 
 int close_context(nn_context *nn, const char *workload)

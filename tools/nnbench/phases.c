@@ -124,7 +124,7 @@ int bench_phases(const bench_settings *settings)
         }
         count++;
         run->difference = largest_difference(run, &runs[0]);
-        if (run->difference > TOLERANCE && settings->precision == PRECISION_FP32)
+        if (run->difference > TOLERANCE && settings->precision == NN_PRECISION_FP32)
             status = tool_error("the outputs of %s differ from those of %s", run->id, runs[0].id);
         if (settings->json)
             print_json(run);

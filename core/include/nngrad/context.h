@@ -11,6 +11,15 @@ extern "C" {
 // A context is used by one thread at a time. Contexts share nothing.
 typedef struct nn_context nn_context;
 
+// With mixed precision, matrix products, convolutions and attention round their f32 operands to 16
+// bits, sum in f32, and give 16-bit results. Parameters, their gradients, the statistics of norms,
+// losses, the steps of recurrent layers and custom ops stay f32.
+typedef enum nn_precision {
+    NN_PRECISION_FP32 = 0,
+    NN_PRECISION_BF16 = 1,
+    NN_PRECISION_F16 = 2 // an optimizer that is made under it starts with dynamic loss scaling
+} nn_precision;
+
 // Every option struct starts with its size. Fill it with its init function, passing `sizeof`, and
 // then change what you need. A NULL pointer in place of the struct means all defaults.
 typedef struct nn_context_options {
@@ -19,6 +28,7 @@ typedef struct nn_context_options {
     const char *backend;
     int32_t threads; // of the CPU backend. 0: NN_THREADS, or every core that the process may use
     nn_pinning pinning;
+    nn_precision precision;
     int64_t memory_limit;        // bytes of device memory. 0: NN_MEMORY_LIMIT, or no limit
     uint64_t seed;               // of the random numbers; default 0
     const char *cache_directory; // for compiled kernels. NULL: NN_CACHE_DIR, or the user's cache
@@ -44,6 +54,10 @@ NN_API void nn_context_destroy(nn_context *nn);
 
 // The library's version, such as "0.1.0".
 NN_API const char *nn_version(void);
+
+// Changes the precision of the ops that are built from now on, as for a part that needs f32.
+NN_API nn_status nn_set_precision(nn_context *nn, nn_precision precision);
+NN_API nn_precision nn_context_precision(nn_context *nn);
 
 // ---- Errors -------------------------------------------------------------------------------------
 
