@@ -1,0 +1,44 @@
+pkg_check_modules(HWLOC IMPORTED_TARGET hwloc>=2.1)
+pkg_check_modules(SLEEF IMPORTED_TARGET sleef)
+if(HWLOC_FOUND AND SLEEF_FOUND)
+  set(found TRUE)
+else()
+  set(found FALSE)
+endif()
+nn_optional_part(cpu-plugin ${found} "libhwloc-dev and libsleef-dev")
+if(NOT found)
+  return()
+endif()
+
+file(GLOB sources CONFIGURE_DEPENDS *.c kernels/*.c)
+nn_add_plugin(cpu ${sources})
+target_include_directories(nngrad-cpu PRIVATE .)
+target_link_libraries(nngrad-cpu PRIVATE PkgConfig::HWLOC PkgConfig::SLEEF Threads::Threads m)
+# Tiles hold whichever type a program puts in them.
+target_compile_options(nngrad-cpu PRIVATE -fno-strict-aliasing)
+
+# Compiles simd/ for one instruction set, at both widths. isa.c chooses among them at run time.
+function(add_instruction_set isa)
+  foreach(bits 32 64)
+    set(target cpu-${isa}-${bits})
+    add_library(${target} OBJECT simd/blocks.c simd/elements.c simd/functions.c simd/products.c
+                                 simd/rows.c simd/table.c)
+    target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/core/include)
+    target_compile_definitions(${target} PRIVATE ISA=${isa} ISA_${isa} BITS=${bits})
+    target_compile_options(${target} PRIVATE ${ARGN} -ffp-contract=fast -fopenmp-simd
+                           -fno-math-errno -fno-trapping-math -fno-strict-aliasing)
+    target_link_libraries(${target} PRIVATE PkgConfig::SLEEF)
+    target_link_libraries(nngrad-cpu PRIVATE ${target})
+  endforeach()
+  target_sources(cpu-${isa}-32 PRIVATE simd/images.c)
+  target_compile_definitions(nngrad-cpu PRIVATE HAVE_${isa})
+endfunction()
+
+add_instruction_set(portable)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
+  add_instruction_set(avx2 -mavx2 -mfma)
+  add_instruction_set(avx512 -mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma
+                      -mprefer-vector-width=512)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
+  add_instruction_set(neon)
+endif()

@@ -1,0 +1,351 @@
+// Attention and its gradient. A task packs one head's keys and values, and takes the queries a
+// block at a time, so only that block's scores exist. Keys that a causal mask hides from a whole
+// block are never visited.
+#include "kernels.h"
+
+#include <math.h>
+#include <string.h>
+
+// The arrays in a task's scratch.
+typedef enum area {
+    KEYS_ACROSS, // panels of K^T
+    VALUES,      // panels of V forward, and of V^T backward
+    QUERIES,
+    SCORES,
+    MASK_ROW,
+    RESULT, // y or dq
+    // Only backward:
+    KEYS_DOWN, // panels of K
+    UPSTREAM,
+    SCORE_GRADS,
+    PANELS, // of the block's queries or upstream rows
+    KEY_GRADS,
+    VALUE_GRADS,
+    AREA_COUNT
+} area;
+
+typedef struct attention {
+    const routines *kit;
+    nn_dtype dtype, type; // stored, and computed
+    const nn_view *q, *k, *v, *mask;
+    int64_t batches, heads, key_heads, queries, keys, size, value_size;
+    double scale;
+    int64_t diagonal; // query i sees the keys up to i + diagonal
+    int64_t block, blocks;
+    int64_t stride, score_stride; // of rows in the scratch
+    const int64_t *column_steps;  // down a column of scores
+    int64_t areas[AREA_COUNT];
+} attention;
+
+// One head's block of queries.
+typedef struct stripe {
+    const attention *plan;
+    const task *task;
+    int64_t batch, head;
+    span queries;
+    int64_t keys; // that any of them sees
+} stripe;
+
+static matrix area_of(const stripe *at, area area)
+{
+    bool scores = area == SCORES || area == SCORE_GRADS;
+    return (matrix){at->task->scratch + at->plan->areas[area],
+                    scores ? at->plan->score_stride : at->plan->stride, 1};
+}
+
+static char *row_of(const stripe *at, area area, int64_t row)
+{
+    return corner(area_of(at, area), row, 0, at->plan->kit->bytes).data;
+}
+
+// One head of a [B, T, H, D] operand, from this position on.
+static matrix head_of(const stripe *at, const nn_view *view, int64_t head, int64_t position)
+{
+    int64_t offset =
+        at->batch * view->strides[0] + position * view->strides[1] + head * view->strides[2];
+    return (matrix){address_of(at->task, view) + offset * dtype_bytes(view->dtype),
+                    view->strides[1], 1};
+}
+
+static int64_t key_head_of(const stripe *at)
+{
+    return at->head / (at->plan->heads / at->plan->key_heads);
+}
+
+static void load_queries(const stripe *at, area area, const nn_view *view)
+{
+    load_block(at->task->queue, at->plan->dtype, area_of(at, area),
+               head_of(at, view, at->head, at->queries.first), at->queries.count, view->sizes[3]);
+}
+
+static void store_queries(const stripe *at, const nn_view *view)
+{
+    store_block(at->task->queue, at->plan->dtype, head_of(at, view, at->head, at->queries.first),
+                area_of(at, RESULT), at->queries.count, view->sizes[3]);
+}
+
+// Packs keys or values so that a product sums along them, or across their features.
+static void pack_head(const stripe *at, area area, const nn_view *view, bool across)
+{
+    matrix head = head_of(at, view, key_head_of(at), 0);
+    pack_block(at->task->queue, at->plan->dtype, area_of(at, area).data,
+               across ? transposed(head) : head, view->sizes[across ? 3 : 1],
+               view->sizes[across ? 1 : 3]);
+}
+
+// c = a b for the block's rows of `a`. The panels `b` were packed with `packed` rows.
+static void multiply(const stripe *at, area c, area a, area b, int64_t packed, int64_t depth,
+                     int64_t columns)
+{
+    const routines *kit = at->plan->kit;
+    int64_t panel = kit->products->panel_columns;
+    product p = {.rows = at->queries.count,
+                 .columns = columns,
+                 .a_steps = at->task->queue->unit_steps,
+                 .a_stride = area_of(at, a).row_stride,
+                 .b_panel = packed * panel,
+                 .b_stride = panel,
+                 .c = area_of(at, c).data,
+                 .c_stride = area_of(at, c).row_stride};
+    for (int64_t k = 0; k < depth; k += MAX_DEPTH) {
+        p.depth = min(MAX_DEPTH, depth - k);
+        p.a = area_of(at, a).data + k * kit->bytes;
+        p.b = area_of(at, b).data + k * panel * kit->bytes;
+        p.accumulate = k > 0;
+        kit->products->multiply(&p);
+    }
+}
+
+// The number of keys that a query of the block sees.
+static int64_t visible_keys(const stripe *at, int64_t row)
+{
+    return clamp(at->queries.first + row + at->plan->diagonal + 1, 0, at->plan->keys);
+}
+
+static void choose_block(stripe *at, int64_t block)
+{
+    at->queries = block_of(at->plan->queries, block, at->plan->block);
+    at->keys = max(visible_keys(at, at->queries.count - 1), 1);
+}
+
+static void compute_scores(const stripe *at)
+{
+    const attention *plan = at->plan;
+    const nn_view *mask = plan->mask;
+    load_queries(at, QUERIES, plan->q);
+    multiply(at, SCORES, QUERIES, KEYS_ACROSS, plan->size, plan->size, at->keys);
+    for (int64_t i = 0; i < at->queries.count; i++) {
+        int64_t visible = visible_keys(at, i);
+        if (mask) {
+            int64_t offset = at->batch * mask->strides[0] + at->head * mask->strides[1] +
+                             (at->queries.first + i) * mask->strides[2];
+            load_block(at->task->queue, mask->dtype, area_of(at, MASK_ROW),
+                       (matrix){address_of(at->task, mask) + offset * dtype_bytes(mask->dtype), 0,
+                                mask->strides[3]},
+                       1, visible);
+        }
+        plan->kit->rows->scale_scores(
+            row_of(at, SCORES, i), mask ? area_of(at, MASK_ROW).data : NULL, visible, plan->scale);
+    }
+}
+
+static void clear_hidden(const stripe *at, area area, int64_t row, int64_t visible)
+{
+    int64_t bytes = at->plan->kit->bytes;
+    memset(row_of(at, area, row) + visible * bytes, 0, (size_t)((at->keys - visible) * bytes));
+}
+
+static int64_t statistic_of(const stripe *at, int64_t row)
+{
+    return (at->batch * at->plan->heads + at->head) * at->plan->queries + at->queries.first + row;
+}
+
+// ---- Forward ------------------------------------------------------------------------------------
+
+static void attend_block(const stripe *at)
+{
+    const attention *plan = at->plan;
+    compute_scores(at);
+    for (int64_t i = 0; i < at->queries.count; i++) {
+        int64_t visible = visible_keys(at, i);
+        char *row = row_of(at, SCORES, i);
+        double total = plan->kit->rows->softmax(row, row, visible, false);
+        clear_hidden(at, SCORES, i, total == -INFINITY ? 0 : visible);
+        write_real(output_of(at->task, 1), statistic_of(at, i), plan->type, total);
+    }
+    multiply(at, RESULT, SCORES, VALUES, plan->keys, at->keys, plan->value_size);
+    store_queries(at, at->task->launch->outputs[0]);
+}
+
+static void attend(const void *state, const task *task)
+{
+    const attention *plan = state;
+    stripe at = {.plan = plan, .task = task};
+    span share = part_of(plan->batches * plan->heads * plan->blocks, task->index, task->count, 1);
+    for (int64_t i = share.first; i < share.first + share.count; i++) {
+        int64_t rest = i;
+        int64_t block = take_coordinate(&rest, plan->blocks);
+        at.head = take_coordinate(&rest, plan->heads);
+        at.batch = rest;
+        if (i == share.first || block == 0) {
+            pack_head(&at, KEYS_ACROSS, plan->k, true);
+            pack_head(&at, VALUES, plan->v, false);
+        }
+        choose_block(&at, block);
+        attend_block(&at);
+    }
+}
+
+// ---- Backward -----------------------------------------------------------------------------------
+
+// sum += scores^T rows
+static void add_transposed(const stripe *at, area sum, area scores, area rows, int64_t columns)
+{
+    const attention *plan = at->plan;
+    int64_t panel = plan->kit->products->panel_columns;
+    pack_block(at->task->queue, plan->type, area_of(at, PANELS).data, area_of(at, rows),
+               at->queries.count, columns);
+    plan->kit->products->multiply(&(product){.rows = at->keys,
+                                             .columns = columns,
+                                             .depth = at->queries.count,
+                                             .a = area_of(at, scores).data,
+                                             .a_steps = plan->column_steps,
+                                             .a_stride = 1,
+                                             .b = area_of(at, PANELS).data,
+                                             .b_panel = at->queries.count * panel,
+                                             .b_stride = panel,
+                                             .c = area_of(at, sum).data,
+                                             .c_stride = plan->stride,
+                                             .accumulate = true});
+}
+
+static void differentiate_block(const stripe *at)
+{
+    const attention *plan = at->plan;
+    const nn_launch *launch = at->task->launch;
+    const row_routines *rows = plan->kit->rows;
+    compute_scores(at);
+    load_queries(at, UPSTREAM, launch->inputs[0]);
+    load_queries(at, RESULT, launch->inputs[4]);
+    multiply(at, SCORE_GRADS, UPSTREAM, VALUES, plan->value_size, plan->value_size, at->keys);
+    for (int64_t i = 0; i < at->queries.count; i++) {
+        double total = read_real(input_of(at->task, 5), statistic_of(at, i), plan->type);
+        int64_t visible = total == -INFINITY ? 0 : visible_keys(at, i);
+        double delta = rows->dot(row_of(at, UPSTREAM, i), row_of(at, RESULT, i), plan->value_size);
+        rows->score_grad(row_of(at, SCORES, i), row_of(at, SCORE_GRADS, i), visible, total, delta,
+                         plan->scale);
+        clear_hidden(at, SCORES, i, visible);
+        clear_hidden(at, SCORE_GRADS, i, visible);
+    }
+    multiply(at, RESULT, SCORE_GRADS, KEYS_DOWN, plan->keys, at->keys, plan->size);
+    store_queries(at, launch->outputs[0]);
+    add_transposed(at, KEY_GRADS, SCORE_GRADS, QUERIES, plan->size);
+    add_transposed(at, VALUE_GRADS, SCORES, UPSTREAM, plan->value_size);
+}
+
+// A task has whole key heads, since all of a head's queries add to its gradients.
+static void differentiate(const void *state, const task *task)
+{
+    const attention *plan = state;
+    stripe at = {.plan = plan, .task = task};
+    int64_t group = plan->heads / plan->key_heads;
+    span share = part_of(plan->batches * plan->key_heads, task->index, task->count, 1);
+    for (int64_t i = share.first; i < share.first + share.count; i++) {
+        int64_t key_head = i % plan->key_heads;
+        at.batch = i / plan->key_heads;
+        at.head = key_head * group;
+        pack_head(&at, KEYS_ACROSS, plan->k, true);
+        pack_head(&at, KEYS_DOWN, plan->k, false);
+        pack_head(&at, VALUES, plan->v, true);
+        for (area sum = KEY_GRADS; sum <= VALUE_GRADS; sum++)
+            memset(area_of(&at, sum).data, 0,
+                   (size_t)(plan->keys * plan->stride * plan->kit->bytes));
+        for (; at.head < (key_head + 1) * group; at.head++) {
+            for (int64_t block = 0; block < plan->blocks; block++) {
+                choose_block(&at, block);
+                differentiate_block(&at);
+            }
+        }
+        for (area sum = KEY_GRADS; sum <= VALUE_GRADS; sum++) {
+            const nn_view *out = task->launch->outputs[1 + sum - KEY_GRADS];
+            store_block(task->queue, plan->dtype, head_of(&at, out, key_head, 0), area_of(&at, sum),
+                        plan->keys, out->sizes[3]);
+        }
+    }
+}
+
+// ---- Planning -----------------------------------------------------------------------------------
+
+static attention *read_launch(builder *builder, int32_t first_input, int32_t mask_input)
+{
+    enum { SHORT = 256 }; // below this many keys, small blocks skip more of a causal mask
+    const nn_launch *launch = builder->launch;
+    attention *plan = plan_memory(builder, sizeof *plan);
+    plan->q = launch->inputs[first_input];
+    plan->k = launch->inputs[first_input + 1];
+    plan->v = launch->inputs[first_input + 2];
+    plan->mask = launch->input_count > mask_input ? launch->inputs[mask_input] : NULL;
+    plan->dtype = plan->q->dtype;
+    plan->type = widened(plan->dtype);
+    plan->kit = routines_for(builder->queue, plan->dtype);
+    plan->batches = plan->q->sizes[0];
+    plan->queries = plan->q->sizes[1];
+    plan->heads = plan->q->sizes[2];
+    plan->size = plan->q->sizes[3];
+    plan->keys = plan->k->sizes[1];
+    plan->key_heads = plan->k->sizes[2];
+    plan->value_size = plan->v->sizes[3];
+    plan->scale = launch->attributes[NN_ATTENTION_SCALE].real;
+    bool causal = launch->attributes[NN_ATTENTION_CAUSAL].integer == 1;
+    plan->diagonal = causal ? launch->attributes[NN_ATTENTION_DIAGONAL].integer : plan->keys;
+    plan->block = causal && plan->keys < SHORT ? GRAIN : 3 * GRAIN;
+    plan->blocks = divide_up(plan->queries, plan->block);
+    plan->stride = round_up(max(plan->size, plan->value_size), GRAIN);
+    plan->score_stride = padded_stride(round_up(plan->keys, GRAIN), plan->kit->bytes);
+    plan->column_steps = steps_of(builder, plan->block, plan->score_stride);
+    return plan;
+}
+
+// Lays out the areas before `end`, and returns their size.
+static int64_t lay_out_scratch(attention *plan, area end)
+{
+    int64_t panel = plan->kit->products->panel_columns;
+    int64_t head = round_up(plan->keys, panel) * round_up(plan->stride, panel);
+    int64_t rows = plan->block * round_up(plan->stride, panel);
+    int64_t scores = plan->block * plan->score_stride;
+    const int64_t sizes[AREA_COUNT] = {
+        [KEYS_ACROSS] = head,   [VALUES] = head,    [QUERIES] = rows,
+        [SCORES] = scores,      [RESULT] = rows,    [MASK_ROW] = plan->score_stride,
+        [KEYS_DOWN] = head,     [UPSTREAM] = rows,  [PANELS] = rows,
+        [SCORE_GRADS] = scores, [KEY_GRADS] = head, [VALUE_GRADS] = head};
+    int64_t total = 0;
+    for (area area = 0; area < end; area++)
+        plan->areas[area] = reserve(&total, sizes[area] * plan->kit->bytes);
+    return total;
+}
+
+static double forward_cost(const attention *plan)
+{
+    enum { SOFTMAX_DEPTH = 30 }; // the depth of a product that costs as much
+    return product_cost(plan->kit, plan->batches * plan->heads * plan->queries, plan->keys,
+                        plan->size + plan->value_size + SOFTMAX_DEPTH);
+}
+
+void plan_attention(builder *builder)
+{
+    attention *plan = read_launch(builder, 0, 3);
+    double cost = forward_cost(plan);
+    int64_t heads = plan->batches * plan->heads;
+    int64_t most = heads >= builder->threads ? heads : heads * plan->blocks;
+    add_job(builder, attend, plan, count_tasks(builder, cost, most), cost,
+            lay_out_scratch(plan, KEYS_DOWN));
+}
+
+void plan_attention_grad(builder *builder)
+{
+    attention *plan = read_launch(builder, 1, 6);
+    double cost = 2.5 * forward_cost(plan);
+    add_job(builder, differentiate, plan,
+            count_tasks(builder, cost, plan->batches * plan->key_heads), cost,
+            lay_out_scratch(plan, AREA_COUNT));
+}

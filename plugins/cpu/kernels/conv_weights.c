@@ -1,0 +1,183 @@
+// The weight gradient of a convolution: the staged band, transposed, times dy. Its rows are taps
+// and input channels, and its depth runs over pixels. A task owns a block of the weights, and sums
+// over a part of the bands.
+#include "band.h"
+#include "outlet.h"
+
+typedef struct weight_gradient {
+    const routines *kit;
+    banding bands;
+    bool depthwise; // then all channels form one group, with one input
+    bool packs_dy;
+    int64_t groups, inputs, outputs; // the last two count a group's channels
+    int64_t taps;
+    int64_t channels, width; // of a block: inputs and outputs
+    int64_t channel_blocks, column_blocks, blocks;
+    int64_t depth, c_stride;
+    int64_t *a_rows;  // by input channel, then tap
+    int64_t *a_steps; // by pixel of a band
+    outlet outlet;
+    int64_t staged_offset, b_offset, c_offset;
+} weight_gradient;
+
+static void find_dy(const weight_gradient *plan, const task *task, product *p, matrix dy)
+{
+    int64_t panel = plan->kit->products->panel_columns;
+    char *packed = task->scratch + plan->b_offset;
+    p->b = plan->packs_dy ? packed : dy.data;
+    if (!plan->packs_dy) {
+        p->b_panel = panel;
+        p->b_stride = dy.row_stride;
+    } else if (plan->depthwise) {
+        p->b_stride = plan->c_stride;
+        load_block(task->queue, plan->bands.dtype, (matrix){packed, p->b_stride, 1}, dy, p->depth,
+                   p->columns);
+    } else {
+        p->b_panel = p->depth * panel;
+        p->b_stride = panel;
+        pack_block(task->queue, plan->bands.dtype, packed, dy, p->depth, p->columns);
+    }
+}
+
+static void add_band(const weight_gradient *plan, const task *task, product *p, band band,
+                     int64_t first_output)
+{
+    const banding *bands = &plan->bands;
+    int64_t width = bands->across.targets;
+    int64_t first = (band.images.first * bands->down.targets + band.steps.first) * width;
+    int64_t pixels = band.images.count * band.steps.count * width;
+    matrix dy = {input_of(task, 1), plan->groups * plan->outputs, 1};
+    for (int64_t k = 0; k < pixels; k += p->depth) {
+        p->depth = min(plan->depth, pixels - k);
+        p->a_steps = plan->a_steps + k;
+        find_dy(plan, task, p, corner(dy, first + k, first_output, dtype_bytes(bands->dtype)));
+        (plan->depthwise ? plan->kit->products->depthwise : plan->kit->products->multiply)(p);
+        p->accumulate = true;
+    }
+}
+
+static void sum_block(const weight_gradient *plan, const task *task, int64_t number)
+{
+    span inputs =
+        block_of(plan->inputs, take_coordinate(&number, plan->channel_blocks), plan->channels);
+    span outputs =
+        block_of(plan->outputs, take_coordinate(&number, plan->column_blocks), plan->width);
+    int64_t group = take_coordinate(&number, plan->groups);
+    int64_t part = number;
+    outputs.first += group * plan->outputs;
+    span staged =
+        plan->depthwise ? outputs : (span){group * plan->inputs + inputs.first, inputs.count};
+    product p = {.rows = inputs.count * plan->taps,
+                 .columns = outputs.count,
+                 .a = task->scratch + plan->staged_offset,
+                 .a_rows = plan->a_rows,
+                 .c = task->scratch + plan->c_offset,
+                 .c_stride = plan->c_stride};
+    span share = part_of(plan->bands.count, part, plan->outlet.parts, 1);
+    for (int64_t i = share.first; i < share.first + share.count; i++) {
+        band band = band_of(&plan->bands, i);
+        stage_band(&plan->bands, task->queue, task->scratch + plan->staged_offset,
+                   input_of(task, 0), band, staged);
+        add_band(plan, task, &p, band, outputs.first);
+    }
+    deliver(&plan->outlet, task, (matrix){p.c, 1, plan->c_stride},
+            (region){outputs, {inputs.first * plan->taps, p.rows}}, part);
+}
+
+static void sum_blocks(const void *state, const task *task)
+{
+    const weight_gradient *plan = state;
+    open_outlet(&plan->outlet, task);
+    span share = part_of(plan->blocks * plan->outlet.parts, task->index, task->count, 1);
+    for (int64_t i = share.first; i < share.first + share.count; i++)
+        sum_block(plan, task, i);
+}
+
+// ---- Planning -----------------------------------------------------------------------------------
+
+static void list_offsets(builder *builder, weight_gradient *plan)
+{
+    const banding *bands = &plan->bands;
+    int64_t *row = plan->a_rows =
+        plan_memory(builder, plan->channels * plan->taps * (int64_t)sizeof(int64_t));
+    for (int64_t i = 0, h, w; i < plan->channels * plan->taps; i++) {
+        tap_offset(&bands->down, 0, i % plan->taps / bands->across.window.taps, &h);
+        tap_offset(&bands->across, 0, i % bands->across.window.taps, &w);
+        *row++ = (h * bands->width + w) * bands->pixel_stride + i / plan->taps;
+    }
+    int64_t *step = plan->a_steps = plan_memory(
+        builder, bands->images * bands->steps * bands->across.steps * (int64_t)sizeof(int64_t));
+    for (int64_t image = 0; image < bands->images; image++)
+        for (int64_t q = 0; q < bands->steps; q++)
+            for (int64_t p = 0; p < bands->across.steps; p++)
+                *step++ = staged_offset(bands, image, q, p);
+}
+
+static void choose_blocks(const builder *builder, weight_gradient *plan, double cost)
+{
+    enum { MOST_WIDTH = 128, MOST_ROWS = 600, PIXELS = 256 };
+    banding *bands = &plan->bands;
+    const product_routines *products = plan->kit->products;
+    plan->width =
+        min(plan->outputs, even_block(plan->outputs, MOST_WIDTH, products->panel_columns));
+    plan->channels = min(plan->inputs, even_block(plan->inputs, MOST_ROWS / plan->taps, GRAIN));
+    plan->channel_blocks = divide_up(plan->inputs, plan->channels);
+    plan->column_blocks = divide_up(plan->outputs, plan->width);
+    plan->blocks = plan->groups * plan->channel_blocks * plan->column_blocks;
+    plan->c_stride = round_up(plan->width, products->lanes);
+
+    int64_t staged = plan->depthwise ? plan->width : plan->channels;
+    choose_bands(bands, PIXELS * (staged < GRAIN ? 4 : 1), staged);
+    plan->depth = even_block(bands->images * bands->steps * bands->across.steps, PIXELS, 1);
+    int64_t tasks = min(count_tasks(builder, cost, INT32_MAX), 2 * builder->threads);
+    plan->outlet.parts =
+        clamp(builder->threads > 1 ? divide_up(tasks, plan->blocks) : 1, 1, bands->count);
+    // With few rows, packing dy would cost as much as using it.
+    plan->packs_dy = is_narrow(bands->dtype) || plan->outputs % products->lanes != 0 ||
+                     (!plan->depthwise && plan->channels * plan->taps > 6 * STRIP_ROWS);
+}
+
+static void plan_direct(builder *builder, const geometry *shape)
+{
+    const nn_launch *launch = builder->launch;
+    nn_dtype dtype = launch->inputs[0]->dtype;
+    weight_gradient *plan = plan_memory(builder, sizeof *plan);
+    plan->kit = routines_for(builder->queue, dtype);
+    plan->bands = (banding){.down = sweep_of(&shape->axes[0], false),
+                            .across = sweep_of(&shape->axes[1], false),
+                            .all_images = shape->images,
+                            .all_channels = shape->channels,
+                            .dtype = dtype};
+    plan->outlet.epilogue = compile_epilogue(builder, 1, dtype);
+    plan->outlet.type = widened(dtype);
+    plan->taps = shape->axes[0].taps * shape->axes[1].taps;
+    plan->groups = launch->attributes[NN_WINDOW_GROUPS].integer;
+    plan->inputs = shape->channels / plan->groups;
+    plan->outputs = launch->inputs[1]->sizes[3] / plan->groups;
+    plan->depthwise = plan->groups > 1 && plan->inputs == 1 && plan->outputs == 1;
+    if (plan->depthwise) {
+        plan->outputs = plan->groups;
+        plan->groups = 1;
+    }
+    double cost = product_cost(plan->kit, plan->groups * plan->inputs * plan->taps, plan->outputs,
+                               count_elements(launch->inputs[1], 0, 3));
+    choose_blocks(builder, plan, cost);
+    list_offsets(builder, plan);
+
+    int64_t bytes = plan->kit->bytes;
+    int64_t scratch = plan->outlet.epilogue->scratch_bytes;
+    plan->staged_offset = reserve(&scratch, staged_bytes(&plan->bands));
+    plan->b_offset = reserve(
+        &scratch, plan->depth * round_up(plan->width, plan->kit->products->panel_columns) * bytes);
+    plan->c_offset = reserve(&scratch, plan->channels * plan->taps * plan->c_stride * bytes);
+    add_job(builder, sum_blocks, plan,
+            count_tasks(builder, cost, plan->blocks * plan->outlet.parts), cost, scratch);
+    close_outlet(builder, &plan->outlet);
+}
+
+void plan_conv_weight_grad(builder *builder)
+{
+    const nn_launch *launch = builder->launch;
+    geometry shape = geometry_of(launch, launch->inputs[0]->sizes, launch->inputs[1]->sizes);
+    plan_direct(builder, &shape);
+}

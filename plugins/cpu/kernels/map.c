@@ -1,0 +1,41 @@
+// Map: a scalar program over a domain.
+#include "kernels.h"
+
+region share_of_domain(const task *task, int64_t rows, int64_t columns)
+{
+    if (rows < 4 * task->count && columns > rows)
+        return (region){{0, rows}, part_of(columns, task->index, task->count, GRAIN)};
+    int64_t multiple = rows >= 8 * GRAIN * task->count ? GRAIN : 1;
+    return (region){part_of(rows, task->index, task->count, multiple), {0, columns}};
+}
+
+static void map(const void *state, const task *task)
+{
+    const program *body = state;
+    runner *runner = start_runner(body, task, 0);
+    region share = share_of_domain(task, body->rows, body->columns);
+    if (share.rows.count > 0 && share.columns.count > 0)
+        run_block(runner, share);
+}
+
+// Whether one stride leads through the axes from `first` on, in every view.
+static bool lines_up(const nn_program *body, int32_t first)
+{
+    for (int32_t i = 0; i < body->view_count; i++)
+        if (merge_axes(body->views[i], first, body->domain.rank, NN_NONE).count > 1)
+            return false;
+    return true;
+}
+
+void plan_map(builder *builder)
+{
+    const nn_program *source = builder->launch->body;
+    int32_t split = source->domain.rank - 1;
+    while (split > 0 && lines_up(source, split - 1))
+        split--;
+    const program *body = compile_program(builder, source, (program_layout){.split = split});
+    int64_t count = body->rows * body->columns;
+    double cost = body->cost * (double)count;
+    add_job(builder, map, body, count_tasks(builder, cost, count / GRAIN), cost,
+            body->scratch_bytes);
+}

@@ -1,0 +1,372 @@
+// Batched matmul. A task owns a block of the result, and needs no other task's packing. For each
+// block of depth it packs B into panels that stay in L2, and runs strips of A past them; A is read
+// where it lies if its rows are contiguous. The epilogue follows while the strips are in cache.
+//
+// Since A needs no packing, the product is turned round (C^T = B^T A^T) when that makes the large
+// operand A.
+#include "outlet.h"
+
+#include <stdlib.h>
+
+typedef struct factor {
+    int32_t input;
+    int64_t size, stride; // of the axis that the result keeps
+    int64_t depth_stride;
+    axis_run batches;
+} factor;
+
+typedef struct tiling {
+    bool turned;
+    bool dots;
+    bool packs_a, packs_b;
+    int64_t height, width, depth; // of a block
+    int64_t parts;                // of the whole depth
+    double cost, time;            // in all, and on all threads
+} tiling;
+
+typedef struct matmul {
+    const routines *kit;
+    nn_dtype dtype;
+    factor a, b;
+    int64_t batches, depth;
+    tiling tiling;
+    int64_t row_blocks, column_blocks, blocks;
+    int64_t chunk; // rows from one visit to the epilogue to the next
+    const int64_t *a_steps;
+    int64_t a_stride, c_stride; // in the scratch
+    const program_view *direct; // the output, if the tiles can write to it themselves
+    outlet outlet;
+    int64_t last_packed, a_offset, b_offset, c_offset; // in the scratch
+} matmul;
+
+// ---- Running ------------------------------------------------------------------------------------
+
+typedef struct block {
+    int64_t batch, part;
+    span rows, columns, depth;
+} block;
+
+// The operand from this row or column and depth on, with the depth along its columns.
+static matrix operand_at(const matmul *plan, const task *task, const factor *factor, int64_t batch,
+                         int64_t first, int64_t depth)
+{
+    int64_t offset =
+        locate(&factor->batches, batch) + first * factor->stride + depth * factor->depth_stride;
+    return (matrix){input_of(task, factor->input) + offset * dtype_bytes(plan->dtype),
+                    factor->stride, factor->depth_stride};
+}
+
+static void find_b(const matmul *plan, const task *task, product *p, matrix b)
+{
+    int64_t panel = plan->kit->products->panel_columns;
+    if (!plan->tiling.packs_b) {
+        p->b = b.data;
+        p->b_panel = panel;
+        p->b_stride = plan->tiling.dots ? b.row_stride : b.column_stride;
+        return;
+    }
+    char *panels = task->scratch + plan->b_offset;
+    matrix *last = (matrix *)(task->scratch + plan->last_packed);
+    if (last->data != b.data || last->row_stride != p->depth || last->column_stride != p->columns)
+        pack_block(task->queue, plan->dtype, panels, transposed(b), p->depth, p->columns);
+    *last = (matrix){b.data, p->depth, p->columns};
+    p->b = panels;
+    p->b_panel = p->depth * panel;
+    p->b_stride = panel;
+}
+
+static void find_a(const matmul *plan, const task *task, product *p, matrix a)
+{
+    if (plan->tiling.packs_a) {
+        matrix packed = {task->scratch + plan->a_offset, plan->a_stride, 1};
+        load_block(task->queue, plan->dtype, packed, a, p->rows, p->depth);
+        a = packed;
+    }
+    p->a = a.data;
+    p->a_stride = a.row_stride;
+}
+
+static matrix result_of(const matmul *plan, const task *task, const block *block, int64_t done)
+{
+    int64_t bytes = plan->kit->bytes;
+    if (plan->direct) {
+        matrix out = {address_of(task, plan->direct->view), plan->direct->rows.strides[0], 1};
+        return corner(out, block->batch * plan->a.size + block->rows.first + done,
+                      block->columns.first, bytes);
+    }
+    // With one block of depth, each chunk is finished before the next begins.
+    int64_t row = plan->tiling.depth < plan->depth ? done : 0;
+    return corner((matrix){task->scratch + plan->c_offset, plan->c_stride, 1}, row, 0, bytes);
+}
+
+static void finish_rows(const matmul *plan, const task *task, const block *block, matrix c,
+                        span rows)
+{
+    bool turned = plan->tiling.turned;
+    region place = turned ? (region){block->columns, rows} : (region){rows, block->columns};
+    place.rows.first += block->batch * (turned ? plan->b.size : plan->a.size);
+    deliver(&plan->outlet, task, turned ? transposed(c) : c, place, block->part);
+}
+
+static void multiply_block(const matmul *plan, const task *task, const block *block)
+{
+    const product_routines *products = plan->kit->products;
+    product p = {.columns = block->columns.count, .a_steps = plan->a_steps};
+    p.prefetch = !plan->tiling.packs_a && plan->a.depth_stride == 1 && plan->depth >= 2 * GRAIN;
+    for (int64_t k = 0; k < block->depth.count; k += p.depth) {
+        int64_t depth = block->depth.first + k;
+        p.depth = min(plan->tiling.depth, block->depth.count - k);
+        p.accumulate = k > 0;
+        find_b(plan, task, &p,
+               operand_at(plan, task, &plan->b, block->batch, block->columns.first, depth));
+        for (int64_t done = 0; done < block->rows.count; done += p.rows) {
+            span rows = {block->rows.first + done, min(plan->chunk, block->rows.count - done)};
+            p.rows = rows.count;
+            find_a(plan, task, &p,
+                   operand_at(plan, task, &plan->a, block->batch, rows.first, depth));
+            matrix c = result_of(plan, task, block, done);
+            p.c = c.data;
+            p.c_stride = c.row_stride;
+            (plan->tiling.dots ? products->dot : products->multiply)(&p);
+            if (k + p.depth == block->depth.count && !plan->direct)
+                finish_rows(plan, task, block, c, rows);
+        }
+    }
+}
+
+static void multiply(const void *state, const task *task)
+{
+    const matmul *plan = state;
+    if (!plan->direct)
+        open_outlet(&plan->outlet, task);
+    if (!task->resumed)
+        *(matrix *)(task->scratch + plan->last_packed) = (matrix){0};
+    span share = part_of(plan->blocks, task->index, task->count, 1);
+    for (int64_t i = share.first; i < share.first + share.count; i++) {
+        block block;
+        int64_t rest = i;
+        block.rows =
+            block_of(plan->a.size, take_coordinate(&rest, plan->row_blocks), plan->tiling.height);
+        block.columns =
+            block_of(plan->b.size, take_coordinate(&rest, plan->column_blocks), plan->tiling.width);
+        block.part = take_coordinate(&rest, plan->tiling.parts);
+        block.depth = part_of(plan->depth, block.part, plan->tiling.parts, GRAIN);
+        block.batch = rest;
+        multiply_block(plan, task, &block);
+    }
+}
+
+// ---- Choosing a tiling --------------------------------------------------------------------------
+
+enum {
+    USUAL_DEPTH = 256, // deep enough that loading and storing C costs little
+    MOST_WIDTH = 512,
+    MOST_HEIGHT = 1020, // of a block whose sums wait in the scratch between blocks of depth
+    FEW_ROWS = 4        // packing B costs more than so few rows gain from it
+};
+
+// Cycles to move an element that is in L2: along a row, transposed, or any other way.
+static double move_cost(const matmul *plan, int64_t along, int64_t across)
+{
+    double vectors = (double)plan->kit->products->lanes;
+    return is_narrow(plan->dtype) ? 1.5 : along == 1 ? 1.5 / vectors : across == 1 ? 0.35 : 1.5;
+}
+
+static void choose_packing(const builder *builder, const matmul *plan, tiling *t)
+{
+    const factor *a = t->turned ? &plan->b : &plan->a;
+    const factor *b = t->turned ? &plan->a : &plan->b;
+    int64_t bytes = plan->kit->bytes;
+    int64_t l1 = builder->queue->l1_bytes;
+    bool wide = !is_narrow(plan->dtype);
+    t->dots = wide && a->size <= FEW_ROWS && a->depth_stride == 1 && b->depth_stride == 1 &&
+              plan->depth >= plan->kit->products->lanes;
+    int64_t depth = divide_up(plan->depth, t->parts);
+    bool b_is_near = depth * llabs(b->depth_stride) * bytes <= l1 ||
+                     (llabs(b->depth_stride) * bytes <= 256 && t->height <= 16 * STRIP_ROWS);
+    t->packs_b =
+        !t->dots && !(wide && b->stride == 1 && b->size % plan->kit->products->lanes == 0 &&
+                      (b_is_near || t->height <= 2 * STRIP_ROWS));
+    int64_t most = min(MAX_DEPTH, builder->queue->l2_bytes / 2 / (t->width * bytes));
+    if (!t->packs_b && !t->dots && !b_is_near)
+        most = 2 * GRAIN; // as many rows of B as the prefetcher can follow
+    // A strided strip touches a cache line for each step of depth.
+    bool a_is_near = llabs(a->depth_stride) * bytes <= 256 && t->width <= 64;
+    t->packs_a = !wide || (a->depth_stride != 1 && !a_is_near);
+    if (a->depth_stride != 1 && !t->packs_a)
+        most = min(most, max(l1 / 2 / max(llabs(a->depth_stride) * bytes, 1), 4 * GRAIN));
+    t->depth = t->dots ? min(depth, 16 * MAX_DEPTH) : min(depth, even_block(depth, most, GRAIN));
+}
+
+static void estimate(const builder *builder, const matmul *plan, tiling *t)
+{
+    enum { BLOCK_OVERHEAD = 300, WAVE_OVERHEAD = 3000 };
+    const factor *a = t->turned ? &plan->b : &plan->a;
+    const factor *b = t->turned ? &plan->a : &plan->b;
+    int64_t lanes = plan->kit->products->lanes;
+    double depth = (double)divide_up(plan->depth, t->parts);
+    double area = (double)(t->height * t->width);
+    double block = product_cost(plan->kit, round_up(t->height, 2), t->width, (int64_t)depth);
+    if (t->dots)
+        block = (double)(t->height * round_up(t->width, 8)) * (0.6 * depth / (double)lanes + 2);
+    else if (t->width <= lanes || t->height <= 2)
+        block *= 1.5; // too few sums to hide their latency
+    double read = 0.5 / (double)lanes;
+    block += depth * (double)t->width *
+             (t->packs_b ? move_cost(plan, b->stride, b->depth_stride) : read);
+    block += depth * (double)t->height *
+             (t->packs_a ? move_cost(plan, a->depth_stride, a->stride) : read);
+    block += area * (plan->outlet.epilogue->cost + (t->turned && t->height > 1 ? 0.5 : 0));
+    block += (t->parts > 1 ? 0.6 * area : 0) + BLOCK_OVERHEAD;
+
+    int64_t blocks =
+        plan->batches * divide_up(a->size, t->height) * divide_up(b->size, t->width) * t->parts;
+    t->cost = block * (double)blocks;
+    t->time = t->cost;
+    // Cores are seldom equally fast, so part of a block is lost at the end.
+    if (count_tasks(builder, t->cost, blocks) > 1)
+        t->time = block * ((double)divide_up(blocks, builder->threads) + 0.1) + WAVE_OVERHEAD;
+    t->time += t->parts > 1 ? WAVE_OVERHEAD : 0;
+}
+
+// The number of blocks to try after this one.
+static int64_t finer(int64_t blocks, int64_t threads)
+{
+    return blocks < threads ? min(2 * blocks, threads) : round_up(blocks + 1 + blocks / 3, threads);
+}
+
+static void try_tilings(const builder *builder, const matmul *plan, bool turned, int64_t parts,
+                        tiling *best)
+{
+    int64_t rows = (turned ? plan->b : plan->a).size;
+    int64_t columns = (turned ? plan->a : plan->b).size;
+    int64_t panel = plan->kit->products->panel_columns;
+    int64_t threads = builder->threads;
+    int64_t widest =
+        builder->queue->l2_bytes / 2 / (min(plan->depth, USUAL_DEPTH) * plan->kit->bytes);
+    int64_t least_across =
+        divide_up(columns, rows <= FEW_ROWS ? 8 * MOST_WIDTH : min(widest, MOST_WIDTH));
+    int64_t least_down = divide_up(rows, MOST_HEIGHT);
+    int64_t enough = threads == 1 ? 1 : 4 * threads;
+    for (int64_t across = least_across;; across = finer(across, threads)) {
+        int64_t others = plan->batches * parts * across;
+        for (int64_t down = least_down;; down = finer(down, threads)) {
+            tiling t = {.turned = turned, .parts = parts};
+            t.height = min(rows, round_up(divide_up(rows, down), STRIP_ROWS));
+            t.width = min(columns, round_up(divide_up(columns, across), panel));
+            choose_packing(builder, plan, &t);
+            estimate(builder, plan, &t);
+            if (best->time == 0 || t.time < best->time)
+                *best = t;
+            if (others * down >= enough || t.height <= STRIP_ROWS)
+                break;
+        }
+        if (others * least_down >= enough || across * panel >= columns)
+            break;
+    }
+}
+
+static tiling choose_tiling(const builder *builder, const matmul *plan)
+{
+    enum { LEAST_PART = 128, MOST_SPLIT_RESULT = 1 << 18 };
+    int64_t most_parts =
+        min(plan->depth / LEAST_PART, builder->threads > 1 ? 2 * builder->threads : 1);
+    if (plan->batches * plan->a.size * plan->b.size > MOST_SPLIT_RESULT)
+        most_parts = 1;
+    tiling best = {0};
+    for (int64_t parts = 1; parts <= max(most_parts, 1); parts = finer(parts, builder->threads)) {
+        try_tilings(builder, plan, false, parts, &best);
+        try_tilings(builder, plan, true, parts, &best);
+    }
+    return best;
+}
+
+// ---- Planning -----------------------------------------------------------------------------------
+
+static void read_factors(matmul *plan, const nn_view *a, const nn_view *b)
+{
+    int32_t rows = a->rank - 2;
+    int32_t columns = a->rank - 1;
+    plan->batches = count_elements(a, 0, rows);
+    plan->depth = a->sizes[columns];
+    bool single = plan->depth == 1;
+    plan->a = (factor){0, a->sizes[rows], a->strides[rows], single ? 1 : a->strides[columns],
+                       merge_axes(a, 0, rows, NN_NONE)};
+    plan->b = (factor){1, b->sizes[columns], b->strides[columns], single ? 1 : b->strides[rows],
+                       merge_axes(b, 0, rows, NN_NONE)};
+    // A batch that shares its B is one tall product.
+    axis_run all_rows = merge_axes(a, 0, columns, NN_NONE);
+    if (plan->b.batches.count == 1 && plan->b.batches.strides[0] == 0 && all_rows.count == 1) {
+        plan->a.size = all_rows.sizes[0];
+        plan->a.stride = all_rows.strides[0];
+        plan->batches = 1;
+    }
+}
+
+static const program_view *direct_output(const matmul *plan)
+{
+    const program_view *out = plan->outlet.epilogue->plain_store;
+    bool fits = plan->tiling.dots || plan->b.size % plan->kit->products->lanes == 0;
+    return out && out->flat && out->columns.strides[0] == 1 && fits && !plan->tiling.turned &&
+                   plan->tiling.parts == 1
+               ? out
+               : NULL;
+}
+
+static int64_t lay_out_scratch(const builder *builder, matmul *plan)
+{
+    enum { WHOLE_LINES = 96 }; // rows: whole strips, and whole cache lines when transposed
+    const tiling *t = &plan->tiling;
+    const product_routines *products = plan->kit->products;
+    int64_t bytes = plan->kit->bytes;
+    plan->a_stride = padded_stride(t->depth, bytes);
+    plan->c_stride = round_up(t->width, products->lanes);
+    if (t->turned && t->width > 4 * GRAIN)
+        plan->c_stride = padded_stride(plan->c_stride, bytes);
+    int64_t fitting = builder->queue->l1_bytes / 3 / (plan->c_stride * bytes);
+    plan->chunk = max(fitting - fitting % STRIP_ROWS, 2 * STRIP_ROWS);
+    if (t->turned || t->packs_a || plan->direct)
+        plan->chunk = round_up(plan->chunk, WHOLE_LINES);
+    plan->chunk = min(plan->chunk, t->height);
+
+    int64_t total = plan->outlet.epilogue->scratch_bytes;
+    plan->last_packed = reserve(&total, sizeof(matrix));
+    int64_t c_rows = plan->direct ? 0 : t->depth < plan->depth ? t->height : plan->chunk;
+    plan->c_offset = reserve(&total, c_rows * plan->c_stride * bytes);
+    plan->a_offset = reserve(&total, t->packs_a ? plan->chunk * plan->a_stride * bytes : 0);
+    plan->b_offset = reserve(
+        &total, t->packs_b ? t->depth * round_up(t->width, products->panel_columns) * bytes : 0);
+    return total;
+}
+
+void plan_matmul(builder *builder)
+{
+    const nn_view *a = builder->launch->inputs[0];
+    matmul *plan = plan_memory(builder, sizeof *plan);
+    plan->dtype = a->dtype;
+    plan->kit = routines_for(builder->queue, a->dtype);
+    plan->outlet.epilogue = compile_epilogue(builder, a->rank - 1, a->dtype);
+    plan->outlet.type = widened(a->dtype);
+    read_factors(plan, a, builder->launch->inputs[1]);
+
+    const tiling *t = &plan->tiling;
+    plan->tiling = choose_tiling(builder, plan);
+    if (t->turned) {
+        factor first = plan->a;
+        plan->a = plan->b;
+        plan->b = first;
+    }
+    plan->outlet.parts = t->parts;
+    plan->row_blocks = divide_up(plan->a.size, t->height);
+    plan->column_blocks = divide_up(plan->b.size, t->width);
+    plan->blocks = plan->batches * t->parts * plan->row_blocks * plan->column_blocks;
+    if (!t->dots)
+        plan->a_steps = steps_of(builder, t->depth, t->packs_a ? 1 : plan->a.depth_stride);
+    plan->direct = direct_output(plan);
+
+    int64_t tasks = count_tasks(builder, t->cost, plan->blocks);
+    if (tasks > 1 && plan->blocks <= 16 * builder->threads)
+        tasks = plan->blocks;
+    add_job(builder, multiply, plan, tasks, t->cost, lay_out_scratch(builder, plan));
+    close_outlet(builder, &plan->outlet);
+}

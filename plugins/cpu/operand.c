@@ -1,0 +1,147 @@
+// Finding and moving the elements of views.
+#include "operand.h"
+
+#include <string.h>
+
+int64_t count_elements(const nn_view *view, int32_t first, int32_t end)
+{
+    int64_t count = 1;
+    for (int32_t axis = first; axis < end; axis++)
+        count *= view->sizes[axis];
+    return count;
+}
+
+axis_run merge_axes(const nn_view *view, int32_t first, int32_t end, int32_t skipped)
+{
+    axis_run run = {.sizes = {1}};
+    for (int32_t axis = end - 1; axis >= first; axis--) {
+        if (view->sizes[axis] == 1 || axis == skipped)
+            continue;
+        int32_t last = run.count - 1;
+        if (last >= 0 && view->strides[axis] == run.sizes[last] * run.strides[last]) {
+            run.sizes[last] *= view->sizes[axis];
+        } else {
+            run.sizes[run.count] = view->sizes[axis];
+            run.strides[run.count++] = view->strides[axis];
+        }
+    }
+    run.count = (int32_t)max(run.count, 1);
+    return run;
+}
+
+static void copy_narrow_row(int64_t bytes, matrix to, matrix from, int64_t columns)
+{
+    if (to.column_stride == 1 && from.column_stride == 1)
+        memcpy(to.data, from.data, (size_t)(columns * bytes));
+    else if (bytes == 1)
+        for (int64_t j = 0; j < columns; j++)
+            to.data[j * to.column_stride] = from.data[j * from.column_stride];
+    else
+        for (int64_t j = 0; j < columns; j++)
+            ((uint16_t *)to.data)[j * to.column_stride] =
+                ((const uint16_t *)from.data)[j * from.column_stride];
+}
+
+void copy_block(const nn_queue *queue, int64_t bytes, matrix to, matrix from, int64_t rows,
+                int64_t columns)
+{
+    if (to.row_stride == columns * to.column_stride &&
+        from.row_stride == columns * from.column_stride) {
+        columns *= rows;
+        rows = 1;
+    }
+    if (bytes >= 4)
+        (bytes == 8 ? queue->isa->wide : queue->isa->narrow)
+            ->blocks->copy(&to, &from, rows, columns);
+    else
+        for (int64_t i = 0; i < rows; i++)
+            copy_narrow_row(bytes, corner(to, i, 0, bytes), corner(from, i, 0, bytes), columns);
+}
+
+// Goes through two small dense buffers, since element loops take only whole grains.
+static void convert_block(const nn_queue *queue, element_loop *convert, matrix to, int64_t to_bytes,
+                          matrix from, int64_t from_bytes, int64_t rows, int64_t columns)
+{
+    enum { PIECE = 512 };
+    _Alignas(CACHE_LINE) char before[PIECE * 4] = {0};
+    _Alignas(CACHE_LINE) char after[PIECE * 4];
+    int64_t step = PIECE / clamp(columns, 1, PIECE);
+    for (int64_t i = 0; i < rows; i += step) {
+        for (int64_t j = 0; j < columns; j += PIECE) {
+            int64_t height = min(step, rows - i);
+            int64_t width = min(PIECE, columns - j);
+            copy_block(queue, from_bytes, (matrix){before, width, 1},
+                       corner(from, i, j, from_bytes), height, width);
+            convert(after, before, NULL, NULL, round_up(height * width, GRAIN));
+            copy_block(queue, to_bytes, corner(to, i, j, to_bytes), (matrix){after, width, 1},
+                       height, width);
+        }
+    }
+}
+
+void load_block(const nn_queue *queue, nn_dtype dtype, matrix to, matrix from, int64_t rows,
+                int64_t columns)
+{
+    if (is_narrow(dtype))
+        convert_block(queue, queue->isa->narrow->elements->widen[dtype], to, 4, from,
+                      dtype_bytes(dtype), rows, columns);
+    else
+        copy_block(queue, dtype_bytes(dtype), to, from, rows, columns);
+}
+
+void store_block(const nn_queue *queue, nn_dtype dtype, matrix to, matrix from, int64_t rows,
+                 int64_t columns)
+{
+    if (is_narrow(dtype))
+        convert_block(queue, loops_for(queue, dtype)->casts[is_real(dtype) ? dtype : NN_U8], to,
+                      dtype_bytes(dtype), from, 4, rows, columns);
+    else
+        copy_block(queue, dtype_bytes(dtype), to, from, rows, columns);
+}
+
+void pack_block(const nn_queue *queue, nn_dtype dtype, char *panels, matrix from, int64_t rows,
+                int64_t columns)
+{
+    const routines *kit = routines_for(queue, dtype);
+    if (!is_narrow(dtype)) {
+        kit->blocks->pack(panels, &from, rows, columns);
+        return;
+    }
+    int64_t width = kit->products->panel_columns;
+    for (int64_t j = 0; j < columns; j += width) {
+        char *panel = panels + j * rows * kit->bytes;
+        if (j + width > columns)
+            memset(panel, 0, (size_t)(rows * width * kit->bytes));
+        load_block(queue, dtype, (matrix){panel, width, 1}, corner(from, 0, j, dtype_bytes(dtype)),
+                   rows, min(width, columns - j));
+    }
+}
+
+void combine(element_loop *loop, int64_t bytes, char *into, const char *from, int64_t count)
+{
+    int64_t whole = count - count % GRAIN;
+    loop(into, into, from, NULL, whole);
+    if (whole == count)
+        return;
+    int64_t ends[2][GRAIN] = {0};
+    size_t rest = (size_t)((count - whole) * bytes);
+    memcpy(ends[0], into + whole * bytes, rest);
+    memcpy(ends[1], from + whole * bytes, rest);
+    loop(ends[0], ends[0], ends[1], NULL, GRAIN);
+    memcpy(into + whole * bytes, ends[0], rest);
+}
+
+const int64_t *steps_of(builder *builder, int64_t count, int64_t stride)
+{
+    if (stride == 1 && count <= MAX_DEPTH)
+        return builder->queue->unit_steps;
+    int64_t *steps = plan_memory(builder, count * (int64_t)sizeof *steps);
+    for (int64_t k = 0; k < count; k++)
+        steps[k] = k * stride;
+    return steps;
+}
+
+int64_t padded_stride(int64_t elements, int64_t bytes)
+{
+    return (divide_up(elements * bytes, CACHE_LINE) | 1) * CACHE_LINE / bytes;
+}

@@ -1,0 +1,109 @@
+// Scalar programs, run a tile at a time: each register is an array that stays in L1, and each
+// instruction one vector loop. The domain is seen as rows by columns, and a tile is a rectangle of
+// it, held row after row with no gaps.
+#ifndef CPU_PROGRAM_H
+#define CPU_PROGRAM_H
+
+#include "operand.h"
+
+typedef enum step_kind {
+    STEP_LOOP,
+    STEP_LOAD,
+    STEP_AIM, // lets the next step write straight to the view that its value is stored in
+    STEP_STORE,
+    STEP_INDEX,
+    STEP_CONSTANT,
+    STEP_SCALAR,
+    STEP_FAULTED,
+    STEP_SPREAD, // fills a whole tile with a value's first element
+    STEP_RANDOM
+} step_kind;
+
+// How often a step has to run.
+typedef enum level { ONCE, PER_COLUMN_RANGE, PER_TILE, LEVEL_COUNT } level;
+
+typedef struct step {
+    step_kind kind;
+    nn_dtype type; // of the value defined or stored
+    bool in_place; // a load that may use the view's memory as its register
+    int16_t view;
+    int16_t value;
+    int16_t arguments[NN_MAX_ARGUMENTS];
+    union {
+        element_loop *loop;
+        nn_number number; // for STEP_RANDOM, the type of the first argument
+    };
+} step;
+
+typedef struct program_view {
+    const nn_view *view;
+    bool flat; // one stride leads along the rows, and one along the columns
+    axis_run rows, columns;
+} program_view;
+
+typedef struct program {
+    int64_t rows, columns;
+    int64_t tile;    // elements
+    bool transposes; // some view runs along the rows, so tiles should be tall as well as wide
+    int32_t view_count, result_count, value_count;
+    program_view *views; // the results follow these in a runner's bindings
+    step *steps;
+    int32_t level_ends[LEVEL_COUNT];
+    int32_t *homes;  // by value: where its register is, in bytes from the runner
+    int16_t *yields; // by accumulator: the value
+    nn_dtype *yield_types;
+    const program_view *plain_store; // set if all that the program does is store result 0 there
+    double cost;                     // cycles an element
+    int64_t scratch_bytes;
+} program;
+
+// How a kernel sees a program.
+typedef struct program_layout {
+    int32_t split; // the axes before this one count the rows, and the others the columns
+    bool flipped;  // the other way round
+    int32_t result_count;
+    const nn_dtype *result_types;
+} program_layout;
+
+const program *compile_program(builder *builder, const nn_program *source, program_layout layout);
+
+// The launch's epilogue, for one result of a float dtype, widened.
+const program *compile_epilogue(builder *builder, int32_t split, nn_dtype dtype);
+
+typedef struct region {
+    span rows, columns;
+} region;
+
+typedef struct binding {
+    char *memory;
+    int64_t offset, row_stride, column_stride;
+} binding;
+
+// A program bound to a run, in one thread's scratch.
+typedef struct runner {
+    const program *program;
+    const nn_queue *queue;
+    region prepared; // what the PER_COLUMN_RANGE steps last ran for
+    binding *bindings;
+    char *values[]; // where each is now
+} runner;
+
+// Sets up a runner at this offset of the task's scratch, unless it is still there.
+runner *start_runner(const program *program, const task *task, int64_t offset);
+
+// `result` starts at the first element of `block`.
+void bind_result(runner *runner, int32_t number, matrix result, region block);
+
+// Runs a region of at most program->tile elements.
+void run_tile(runner *runner, region tile);
+
+// Runs a region of any size.
+void run_block(runner *runner, region block);
+
+static inline void run_epilogue(runner *runner, matrix result, region block)
+{
+    bind_result(runner, 0, result, block);
+    run_block(runner, block);
+}
+
+#endif

@@ -1,0 +1,141 @@
+// Moving two-dimensional blocks of elements between layouts.
+#include "vector.h"
+
+// A ragged end is covered by a last step that overlaps the one before.
+INLINE int64_t pulled_back(int64_t at, int64_t step, int64_t size)
+{
+    return at + step <= size ? at : size - step;
+}
+
+static void copy_rows(real *to, int64_t to_stride, const real *from, int64_t from_stride,
+                      int64_t rows, int64_t columns)
+{
+    for (int64_t i = 0; i < rows; i++, to += to_stride, from += from_stride) {
+        int64_t j = 0;
+        for (; j + 2 * LANES < columns; j += 2 * LANES) {
+            store(to + j, load(from + j));
+            store(to + j + LANES, load(from + j + LANES));
+        }
+        if (j + LANES < columns)
+            store(to + j, load(from + j));
+        store(to + columns - LANES, load(from + columns - LANES));
+    }
+}
+
+static void fill_rows(real *to, int64_t to_stride, const real *from, int64_t from_stride,
+                      int64_t rows, int64_t columns)
+{
+    for (int64_t i = 0; i < rows; i++, to += to_stride) {
+        word bits;
+        memcpy(&bits, from + i * from_stride, sizeof bits);
+        vector value = (vector)(bits + (mask){0});
+#pragma GCC unroll 2
+        for (int64_t j = 0; j + LANES < columns; j += LANES)
+            store(to + j, value);
+        store(to + columns - LANES, value);
+    }
+}
+
+// to[i * to_stride + j] = from[j * from_stride + i]
+static void transpose(real *to, int64_t to_stride, const real *from, int64_t from_stride,
+                      int64_t rows, int64_t columns)
+{
+    for (int64_t column = 0; column < columns; column += LANES) {
+        int64_t j = pulled_back(column, LANES, columns);
+        for (int64_t row = 0; row < rows; row += QUAD) {
+            int64_t i = pulled_back(row, QUAD, rows);
+            vector x[QUAD];
+            load_transposed(x, from + j * from_stride + i, from_stride);
+            UNROLL
+            for (int k = 0; k < QUAD; k++)
+                store(to + (i + k) * to_stride + j, x[k]);
+        }
+    }
+}
+
+INLINE matrix flipped(const matrix *x)
+{
+    return (matrix){x->data, x->column_stride, x->row_stride};
+}
+
+static void copy_elements(matrix to, matrix from, int64_t rows, int64_t columns)
+{
+    for (int64_t i = 0; i < rows; i++) {
+        word *out = (word *)to.data + i * to.row_stride;
+        const word *in = (const word *)from.data + i * from.row_stride;
+#pragma GCC unroll 4
+        for (int64_t j = 0; j < columns; j++)
+            out[j * to.column_stride] = in[j * from.column_stride];
+    }
+}
+
+// Returns false if the layouts allow no vectors along the columns.
+INLINE bool copy_vectors(matrix to, matrix from, int64_t rows, int64_t columns)
+{
+    real *out = (real *)to.data;
+    const real *in = (const real *)from.data;
+    if (to.column_stride != 1 || columns < LANES)
+        return false;
+    if (from.column_stride == 1)
+        copy_rows(out, to.row_stride, in, from.row_stride, rows, columns);
+    else if (from.column_stride == 0)
+        fill_rows(out, to.row_stride, in, from.row_stride, rows, columns);
+    else if (from.row_stride == 1 && rows >= QUAD)
+        transpose(out, to.row_stride, in, from.column_stride, rows, columns);
+    else
+        return false;
+    return true;
+}
+
+static void copy_block(const matrix *to, const matrix *from, int64_t rows, int64_t columns)
+{
+    if (copy_vectors(*to, *from, rows, columns) ||
+        copy_vectors(flipped(to), flipped(from), columns, rows))
+        return;
+    if (columns < LANES && rows > columns)
+        copy_elements(flipped(to), flipped(from), columns, rows);
+    else
+        copy_elements(*to, *from, rows, columns);
+}
+
+// Reads whole rows in order, which is what the hardware prefetcher follows.
+static void pack_rows(real *panels, const real *from, int64_t stride, int64_t rows, int64_t columns)
+{
+    enum { AHEAD = 4 }; // rows: enough to hide the start of each
+    int64_t whole = columns - columns % PANEL_COLUMNS;
+    for (int64_t i = 0; i < rows; i++, from += stride) {
+        real *to = panels + i * PANEL_COLUMNS;
+        const real *later = from + (i + AHEAD < rows ? AHEAD * stride : 0);
+        for (int64_t j = 0; j < whole; j += PANEL_COLUMNS, to += rows * PANEL_COLUMNS) {
+            UNROLL
+            for (int k = 0; k < PANEL_COLUMNS; k += LANES) {
+                if (k % LINE == 0)
+                    __builtin_prefetch(later + j + k);
+                store(to + k, load(from + j + k));
+            }
+        }
+        for (int64_t j = whole; j < columns; j += LANES)
+            store(to + j - whole, load_some(from + j, columns - j, 0));
+    }
+}
+
+static void pack_panels(void *panels, const matrix *from, int64_t rows, int64_t columns)
+{
+    const real *source = (const real *)from->data;
+    if (from->column_stride == 1) {
+        pack_rows(panels, source, from->row_stride, rows, columns);
+        return;
+    }
+    for (int64_t j = 0; j < columns; j += PANEL_COLUMNS) {
+        real *panel = (real *)panels + j * rows;
+        int64_t width = columns - j < PANEL_COLUMNS ? columns - j : PANEL_COLUMNS;
+        if (width % LANES != 0)
+            for (int64_t i = 0; i < rows; i++)
+                store(panel + i * PANEL_COLUMNS + width - width % LANES, splat(0));
+        matrix part = *from;
+        part.data = (char *)(source + j * from->column_stride);
+        copy_block(&(matrix){(char *)panel, PANEL_COLUMNS, 1}, &part, rows, width);
+    }
+}
+
+const block_routines NAMED(blocks) = {copy_block, pack_panels};
