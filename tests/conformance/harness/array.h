@@ -55,9 +55,10 @@ typedef struct cursor {
 cursor cursor_start(nn_shape shape);
 void cursor_step(cursor *place);
 
-// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares `place`
+// NOLINTBEGIN(bugprone-macro-parentheses): it declares `place`
 #define FOR_EACH(place, shape)                                                                     \
-    for (cursor place = cursor_start(shape); place.flat < place.count; cursor_step(&place))
+    for (cursor place = cursor_start(shape); (place).flat < (place).count; cursor_step(&(place)))
+// NOLINTEND(bugprone-macro-parentheses)
 
 // The element of x under a cursor, to whose rank x broadcasts.
 int64_t flat_index(array x, const cursor *place);

@@ -42,7 +42,7 @@ typedef struct plain_case {
 #define ESSENTIAL(function) {#function, function, CASE_TINY, true}
 // clang-format on
 
-void add_plain_cases(const char *family, const plain_case *cases, int count);
+void add_plain_cases(const char *family, const plain_case *list, int count);
 
 const test_case *all_cases(int *count);
 

@@ -108,10 +108,12 @@ static const char *const ratio_calls[] = {"3x7:-9~9 3x7:1~3",
                                           EDGES,
                                           "5:i32 5:1~2 once",
                                           NULL};
-static const char *const power_calls[] = {
-    "3x7:0.3~3 3x7 floats",    "2x1x3:0.3~3 4x1 floats",
-    "9x1:-4~5 7:0~8 integers", "7x1:-3~0 6=-3,-2,0,1,2,5 values floats",
-    EDGES " floats",           NULL};
+static const char *const power_calls[] = {"3x7:0.3~3 3x7 floats",
+                                          "2x1x3:0.3~3 4x1 floats",
+                                          "9x1:-4~5 7:0~8 integers",
+                                          "7x1:-3~0 6=-3,-2,0,1,2,5 values floats",
+                                          "31x1:edges 31:edges values floats",
+                                          NULL};
 static const char *const logic_calls[] = {"3x7:ties 7:ties", EDGES, "9:i32:ties 9:ties once",
                                           "2:i32=16777217,1 2:i32=16777216,1 once", NULL};
 static const char *const number_calls[] = {"3x7 b=0.1", "5 b=-3.5", "31:edges b=2.5 values", NULL};

@@ -30,7 +30,7 @@ static int loss_step(const graph *self)
     while (number >= 0 &&
            !(self->steps[number].output && nn_dtype_is_float(self->steps[number].value.dtype)))
         number--;
-    return self->differentiates ? number : -1;
+    return self->order > 0 ? number : -1;
 }
 
 static bool has_gradient(const graph *self, int number)
@@ -99,10 +99,12 @@ static void build_graph(void *user, const nn_tensor *inputs, nn_tensor *results)
         if (has_gradient(graph, number))
             leaves[leaf_count++] = self->tensors[number];
     }
-    if (leaf_count > 0) {
-        nn_tensor y = self->tensors[loss_step(graph)];
-        nn_vjp(y, nn_add_scalar(nn_clip_scalar(y, -2, 2), 0.5), leaves, leaf_count, results);
-    }
+    if (leaf_count == 0)
+        return;
+    nn_tensor y = self->tensors[loss_step(graph)];
+    nn_vjp(y, nn_add_scalar(nn_mul_scalar(y, 0.25), 0.5), leaves, leaf_count, results);
+    if (graph->order > 1)
+        nn_vjp(results[0], nn_ones_like(results[0]), leaves, leaf_count, results);
 }
 
 static int count_results(const graph *self)
@@ -171,7 +173,8 @@ static void run_round(instance *self, int round)
     else
         build_graph(self, inputs, results);
     release_or_read(self, false);
-    nn_evaluate(self->nn, results, count_results(graph));
+    if (!graph->reads_singly)
+        nn_evaluate(self->nn, results, count_results(graph));
 
     const nn_tensor *next = results;
     for (int number = 0; number < graph->count; number++)
@@ -222,8 +225,10 @@ static void describe(const graph *self)
                  : item->read_late ? ", read late"
                                    : "");
     }
+    if (self->reads_singly)
+        note("read one at a time");
     if (loss_step(self) >= 0)
-        note("and the gradients of t%d", loss_step(self));
+        note("and derivative %d of t%d", self->order, loss_step(self));
 }
 
 typedef struct graph_family {
@@ -244,7 +249,8 @@ static graph *random_graph(const graph_family *family)
     self->dtypes &= random_below(2) ? ANY_DTYPE : 1 << NN_F32;
     for (int i = 0; i < COUNT(self->sizes); i++)
         self->sizes[i] = 2 + random_below(family->size == CASE_TINY || i == 0 ? 3 : 70 / i);
-    self->differentiates = random_below(2);
+    self->order = (int)random_below(3);
+    self->reads_singly = random_below(4) == 0;
     grow_graph(self, family->length);
     for (int number = 0; number < self->count; number++) {
         step *item = &self->steps[number];

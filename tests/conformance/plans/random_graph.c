@@ -104,15 +104,17 @@ static bool is_listed(const char *name, const char *list)
 
 // The operands end at the first -2.
 #define OPERANDS(...) ((const int[]){__VA_ARGS__, -2})
+#define NO_OPERANDS ((const int[]){-2})
 
 static FORMAT(4, 5) int add_op(graph *self, const char *name, const int *operands,
                                const char *format, ...)
 {
     static const char inexact[] = " tanh sigmoid gelu sin mean softmax log_softmax logsumexp "
-                                  "rms_norm layer_norm avg_pool2d attention ";
-    static const char smooth[] = " add sub mul neg square add_scalar mul_scalar sum cumsum matmul "
-                                 "conv2d reshape permute broadcast slice select flip pad concat "
-                                 "stack tile tril take gather scatter scatter_add detach ";
+                                  "rms_norm cross_entropy avg_pool2d attention ";
+    static const char smooth[] =
+        " add sub mul neg square add_scalar mul_scalar sum cumsum matmul "
+        "conv2d reshape transpose permute broadcast slice select flip pad concat "
+        "stack tile tril take gather scatter scatter_add detach ";
     step *item = &self->steps[self->count];
     *item = (step){OP, find_op(name), .exact = !is_listed(name, inexact)};
     for (; *operands != -2; operands++) {
@@ -152,6 +154,29 @@ static int random_value(const graph *self)
     }
 }
 
+static const char *list_text(const int64_t *numbers, int count)
+{
+    char *text = scratch(TEXT_BYTES);
+    for (int i = 0; i < count; i++)
+        snprintf(text + strlen(text), TEXT_BYTES - strlen(text), "%s%" PRId64, i ? "," : "",
+                 numbers[i]);
+    return text;
+}
+
+// An input, or now and then a value that the planner can compute from nothing.
+static int add_source(graph *self, nn_dtype dtype, nn_shape shape)
+{
+    const char *sizes = list_text(shape.sizes, shape.rank);
+    int64_t count = shape_count(shape);
+    if (dtype != NN_F32 || count > MAX_ELEMENTS || random_below(4))
+        return add_input(self, dtype, shape);
+    if (count > 60 || random_below(2))
+        return add_op(self, shape.rank == 2 ? "eye" : "full", NO_OPERANDS, "shape=%s value=2",
+                      sizes);
+    int range = add_op(self, "arange", NO_OPERANDS, "start=-3 stop=%" PRId64, count - 3);
+    return add_op(self, "reshape", OPERANDS(range), "to=%s gives=%s", sizes, sizes);
+}
+
 static bool broadcasts_to(nn_shape from, nn_shape to)
 {
     for (int back = 1; back <= from.rank; back++) {
@@ -171,7 +196,7 @@ static int value_like(graph *self, nn_dtype dtype, nn_shape shape)
         if (x.dtype == dtype && same_shape(x.shape, shape))
             return number;
     }
-    return add_input(self, dtype, shape);
+    return add_source(self, dtype, shape);
 }
 
 static int value_broadcasting_to(graph *self, nn_dtype dtype, nn_shape shape)
@@ -183,16 +208,7 @@ static int value_broadcasting_to(graph *self, nn_dtype dtype, nn_shape shape)
     }
     for (int axis = 0; axis < shape.rank; axis++)
         shape.sizes[axis] = random_below(3) ? shape.sizes[axis] : 1;
-    return add_input(self, dtype, shape.rank && !random_below(3) ? without_axis(shape, 0) : shape);
-}
-
-static const char *list_text(const int64_t *numbers, int count)
-{
-    char *text = scratch(TEXT_BYTES);
-    for (int i = 0; i < count; i++)
-        snprintf(text + strlen(text), TEXT_BYTES - strlen(text), "%s%" PRId64, i ? "," : "",
-                 numbers[i]);
-    return text;
+    return add_source(self, dtype, shape.rank && !random_below(3) ? without_axis(shape, 0) : shape);
 }
 
 // ---- Moves: each grows the graph from step `at`, whose value is x -------------------------------
@@ -274,15 +290,15 @@ static int apply_slice(graph *self, int at, array x)
 {
     int axis = random_axis(x);
     int size = (int)x.shape.sizes[axis];
-    int stride = random_below(4) ? 1 : 2;
+    int stride = (int[]){1, 1, 1, 2, -1, -2}[random_below(6)];
     int span = 1 + (int)random_below(size);
-    const char *name = random_below(4) ? "slice" : "select";
-    int number =
-        add_op(self, name, OPERANDS(at), "axis=%d start=0 stop=%d step=%d", axis, span, stride);
+    bool selects = stride == 1 && random_below(2);
+    int number = add_op(self, selects ? "select" : "slice", OPERANDS(at), "axis=%d stop=1", axis);
     for (int round = 0; number >= 0 && round < ROUNDS; round++) {
-        int start = (int)random_below(size - span + 1);
+        int low = (int)random_below(size - span + 1);
         snprintf(self->steps[number].options[round], TEXT_BYTES, "axis=%d start=%d stop=%d step=%d",
-                 axis, start, start + span, stride);
+                 axis, stride > 0 ? low : low + span - 1, stride > 0 ? low + span : low - 1 - size,
+                 stride);
     }
     return number >= 0 && compute_step(self, &self->steps[number], 0) ? number : -1;
 }
@@ -291,12 +307,13 @@ static int apply_along_axis(graph *self, int at, array x)
 {
     int axis = random_axis(x);
     const char *name =
-        PICK("flip", "flip", "pad", "pad", "cumsum", "softmax", "log_softmax", "tril");
+        PICK("flip", "flip", "pad", "pad", "cumsum", "softmax", "log_softmax", "tril", "sort");
     if (!strcmp(name, "tril") && x.shape.rank < 2)
         return -1;
-    return add_op(self, name, OPERANDS(at), "axis=%d axes=%d by=%d,%d %s", axis, axis,
-                  (int)random_below(3), (int)random_below(2),
-                  PICK("value=0", "value=1", "replicate"));
+    return add_op(
+        self, name, OPERANDS(at), "axis=%d axes=%d by=%d,%d %s", axis, axis, (int)random_below(3),
+        (int)random_below(x.shape.sizes[axis] > 1 ? 3 : 2) - (x.shape.sizes[axis] > 1),
+        x.shape.sizes[axis] > 2 ? PICK("value=0", "value=1", "reflect", "circular") : "value=0");
 }
 
 static int apply_join(graph *self, int at, array x)
@@ -356,6 +373,16 @@ static int apply_indices(graph *self, int at, array x)
 
 static int apply_layer(graph *self, int at, array x)
 {
+    if (x.shape.rank == 2 && random_below(2))
+        return add_op(self, "cross_entropy",
+                      OPERANDS(at, add_ranged_input(self, NN_I32, NN_SHAPE(x.shape.sizes[0]), 0,
+                                                    (double)x.shape.sizes[1])),
+                      "%s", PICK("each", ""));
+    if (x.shape.rank == 2)
+        return add_op(
+            self, PICK("recompute", "apply_op"),
+            OPERANDS(at, value_like(self, x.dtype, NN_SHAPE(x.shape.sizes[1], random_size(self)))),
+            " ");
     if (x.shape.rank < 3 || x.shape.rank > 4 || random_below(4) == 0)
         return add_op(self, "rms_norm",
                       OPERANDS(at, value_like(self, x.dtype, NN_SHAPE(size_from_end(x, 1)))), " ");
@@ -389,7 +416,9 @@ static int apply_assignment(graph *self, int at, array x)
         return -1;
     x = self->steps[at].value;
     int source = value_like(self, x.dtype, x.shape);
-    if (x.shape.rank > 0 && random_below(3) == 0)
+    if (x.shape.rank > 1 && x.shape.sizes[0] == size_from_end(x, 1) && random_below(2))
+        source = add_op(self, "transpose", OPERANDS(source), "axes=0,-1");
+    else if (x.shape.rank > 0 && random_below(3) == 0)
         source = add_op(self, "flip", OPERANDS(source), "axes=%d", random_axis(x));
     if (random_below(2))
         source = add_op(self, PICK("add", "sub", "maximum"), OPERANDS(at, source), " ");
