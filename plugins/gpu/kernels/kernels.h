@@ -27,6 +27,8 @@ typedef struct gpu_routine {
     X(scatter)                                                                                     \
     X(unfold)                                                                                      \
     X(fold)                                                                                        \
+    X(max_pool)                                                                                    \
+    X(max_pool_grad)                                                                               \
     X(conv)                                                                                        \
     X(conv_input_grad)                                                                             \
     X(conv_weight_grad)

@@ -1,0 +1,75 @@
+// Max pooling and its gradient.
+#include "kernels/kernels.h"
+
+extern const char gpu_pool_source[], gpu_unpool_source[];
+
+#define TAP_COST 12 // instructions
+
+static int64_t tap_count(const nn_launch *launch)
+{
+    return launch->attributes[NN_WINDOW_SIZE_H].integer *
+           launch->attributes[NN_WINDOW_SIZE_W].integer;
+}
+
+// At most this many windows cover one pixel, along an axis.
+static int64_t overlap(const nn_launch *launch, int32_t axis)
+{
+    const nn_number *attributes = launch->attributes + axis;
+    int64_t reach =
+        (attributes[NN_WINDOW_SIZE_H].integer - 1) * attributes[NN_WINDOW_DILATION_H].integer;
+    return reach / attributes[NN_WINDOW_STRIDE_H].integer + 1;
+}
+
+static bool supports(nn_queue *queue, const nn_launch *launch)
+{
+    (void)queue;
+    return tap_count(launch) <= GPU_MAX_ROUNDS &&
+           overlap(launch, 0) * overlap(launch, 1) <= GPU_MAX_ROUNDS &&
+           gpu_element_count(launch->inputs[0]) > 0;
+}
+
+static void build_max_pool(gpu_builder *builder, const nn_launch *launch)
+{
+    const nn_view *x = launch->inputs[0];
+    const char *type = gpu_type_name(x->dtype);
+    gpu_define(builder, "TYPE", type);
+    gpu_define(builder, "IS_NAN", gpu_format("is_nan_%s", type).text);
+    gpu_define_window(builder, launch);
+    gpu_define_images(builder, x->sizes, launch->outputs[0]->sizes);
+    gpu_operand(builder, "x", x, GPU_LOAD);
+    gpu_operand(builder, "y", launch->outputs[0], GPU_STORE);
+    gpu_operand(builder, "places", launch->outputs[1], GPU_STORE);
+    gpu_paste(builder, gpu_pool_source);
+    int64_t count = gpu_element_count(launch->outputs[0]);
+    gpu_finish_elements(builder, "max_pool", count, TAP_COST * (double)(count * tap_count(launch)));
+}
+
+static void build_max_pool_grad(gpu_builder *builder, const nn_launch *launch)
+{
+    const nn_view *dy = launch->inputs[0];
+    const nn_view *places = launch->inputs[1];
+    const int64_t *image = launch->epilogue->domain.sizes;
+    bool wide = dy->dtype != NN_F64 && gpu_is_aligned(dy, 3, 4) && gpu_is_aligned(places, 3, 4);
+    gpu_constant(builder, "WIDTH", wide ? 4 : 1);
+    gpu_define(builder, "RESULT", wide ? "vec4" : gpu_type_name(dy->dtype));
+    gpu_define(builder, "ZERO", wide ? "vec4(0, 0, 0, 0)" : "0.0f");
+    gpu_define_window(builder, launch);
+    gpu_define_images(builder, image, dy->sizes);
+    gpu_setting(builder, "overlap_h", overlap(launch, 0));
+    gpu_setting(builder, "overlap_w", overlap(launch, 1));
+    gpu_operand(builder, "dy", dy, wide ? GPU_LOAD4 : GPU_LOAD);
+    gpu_operand(builder, "places", places, wide ? GPU_RAW : GPU_LOAD);
+    gpu_program(builder, launch->epilogue,
+                (gpu_program_form){.name = "epilogue",
+                                   .indexing = {2, {NN_AXES(0, 1, 2), NN_AXES(3)}},
+                                   .wide = wide,
+                                   .parameters = "$RESULT result0"});
+    gpu_paste(builder, gpu_unpool_source);
+    int64_t count = gpu_index_size(image, gpu_axis_range(0, 4));
+    gpu_check_size(builder, count);
+    gpu_finish_elements(builder, "max_pool_grad", wide ? count / 4 : count,
+                        TAP_COST * (double)(count * overlap(launch, 0) * overlap(launch, 1)));
+}
+
+GPU_KERNEL(max_pool, build_max_pool, supports, NULL);
+GPU_KERNEL(max_pool_grad, build_max_pool_grad, supports, NULL);
