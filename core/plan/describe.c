@@ -148,7 +148,7 @@ void describe_launch(const nn_context *nn, const plan *self, int32_t position, c
         time->bytes += view_bytes(input);
     }
     for (int32_t i = 0; i < launch->output_count; i++)
-        time->bytes += view_bytes(launch->outputs[i]);
+        time->bytes += launch->outputs[i] ? view_bytes(launch->outputs[i]) : 0;
     if (launch->body)
         time->bytes += say_program(&out, launch->body);
     if (launch->epilogue) {

@@ -79,6 +79,8 @@ static nn_view *export_view(planner *p, region *memory, const access *place, con
 // An axis of size 1 gets the stride that it would have in a dense operand.
 static const nn_view *export_operand(planner *p, region *memory, const program *operand)
 {
+    if (operand->count == 0)
+        return NULL;
     nn_view *view = export_view(p, memory, operand->steps[0].place, &operand->shape);
     int64_t dense = 1;
     for (int32_t axis = view->rank - 1; axis >= 0; axis--) {

@@ -144,7 +144,14 @@ static const access *operand_access(planner *p, value *input, char layout)
 program kernel_output(planner *p, const task *work, int32_t index)
 {
     const program *output = &work->parts[PART_OPERANDS + work->input_count + index];
+    output = output->count ? output : &work->first_output;
     return formula_of_access(p, &output->shape, output->steps[0].place);
+}
+
+static bool takes_epilogue(const planner *p, const task *work)
+{
+    const nn_kernel *kernel = p->nn->device.plugin.kernels[work->kernel];
+    return kernel->size > offsetof(nn_kernel, takes_epilogue) && kernel->takes_epilogue;
 }
 
 program fuse_kernel(planner *p, value *subject)
@@ -162,6 +169,12 @@ program fuse_kernel(planner *p, value *subject)
     if (is_scatter(subject)) {
         store_formula(p, &subject->inputs[2]->formula, formula_as_load(&formula), false);
         work->overwrites = true;
+    }
+    if (!tail->count && subject->op->decompose && takes_epilogue(p, work)) {
+        program *output = &work->parts[PART_OPERANDS + work->input_count];
+        work->first_output = *output;
+        work->parts[PART_TAIL] = plain_epilogue(p, &output->shape, output->steps[0].place);
+        output->count = 0;
     }
     subject->work = work;
     add_task(p, work);

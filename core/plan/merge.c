@@ -6,7 +6,7 @@
 
 enum {
     // A result that is computed earlier than it was built takes memory for longer, so only small
-    // ones move back further than this many tasks.
+    // ones, and those that take another's place, move back further than this many tasks.
     MERGE_WINDOW = 8,
     SMALL_ELEMENTS = 4096
 };
@@ -107,23 +107,27 @@ static bool align(planner *p, program *self, const access *guide, const nn_shape
     return true;
 }
 
-static bool may_conflict(const access *load, const access *store)
+static bool is_within(const access *place, const buffer *memory)
 {
-    for (const buffer *whole = store->memory->whole; whole; whole = whole->whole)
-        if (whole == load->memory)
-            return true;
-    return load->memory == store->memory && !access_equal(load, store);
+    const buffer *enclosing = place->memory;
+    while (enclosing && enclosing != memory)
+        enclosing = enclosing->whole;
+    return enclosing != NULL;
 }
 
-// Whether some element might be loaded while another iteration stores it.
-static bool has_hazard(const program *self)
+// Whether the tail might load an element while another part of the launch stores it.
+static bool has_hazard(const task *self)
 {
-    for (int32_t i = 0; i < self->count; i++) {
-        const step *store = &self->steps[i];
-        for (int32_t k = 0; store->opcode == NN_INSTR_STORE && k < self->count; k++) {
-            const step *load = &self->steps[k];
-            if (load->opcode == NN_INSTR_LOAD && may_conflict(load->place, store->place))
-                return true;
+    const program *tail = &self->parts[PART_TAIL];
+    for (int32_t part = PART_TAIL; part < self->part_count; part++) {
+        for (int32_t i = 0; i < self->parts[part].count; i++) {
+            const step *store = &self->parts[part].steps[i];
+            for (int32_t k = 0; store->opcode == NN_INSTR_STORE && k < tail->count; k++) {
+                const step *load = &tail->steps[k];
+                if (load->opcode == NN_INSTR_LOAD && is_within(store->place, load->place->memory) &&
+                    !(self->kind == TASK_MAP && access_equal(load->place, store->place)))
+                    return true;
+            }
         }
     }
     return false;
@@ -146,7 +150,7 @@ bool merge_tails(planner *p, task *host, const program *guest, bool forward)
         return false;
     program_append(p, &merged, &added, forward);
     host->parts[PART_TAIL] = merged;
-    if (!has_hazard(&merged) && task_fits(p, host))
+    if (!has_hazard(host) && task_fits(p, host))
         return true;
     host->parts[PART_TAIL] = before;
     return false;
@@ -202,6 +206,17 @@ static int32_t last_dependency(const task *self)
     return last;
 }
 
+// Whether the program is the only user of something that this task stores.
+static bool consumes(const program *self, int32_t position)
+{
+    for (int32_t i = 0; i < self->count; i++) {
+        const access *place = self->steps[i].opcode == NN_INSTR_LOAD ? self->steps[i].place : NULL;
+        if (place && place->memory->writer == position && !place->memory->is_shared)
+            return true;
+    }
+    return false;
+}
+
 // The position of the task that has taken over the guest's work, or NN_NONE.
 static int32_t merge_into_earlier(planner *p, const task *guest)
 {
@@ -209,7 +224,8 @@ static int32_t merge_into_earlier(planner *p, const task *guest)
     int32_t dependency = last_dependency(guest);
     int32_t earliest = p->tasks.count - MERGE_WINDOW;
     bool is_copy = tail->count == 2;
-    bool may_go_far = is_copy || shape_count(&tail->shape) <= SMALL_ELEMENTS;
+    bool may_go_far =
+        is_copy || consumes(tail, dependency) || shape_count(&tail->shape) <= SMALL_ELEMENTS;
     if (guest->kind == TASK_MAP && dependency != NN_NONE &&
         (dependency >= earliest || may_go_far) &&
         merge_tails(p, p->tasks.items[dependency], tail, true))

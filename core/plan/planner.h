@@ -54,6 +54,7 @@ typedef struct task {
     int32_t part_count;
     int32_t attribute_count;
     program *parts;
+    program first_output; // its plain store, if an epilogue stands in for that and need not
     nn_number *attributes;
     const char *origin;
     bool can_fault;

@@ -25,6 +25,18 @@ static const step *next_access(cursor *at)
     return NULL;
 }
 
+// A kernel whose optional epilogue gained nothing writes its output itself.
+static void drop_plain_epilogue(task *self)
+{
+    program *tail = &self->parts[PART_TAIL];
+    const program *output = &self->first_output;
+    if (output->count == 0 || tail->count > 2 ||
+        (tail->count == 2 && !access_equal(tail->steps[1].place, output->steps[0].place)))
+        return;
+    self->parts[PART_OPERANDS + self->input_count] = *output;
+    tail->count = 0;
+}
+
 // False if nothing needs the task.
 static bool prune_task(planner *p, task *self)
 {
@@ -37,6 +49,7 @@ static bool prune_task(planner *p, task *self)
         return false;
     program_prune(p, &self->parts[PART_BODY]);
     program_prune(p, &self->parts[PART_TAIL]);
+    drop_plain_epilogue(self);
     for (cursor at = {.subject = self}; (here = next_access(&at));)
         here->place->memory->is_needed = true;
     return true;

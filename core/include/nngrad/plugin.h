@@ -292,6 +292,9 @@ typedef struct nn_kernel {
     // final yet; everything else is.
     int64_t (*workspace)(nn_queue *queue, const nn_launch *launch);
     const void *data; // the plugin's own
+    // For a fast kernel that has outputs: whether it can also hand its first one to an epilogue
+    // over that output's shape. A launch with an epilogue then has NULL for `outputs[0]`.
+    bool takes_epilogue;
 } nn_kernel;
 
 // One device, as `list` reports it. The core copies it.
