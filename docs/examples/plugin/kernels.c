@@ -267,7 +267,7 @@ static bool squareplus_supports(nn_queue *queue, const nn_launch *launch)
 
 #define KERNEL(function, supports)                                                                 \
     (&(const nn_kernel){sizeof(nn_kernel), #function, 1, supports, NULL,                           \
-                        &(const routine){function}})
+                        &(const routine){function}, false})
 
 const nn_kernel *const kernels[KERNEL_COUNT] = {
     KERNEL(map, NULL),    KERNEL(reduce, NULL), KERNEL(scan, NULL),

@@ -16,7 +16,7 @@ static bool takes_f32_or_f64(nn_queue *queue, const nn_launch *launch)
 
 #define KERNEL(name, supports, workspace)                                                          \
     (&(const nn_kernel){sizeof(nn_kernel), #name, 1, supports, workspace,                          \
-                        &(const planner){plan_##name}})
+                        &(const planner){plan_##name}, false})
 
 const nn_kernel *const kernels[KERNEL_COUNT] = {
     KERNEL(map, NULL, NULL),

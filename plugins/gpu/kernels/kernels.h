@@ -16,7 +16,7 @@ typedef struct gpu_routine {
 // Defines gpu_NAME_kernel. `supports` and `workspace` may be NULL.
 #define GPU_KERNEL(name, build, supports, workspace)                                               \
     const nn_kernel gpu_##name##_kernel = {                                                        \
-        sizeof(nn_kernel), #name, 1, supports, workspace, &(const gpu_routine){build}}
+        sizeof(nn_kernel), #name, 1, supports, workspace, &(const gpu_routine){build}, false}
 
 #define GPU_KERNELS(X)                                                                             \
     X(map)                                                                                         \

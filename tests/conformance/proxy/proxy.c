@@ -375,7 +375,9 @@ const char *proxy_backend(proxy_settings settings)
                                  original->version,
                                  original->supports ? supports : NULL,
                                  original->workspace ? workspace : NULL,
-                                 NULL};
+                                 NULL,
+                                 original->size > offsetof(nn_kernel, takes_epilogue) &&
+                                     original->takes_epilogue};
         kernel_pointers[i] = &kernels[i];
     }
     Dl_info own;
