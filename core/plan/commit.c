@@ -73,7 +73,7 @@ static task *merge_or_add(planner *p, task *commit)
 
 static int32_t add_commit(planner *p, value *fresh, value *old, bool in_place)
 {
-    const access *place = in_place ? formula_as_load(&old->formula)
+    const access *place = in_place ? value_in_memory(old)
                                    : access_create(p, old->type.dtype, &old->type.shape, row_major);
     if (old->formula.count > 1)
         store_value(p, old, false);

@@ -69,10 +69,16 @@ static nn_shape varying_shape(const program *formula)
     return shape;
 }
 
+const access *value_in_memory(const value *subject)
+{
+    const access *place = formula_as_load(&subject->formula);
+    return place && place->dtype == subject->type.dtype ? place : NULL; // not a widening cast
+}
+
 const access *store_value(planner *p, value *subject, bool dense)
 {
     program formula = subject->formula;
-    const access *place = formula_as_load(&formula);
+    const access *place = value_in_memory(subject);
     if (place && (!dense || access_is_dense(place, &formula.shape)))
         return place;
     bool was_load = place != NULL;

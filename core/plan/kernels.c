@@ -133,7 +133,7 @@ bool device_takes(planner *p, const value *subject)
 static const access *operand_access(planner *p, value *input, char layout)
 {
     const nn_shape *shape = &input->type.shape;
-    const access *place = formula_as_load(&input->formula);
+    const access *place = value_in_memory(input);
     if (layout != 'r')
         return store_value(p, input, layout == 'd');
     bool has_rows = place && (shape->rank == 0 || shape->sizes[shape->rank - 1] == 1 ||
@@ -221,7 +221,7 @@ static void fill_gaps(planner *p, const program *whole, int32_t axis, span *part
 // Moves a part that has a temporary to itself into the assembly, if it is laid out the same there.
 static bool adopt_part(planner *p, const value *part, const access *window)
 {
-    const access *place = formula_as_load(&part->formula);
+    const access *place = value_in_memory(part);
     if (!p->nn->options.fuse || !access_is_full(place, &part->type.shape))
         return false;
     buffer *memory = place->memory;

@@ -132,6 +132,8 @@ void find_uses(planner *p);
 
 // fuse.c: turns values into formulas and tasks.
 void fuse_values(planner *p);
+// Where a value is, if its formula is a plain load; else NULL.
+const access *value_in_memory(const value *subject);
 // Computes a value into memory, in the order of its largest load or else row-major. From then on
 // its formula is a load.
 const access *store_value(planner *p, value *subject, bool dense);

@@ -149,7 +149,7 @@ static bool have_layouts(const nn_view *const *views, int count, const char *let
 {
     if (count > (int)strlen(letters) || (letters[count] && letters[count] != 'A'))
         return false;
-    for (int i = 0; i < count; i++) {
+    for (int i = count > 0 && !views[0]; i < count; i++) { // an epilogue may stand for the first
         int rank = views[i]->rank;
         int first = letters[i] == 'd' ? 0 : letters[i] == 'l' ? rank - 1 : rank;
         int64_t stride = 1;

@@ -22,7 +22,8 @@ int list_accesses(const nn_launch *launch, view_use accesses[MAX_ACCESSES])
         if (element_count(launch->inputs[i]) > 0)
             accesses[count++] = (view_use){launch->inputs[i], false};
     for (int32_t i = 0; i < launch->output_count; i++)
-        accesses[count++] = (view_use){launch->outputs[i], true};
+        if (launch->outputs[i])
+            accesses[count++] = (view_use){launch->outputs[i], true};
     if (launch->workspace)
         accesses[count++] = (view_use){launch->workspace, true};
     return list_program(launch->epilogue, accesses, list_program(launch->body, accesses, count));
