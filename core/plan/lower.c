@@ -65,8 +65,8 @@ static value *add_constant(planner *p, const node *subject)
 
 static uint64_t hash_value(const value *self)
 {
-    uint64_t hash =
-        hash_mix((uintptr_t)self->op, (uint64_t)self->expansion << 8 | self->type.dtype);
+    uint64_t hash = hash_mix(0, (uintptr_t)self->op);
+    hash = hash_mix(hash, (uint64_t)self->expansion << 8 | self->type.dtype);
     hash = hash_mix(hash, (uint64_t)self->scalar.ordinal << 1 | self->weak);
     for (int32_t axis = 0; axis < self->type.shape.rank; axis++)
         hash = hash_mix(hash, (uint64_t)self->type.shape.sizes[axis]);

@@ -60,6 +60,26 @@ static void repeated_work_is_done_once(void **state)
     assert_close(total_of(y), 54, 0);
 }
 
+static void count_products(void *user, const nn_kernel_time *time)
+{
+    *(int *)user += strcmp(time->kernel, "matmul") == 0;
+}
+
+static void a_long_loop_that_is_built_twice_runs_once(void **state)
+{
+    nn_context *nn = *state;
+    nn_tensor weight = stored_ones(nn, NN_SHAPE(2, 2));
+    nn_tensor ends[] = {weight, weight};
+    for (int i = 0; i < 2 * 500; i++) {
+        nn_tensor product = nn_matmul(ends[i / 500], weight);
+        ends[i / 500] = nn_add(nn_mul(nn_sigmoid(product), nn_tanh(product)), nn_silu(product));
+    }
+    int products = 0;
+    nn_profile(nn, count_products, &products);
+    nn_evaluate(nn, ends, 2);
+    assert_int_equal(products, 500);
+}
+
 static void numbers_and_slice_starts_are_data(void **state)
 {
     nn_context *nn = *state;
@@ -136,6 +156,7 @@ int main(void)
         CONTEXT_TEST(a_product_takes_what_follows_as_its_epilogue),
         CONTEXT_TEST(sums_over_one_tensor_share_a_pass),
         CONTEXT_TEST(repeated_work_is_done_once),
+        CONTEXT_TEST(a_long_loop_that_is_built_twice_runs_once),
         CONTEXT_TEST(numbers_and_slice_starts_are_data),
         CONTEXT_TEST(temporaries_share_the_arena),
         CONTEXT_TEST(a_long_sum_of_products_holds_few_of_them),
