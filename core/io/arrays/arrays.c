@@ -1,0 +1,321 @@
+// Sets of named arrays, and the choice of a reader or a writer for a file.
+#include "arrays/arrays.h"
+#include "arrays/picture.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+nn_arrays *arrays_create(nn_context *nn, const char *subject)
+{
+    reporter to = {.nn = nn, .subject = subject};
+    nn_arrays *arrays = nn_failed(nn) ? NULL : allocate(&to, 1, sizeof *arrays);
+    if (!arrays)
+        return NULL;
+    arrays->to = (reporter){.nn = nn, .subject = copy_text(&to, subject)};
+    arrays->metadata = json_object();
+    if (arrays->to.subject && (arrays->metadata || OUT_OF_MEMORY(&to)))
+        return arrays;
+    nn_arrays_destroy(arrays);
+    return NULL;
+}
+
+nn_arrays *nn_arrays_create(nn_context *nn)
+{
+    return arrays_create(nn, "arrays");
+}
+
+void nn_arrays_destroy(nn_arrays *arrays)
+{
+    if (!arrays)
+        return;
+    for (size_t i = 0; i < arrays->block_count; i++)
+        input_close(&arrays->blocks[i]);
+    free(arrays->blocks);
+    free(arrays->entries);
+    names_free(&arrays->names);
+    json_decref(arrays->metadata);
+    free((char *)arrays->to.subject);
+    free(arrays);
+}
+
+bool arrays_adopt(nn_arrays *arrays, input block)
+{
+    if (!RESERVE(&arrays->to, arrays->blocks, arrays->block_capacity, arrays->block_count + 1)) {
+        input_close(&block);
+        return false;
+    }
+    arrays->blocks[arrays->block_count++] = block;
+    return true;
+}
+
+void *arrays_allocate(nn_arrays *arrays, size_t bytes)
+{
+    void *block = allocate(&arrays->to, bytes, 1);
+    return block && arrays_adopt(arrays, (input){block, bytes, INPUT_ALLOCATED}) ? block : NULL;
+}
+
+static bool check_new_name(const nn_arrays *arrays, span name)
+{
+    if (!utf8_is_valid(name) || memchr(name.text, '\0', name.length))
+        return BAD_FILE(&arrays->to, "the name of array %d is not UTF-8", arrays->names.count + 1);
+    if (names_find(&arrays->names, name) >= 0)
+        return BAD_FILE(&arrays->to, "two arrays are named \"%.*s\"", SHOWN(name));
+    return true;
+}
+
+array_entry *arrays_append(nn_arrays *arrays, span name, nn_shape shape, stored_elements stored)
+{
+    int32_t index = arrays->names.count;
+    if (!check_new_name(arrays, name) ||
+        !RESERVE(&arrays->to, arrays->entries, arrays->entry_capacity, index + 1) ||
+        names_add(&arrays->to, &arrays->names, name) < 0)
+        return NULL;
+    array_entry *entry = &arrays->entries[index];
+    *entry = (array_entry){.array.shape = shape, .stored = stored};
+    if (stored.type) {
+        entry->array.dtype = stored.type->dtype;
+        entry->array.bytes = (size_t)shape_elements(shape) * nn_dtype_size(stored.type->dtype);
+    }
+    return entry;
+}
+
+// ---- Reading ------------------------------------------------------------------------------------
+
+static bool read_picture(nn_arrays *arrays, input file)
+{
+    picture image;
+    if (!picture_decode(&arrays->to, file, 0, &image))
+        return false;
+    size_t plane = (size_t)image.width * (size_t)image.height;
+    uint8_t *planes = arrays_allocate(arrays, plane * (size_t)image.channels);
+    if (planes)
+        picture_resize(&image, image.channels, image.height, image.width, planes);
+    free(image.pixels);
+    stored_elements stored = {.data = planes, .type = element_of_dtype(NN_U8)};
+    return planes && arrays_append(arrays, span_of("image"),
+                                   NN_SHAPE(image.channels, image.height, image.width), stored);
+}
+
+static bool is_npy(const input *file)
+{
+    return INPUT_STARTS_WITH(file, "\x93NUMPY");
+}
+
+static bool is_zip(const input *file)
+{
+    return INPUT_STARTS_WITH(file, "PK\3\4") || INPUT_STARTS_WITH(file, "PK\5\6");
+}
+
+bool arrays_recognize(const input *file)
+{
+    return safetensors_recognize(file) || is_npy(file) || is_zip(file) || idx_recognize(file) ||
+           picture_recognize(file);
+}
+
+bool arrays_load(nn_arrays *arrays, input file, const char *path)
+{
+    if (!input_gunzip(&arrays->to, &file)) {
+        input_close(&file);
+        return false;
+    }
+    if (!arrays_adopt(arrays, file))
+        return false;
+    if (file.bytes == 0)
+        return BAD_FILE(&arrays->to, "the file is empty");
+    if (safetensors_recognize(&file))
+        return safetensors_read(arrays, file);
+    if (is_npy(&file))
+        return npy_read(arrays, file, span_of("array"));
+    if (is_zip(&file))
+        return npz_read(arrays, file);
+    if (idx_recognize(&file))
+        return idx_read(arrays, file);
+    if (picture_recognize(&file))
+        return read_picture(arrays, file);
+    if (INPUT_STARTS_WITH(&file, "{") || INPUT_STARTS_WITH(&file, "\xEF\xBB\xBF{"))
+        return shard_index_read(arrays, file, path);
+    if (INPUT_STARTS_WITH(&file, "version https://git-lfs"))
+        return BAD_FILE(&arrays->to, "is a Git LFS pointer, not the data: run `git lfs pull`");
+    return BAD_FILE(&arrays->to, "is not a safetensors, npy, npz, IDX, PNG or JPEG file");
+}
+
+nn_arrays *nn_arrays_read(nn_context *nn, const char *path)
+{
+    nn_arrays *arrays = arrays_create(nn, path ? path : "arrays_read");
+    input file;
+    if (arrays && input_open(&arrays->to, path, &file) && arrays_load(arrays, file, path))
+        return arrays;
+    nn_arrays_destroy(arrays);
+    return NULL;
+}
+
+nn_arrays *nn_arrays_parse(nn_context *nn, const void *data, size_t bytes)
+{
+    nn_arrays *arrays = arrays_create(nn, "arrays in memory");
+    if (arrays && arrays_load(arrays, (input){data, data ? bytes : 0, INPUT_BORROWED}, NULL))
+        return arrays;
+    nn_arrays_destroy(arrays);
+    return NULL;
+}
+
+int32_t nn_arrays_count(const nn_arrays *arrays)
+{
+    return arrays ? arrays->names.count : 0;
+}
+
+const char *nn_arrays_name(const nn_arrays *arrays, int32_t index)
+{
+    return index >= 0 && index < nn_arrays_count(arrays) ? names_at(&arrays->names, index) : NULL;
+}
+
+bool nn_arrays_has(const nn_arrays *arrays, const char *name)
+{
+    return arrays && name && names_find(&arrays->names, span_of(name)) >= 0;
+}
+
+static bool make_native(nn_arrays *arrays, array_entry *entry)
+{
+    if (!entry->stored.type)
+        return FAIL(&arrays->to, NN_ERROR_UNSUPPORTED,
+                    "\"%s\" has elements of type %s, which cannot be read: save it as numbers "
+                    "of a plain type",
+                    entry->array.name, entry->type_name);
+    if (elements_are_native(&entry->stored)) {
+        entry->array.data = entry->stored.data;
+        return true;
+    }
+    void *converted = arrays_allocate(arrays, entry->array.bytes);
+    if (!converted)
+        return false;
+    if (!elements_convert(&entry->stored, entry->array.shape, converted))
+        return FAIL(&arrays->to, NN_ERROR_UNSUPPORTED, "\"%s\" holds a number too large for i64",
+                    entry->array.name);
+    entry->array.data = converted;
+    return true;
+}
+
+const nn_array *arrays_at(nn_arrays *arrays, int32_t index)
+{
+    array_entry *entry = &arrays->entries[index];
+    entry->array.name = names_at(&arrays->names, index);
+    return entry->array.data || make_native(arrays, entry) ? &entry->array : NULL;
+}
+
+const nn_array *nn_arrays_get(nn_arrays *arrays, const char *name)
+{
+    if (STATUS_OF(arrays) != NN_OK)
+        return NULL;
+    int32_t only = arrays->names.count == 1 ? 0 : -1;
+    int32_t index = name ? names_find(&arrays->names, span_of(name)) : only;
+    if (index >= 0)
+        return arrays_at(arrays, index);
+    char present[400];
+    names_list(&arrays->names, present, sizeof present);
+    if (name)
+        report(&arrays->to, NN_ERROR_FORMAT, "has no array \"%s\"; it holds %s", name,
+               *present ? present : "none");
+    else
+        report(&arrays->to, NN_ERROR_FORMAT, "holds %d arrays, not one: %s", arrays->names.count,
+               present);
+    return NULL;
+}
+
+nn_tensor nn_arrays_tensor(nn_arrays *arrays, const char *name)
+{
+    const nn_array *array = nn_arrays_get(arrays, name);
+    if (array && array->text)
+        report(&arrays->to, NN_ERROR_DTYPE, "\"%s\" holds text, not numbers", array->name);
+    else if (array)
+        return nn_from_data(arrays->to.nn, array->data, array->dtype, array->shape);
+    return (nn_tensor){.context = arrays ? arrays->to.nn : NULL};
+}
+
+const char *nn_arrays_metadata(const nn_arrays *arrays, const char *key)
+{
+    return arrays && key ? json_string_value(json_object_get(arrays->metadata, key)) : NULL;
+}
+
+nn_tensor nn_load_tensor(nn_context *nn, const char *path)
+{
+    nn_arrays *arrays = nn_arrays_read(nn, path);
+    nn_tensor x = arrays ? nn_arrays_tensor(arrays, NULL) : (nn_tensor){.context = nn};
+    nn_arrays_destroy(arrays);
+    return x;
+}
+
+// ---- Writing ------------------------------------------------------------------------------------
+
+// Copies the elements from `x` if it is a tensor, and else from `data`.
+static bool add_copy(nn_arrays *arrays, const char *name, nn_tensor x, const void *data,
+                     nn_dtype dtype, nn_shape shape)
+{
+    size_t bytes;
+    const element_type *type = element_of_dtype(dtype);
+    if (!name || strcmp(name, "__metadata__") == 0)
+        return BAD_ARGUMENT(&arrays->to, "an array cannot be named %s", name ? name : "NULL");
+    if (!type || !shape_bytes(shape, (size_t)type->bytes, &bytes))
+        return BAD_ARGUMENT(&arrays->to, "\"%s\" has an invalid dtype or shape", name);
+    if (bytes && !data && !nn_is_valid(x))
+        return BAD_ARGUMENT(&arrays->to, "\"%s\" has no data", name);
+    uint8_t *copy = arrays_allocate(arrays, bytes);
+    if (!copy || (nn_is_valid(x) && nn_to_data(x, copy, bytes) != NN_OK))
+        return false;
+    if (data)
+        memcpy(copy, data, bytes);
+    stored_elements stored = {.data = copy, .type = type};
+    return arrays_append(arrays, span_of(name), shape, stored) != NULL;
+}
+
+nn_status nn_arrays_add(nn_arrays *arrays, const char *name, nn_tensor x)
+{
+    if (STATUS_OF(arrays) == NN_OK && !add_copy(arrays, name, x, NULL, nn_dtype_of(x),
+                                                nn_shape_of(x)))
+        report(&arrays->to, NN_ERROR_HANDLE, "the context of \"%s\" has failed", name);
+    return STATUS_OF(arrays);
+}
+
+nn_status nn_arrays_add_data(nn_arrays *arrays, const char *name, const void *data, nn_dtype dtype,
+                             nn_shape shape)
+{
+    if (STATUS_OF(arrays) == NN_OK)
+        add_copy(arrays, name, NN_NO_TENSOR, data, dtype, shape);
+    return STATUS_OF(arrays);
+}
+
+nn_status nn_arrays_set_metadata(nn_arrays *arrays, const char *key, const char *value)
+{
+    if (STATUS_OF(arrays) != NN_OK)
+        return STATUS_OF(arrays);
+    if (!key || !value || !utf8_is_valid(span_of(key)) || !utf8_is_valid(span_of(value)))
+        report(&arrays->to, NN_ERROR_ARGUMENT, "metadata must be UTF-8 text");
+    else if (json_object_set_new(arrays->metadata, key, json_string(value)) != 0)
+        report(&arrays->to, NN_ERROR_MEMORY, "out of memory");
+    return STATUS_OF(arrays);
+}
+
+nn_status nn_arrays_write(nn_arrays *arrays, const char *path)
+{
+    if (!arrays)
+        return NN_ERROR_ARGUMENT;
+    output file;
+    if (!output_open(arrays->to.nn, path, &file))
+        return output_close(&file);
+    if (has_suffix(path, ".npy"))
+        npy_write(arrays, &file);
+    else if (has_suffix(path, ".npz"))
+        npz_write(arrays, &file);
+    else
+        safetensors_write(arrays, 0, arrays->names.count, &file);
+    return output_close(&file);
+}
+
+nn_status nn_save_tensor(nn_tensor x, const char *path)
+{
+    if (!x.context)
+        return NN_ERROR_HANDLE;
+    nn_arrays *arrays = nn_arrays_create(x.context);
+    nn_arrays_add(arrays, "array", x);
+    nn_arrays_write(arrays, path);
+    nn_arrays_destroy(arrays);
+    return nn_error_code(x.context);
+}

@@ -1,0 +1,33 @@
+// A set of strings, numbered in the order in which they were added.
+#ifndef IO_SUPPORT_NAMES_H
+#define IO_SUPPORT_NAMES_H
+
+#include "support/text.h"
+
+// All zeros is an empty set.
+typedef struct names {
+    int32_t count;
+    char *text; // every name, each followed by a zero
+    size_t text_bytes;
+    size_t text_capacity;
+    size_t *starts;
+    size_t starts_capacity;
+    int32_t *slots; // open addressing: a name's number plus one, or 0
+    size_t slot_count;
+    uint64_t seed;
+} names;
+
+int32_t names_find(const names *set, span name); // -1 if absent
+
+// The name's number, old or new; -1 on failure.
+int32_t names_add(const reporter *to, names *set, span name);
+
+// Valid until the next name is added.
+const char *names_at(const names *set, int32_t index);
+
+// Writes `"a", "b", ...` for a message.
+void names_list(const names *set, char *message, size_t bytes);
+
+void names_free(names *set);
+
+#endif
