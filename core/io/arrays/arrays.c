@@ -7,35 +7,48 @@
 
 nn_arrays *arrays_create(nn_context *nn, const char *subject)
 {
-    reporter to = {.nn = nn, .subject = subject};
-    nn_arrays *arrays = nn_failed(nn) ? NULL : allocate(&to, 1, sizeof *arrays);
+    nn_arrays *arrays = object_create(nn, subject, sizeof *arrays);
     if (!arrays)
         return NULL;
-    arrays->to = (reporter){.nn = nn, .subject = copy_text(&to, subject)};
     arrays->metadata = json_object();
-    if (arrays->to.subject && (arrays->metadata || OUT_OF_MEMORY(&to)))
+    if (arrays->metadata || OUT_OF_MEMORY(&arrays->to))
         return arrays;
     nn_arrays_destroy(arrays);
     return NULL;
 }
 
-nn_arrays *nn_arrays_create(nn_context *nn)
+static void free_arrays(void *object)
 {
-    return arrays_create(nn, "arrays");
-}
-
-void nn_arrays_destroy(nn_arrays *arrays)
-{
-    if (!arrays)
-        return;
+    nn_arrays *arrays = object;
     for (size_t i = 0; i < arrays->block_count; i++)
         input_close(&arrays->blocks[i]);
     free(arrays->blocks);
     free(arrays->entries);
     names_free(&arrays->names);
     json_decref(arrays->metadata);
-    free((char *)arrays->to.subject);
-    free(arrays);
+    object_free(arrays);
+}
+
+static nn_arrays *give_to_context(nn_arrays *arrays)
+{
+    nn_layer *keeper = arrays ? keeper_create(arrays->to.nn, arrays, free_arrays) : NULL;
+    if (!keeper)
+        return NULL;
+    arrays->keeper = keeper;
+    return arrays;
+}
+
+nn_arrays *nn_arrays_create(nn_context *nn)
+{
+    return give_to_context(arrays_create(nn, "arrays"));
+}
+
+void nn_arrays_destroy(nn_arrays *arrays)
+{
+    if (arrays && arrays->keeper)
+        nn_layer_destroy(arrays->keeper);
+    else if (arrays)
+        free_arrays(arrays);
 }
 
 bool arrays_adopt(nn_arrays *arrays, input block)
@@ -112,7 +125,7 @@ bool arrays_recognize(const input *file)
            picture_recognize(file);
 }
 
-bool arrays_load(nn_arrays *arrays, input file, const char *path)
+static bool load(nn_arrays *arrays, input file, const char *path)
 {
     if (!input_gunzip(&arrays->to, &file)) {
         input_close(&file);
@@ -139,23 +152,33 @@ bool arrays_load(nn_arrays *arrays, input file, const char *path)
     return BAD_FILE(&arrays->to, "is not a safetensors, npy, npz, IDX, PNG or JPEG file");
 }
 
-nn_arrays *nn_arrays_read(nn_context *nn, const char *path)
+nn_arrays *arrays_from_input(nn_context *nn, input file, const char *path)
 {
-    nn_arrays *arrays = arrays_create(nn, path ? path : "arrays_read");
-    input file;
-    if (arrays && input_open(&arrays->to, path, &file) && arrays_load(arrays, file, path))
+    nn_arrays *arrays = arrays_create(nn, path ? path : "arrays in memory");
+    if (!arrays)
+        input_close(&file);
+    else if (load(arrays, file, path))
         return arrays;
     nn_arrays_destroy(arrays);
     return NULL;
 }
 
+nn_arrays *arrays_read(nn_context *nn, const char *path)
+{
+    reporter to = {.nn = nn, .subject = path ? path : "arrays_read"};
+    input file;
+    return !nn_failed(nn) && input_open(&to, path, &file) ? arrays_from_input(nn, file, path)
+                                                          : NULL;
+}
+
+nn_arrays *nn_arrays_read(nn_context *nn, const char *path)
+{
+    return give_to_context(arrays_read(nn, path));
+}
+
 nn_arrays *nn_arrays_parse(nn_context *nn, const void *data, size_t bytes)
 {
-    nn_arrays *arrays = arrays_create(nn, "arrays in memory");
-    if (arrays && arrays_load(arrays, (input){data, data ? bytes : 0, INPUT_BORROWED}, NULL))
-        return arrays;
-    nn_arrays_destroy(arrays);
-    return NULL;
+    return give_to_context(arrays_from_input(nn, input_borrow(data, bytes), NULL));
 }
 
 int32_t nn_arrays_count(const nn_arrays *arrays)
@@ -268,8 +291,8 @@ static bool add_copy(nn_arrays *arrays, const char *name, nn_tensor x, const voi
 
 nn_status nn_arrays_add(nn_arrays *arrays, const char *name, nn_tensor x)
 {
-    if (STATUS_OF(arrays) == NN_OK && !add_copy(arrays, name, x, NULL, nn_dtype_of(x),
-                                                nn_shape_of(x)))
+    if (STATUS_OF(arrays) == NN_OK &&
+        !add_copy(arrays, name, x, NULL, nn_dtype_of(x), nn_shape_of(x)))
         report(&arrays->to, NN_ERROR_HANDLE, "the context of \"%s\" has failed", name);
     return STATUS_OF(arrays);
 }

@@ -4,10 +4,10 @@
 
 #include "arrays/elements.h"
 #include "support/input.h"
+#include "support/json.h"
+#include "support/keeper.h"
 #include "support/names.h"
 #include "support/output.h"
-
-#include <jansson.h>
 
 typedef struct array_entry {
     nn_array array; // its data is NULL until it is first asked for
@@ -16,7 +16,8 @@ typedef struct array_entry {
 } array_entry;
 
 struct nn_arrays {
-    reporter to; // owns its subject
+    reporter to;      // owns its subject
+    nn_layer *keeper; // NULL for a set inside another object
     names names;
     array_entry *entries; // one for each name
     size_t entry_capacity;
@@ -26,12 +27,12 @@ struct nn_arrays {
     json_t *metadata;
 };
 
+// These make a set that the context does not own. The second takes the file over.
 nn_arrays *arrays_create(nn_context *nn, const char *subject);
+nn_arrays *arrays_from_input(nn_context *nn, input file, const char *path);
+nn_arrays *arrays_read(nn_context *nn, const char *path);
 
-// Adds the arrays of a file in any format. `path` is NULL for memory. The set takes the file over.
-bool arrays_load(nn_arrays *arrays, input file, const char *path);
-
-// Whether the content is in one of those formats.
+// Whether the content is in a format of arrays.
 bool arrays_recognize(const input *file);
 
 // The set takes the block over, also on failure.
@@ -64,8 +65,6 @@ typedef struct npy_header {
 
 bool npy_make_header(const reporter *to, const nn_array *array, npy_header *header);
 
-// NULL on failure. `what` names the text in the message.
-json_t *parse_json(const reporter *to, span text, const char *what);
 bool shape_from_json(const json_t *list, nn_shape *shape);
 json_t *shape_to_json(nn_shape shape);
 

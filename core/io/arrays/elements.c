@@ -131,11 +131,12 @@ static double from_f16(uint16_t bits)
     return bits >> 15 ? -size : size;
 }
 
-void array_to_f64(const nn_array *array, int64_t first, int64_t count, double *numbers)
+void array_to_f64(const nn_array *array, int64_t first, int64_t step, int64_t count,
+                  double *numbers)
 {
 #define READ_AS(type, convert)                                                                     \
     for (int64_t i = 0; i < count; i++)                                                            \
-        numbers[i] = convert(((const type *)array->data)[first + i]);                              \
+        numbers[i] = convert(((const type *)array->data)[first + i * step]);                       \
     break
     switch (array->dtype) {
     case NN_F32:

@@ -39,7 +39,8 @@ bool elements_are_native(const stored_elements *stored);
 // Fills `target` with such elements. False if a u64 is too large for an i64.
 bool elements_convert(const stored_elements *stored, nn_shape shape, void *target);
 
-// Reads `count` elements of any dtype as numbers.
-void array_to_f64(const nn_array *array, int64_t first, int64_t count, double *numbers);
+// Reads `count` elements of any dtype, `step` apart, as numbers.
+void array_to_f64(const nn_array *array, int64_t first, int64_t step, int64_t count,
+                  double *numbers);
 
 #endif

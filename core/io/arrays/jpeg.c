@@ -77,7 +77,8 @@ static void cmyk_to_rgb(uint8_t *pixels, size_t count, bool inverted)
     for (size_t i = 0; i < count; i++) {
         int light = pixels[4 * i + 3] ^ flip;
         for (size_t channel = 0; channel < 3; channel++)
-            pixels[3 * i + channel] = (uint8_t)(((pixels[4 * i + channel] ^ flip) * light + 127) / 255);
+            pixels[3 * i + channel] =
+                (uint8_t)(((pixels[4 * i + channel] ^ flip) * light + 127) / 255);
     }
 }
 

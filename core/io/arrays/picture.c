@@ -22,8 +22,9 @@ bool picture_check_size(const reporter *to, uint64_t width, uint64_t height, uin
         return BAD_FILE(to, "is cut short: it cannot hold %" PRIu64 " x %" PRIu64 " pixels", width,
                         height);
     if (width * height > PICTURE_MAX_PIXELS)
-        return FAIL(to, NN_ERROR_UNSUPPORTED, "has %" PRIu64 " x %" PRIu64 " pixels; the limit is %d",
-                    width, height, PICTURE_MAX_PIXELS);
+        return FAIL(to, NN_ERROR_UNSUPPORTED,
+                    "has %" PRIu64 " x %" PRIu64 " pixels; the limit is %d", width, height,
+                    PICTURE_MAX_PIXELS);
     return true;
 }
 

@@ -8,7 +8,7 @@
 enum { PICTURE_MAX_PIXELS = 1 << 28 };
 
 typedef struct picture {
-    uint8_t *pixels; // interleaved channels, as stored; the caller frees them
+    uint8_t *pixels;  // interleaved channels, as stored; the caller frees them
     int32_t channels; // 1 or 3
     int32_t height;   // as shown
     int32_t width;

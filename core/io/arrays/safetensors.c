@@ -8,18 +8,6 @@
 // The format's own limit on the header.
 enum { LENGTH_BYTES = 8, MAX_HEADER_BYTES = 100000000 };
 
-json_t *parse_json(const reporter *to, span text, const char *what)
-{
-    json_error_t error = {0};
-    json_t *value = json_loadb(text.text, text.length, JSON_REJECT_DUPLICATES, &error);
-    if (!value && (!error.text[0] || json_error_code(&error) == json_error_out_of_memory))
-        report(to, NN_ERROR_MEMORY, "out of memory");
-    else if (!value)
-        report(to, NN_ERROR_FORMAT, "%s is not valid JSON: %s, at byte %d", what, error.text,
-               error.position);
-    return value;
-}
-
 bool shape_from_json(const json_t *list, nn_shape *shape)
 {
     if (!json_is_array(list) || json_array_size(list) > NN_MAX_RANK)
@@ -36,12 +24,8 @@ bool shape_from_json(const json_t *list, nn_shape *shape)
 json_t *shape_to_json(nn_shape shape)
 {
     json_t *list = json_array();
-    for (int32_t axis = 0; axis < shape.rank; axis++) {
-        if (json_array_append_new(list, json_integer(shape.sizes[axis])) != 0) {
-            json_decref(list);
-            return NULL;
-        }
-    }
+    for (int32_t axis = 0; axis < shape.rank; axis++)
+        list = json_with_item(list, json_integer(shape.sizes[axis]));
     return list;
 }
 
@@ -177,9 +161,9 @@ static char *make_header(const nn_arrays *arrays, const int32_t *order, int32_t 
     for (int32_t i = 0; i < count && !failed; i++) {
         const nn_array *array = &arrays->entries[order[i]].array;
         json_int_t end = offset + (json_int_t)array->bytes;
-        json_t *entry = json_pack("{s:s, s:o, s:[II]}", "dtype",
-                                  element_of_dtype(array->dtype)->safetensors, "shape",
-                                  shape_to_json(array->shape), "data_offsets", offset, end);
+        json_t *entry =
+            json_pack("{s:s, s:o, s:[II]}", "dtype", element_of_dtype(array->dtype)->safetensors,
+                      "shape", shape_to_json(array->shape), "data_offsets", offset, end);
         failed = json_object_set_new(header, array->name, entry) != 0;
         offset = end;
     }

@@ -108,7 +108,8 @@ static void write_index(const nn_arrays *arrays, json_t *map, shard *part)
 static void write_all(nn_arrays *arrays, const char *path, int64_t limit, shard *parts, int count)
 {
     const reporter *to = &arrays->to;
-    int stem = (int)(strlen(path) - (has_suffix(path, ".safetensors") ? strlen(".safetensors") : 0));
+    int stem =
+        (int)(strlen(path) - (has_suffix(path, ".safetensors") ? strlen(".safetensors") : 0));
     json_t *map = json_object();
     for (int32_t i = 0, first = 0; i < count; i++) {
         int32_t end = shard_end(arrays, first, limit);

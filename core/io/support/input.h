@@ -18,6 +18,11 @@ typedef struct input {
 // Maps a plain file, and reads anything else, such as a pipe. A failure leaves nothing to close.
 bool input_open(const reporter *to, const char *path, input *file);
 
+static inline input input_borrow(const void *data, size_t bytes)
+{
+    return data ? (input){data, bytes, INPUT_BORROWED} : (input){.data = (const uint8_t *)""};
+}
+
 // Replaces gzipped content with what it holds, and leaves other content alone.
 bool input_gunzip(const reporter *to, input *file);
 

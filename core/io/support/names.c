@@ -74,6 +74,26 @@ const char *names_at(const names *set, int32_t index)
     return set->text + set->starts[index];
 }
 
+static int compare_texts(const void *left, const void *right)
+{
+    return strcmp(*(const char *const *)left, *(const char *const *)right);
+}
+
+bool names_sort(const reporter *to, const names *set, names *sorted, int32_t *places)
+{
+    const char **texts = allocate(to, (size_t)set->count, sizeof *texts);
+    if (!texts)
+        return false;
+    for (int32_t i = 0; i < set->count; i++)
+        texts[i] = names_at(set, i);
+    qsort(texts, (size_t)set->count, sizeof *texts, compare_texts);
+    for (int32_t i = 0; i < set->count && names_add(to, sorted, span_of(texts[i])) >= 0; i++)
+        if (places)
+            places[names_find(set, span_of(texts[i]))] = i;
+    free(texts);
+    return sorted->count == set->count;
+}
+
 void names_list(const names *set, char *message, size_t bytes)
 {
     message[0] = '\0';

@@ -25,6 +25,9 @@ int32_t names_add(const reporter *to, names *set, span name);
 // Valid until the next name is added.
 const char *names_at(const names *set, int32_t index);
 
+// Fills an empty set with the same names in byte order, and `places` with where each one went.
+bool names_sort(const reporter *to, const names *set, names *sorted, int32_t *places);
+
 // Writes `"a", "b", ...` for a message.
 void names_list(const names *set, char *message, size_t bytes);
 

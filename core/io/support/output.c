@@ -75,14 +75,8 @@ static int create(output *file, const char *path)
     return descriptor;
 }
 
-bool output_open(nn_context *nn, const char *path, output *file)
+static bool open_stream(output *file, int descriptor)
 {
-    *file = (output){.to = {.nn = nn, .subject = path ? path : "write"}};
-    if (!path)
-        return BAD_ARGUMENT(&file->to, "the path is NULL");
-    if (nn_failed(nn))
-        return false;
-    int descriptor = create(file, path);
     file->stream = descriptor >= 0 ? fdopen(descriptor, "wb") : NULL;
     if (file->stream)
         return true;
@@ -90,6 +84,21 @@ bool output_open(nn_context *nn, const char *path, output *file)
     if (descriptor >= 0)
         close(descriptor);
     return false;
+}
+
+bool output_open(nn_context *nn, const char *path, output *file)
+{
+    *file = (output){.to = {.nn = nn, .subject = path ? path : "write"}};
+    if (!path)
+        return BAD_ARGUMENT(&file->to, "the path is NULL");
+    return !nn_failed(nn) && open_stream(file, create(file, path));
+}
+
+bool output_open_standard(nn_context *nn, output *file)
+{
+    *file = (output){.to = {.nn = nn, .subject = "the standard output"}};
+    fflush(stdout);
+    return !nn_failed(nn) && open_stream(file, fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0));
 }
 
 void output_write(output *file, const void *data, size_t bytes)

@@ -17,6 +17,9 @@ typedef struct output {
 // `path` must outlive the output. Call output_close whatever this returns.
 bool output_open(nn_context *nn, const char *path, output *file);
 
+// The standard output, through a stream of its own. The caller's is flushed first.
+bool output_open_standard(nn_context *nn, output *file);
+
 // A failure sticks to the context, so these need no checks.
 void output_write(output *file, const void *data, size_t bytes);
 void output_little_endian(output *file, uint64_t value, int bytes);

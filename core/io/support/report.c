@@ -6,6 +6,14 @@
 #include <stdlib.h>
 #include <string.h>
 
+char *printable(char *text)
+{
+    for (char *at = text; *at; at++)
+        if ((unsigned char)*at < ' ' && *at != '\n')
+            *at = '?';
+    return text;
+}
+
 void report(const reporter *to, nn_status code, const char *format, ...)
 {
     char message[MESSAGE_BYTES];
@@ -15,10 +23,7 @@ void report(const reporter *to, nn_status code, const char *format, ...)
     va_start(arguments, format);
     vsnprintf(message + used, sizeof message - (size_t)used, format, arguments);
     va_end(arguments);
-    // Messages quote files, whose control characters must not reach a terminal.
-    for (char *at = message; *at; at++)
-        if ((unsigned char)*at < ' ' && *at != '\n')
-            *at = '?';
+    printable(message);
     if (!to->held) {
         nn_fail(to->nn, code, message);
     } else if (to->held->code == NN_OK) {
@@ -87,6 +92,25 @@ void copy_sized(void *target, const void *source)
     if (source_size > sizeof source_size)
         memcpy(target, source, source_size < target_size ? source_size : target_size);
     memcpy(target, &target_size, sizeof target_size);
+}
+
+void *object_create(nn_context *nn, const char *subject, size_t bytes)
+{
+    reporter to = {.nn = nn, .subject = subject};
+    reporter *object = nn_failed(nn) ? NULL : allocate(&to, 1, bytes);
+    if (!object)
+        return NULL;
+    *object = (reporter){.nn = nn, .subject = copy_text(&to, subject)};
+    if (object->subject)
+        return object;
+    free(object);
+    return NULL;
+}
+
+void object_free(void *object)
+{
+    free((char *)((reporter *)object)->subject);
+    free(object);
 }
 
 void export_sized(void *theirs, size_t size, const void *ours)

@@ -24,6 +24,9 @@ typedef struct reporter {
     held_failure *held;  // if set, takes failures in place of the context
 } reporter;
 
+// Replaces control characters, which must not get from a file to a terminal. Returns the text.
+char *printable(char *text);
+
 // Each records "subject: message" unless there is a failure already.
 void report(const reporter *to, nn_status code, const char *format, ...) PRINTF_LIKE(3, 4);
 void report_system(const reporter *to, const char *action); // adds the text for errno
@@ -52,6 +55,11 @@ bool reserve(const reporter *to, void *items, size_t *capacity, size_t wanted, s
 // Copies between two versions of a struct that starts with its size. `target` keeps its size, and
 // the fields that `source`, which may be NULL, lacks.
 void copy_sized(void *target, const void *source);
+
+// Zeroed memory for an object whose first member is a reporter, with its own copy of the subject.
+// NULL on a failed context.
+void *object_create(nn_context *nn, const char *subject, size_t bytes);
+void object_free(void *object);
 
 // Fills a caller's struct of `size` bytes from the library's.
 void export_sized(void *theirs, size_t size, const void *ours);

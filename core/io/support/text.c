@@ -1,9 +1,11 @@
 // UTF-8, paths, and numbers as text whatever the program's locale.
 #include "support/text.h"
 
+#include <float.h>
 #include <inttypes.h>
 #include <pthread.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
@@ -85,6 +87,20 @@ bool utf8_is_valid(span part)
     return true;
 }
 
+bool span_resembles(span part, const char *text)
+{
+    return strlen(text) == part.length &&
+           strncasecmp_l(part.text, text, part.length, c_locale()) == 0;
+}
+
+bool span_is_among(span part, const char *const *texts, int32_t count)
+{
+    for (int32_t i = 0; i < count; i++)
+        if (span_resembles(part, texts[i]))
+            return true;
+    return false;
+}
+
 bool has_suffix(const char *text, const char *suffix)
 {
     size_t length = strlen(text);
@@ -96,6 +112,11 @@ char *path_beside(const reporter *to, const char *path, const char *name)
 {
     const char *slash = strrchr(path, '/');
     return format_text(to, "%.*s%s", slash ? (int)(slash - path) + 1 : 0, path, name);
+}
+
+char *path_inside(const reporter *to, const char *folder, const char *name)
+{
+    return format_text(to, "%s%s%s", folder, has_suffix(folder, "/") ? "" : "/", name);
 }
 
 static locale_t plain_locale;
@@ -129,6 +150,13 @@ short_text number_text(double value, int digits)
     return result;
 }
 
+short_text exact_text(double value)
+{
+    short_text plain = number_text(value, DBL_DIG);
+    bool exact = strtod_l(plain.text, NULL, c_locale()) == value;
+    return exact ? plain : number_text(value, DBL_DECIMAL_DIG);
+}
+
 void append_text(char *message, size_t bytes, const char *format, ...)
 {
     size_t used = strlen(message);
@@ -144,4 +172,24 @@ void append_text(char *message, size_t bytes, const char *format, ...)
     while (cut > 0 && continues_character(message[cut]))
         cut--;
     memset(message + cut, '.', bytes - 1 - cut);
+}
+
+void buffer_print(const reporter *to, text_buffer *buffer, const char *format, ...)
+{
+    char *added;
+    va_list arguments;
+    va_start(arguments, format);
+    locale_t callers = uselocale(c_locale());
+    int length = vasprintf(&added, format, arguments);
+    uselocale(callers);
+    va_end(arguments);
+    if (length < 0) {
+        report(to, NN_ERROR_MEMORY, "out of memory");
+        return;
+    }
+    if (RESERVE(to, buffer->text, buffer->capacity, buffer->length + (size_t)length + 1)) {
+        memcpy(buffer->text + buffer->length, added, (size_t)length + 1);
+        buffer->length += (size_t)length;
+    }
+    free(added);
 }

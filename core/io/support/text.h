@@ -29,11 +29,14 @@ static inline bool is_digit(char c)
     return c >= '0' && c <= '9';
 }
 
-// Ignores ASCII letter case.
+// These ignore ASCII letter case.
+bool span_resembles(span part, const char *text);
+bool span_is_among(span part, const char *const *texts, int32_t count);
 bool has_suffix(const char *text, const char *suffix);
 
-// The path of `name` in the folder of `path`. The caller frees it.
+// The path of `name` in the folder of `path`, or in `folder`. The caller frees it.
 char *path_beside(const reporter *to, const char *path, const char *name);
+char *path_inside(const reporter *to, const char *folder, const char *name);
 
 locale_t c_locale(void);
 
@@ -44,8 +47,19 @@ typedef struct short_text {
 
 short_text shape_text(nn_shape shape); // "[2, 3]"
 short_text number_text(double value, int digits);
+short_text exact_text(double value); // with digits enough to tell it from any other
 
 // Adds to a message, and ends it with "..." once it is full.
 void append_text(char *message, size_t bytes, const char *format, ...) PRINTF_LIKE(3, 4);
+
+// Text of any length. All zeros is an empty one; free its `text`.
+typedef struct text_buffer {
+    char *text;
+    size_t length;
+    size_t capacity;
+} text_buffer;
+
+void buffer_print(const reporter *to, text_buffer *buffer, const char *format, ...)
+    PRINTF_LIKE(3, 4);
 
 #endif

@@ -1,0 +1,27 @@
+pkg_check_modules(ZLIB IMPORTED_TARGET zlib)
+pkg_check_modules(JANSSON IMPORTED_TARGET jansson)
+if(ZLIB_FOUND AND JANSSON_FOUND)
+  set(io_found TRUE)
+endif()
+nn_optional_part("libnngrad-io, nntrain and nnrun" io_found "zlib1g-dev and libjansson-dev")
+if(NOT io_found)
+  return()
+endif()
+
+file(GLOB sources CONFIGURE_DEPENDS support/*.c arrays/*.c weights/*.c table/*.c data/*.c model/*.c)
+nn_add_library(nngrad-io ${sources})
+target_include_directories(nngrad-io PRIVATE .)
+target_link_libraries(nngrad-io PUBLIC nngrad
+                                PRIVATE PkgConfig::ZLIB PkgConfig::JANSSON Threads::Threads m)
+
+foreach(format png jpeg)
+  string(TOUPPER ${format} FORMAT)
+  pkg_check_modules(${FORMAT} IMPORTED_TARGET lib${format})
+  nn_optional_part(${FORMAT} ${FORMAT}_FOUND lib${format}-dev)
+  if(${FORMAT}_FOUND)
+    target_link_libraries(nngrad-io PRIVATE PkgConfig::${FORMAT})
+    target_compile_definitions(nngrad-io PRIVATE HAVE_${FORMAT})
+  endif()
+endforeach()
+
+include(onnx/onnx.cmake OPTIONAL)

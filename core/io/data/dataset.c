@@ -1,0 +1,337 @@
+// Datasets: the choice of a reader, missing values, and the split.
+#include "data/dataset.h"
+#include "arrays/picture.h"
+
+#include <nngrad/data.h>
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+static const double DEFAULT_VALIDATION = 0.2;
+
+static const nn_dataset_options default_options = {
+    .size = sizeof default_options, .validation = -1, .cache_bytes = 256 << 20};
+
+void nn_dataset_options_init(nn_dataset_options *options, size_t size)
+{
+    export_sized(options, size, &default_options);
+}
+
+static void free_dataset(void *object)
+{
+    nn_dataset *data = object;
+    nn_table_destroy(data->table);
+    for (int32_t i = 0; i < COUNT_OF(data->files); i++)
+        nn_arrays_destroy(data->files[i]);
+    names_free(&data->paths);
+    names_free(&data->classes);
+    free(data->inputs);
+    free(data->cache);
+    free(data->targets);
+    free(data->target_name);
+    free(data->dropped);
+    free(data->rows);
+    object_free(data);
+}
+
+void nn_dataset_destroy(nn_dataset *data)
+{
+    nn_layer_destroy(data ? data->keeper : NULL);
+}
+
+void dataset_warn(nn_dataset *data, const char *format, ...)
+{
+    char line[MESSAGE_BYTES / 4];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(line, sizeof line, format, arguments);
+    va_end(arguments);
+    append_text(data->warnings, sizeof data->warnings, "%s\n", printable(line));
+}
+
+bool dataset_sample(const nn_dataset *data, const reporter *to, int64_t row, double *values)
+{
+    int64_t count = shape_elements(data->sample);
+    if (data->table) {
+        for (int64_t i = 0; i < count; i++)
+            values[i] = table_cell(data->table, row, data->inputs[i]);
+        return true;
+    }
+    if (data->paths.count)
+        return picture_sample(data, to, row, values);
+    bool test = row >= data->test_start;
+    const nn_array *part = &data->parts[test];
+    int64_t first = (test ? row - data->test_start : row) * count;
+    int64_t planes = data->channels_last ? data->sample.sizes[0] : 1;
+    for (int64_t i = 0; i < planes; i++)
+        array_to_f64(part, first + i, planes, count / planes, values + i * (count / planes));
+    return true;
+}
+
+// ---- Missing values -----------------------------------------------------------------------------
+
+// `position` is in the sample, or -1 for its target.
+static bool refuse_value(const nn_dataset *data, int64_t row, int64_t position, double value)
+{
+    if (data->table)
+        return BAD_FILE(&data->to,
+                        "line %" PRId64 ", column \"%s\": the cell is empty or marked as missing "
+                        "(see --missing)",
+                        nn_table_line(data->table, row),
+                        position < 0 ? data->target_name
+                                     : nn_table_column_name(data->table, data->inputs[position]));
+    bool test = row >= data->test_start;
+    return BAD_FILE(&data->to, "the %s at index %" PRId64 "%s holds %s",
+                    position < 0 ? "target" : "sample", test ? row - data->test_start : row,
+                    test && data->test_start ? " of the test part" : "",
+                    isnan(value) ? "NaN (see --missing)" : "an infinity");
+}
+
+static bool count_gaps(const nn_dataset *data, int64_t row, const double *values, int64_t count,
+                       bool are_targets, int64_t *gaps)
+{
+    *gaps = 0;
+    for (int64_t i = 0; i < count; i++) {
+        if (isfinite(values[i]))
+            continue;
+        if (isinf(values[i]) || data->missing == NN_MISSING_ERROR)
+            return refuse_value(data, row, are_targets ? -1 : i, values[i]);
+        ++*gaps;
+    }
+    return true;
+}
+
+static bool find_missing(nn_dataset *data, double *values)
+{
+    bool may_lack = data->table || nn_dtype_is_float(data->parts[TRAINING_PART].dtype) ||
+                    nn_dtype_is_float(data->parts[TEST_PART].dtype);
+    int64_t count = may_lack && !data->paths.count ? shape_elements(data->sample) : 0;
+    int64_t filled = 0;
+    int64_t dropped = 0;
+    for (int64_t row = 0; row < data->count; row++) {
+        int64_t gaps;
+        int64_t target_gaps = 0;
+        if ((count && !dataset_sample(data, &data->to, row, values)) ||
+            !count_gaps(data, row, values, count, false, &gaps) ||
+            (data->targets && !count_gaps(data, row, data->targets + row * data->target_count,
+                                          data->target_count, true, &target_gaps)))
+            return false;
+        data->dropped[row] = target_gaps || (gaps && data->missing == NN_MISSING_DROP);
+        dropped += data->dropped[row];
+        filled += data->dropped[row] ? 0 : gaps;
+    }
+    if (dropped)
+        dataset_warn(data, "samples left out for a missing value: %" PRId64, dropped);
+    if (filled)
+        dataset_warn(data, "missing values filled in from the training samples: %" PRId64, filled);
+    return true;
+}
+
+static bool mark_missing(nn_dataset *data)
+{
+    double *values = allocate(&data->to, (size_t)shape_elements(data->sample), sizeof *values);
+    data->dropped = allocate(&data->to, (size_t)data->count, sizeof *data->dropped);
+    bool good = values && data->dropped && find_missing(data, values);
+    free(values);
+    return good;
+}
+
+// ---- The split ----------------------------------------------------------------------------------
+
+static int64_t list_rows(const nn_dataset *data, int64_t first, int64_t end, int64_t *rows)
+{
+    int64_t count = 0;
+    for (int64_t row = first; row < end; row++)
+        if (!data->dropped[row])
+            rows[count++] = row;
+    return count;
+}
+
+static bool split(nn_dataset *data, const request *asked)
+{
+    data->rows = allocate(&data->to, (size_t)data->count, sizeof *data->rows);
+    if (!data->rows)
+        return false;
+    if (asked->form) {
+        data->validation_count = list_rows(data, 0, data->count, data->rows);
+        return true;
+    }
+    int64_t count = list_rows(data, 0, data->test_start, data->rows);
+    if (!count)
+        return BAD_FILE(&data->to, "no sample is left to train on");
+    double share = asked->options.validation;
+    if (share < 0 && data->test_start < data->count) {
+        data->validation_count = list_rows(data, data->test_start, data->count, data->rows + count);
+        data->training_count = count;
+        return true;
+    }
+    share = share < 0 ? DEFAULT_VALIDATION : share;
+    double wanted = fmax(round(share * (double)count), share > 0);
+    data->validation_count = (int64_t)fmin(wanted, (double)count - 1);
+    data->training_count = count - data->validation_count;
+    data->held_out = true;
+    // The stream differs from those that order the epochs under the same seed.
+    nn_shuffle_rows(data->rows, count, ~asked->options.seed);
+    return true;
+}
+
+static void write_summary(nn_dataset *data)
+{
+    char *text = data->summary;
+    size_t room = sizeof data->summary;
+    append_text(text, room, "%" PRId64 " ", data->count);
+    if (data->table)
+        append_text(text, room, "rows of %" PRId64 " input column%s", data->sample.sizes[0],
+                    data->sample.sizes[0] == 1 ? "" : "s");
+    else
+        append_text(text, room, "%s of %s", data->kind == SAMPLES_PIXELS ? "pictures" : "samples",
+                    shape_text(data->sample).text);
+    if (data->classes.count)
+        append_text(text, room, "; classification of \"%.100s\" into %d classes", data->target_name,
+                    data->classes.count);
+    else if (data->targets)
+        append_text(text, room, "; regression on \"%.100s\"", data->target_name);
+    if (data->training_count)
+        append_text(text, room, "; %" PRId64 " for training, %" PRId64 " %s", data->training_count,
+                    data->validation_count,
+                    data->held_out ? "held out for validation" : "in the test part");
+    append_text(printable(text), room, "\n");
+}
+
+// ---- Reading ------------------------------------------------------------------------------------
+
+static nn_dataset *begin(nn_context *nn, const char *subject, const nn_dataset_options *options,
+                         request *asked)
+{
+    asked->options = default_options;
+    copy_sized(&asked->options, options);
+    const nn_dataset_options *given = &asked->options;
+    asked->wants_targets = !asked->form || given->labelled;
+    reporter to = {.nn = nn, .subject = subject};
+    if (!(given->validation < 1))
+        report(&to, NN_ERROR_ARGUMENT, "the validation share must be less than 1");
+    if ((unsigned)given->task > NN_TASK_REGRESSION || (unsigned)given->missing > NN_MISSING_MEAN ||
+        given->image_height < 0 || given->image_width < 0 || given->cache_bytes < 0 ||
+        !given->image_height != !given->image_width)
+        report(&to, NN_ERROR_ARGUMENT, "the task, `missing`, image size or cache is out of range");
+    nn_dataset *data = object_create(nn, subject, sizeof *data);
+    if (!data)
+        return NULL;
+    data->id_column = -1;
+    data->missing = given->missing ? given->missing
+                    : asked->form  ? asked->form->missing
+                                   : NN_MISSING_ERROR;
+    return data;
+}
+
+static nn_dataset *finish(nn_dataset *data, const request *asked)
+{
+    nn_context *nn = data->to.nn;
+    nn_task task = asked->options.task;
+    if (asked->form)
+        task = recipe_classes(asked->form)->count ? NN_TASK_CLASSIFICATION : NN_TASK_REGRESSION;
+    if (!data->count)
+        report(&data->to, NN_ERROR_FORMAT, "holds no samples");
+    if (asked->options.id && !data->table)
+        report(&data->to, NN_ERROR_ARGUMENT, "is no table, so it has no ID column");
+    if (!nn_failed(nn) && mark_missing(data) && (!data->targets || settle_targets(data, task)) &&
+        split(data, asked))
+        write_summary(data);
+    nn_layer *keeper = keeper_create(nn, data, free_dataset);
+    if (!keeper)
+        return NULL;
+    data->keeper = keeper;
+    return data;
+}
+
+static bool read_file(nn_dataset *data, input file, const char *path, const request *asked)
+{
+    if (!input_gunzip(&data->to, &file)) {
+        input_close(&file);
+        return false;
+    }
+    if (picture_recognize(&file))
+        return read_one_picture(data, file, asked);
+    if (arrays_recognize(&file))
+        return read_array_samples(data, file, path, asked);
+    return read_table_samples(data, file, asked);
+}
+
+nn_dataset *dataset_read(nn_context *nn, const char *path, input memory,
+                         const nn_dataset_options *options, const recipe *form)
+{
+    request asked = {.form = form};
+    nn_dataset *data = begin(nn, path ? path : "data in memory", options, &asked);
+    if (!data)
+        return NULL;
+    struct stat status;
+    input file = memory;
+    if (path && stat(path, &status) == 0 && S_ISDIR(status.st_mode)) {
+        if (!read_idx_folder(data, path, &asked) && !nn_failed(nn))
+            read_picture_folder(data, path, &asked);
+    } else if (memory.data || input_open(&data->to, path, &file)) {
+        read_file(data, file, path, &asked);
+    }
+    return finish(data, &asked);
+}
+
+nn_dataset *nn_dataset_read(nn_context *nn, const char *path, const nn_dataset_options *options)
+{
+    return dataset_read(nn, path, (input){0}, options, NULL);
+}
+
+nn_dataset *nn_dataset_parse(nn_context *nn, const void *data, size_t bytes,
+                             const nn_dataset_options *options)
+{
+    return dataset_read(nn, NULL, input_borrow(data, bytes), options, NULL);
+}
+
+static bool is_whole(const nn_array *array)
+{
+    size_t bytes;
+    return array && array->data && nn_dtype_size(array->dtype) &&
+           shape_bytes(array->shape, nn_dtype_size(array->dtype), &bytes);
+}
+
+nn_dataset *nn_dataset_from_arrays(nn_context *nn, const nn_array *x, const nn_array *y,
+                                   const nn_dataset_options *options)
+{
+    request asked = {0};
+    nn_dataset *data = begin(nn, "dataset_from_arrays", options, &asked);
+    if (!data)
+        return NULL;
+    asked.wants_targets = y != NULL;
+    if (is_whole(x) && (!y || is_whole(y)))
+        take_arrays(data, (const nn_array *[PARTS]){x}, (const nn_array *[PARTS]){y}, &asked);
+    else
+        report(&data->to, NN_ERROR_ARGUMENT, "an array has no data, or an invalid dtype or shape");
+    return finish(data, &asked);
+}
+
+int64_t nn_dataset_count(const nn_dataset *data)
+{
+    return data ? data->count : 0;
+}
+
+int64_t nn_dataset_training_count(const nn_dataset *data)
+{
+    return data ? data->training_count : 0;
+}
+
+int64_t nn_dataset_validation_count(const nn_dataset *data)
+{
+    return data ? data->validation_count : 0;
+}
+
+const char *nn_dataset_summary(const nn_dataset *data)
+{
+    return data ? data->summary : "";
+}
+
+const char *nn_dataset_warnings(const nn_dataset *data)
+{
+    return data ? data->warnings : "";
+}

@@ -1,0 +1,110 @@
+// A recipe as the JSON that model files store. docs/formats.md describes it.
+#include "data/dataset.h"
+
+#include <string.h>
+
+// Beyond any sample that fits in a batch, and small enough to allocate on a file's word.
+enum { MAX_SAMPLE_VALUES = 1 << 27 };
+
+static const char *const kind_names[] = {"table", "array", "pixels"};
+static const char *const missing_names[] = {"", "error", "drop", "mean"};
+
+static json_t *describe_feature(const feature *item)
+{
+    json_t *described = item->name ? json_pack("{s:s}", "name", item->name) : json_object();
+    if (!item->categories.count) {
+        described = json_with_member(described, "mean", json_real(item->mean));
+        return json_with_member(described, "deviation", json_real(item->deviation));
+    }
+    json_t *list = json_array();
+    for (int32_t i = 0; i < item->categories.count; i++)
+        list = json_with_item(list, json_string(names_at(&item->categories, i)));
+    described = json_with_member(described, "categories", list);
+    return json_with_member(described, "commonest", json_integer(item->commonest));
+}
+
+static json_t *describe_features(const features *list)
+{
+    json_t *described = json_array();
+    for (int32_t i = 0; i < list->count; i++)
+        described = json_with_item(described, describe_feature(&list->items[i]));
+    return described;
+}
+
+json_t *recipe_to_json(const recipe *form)
+{
+    json_t *described = json_pack("{s:s, s:b, s:s}", "kind", kind_names[form->kind], "flatten",
+                                  form->flatten, "missing", missing_names[form->missing]);
+    described = json_with_member(described, "shape", shape_to_json(form->sample));
+    described = json_with_member(described, "inputs", describe_features(&form->inputs));
+    return json_with_member(described, "outputs", describe_features(&form->outputs));
+}
+
+static bool read_feature(const reporter *to, json_t *described, feature *item)
+{
+    const char *name = json_string_value(json_object_get(described, "name"));
+    if (name && !(item->name = copy_text(to, name)))
+        return false;
+    json_t *list;
+    if (json_unpack(described, "{s:o, s:i}", "categories", &list, "commonest", &item->commonest))
+        return json_unpack(described, "{s:F, s:F}", "mean", &item->mean, "deviation",
+                           &item->deviation) == 0 &&
+               item->deviation > 0;
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        const char *word = json_string_value(json_array_get(list, i));
+        if (!word || names_add(to, &item->categories, span_of(word)) != (int32_t)i)
+            return false;
+    }
+    return item->commonest >= 0 && item->commonest < item->categories.count;
+}
+
+static bool read_features(const reporter *to, const json_t *described, bool named, features *list)
+{
+    size_t count = json_array_size(described);
+    list->items = allocate(to, count, sizeof *list->items);
+    for (size_t i = 0; list->items && i < count; i++) {
+        feature *item = &list->items[list->count++];
+        if (!read_feature(to, json_array_get(described, i), item) ||
+            (named ? !item->name : item->categories.count != 0))
+            return false;
+    }
+    return list->count > 0;
+}
+
+static int position_of(const json_t *value, const char *const *choices, int count)
+{
+    for (int i = 0; json_is_string(value) && i < count; i++)
+        if (strcmp(json_string_value(value), choices[i]) == 0)
+            return i;
+    return -1;
+}
+
+static bool is_consistent(const recipe *form)
+{
+    for (int32_t i = 0; i < form->outputs.count; i++)
+        if (form->outputs.items[i].categories.count && form->outputs.count > 1)
+            return false;
+    int32_t rank = form->sample.rank;
+    int64_t values = shape_elements(form->sample);
+    return rank > 0 && rank < NN_MAX_RANK && values > 0 && values <= MAX_SAMPLE_VALUES &&
+           form->sample.sizes[0] == form->inputs.count &&
+           (form->kind != SAMPLES_TABLE || rank == 1) &&
+           (form->kind != SAMPLES_PIXELS || rank == 3);
+}
+
+bool recipe_from_json(const reporter *to, json_t *description, recipe *form)
+{
+    int kind = position_of(json_object_get(description, "kind"), kind_names, COUNT_OF(kind_names));
+    int missing = position_of(json_object_get(description, "missing"), missing_names,
+                              COUNT_OF(missing_names));
+    *form = (recipe){.kind = (sample_kind)kind,
+                     .missing = (nn_missing)missing,
+                     .flatten = json_is_true(json_object_get(description, "flatten"))};
+    bool good = kind >= 0 && missing > 0 &&
+                shape_from_json(json_object_get(description, "shape"), &form->sample) &&
+                read_features(to, json_object_get(description, "inputs"), kind == SAMPLES_TABLE,
+                              &form->inputs) &&
+                read_features(to, json_object_get(description, "outputs"), true, &form->outputs) &&
+                is_consistent(form);
+    return good || BAD_FILE(to, "the description of its inputs and outputs is damaged");
+}

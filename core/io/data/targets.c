@@ -1,0 +1,143 @@
+// Tells classification from regression, and numbers the classes.
+#include "data/dataset.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+// Whole numbers with at most FEW_CLASSES values are classes. More must come as an integer array
+// that uses every number from 0 or 1 on.
+enum { FEW_CLASSES = 20, MAX_CLASSES = 100000 };
+
+static bool is_one_hot(const nn_dataset *data)
+{
+    for (int64_t row = 0; row < data->count; row++) {
+        const double *target = data->targets + row * data->target_count;
+        int32_t ones = 0;
+        int32_t zeros = 0;
+        for (int32_t i = 0; i < data->target_count; i++) {
+            ones += target[i] == 1;
+            zeros += target[i] == 0;
+        }
+        if (!data->dropped[row] && (ones != 1 || zeros != data->target_count - 1))
+            return false;
+    }
+    return true;
+}
+
+static bool number_one_hot(nn_dataset *data)
+{
+    for (int32_t i = 0; i < data->target_count; i++)
+        if (names_add(&data->to, &data->classes, span_of(number_text(i, 15).text)) < 0)
+            return false;
+    for (int64_t row = 0; row < data->count; row++) {
+        int32_t hot = 0;
+        while (hot + 1 < data->target_count && data->targets[row * data->target_count + hot] != 1)
+            hot++;
+        data->targets[row] = hot;
+    }
+    data->target_count = 1;
+    return true;
+}
+
+static int compare_numbers(const void *left, const void *right)
+{
+    double a = *(const double *)left;
+    double b = *(const double *)right;
+    return (a > b) - (a < b);
+}
+
+// The different targets in rising order. Gives up, with a count of -1, past the limit.
+static double *distinct_targets(const nn_dataset *data, int32_t limit, int32_t *count)
+{
+    names seen = {0};
+    double *values = allocate(&data->to, (size_t)limit + 1, sizeof *values);
+    for (int64_t row = 0; values && row < data->count && seen.count <= limit; row++) {
+        if (data->dropped[row])
+            continue;
+        double value = data->targets[row] + 0.0; // one zero, not two
+        int32_t index = names_add(&data->to, &seen, (span){(const char *)&value, sizeof value});
+        if (index < 0)
+            break;
+        values[index] = value;
+    }
+    *count = seen.count <= limit ? seen.count : -1;
+    if (values)
+        qsort(values, (size_t)seen.count, sizeof *values, compare_numbers);
+    names_free(&seen);
+    return values;
+}
+
+static bool look_like_classes(const nn_dataset *data, const double *values, int32_t count)
+{
+    for (int32_t i = 0; i < count; i++)
+        if (values[i] != floor(values[i]))
+            return false;
+    if (count <= 0 || (!data->integer_targets && 2 * (int64_t)count > data->count + 1))
+        return false;
+    bool dense = (values[0] == 0 || values[0] == 1) && values[count - 1] - values[0] == count - 1;
+    return count <= FEW_CLASSES || (dense && 2 * (int64_t)count <= data->count);
+}
+
+static bool number_classes(nn_dataset *data, const double *values, int32_t count)
+{
+    for (int32_t i = 0; i < count; i++)
+        if (names_add(&data->to, &data->classes, span_of(exact_text(values[i]).text)) < 0)
+            return false;
+    for (int64_t row = 0; row < data->count; row++) {
+        if (data->dropped[row])
+            continue;
+        const double *found =
+            bsearch(&data->targets[row], values, (size_t)count, sizeof *values, compare_numbers);
+        data->targets[row] = (double)(found - values);
+    }
+    return true;
+}
+
+static bool settle_numbers(nn_dataset *data, nn_task task)
+{
+    bool asked = task == NN_TASK_CLASSIFICATION;
+    int32_t count;
+    double *values =
+        distinct_targets(data, asked || data->integer_targets ? MAX_CLASSES : FEW_CLASSES, &count);
+    if (asked && count < 0)
+        report(&data->to, NN_ERROR_FORMAT, "\"%s\" has more than %d classes (see --task)",
+               data->target_name, MAX_CLASSES);
+    if (!nn_failed(data->to.nn) && (asked || look_like_classes(data, values, count)))
+        number_classes(data, values, count);
+    free(values);
+    return !nn_failed(data->to.nn);
+}
+
+// The order of the classes does not depend on that of the samples.
+static bool sort_classes(nn_dataset *data)
+{
+    names sorted = {0};
+    int32_t *places = allocate(&data->to, (size_t)data->classes.count, sizeof *places);
+    bool good = places && names_sort(&data->to, &data->classes, &sorted, places);
+    for (int64_t row = 0; good && row < data->count; row++)
+        if (!data->dropped[row])
+            data->targets[row] = places[(int32_t)data->targets[row]];
+    free(places);
+    names_free(&data->classes);
+    data->classes = sorted;
+    return good;
+}
+
+bool settle_targets(nn_dataset *data, nn_task task)
+{
+    if (task == NN_TASK_REGRESSION)
+        return !data->classes.count ||
+               BAD_FILE(&data->to, "regression needs numbers, but \"%s\" holds \"%.60s\"",
+                        data->target_name, names_at(&data->classes, 0));
+    if (data->classes.count)
+        return sort_classes(data);
+    if (data->target_count == 1)
+        return settle_numbers(data, task);
+    if (is_one_hot(data))
+        return number_one_hot(data);
+    return task == NN_TASK_DETECT ||
+           BAD_FILE(&data->to,
+                    "\"%s\" has %d numbers for each sample, which are not one-hot classes",
+                    data->target_name, data->target_count);
+}

@@ -1,0 +1,42 @@
+// Batches of encoded samples, which other threads prepare while the device works.
+#ifndef IO_MODEL_FEED_H
+#define IO_MODEL_FEED_H
+
+#include "model/model.h"
+
+typedef struct feed feed;
+
+// Valid until the next batch is asked for.
+typedef struct batch {
+    int64_t count;
+    const int64_t *rows;
+    const float *inputs;
+    const float *targets; // as encode_target gives them
+} batch;
+
+// NULL on failure, which the other calls accept.
+feed *feed_create(nn_model *model, const nn_dataset *data, bool with_targets);
+
+// The rows must stay as they are until the last batch, the next start, or the feed's end.
+void feed_start(feed *batches, const int64_t *rows, int64_t count, int64_t batch_size);
+
+// False at the end, and on a failed context.
+bool feed_next(feed *batches, batch *next);
+
+nn_tensor feed_inputs(const feed *batches, const batch *next);
+nn_tensor feed_targets(const feed *batches, const batch *next);
+
+void feed_destroy(feed *batches);
+
+// Batch norm cannot learn from one sample, so one that would be left over joins the batch before.
+static inline int64_t next_batch_size(int64_t remaining, int64_t size)
+{
+    return remaining <= size + (size > 1) ? remaining : size;
+}
+
+// Runs the network in evaluation mode, and hands over each batch with its [count, outputs].
+typedef void (*output_function)(void *user, const batch *next, const float *outputs);
+void run_forward(nn_model *model, const nn_dataset *data, bool with_targets, const int64_t *rows,
+                 int64_t count, output_function take, void *user);
+
+#endif

@@ -1,0 +1,57 @@
+// The inside of a model.
+#ifndef IO_MODEL_MODEL_H
+#define IO_MODEL_MODEL_H
+
+#include "data/dataset.h"
+
+#include <nngrad/io/model.h>
+
+// What nn_fit keeps of each epoch. `score` is the accuracy or the RMSE.
+typedef struct epoch_record {
+    double training_loss;
+    double validation_loss;
+    double score;
+} epoch_record;
+
+struct nn_model {
+    reporter to;
+    nn_layer *keeper; // the network is its child
+    nn_layer *network;
+    recipe form;
+    char *layers;
+    text_buffer summary;
+    int64_t *class_counts; // what nn_scores points into
+    epoch_record *history;
+    size_t history_capacity;
+    int64_t epochs_done;
+};
+
+// With no recipe or network yet. The context owns it.
+nn_model *model_create(nn_context *nn);
+
+// Takes the network over and checks it against the recipe. On any failure, now or earlier, destroys
+// the model and returns NULL.
+nn_model *model_complete(nn_model *model, nn_layer *network);
+
+// The network's [batch, classes or targets] for encoded samples, checked.
+nn_tensor model_outputs(nn_model *model, nn_tensor inputs);
+
+// Adds the metadata that nn_arrays_model needs beside the weights.
+void model_describe(nn_model *model, nn_arrays *arrays);
+
+// Whether the two exist and belong together; if not, fails.
+bool model_can_use(nn_model *model, const nn_dataset *data);
+
+// Builds the network for a list, a preset or NULL, and notes the full list in the model.
+nn_layer *build_layer_list(nn_model *model, const char *list, bool integer_classes);
+
+// Of a sample's outputs: the place of the largest, and the logarithm of the sum of exponentials.
+int32_t largest_at(const float *outputs, int32_t count);
+double log_sum_exp(const float *outputs, int32_t count);
+
+static inline bool model_classifies(const nn_model *model)
+{
+    return recipe_classes(&model->form)->count > 0;
+}
+
+#endif

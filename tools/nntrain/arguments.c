@@ -1,0 +1,162 @@
+// nntrain's command line.
+#include "nntrain/arguments.h"
+
+#include <stdlib.h>
+#include <sys/stat.h>
+
+// Values that are converted before they go into the library's options.
+typedef struct raw_values {
+    const char *image_size;
+    int64_t seed;
+    int64_t threads;
+    int task;
+    int optimizer;
+    int schedule;
+    int precision;
+} raw_values;
+
+static const char details[] =
+    "DATA is one of:\n"
+    "  a CSV or TSV file, with --target\n"
+    "  an .npz file with the arrays x and y\n"
+    "  a folder of MNIST-style IDX files, gzipped or not\n"
+    "  a folder with one subfolder of PNG or JPEG files for each class\n"
+    "\n"
+    "MODEL is mlp, cnn, an .onnx or model file to fine-tune, or a list of layers:\n"
+    "  linear[:OUTPUTS]  conv:CHANNELS[:WINDOW[:STRIDE]]  maxpool[:WINDOW[:STRIDE]]\n"
+    "  avgpool[:WINDOW[:STRIDE]]  globalpool  flatten  dropout[:PROBABILITY]\n"
+    "  batchnorm  layernorm  groupnorm:GROUPS  relu  leaky_relu[:SLOPE]  prelu\n"
+    "  elu[:ALPHA]  gelu  silu  sigmoid  tanh  softplus\n"
+    "\n"
+    "Examples:\n"
+    "  nntrain --data houses.csv --target price --out houses.safetensors\n"
+    "  nntrain --data fashion-mnist --model conv:32:3,relu,maxpool:2,flatten,linear:10\n";
+
+static void read_command_line(arguments *given, raw_values *raw, int argc, char **argv)
+{
+    nn_table_options *table = &given->csv.table;
+    nn_fit_options *fit = &given->fit;
+    const tool_option options[] = {
+        {"data", "DATA", "what to learn from", .text = &given->data},
+        {"target", "COLUMN", "the column to predict", .text = &given->dataset.target},
+        {"model", "MODEL", "the network (default: one that suits the data)", .text = &given->model},
+        {"out", "FILE", "the model file to write, or an .onnx file (default: model.safetensors)",
+         .text = &given->out},
+        {"epochs", "N", "passes over the data (default: by its size, with early stopping)",
+         .integer = &fit->epochs, .minimum = 1, .maximum = 1e9},
+        {"seed", "N", "of the weights, the split and the order", .integer = &raw->seed},
+        {"json", NULL, "print one JSON object for each epoch", .flag = &given->json},
+        {"plot", "FILE", "draw the loss and the accuracy as SVG", .text = &given->plot},
+        {"checkpoint", "FILE", "save the run there after each epoch, and on Ctrl-C or SIGTERM",
+         .text = &fit->checkpoint},
+        {"resume", NULL, "go on from the checkpoint, if there is one", .flag = &fit->resume},
+
+        {"task", "TASK", "what the target is", .choice = &raw->task,
+         .choices = "detect|classification|regression"},
+        {"validation", "SHARE", "of the samples to hold out (default: the test part, or 0.2)",
+         .real = &given->dataset.validation, .maximum = 0.999},
+        {"ignore", "COLUMNS", "to leave out, with commas between them", .text = &table->ignore},
+        {"categorical", "COLUMNS", "that are categories, whatever they look like",
+         .text = &table->text},
+        {"numeric", "COLUMNS", "that are numbers, whatever they look like",
+         .text = &table->numbers},
+        CSV_OPTIONS(given->csv),
+        {"image-size", "SIZE", "for pictures, as 224 or HEIGHTxWIDTH (default: theirs, up to 64)",
+         .text = &raw->image_size},
+
+        {"optimizer", "NAME", "the update rule (default: adamw)", .choice = &raw->optimizer,
+         .choices = "sgd|adam|adamw|adagrad|rmsprop"},
+        {"rate", "X", "the learning rate (default: 0.001)", .real = &fit->rate},
+        {"batch", "N", "samples in a batch (default: 128)", .integer = &fit->batch, .minimum = 1,
+         .maximum = 1e9},
+        {"accumulate", "N", "batches in an update", .integer = &fit->accumulate, .minimum = 1,
+         .maximum = 1e9},
+        {"schedule", "NAME", "how the rate falls", .choice = &raw->schedule,
+         .choices = "constant|step|cosine|linear"},
+        {"warmup", "N", "updates over which the rate rises", .integer = &fit->warmup_steps},
+        {"patience", "N", "stop after N epochs with no lower validation loss, and keep the best",
+         .integer = &fit->patience},
+        {"weight-decay", "X", "(default: 0.01 for adamw, else 0)", .real = &fit->weight_decay},
+        {"momentum", "X", "(default: 0.9 for sgd, 0 for rmsprop)", .real = &fit->momentum,
+         .maximum = 1},
+        {"clip", "X", "the largest norm of the gradients", .real = &fit->clip},
+        {"label-smoothing", "X", "the share of a label that goes to all classes",
+         .real = &fit->label_smoothing, .maximum = 1},
+
+        {"weights", "FILE", "start from these weights", .text = &given->weights},
+        {"freeze", "PATTERN", "leave these parameters as they are, as in 'features.*'",
+         .text = &given->freeze},
+        {"lora", "RANK", "train low-rank adapters, and merge them at the end",
+         .integer = &given->lora_rank, .minimum = 1, .maximum = 4096},
+
+        {"backend", "NAME", "use this in place of NN_BACKEND", .text = &given->context.backend},
+        {"threads", "N", "use this in place of NN_THREADS", .integer = &raw->threads, .minimum = 1,
+         .maximum = 4096},
+        {"precision", "TYPE", "of the operands of matrix products", .choice = &raw->precision,
+         .choices = "f32|bf16|f16"},
+        {0},
+    };
+    const tool_description tool = {
+        .name = "nntrain",
+        .summary = "Train a network on a table, arrays or pictures, and save it for nnrun.",
+        .options = options,
+        .details = details};
+    tool_parse(&tool, argc, argv);
+}
+
+static void parse_image_size(const char *text, nn_dataset_options *options)
+{
+    char *end;
+    long height = strtol(text, &end, 10);
+    long width = *end == 'x' ? strtol(end + 1, &end, 10) : height;
+    if (*end || height < 1 || width < 1 || height > INT32_MAX || width > INT32_MAX)
+        tool_usage_error("--image-size: \"%s\" is not a size such as 224 or 48x64", text);
+    options->image_height = (int32_t)height;
+    options->image_width = (int32_t)width;
+}
+
+static bool is_same_file(const char *a, const char *b)
+{
+    struct stat first;
+    struct stat second;
+    if (!a || !b)
+        return false;
+    if (stat(a, &first) != 0 || stat(b, &second) != 0)
+        return strcmp(a, b) == 0;
+    return S_ISREG(first.st_mode) && first.st_dev == second.st_dev && first.st_ino == second.st_ino;
+}
+
+static void check_files(const arguments *given)
+{
+    static const char *const names[] = {"data", "out", "checkpoint", "plot"};
+    const char *paths[] = {given->data, given->out, given->fit.checkpoint, given->plot};
+    for (size_t i = 0; i < sizeof paths / sizeof *paths; i++)
+        for (size_t j = 0; j < i; j++)
+            if (is_same_file(paths[i], paths[j]))
+                tool_usage_error("--%s would overwrite --%s, %s", names[i], names[j], paths[j]);
+}
+
+void parse_arguments(arguments *given, int argc, char **argv)
+{
+    *given = (arguments){.out = "model.safetensors", .csv = csv_defaults()};
+    nn_context_options_init(&given->context, sizeof given->context);
+    nn_dataset_options_init(&given->dataset, sizeof given->dataset);
+    nn_fit_options_init(&given->fit, sizeof given->fit);
+    raw_values raw = {.optimizer = given->fit.rule};
+    read_command_line(given, &raw, argc, argv);
+    if (!given->data)
+        tool_usage_error("--data is missing");
+    if (given->fit.resume && !given->fit.checkpoint)
+        tool_usage_error("--resume needs --checkpoint");
+    check_files(given);
+    if (raw.image_size)
+        parse_image_size(raw.image_size, &given->dataset);
+    csv_apply(&given->csv, &given->dataset);
+    given->context.seed = given->dataset.seed = given->fit.seed = (uint64_t)raw.seed;
+    given->context.threads = (int32_t)raw.threads;
+    given->context.precision = (nn_precision)raw.precision;
+    given->context.log = tool_log;
+    given->dataset.task = (nn_task)raw.task;
+    given->fit.rule = (nn_rule)raw.optimizer;
+    given->fit.decay = (nn_decay)raw.schedule;
+}

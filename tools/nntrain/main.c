@@ -1,0 +1,126 @@
+// nntrain: trains a network on a user's data, and saves it.
+#include "nntrain/arguments.h"
+#include "nntrain/display.h"
+
+#include <inttypes.h>
+#include <signal.h>
+#include <stdio.h>
+#include <unistd.h>
+
+static volatile sig_atomic_t stop_signal;
+
+static void on_signal(int number)
+{
+    stop_signal = number;
+    // A second Ctrl-C ends the program at once. Some supervisors always send SIGTERM twice.
+    if (number == SIGINT)
+        signal(SIGINT, SIG_DFL);
+}
+
+static void catch_signals(void)
+{
+    struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESTART};
+    sigaction(SIGINT, &action, NULL);
+    sigaction(SIGTERM, &action, NULL);
+}
+
+static bool on_progress(void *user, const nn_progress *progress)
+{
+    display_progress(user, progress);
+    return !stop_signal;
+}
+
+// With --json, the standard output holds nothing else.
+static FILE *notes(const arguments *given)
+{
+    return given->json ? stderr : stdout;
+}
+
+// Before the work, not after it.
+static void check_outputs(nn_context *nn, const arguments *given)
+{
+    const char *paths[] = {given->out, given->plot, given->fit.checkpoint};
+    for (size_t i = 0; i < sizeof paths / sizeof *paths; i++)
+        if (paths[i])
+            nn_check_writable(nn, paths[i]);
+}
+
+static nn_model *make_model(const arguments *given, nn_dataset *data)
+{
+    nn_model *model = nn_model_create(data, given->model);
+    nn_layer *network = nn_model_network(model);
+    if (network && given->weights)
+        nn_load_weights(network, given->weights, NULL);
+    if (network && given->freeze)
+        nn_freeze(network, given->freeze, true);
+    return model;
+}
+
+static void introduce(nn_context *nn, const arguments *given, nn_dataset *data, nn_model *model)
+{
+    FILE *out = notes(given);
+    nn_layer *network = nn_model_network(model);
+    fprintf(out, "data: %s", nn_dataset_summary(data));
+    fflush(out);
+    fputs(nn_dataset_warnings(data), stderr);
+    fprintf(out, "model: %s (%" PRId64 " parameters",
+            *nn_model_layers(model) ? nn_model_layers(model) : given->model,
+            nn_layer_parameter_count(network, false));
+    if (given->freeze || given->lora_rank)
+        fprintf(out, ", %" PRId64 " of them trained", nn_layer_parameter_count(network, true));
+    fprintf(out, ")\ndevice: %s, %s\n", nn_context_device_id(nn), nn_context_device_name(nn));
+    const char *checkpoint = given->fit.checkpoint;
+    if (checkpoint && access(checkpoint, F_OK) == 0)
+        fprintf(out,
+                given->fit.resume ? "resuming from %s\n"
+                                  : "%s will be replaced; --resume would go on from it\n",
+                checkpoint);
+    else if (given->fit.resume)
+        fprintf(out, "%s does not exist yet, so this starts at the beginning\n", checkpoint);
+    fflush(out);
+}
+
+static void conclude(const arguments *given, nn_dataset *data, nn_model *model)
+{
+    if (nn_model_save(model, given->out) != NN_OK)
+        return;
+    fprintf(notes(given), "saved %s\n", given->out);
+    if (given->plot)
+        nn_model_plot(model, given->plot);
+    nn_scores scores;
+    nn_model_score(model, data, &scores, sizeof scores);
+    if (!nn_dataset_validation_count(data))
+        fputs("with nothing held out, these results are on the training samples\n", notes(given));
+    fputs(nn_model_score_summary(model, &scores), notes(given));
+}
+
+static void train(nn_context *nn, arguments *given)
+{
+    check_outputs(nn, given);
+    nn_dataset *data = nn_dataset_read(nn, given->data, &given->dataset);
+    nn_model *model = make_model(given, data);
+    if (nn_failed(nn))
+        return;
+    catch_signals();
+    introduce(nn, given, data, model);
+    display shown = display_begin(model, given->json);
+    given->fit.progress = on_progress;
+    given->fit.user = &shown;
+    nn_fit(model, data, &given->fit);
+    display_clear(&shown);
+    conclude(given, data, model);
+}
+
+int main(int argc, char **argv)
+{
+    arguments given;
+    parse_arguments(&given, argc, argv);
+    signal(SIGXFSZ, SIG_IGN); // a limit on file sizes is then an error like a full disk
+    nn_context *nn = nn_context_create(&given.context);
+    train(nn, &given);
+    int status = nn_failed(nn) ? tool_error("%s", nn_error_message(nn)) : 0;
+    if (nn_error_code(nn) == NN_ERROR_INTERRUPTED)
+        status = 128 + stop_signal;
+    nn_context_destroy(nn);
+    return tool_finish(status);
+}
