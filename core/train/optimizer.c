@@ -2,6 +2,7 @@
 #include "train/optimizer.h"
 
 #include "base/options.h"
+#include "runtime/evaluate.h"
 
 #include <stdio.h>
 
@@ -229,7 +230,8 @@ nn_status nn_optimizer_add_variables(nn_optimizer *optimizer, const nn_tensor *v
     sized_read(&chosen, sizeof chosen, options);
     check_options(c.nn, optimizer->rule, rate, &chosen);
     check_variables(optimizer, variables, count);
-    if (!nn_failed(c.nn))
+    // Left pending, the draws of the starting weights would give the first step a plan of its own.
+    if (evaluate_pending(c.nn) == NN_OK)
         add_group(optimizer, variables, count, rate, &chosen);
     return call_end(c);
 }

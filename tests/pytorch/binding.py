@@ -27,7 +27,7 @@ class Axes(c.Structure):
 
 TYPES = {"nn_tensor": Tensor, "nn_scope": Tensor, "nn_shape": Shape, "nn_axes": Axes, "void": None}
 TYPES |= {"double": c.c_double, "bool": c.c_bool, "int64_t": c.c_int64, "uint64_t": c.c_uint64}
-TYPES |= {"size_t": c.c_size_t, "nn_log_function": c.c_void_p}
+TYPES |= {"size_t": c.c_size_t, "nn_log_function": c.c_void_p, "nn_loss_function": c.c_void_p}
 
 
 def source(*headers):
@@ -59,17 +59,18 @@ class Context:
 
     def __init__(self, **options):
         headers = "context.h", "tensor.h", "ops.h", "functional.h", "random.h", "autograd.h"
+        headers += "layer.h", "layers.h", "train.h"
         self.library = c.CDLL(os.environ.get("NN_LIBRARY", str(ROOT / "build/lib/libnngrad.so")))
         self.source, self.signatures, self.called = source(*headers), functions(*headers), set()
         self.handle = None
         self.handle = self.context_create(self.options("context", **options))
         self.check()
 
-    def options(self, kind, **settings):
+    def options(self, kind, init=None, /, **settings):
         body = re.search(rf"struct nn_{kind}_options {{(.*?)}}", self.source, re.S)[1]
         fields = [declared(field) for field in body.split(";")[:-1]]
         options = type(kind, (c.Structure,), {"_fields_": fields})()
-        getattr(self, f"{kind}_options_init")(c.byref(options), c.sizeof(options))
+        getattr(self, f"{init or kind}_options_init")(c.byref(options), c.sizeof(options))
         for name, value in settings.items():
             setattr(options, name, value)
         return c.byref(options)

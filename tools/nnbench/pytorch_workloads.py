@@ -146,7 +146,7 @@ class Gpt(nn.Module):
         self.token, self.position = nn.Embedding(rows, width), nn.Embedding(sizes.length, width)
         for table in self.token, self.position:
             nn.init.normal_(table.weight, std=0.02)
-        blocks = (Block(width, width // head_width) for _ in range(sizes.depth))
+        blocks = (Block(width, max(1, width // head_width)) for _ in range(sizes.depth))
         self.blocks = nn.Sequential(*blocks)
         self.norm = nn.LayerNorm(width)
 

@@ -198,6 +198,7 @@ static nn_layer *gpt(nn_context *nn, workload_sizes sizes, int64_t rows, int64_t
     options.causal = options.norm_first = true;
     options.activation = nn_gelu_tanh;
     int64_t width = sizes.width;
+    int64_t heads = width < head_width ? 1 : width / head_width;
     nn_layer *model = nn_layer_create(nn, "gpt", gpt_forward, NULL);
     nn_add_parameter(model, "token.weight",
                      nn_random_normal(nn, NN_F32, NN_SHAPE(rows, width), 0, 0.02));
@@ -205,7 +206,7 @@ static nn_layer *gpt(nn_context *nn, workload_sizes sizes, int64_t rows, int64_t
                      nn_random_normal(nn, NN_F32, NN_SHAPE(sizes.length, width), 0, 0.02));
     nn_layer *blocks = nn_sequential(nn);
     for (int64_t i = 0; i < sizes.depth && !nn_failed(nn); i++)
-        nn_append(blocks, nn_transformer_layer(nn, width, width / head_width, 4 * width, &options));
+        nn_append(blocks, nn_transformer_layer(nn, width, heads, 4 * width, &options));
     nn_layer_set_child(model, "blocks", blocks);
     nn_layer_set_child(model, "norm", nn_layer_norm_layer(nn, NN_SHAPE(width), NULL));
     return model;
