@@ -17,6 +17,10 @@ typedef struct gpu_routine {
 #define GPU_KERNEL(name, build, supports, workspace)                                               \
     const nn_kernel gpu_##name##_kernel = {                                                        \
         sizeof(nn_kernel), #name, 1, supports, workspace, &(const gpu_routine){build}, false}
+// The same for a kernel that can hand its first output to an epilogue.
+#define GPU_FUSING_KERNEL(name, build, supports, workspace)                                        \
+    const nn_kernel gpu_##name##_kernel = {                                                        \
+        sizeof(nn_kernel), #name, 1, supports, workspace, &(const gpu_routine){build}, true}
 
 #define GPU_KERNELS(X)                                                                             \
     X(map)                                                                                         \

@@ -28,6 +28,16 @@ static bool supports(nn_queue *queue, const nn_launch *launch)
            gpu_element_count(launch->inputs[0]) > 0;
 }
 
+static void define_epilogue(gpu_builder *builder, const nn_launch *launch, bool wide)
+{
+    gpu_define(builder, "RESULT", wide ? "vec4" : gpu_type_name(launch->inputs[0]->dtype));
+    gpu_program(builder, launch->epilogue,
+                (gpu_program_form){.name = "epilogue",
+                                   .indexing = {2, {NN_AXES(0, 1, 2), NN_AXES(3)}},
+                                   .wide = wide,
+                                   .parameters = "$RESULT result0"});
+}
+
 static void build_max_pool(gpu_builder *builder, const nn_launch *launch)
 {
     const nn_view *x = launch->inputs[0];
@@ -35,12 +45,16 @@ static void build_max_pool(gpu_builder *builder, const nn_launch *launch)
     gpu_define(builder, "TYPE", type);
     gpu_define(builder, "IS_NAN", gpu_format("is_nan_%s", type).text);
     gpu_define_window(builder, launch);
-    gpu_define_images(builder, x->sizes, launch->outputs[0]->sizes);
+    gpu_define_images(builder, x->sizes, launch->outputs[1]->sizes);
     gpu_operand(builder, "x", x, GPU_LOAD);
-    gpu_operand(builder, "y", launch->outputs[0], GPU_STORE);
+    gpu_constant(builder, "FUSED", launch->epilogue != NULL);
+    if (launch->epilogue)
+        define_epilogue(builder, launch, false);
+    else
+        gpu_operand(builder, "y", launch->outputs[0], GPU_STORE);
     gpu_operand(builder, "places", launch->outputs[1], GPU_STORE);
     gpu_paste(builder, gpu_pool_source);
-    int64_t count = gpu_element_count(launch->outputs[0]);
+    int64_t count = gpu_element_count(launch->outputs[1]);
     gpu_finish_elements(builder, "max_pool", count, TAP_COST * (double)(count * tap_count(launch)));
 }
 
@@ -51,7 +65,6 @@ static void build_max_pool_grad(gpu_builder *builder, const nn_launch *launch)
     const int64_t *image = launch->epilogue->domain.sizes;
     bool wide = dy->dtype != NN_F64 && gpu_is_aligned(dy, 3, 4) && gpu_is_aligned(places, 3, 4);
     gpu_constant(builder, "WIDTH", wide ? 4 : 1);
-    gpu_define(builder, "RESULT", wide ? "vec4" : gpu_type_name(dy->dtype));
     gpu_define(builder, "ZERO", wide ? "vec4(0, 0, 0, 0)" : "0.0f");
     gpu_define_window(builder, launch);
     gpu_define_images(builder, image, dy->sizes);
@@ -59,11 +72,7 @@ static void build_max_pool_grad(gpu_builder *builder, const nn_launch *launch)
     gpu_setting(builder, "overlap_w", overlap(launch, 1));
     gpu_operand(builder, "dy", dy, wide ? GPU_LOAD4 : GPU_LOAD);
     gpu_operand(builder, "places", places, wide ? GPU_RAW : GPU_LOAD);
-    gpu_program(builder, launch->epilogue,
-                (gpu_program_form){.name = "epilogue",
-                                   .indexing = {2, {NN_AXES(0, 1, 2), NN_AXES(3)}},
-                                   .wide = wide,
-                                   .parameters = "$RESULT result0"});
+    define_epilogue(builder, launch, wide);
     gpu_paste(builder, gpu_unpool_source);
     int64_t count = gpu_index_size(image, gpu_axis_range(0, 4));
     gpu_check_size(builder, count);
@@ -71,5 +80,5 @@ static void build_max_pool_grad(gpu_builder *builder, const nn_launch *launch)
                         TAP_COST * (double)(count * overlap(launch, 0) * overlap(launch, 1)));
 }
 
-GPU_KERNEL(max_pool, build_max_pool, supports, NULL);
+GPU_FUSING_KERNEL(max_pool, build_max_pool, supports, NULL);
 GPU_KERNEL(max_pool_grad, build_max_pool_grad, supports, NULL);

@@ -92,8 +92,9 @@ static const nn_view *const *copy_views(copier *self, const nn_view *const *view
 {
     int first = self->copy->view_count;
     for (int i = first; i < first + count; i++) {
-        self->copy->views[i] = *views[i - first];
-        self->view_pointers[i] = &self->copy->views[i];
+        // An output that goes to an epilogue is NULL.
+        self->copy->views[i] = views[i - first] ? *views[i - first] : (nn_view){.slot = NN_NONE};
+        self->view_pointers[i] = views[i - first] ? &self->copy->views[i] : NULL;
     }
     self->copy->view_count += count;
     return self->view_pointers + first;
