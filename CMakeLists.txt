@@ -73,17 +73,24 @@ function(nn_install_tool name)
 endfunction()
 
 # A ctest test that runs a command on one backend. Exit status 77 means that it was skipped.
+# PoCL compiles each kernel once instead of twice with these settings.
 function(nn_test name backend)
   add_test(NAME ${name} COMMAND ${ARGN})
-  set_tests_properties(${name} PROPERTIES LABELS ${backend} TIMEOUT 600 SKIP_RETURN_CODE 77
-    ENVIRONMENT "NN_BACKEND=${backend};NN_CACHE_DIR=${PROJECT_BINARY_DIR}/kernel-cache")
+  set(variables NN_BACKEND=${backend} NN_CACHE_DIR=${PROJECT_BINARY_DIR}/kernel-cache
+                POCL_WORK_GROUP_SPECIALIZATION=0 POCL_WORK_GROUP_METHOD=loops)
+  set_tests_properties(${name} PROPERTIES LABELS ${backend} TIMEOUT 1200 SKIP_RETURN_CODE 77
+                                          ENVIRONMENT "${variables}")
 endfunction()
 
-# The same for each backend that is built, as NAME.BACKEND.
+# The same for each backend that is built, as NAME.BACKEND. PoCL takes half a second for each
+# new kernel, so on OpenCL all but a few run only with `ctest -C full`.
 function(nn_test_on_backends name)
+  if(NOT name MATCHES "^(core_variables|hosting)_backends$")
+    set(opencl_limit CONFIGURATIONS full)
+  endif()
   foreach(backend cpu opencl vulkan)
     if(TARGET nngrad-${backend})
-      nn_test(${name}.${backend} ${backend} ${ARGN})
+      nn_test(${name}.${backend} ${backend} ${ARGN} ${${backend}_limit})
     endif()
   endforeach()
 endfunction()

@@ -63,7 +63,7 @@ static void print_device_text(const report *found, const device_report *device)
     if (info->memory_bytes)
         print_line("memory", format_bytes(info->memory_bytes).text);
     print_line("same card as", info->same_as);
-    print_details_text(info->details, device->open_details);
+    print_details_text(device->open_details, info->details);
     if (found->with_kernels) {
         print_kernels_text(info->plugin, true);
         print_kernels_text(info->plugin, false);
@@ -126,7 +126,7 @@ static void print_device_json(const report *found, const device_report *device)
     print_member(",\"card\":", info->card);
     print_member(",\"same_as\":", info->same_as);
     print_member(",\"error\":", device->error);
-    print_details_json(taken, info->details, device->open_details);
+    print_details_json(taken, device->open_details, info->details);
     if (found->with_kernels) {
         print_kernels_json(info->plugin, true);
         print_kernels_json(info->plugin, false);
