@@ -30,7 +30,7 @@ function(add_instruction_set isa)
     target_link_libraries(${target} PRIVATE PkgConfig::SLEEF)
     target_link_libraries(nngrad-cpu PRIVATE ${target})
   endforeach()
-  target_sources(cpu-${isa}-32 PRIVATE simd/images.c)
+  target_sources(cpu-${isa}-32 PRIVATE simd/images.c simd/winograd.c)
   target_compile_definitions(nngrad-cpu PRIVATE HAVE_${isa})
 endfunction()
 

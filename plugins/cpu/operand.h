@@ -182,6 +182,17 @@ static inline matrix transposed(matrix x)
     return (matrix){x.data, x.column_stride, x.row_stride};
 }
 
+// The memory of a block, as runs along whichever of its axes is contiguous.
+static inline lookahead area_of_block(matrix x, int64_t rows, int64_t columns, int64_t bytes)
+{
+    bool by_rows = x.column_stride == 1;
+    int64_t runs = by_rows ? rows : columns;
+    int64_t length = by_rows ? columns : x.row_stride == 1 ? rows : 1;
+    int64_t stride = by_rows ? x.row_stride : x.column_stride;
+    return stride == length ? (lookahead){x.data, 1, 0, runs * length * bytes}
+                            : (lookahead){x.data, runs, stride * bytes, length * bytes};
+}
+
 // Copies elements of any size as they are.
 void copy_block(const nn_queue *queue, int64_t bytes, matrix to, matrix from, int64_t rows,
                 int64_t columns);

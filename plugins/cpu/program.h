@@ -100,6 +100,9 @@ void run_tile(runner *runner, region tile);
 // Runs a region of any size.
 void run_block(runner *runner, region block);
 
+// Lists up to `most` areas of memory that running a region will touch. Returns how many.
+int32_t look_ahead(const runner *runner, region block, lookahead *areas, int32_t most);
+
 static inline void run_epilogue(runner *runner, matrix result, region block)
 {
     bind_result(runner, 0, result, block);

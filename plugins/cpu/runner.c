@@ -232,3 +232,20 @@ void run_block(runner *runner, region block)
             run_tile(runner, (region){{block.rows.first + i, min(height, rows - i)},
                                       {block.columns.first + j, min(width, columns - j)}});
 }
+
+int32_t look_ahead(const runner *runner, region block, lookahead *areas, int32_t most)
+{
+    const program *program = runner->program;
+    int32_t count = 0;
+    for (int32_t i = 0; i < program->view_count && count < most; i++) {
+        const binding *bound = &runner->bindings[i];
+        if (!bound->memory || !program->views[i].flat || bound->column_stride != 1 ||
+            bound->row_stride == 0)
+            continue;
+        int64_t bytes = dtype_bytes(program->views[i].view->dtype);
+        matrix whole = {bound->memory + bound->offset * bytes, bound->row_stride, 1};
+        areas[count++] = area_of_block(corner(whole, block.rows.first, block.columns.first, bytes),
+                                       block.rows.count, block.columns.count, bytes);
+    }
+    return count;
+}

@@ -1,6 +1,7 @@
 // Convolution and its input gradient, which are the same sum over differently chosen taps. A first
 // job packs the weights; then each task multiplies a band of pixels by a block of them.
 #include "band.h"
+#include "winograd.h"
 
 #include <string.h>
 
@@ -298,12 +299,14 @@ void plan_conv(builder *builder)
 {
     const nn_launch *launch = builder->launch;
     geometry shape = geometry_of(launch, launch->inputs[0]->sizes, launch->epilogue->domain.sizes);
-    plan_direct(builder, &shape, false);
+    if (!plan_winograd(builder, &shape, false))
+        plan_direct(builder, &shape, false);
 }
 
 void plan_conv_input_grad(builder *builder)
 {
     const nn_launch *launch = builder->launch;
     geometry shape = geometry_of(launch, launch->epilogue->domain.sizes, launch->inputs[0]->sizes);
-    plan_direct(builder, &shape, true);
+    if (!plan_winograd(builder, &shape, true))
+        plan_direct(builder, &shape, true);
 }

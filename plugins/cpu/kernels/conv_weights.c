@@ -3,6 +3,7 @@
 // over a part of the bands.
 #include "band.h"
 #include "outlet.h"
+#include "winograd.h"
 
 typedef struct weight_gradient {
     const routines *kit;
@@ -179,5 +180,6 @@ void plan_conv_weight_grad(builder *builder)
 {
     const nn_launch *launch = builder->launch;
     geometry shape = geometry_of(launch, launch->inputs[0]->sizes, launch->inputs[1]->sizes);
-    plan_direct(builder, &shape);
+    if (!plan_winograd_weight_grad(builder, &shape))
+        plan_direct(builder, &shape);
 }

@@ -33,8 +33,9 @@ typedef struct matmul {
     int64_t row_blocks, column_blocks, blocks;
     int64_t chunk; // rows from one visit to the epilogue to the next
     const int64_t *a_steps;
-    int64_t a_stride, c_stride; // in the scratch
-    const program_view *direct; // the output, if the tiles can write to it themselves
+    int64_t a_stride, c_stride;    // in the scratch
+    const program_view *direct;    // the output, if the tiles can write to it themselves
+    bool far_a, far_b, far_result; // too large to be near the core
     outlet outlet;
     int64_t last_packed, a_offset, b_offset, c_offset; // in the scratch
 } matmul;
@@ -99,39 +100,105 @@ static matrix result_of(const matmul *plan, const task *task, const block *block
     return corner((matrix){task->scratch + plan->c_offset, plan->c_stride, 1}, row, 0, bytes);
 }
 
-static void finish_rows(const matmul *plan, const task *task, const block *block, matrix c,
-                        span rows)
+// Where some rows of a block lie in the epilogue's domain.
+static region place_of(const matmul *plan, const block *block, span rows)
 {
     bool turned = plan->tiling.turned;
     region place = turned ? (region){block->columns, rows} : (region){rows, block->columns};
     place.rows.first += block->batch * (turned ? plan->b.size : plan->a.size);
-    deliver(&plan->outlet, task, turned ? transposed(c) : c, place, block->part);
+    return place;
 }
 
-static void multiply_block(const matmul *plan, const task *task, const block *block)
+// Of a block's depth, the piece from `k` on.
+static span depth_of(const matmul *plan, const block *block, int64_t k)
+{
+    return (span){block->depth.first + k, min(plan->tiling.depth, block->depth.count - k)};
+}
+
+enum { MOST_AREAS = 16 };
+
+// What to fetch while these rows are multiplied: the epilogue's operands, the next rows to be
+// packed, and a share of the next B, which may belong to the `next` block.
+static int32_t list_lookahead(const matmul *plan, const task *task, const block *block,
+                              const struct block *next, int64_t k, span rows, lookahead *areas)
+{
+    int64_t bytes = dtype_bytes(plan->dtype);
+    span depth = depth_of(plan, block, k);
+    bool last = k + depth.count == block->depth.count;
+    int32_t count = 0;
+    if (last && plan->far_result && !plan->direct && plan->tiling.parts == 1)
+        count = look_ahead((const runner *)task->scratch, place_of(plan, block, rows), areas,
+                           MOST_AREAS - 2);
+
+    const struct block *later = last ? next : block;
+    span later_depth = later ? depth_of(plan, later, last ? 0 : k + depth.count) : depth;
+    int64_t end = rows.first + rows.count;
+    int64_t left = block->rows.first + block->rows.count - end;
+    if (plan->far_a && plan->a.depth_stride != 1 && (left > 0 || later)) {
+        matrix a = left > 0 ? operand_at(plan, task, &plan->a, block->batch, end, depth.first)
+                            : operand_at(plan, task, &plan->a, later->batch, later->rows.first,
+                                         later_depth.first);
+        areas[count++] = area_of_block(a, min(plan->chunk, left > 0 ? left : later->rows.count),
+                                       left > 0 ? depth.count : later_depth.count, bytes);
+    }
+    if (plan->far_b && later) {
+        matrix b =
+            operand_at(plan, task, &plan->b, later->batch, later->columns.first, later_depth.first);
+        lookahead all = area_of_block(b, later->columns.count, later_depth.count, bytes);
+        int64_t *amount = all.rows > 1 ? &all.rows : &all.bytes;
+        span share = part_of(*amount, (rows.first - block->rows.first) / plan->chunk,
+                             divide_up(block->rows.count, plan->chunk), 1);
+        all.data += share.first * (all.rows > 1 ? all.stride : 1);
+        *amount = share.count;
+        if (share.count > 0 && (!last || next->columns.first != block->columns.first ||
+                                next->depth.first != depth.first || next->batch != block->batch))
+            areas[count++] = all;
+    }
+    return count;
+}
+
+static void multiply_block(const matmul *plan, const task *task, const block *block,
+                           const struct block *next)
 {
     const product_routines *products = plan->kit->products;
-    product p = {.columns = block->columns.count, .a_steps = plan->a_steps};
-    p.prefetch = !plan->tiling.packs_a && plan->a.depth_stride == 1 && plan->depth >= 2 * GRAIN;
+    lookahead areas[MOST_AREAS];
+    product p = {.columns = block->columns.count, .a_steps = plan->a_steps, .ahead = areas};
+    p.prefetch = plan->far_a && !plan->tiling.packs_a && plan->a.depth_stride == 1;
     for (int64_t k = 0; k < block->depth.count; k += p.depth) {
-        int64_t depth = block->depth.first + k;
-        p.depth = min(plan->tiling.depth, block->depth.count - k);
+        span depth = depth_of(plan, block, k);
+        p.depth = depth.count;
         p.accumulate = k > 0;
         find_b(plan, task, &p,
-               operand_at(plan, task, &plan->b, block->batch, block->columns.first, depth));
+               operand_at(plan, task, &plan->b, block->batch, block->columns.first, depth.first));
         for (int64_t done = 0; done < block->rows.count; done += p.rows) {
             span rows = {block->rows.first + done, min(plan->chunk, block->rows.count - done)};
             p.rows = rows.count;
             find_a(plan, task, &p,
-                   operand_at(plan, task, &plan->a, block->batch, rows.first, depth));
+                   operand_at(plan, task, &plan->a, block->batch, rows.first, depth.first));
             matrix c = result_of(plan, task, block, done);
             p.c = c.data;
             p.c_stride = c.row_stride;
+            if (plan->far_a || plan->far_b || plan->far_result)
+                p.ahead_count = list_lookahead(plan, task, block, next, k, rows, areas);
             (plan->tiling.dots ? products->dot : products->multiply)(&p);
             if (k + p.depth == block->depth.count && !plan->direct)
-                finish_rows(plan, task, block, c, rows);
+                deliver(&plan->outlet, task, plan->tiling.turned ? transposed(c) : c,
+                        place_of(plan, block, rows), block->part);
         }
     }
+}
+
+static block block_at(const matmul *plan, int64_t number)
+{
+    block block;
+    block.rows =
+        block_of(plan->a.size, take_coordinate(&number, plan->row_blocks), plan->tiling.height);
+    block.columns =
+        block_of(plan->b.size, take_coordinate(&number, plan->column_blocks), plan->tiling.width);
+    block.part = take_coordinate(&number, plan->tiling.parts);
+    block.depth = part_of(plan->depth, block.part, plan->tiling.parts, GRAIN);
+    block.batch = number;
+    return block;
 }
 
 static void multiply(const void *state, const task *task)
@@ -142,17 +209,13 @@ static void multiply(const void *state, const task *task)
     if (!task->resumed)
         *(matrix *)(task->scratch + plan->last_packed) = (matrix){0};
     span share = part_of(plan->blocks, task->index, task->count, 1);
-    for (int64_t i = share.first; i < share.first + share.count; i++) {
-        block block;
-        int64_t rest = i;
-        block.rows =
-            block_of(plan->a.size, take_coordinate(&rest, plan->row_blocks), plan->tiling.height);
-        block.columns =
-            block_of(plan->b.size, take_coordinate(&rest, plan->column_blocks), plan->tiling.width);
-        block.part = take_coordinate(&rest, plan->tiling.parts);
-        block.depth = part_of(plan->depth, block.part, plan->tiling.parts, GRAIN);
-        block.batch = rest;
-        multiply_block(plan, task, &block);
+    block next = block_at(plan, share.first);
+    // The next block is likely to be this thread's even if it is another task's.
+    for (int64_t i = share.first + 1; i <= share.first + share.count; i++) {
+        block current = next;
+        if (i < plan->blocks)
+            next = block_at(plan, i);
+        multiply_block(plan, task, &current, i < plan->blocks ? &next : NULL);
     }
 }
 
@@ -363,6 +426,10 @@ void plan_matmul(builder *builder)
     if (!t->dots)
         plan->a_steps = steps_of(builder, t->depth, t->packs_a ? 1 : plan->a.depth_stride);
     plan->direct = direct_output(plan);
+    int64_t near = builder->queue->l2_bytes / 8 / plan->kit->bytes / plan->batches;
+    plan->far_a = plan->a.size * plan->depth > near && plan->depth >= 2 * GRAIN;
+    plan->far_b = plan->b.size * plan->depth > near;
+    plan->far_result = plan->a.size * plan->b.size > near;
 
     int64_t tasks = count_tasks(builder, t->cost, plan->blocks);
     if (tasks > 1 && plan->blocks <= 16 * builder->threads)

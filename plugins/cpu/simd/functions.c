@@ -56,14 +56,14 @@ LIBRARY_LOOP(atan, u35)
 LIBRARY_LOOP(erf, u10)
 
 #ifdef SLEEF
-// SLEEF's log1p overflows near the largest number, where adding 1 changes nothing.
+// SLEEF's log1p overflows near the largest number, and flushes to zero near the least.
 static vector vector_log1p(vector x)
 {
     mask huge = x > (real)0x1p60;
     vector y = SLEEF(log1p, u10)(x);
     if (add_lanes(choose(huge, splat(1), splat(0))) > 0)
         y = choose(huge, SLEEF(log, u35)(x), y);
-    return y;
+    return choose(with_sign(x, sign_of(x)) < (real)0x1p-60, x, y);
 }
 VECTOR_LOOP(log1p_loop, vector_log1p(a))
 #else

@@ -5,6 +5,8 @@
 typedef struct strip {
     const real *a[STRIP_ROWS];
     real *c[STRIP_ROWS];
+    const char *ahead; // what the next tile fetches: this many bytes for each two steps of depth
+    int64_t pace;
 } strip;
 
 INLINE void find_strip(strip *rows, const product *p, int64_t first)
@@ -38,6 +40,22 @@ INLINE void store_sums(vector sums[STRIP_ROWS][PANEL_VECTORS], const strip *rows
     }
 }
 
+INLINE void multiply_step(vector sums[STRIP_ROWS][PANEL_VECTORS], const strip *rows, int64_t step,
+                          const real *b, int height, int width)
+{
+    vector row[PANEL_VECTORS];
+    UNROLL
+    for (int j = 0; j < width; j++)
+        row[j] = load(b + j * LANES);
+    UNROLL
+    for (int i = 0; i < height; i++) {
+        vector a = splat(rows->a[i][step]);
+        UNROLL
+        for (int j = 0; j < width; j++)
+            sums[i][j] += a * row[j];
+    }
+}
+
 // `height` rows by `width` vectors. Both are constants, so the sums stay in registers.
 INLINE void multiply_tile(const product *p, const strip *rows, const real *b, int64_t column,
                           int height, int width)
@@ -46,30 +64,23 @@ INLINE void multiply_tile(const product *p, const strip *rows, const real *b, in
     UNROLL
     for (int i = 0; i < height; i++) {
         UNROLL
-        for (int j = 0; j < width; j++) {
+        for (int j = 0; j < width; j++)
             sums[i][j] = splat(0);
-            if (j * LANES % LINE == 0)
-                __builtin_prefetch(rows->c[i] + column + j * LANES, 1);
-        }
     }
     const int64_t *step = p->a_steps;
     const int64_t *end = step + p->depth;
     int64_t b_stride = p->b_stride;
-#pragma GCC unroll 2
-    do {
-        vector row[PANEL_VECTORS];
-        UNROLL
-        for (int j = 0; j < width; j++)
-            row[j] = load(b + j * LANES);
-        UNROLL
-        for (int i = 0; i < height; i++) {
-            vector a = splat(rows->a[i][*step]);
-            UNROLL
-            for (int j = 0; j < width; j++)
-                sums[i][j] += a * row[j];
-        }
+    if (p->depth % 2 != 0) {
+        multiply_step(sums, rows, *step++, b, height, width);
         b += b_stride;
-    } while (++step < end);
+    }
+    for (const char *ahead = rows->ahead; step < end; step += 2, ahead += rows->pace) {
+        __builtin_prefetch(ahead, 0, 2);
+        multiply_step(sums, rows, step[0], b, height, width);
+        b += b_stride;
+        multiply_step(sums, rows, step[1], b, height, width);
+        b += b_stride;
+    }
     store_sums(sums, rows, column, p->accumulate, height, width);
 }
 
@@ -109,20 +120,81 @@ INLINE void prefetch_strip(const product *p, const strip *rows, int64_t from, in
     }
 }
 
+INLINE void prefetch_sums(const strip *rows, int64_t column)
+{
+    UNROLL
+    for (int i = 0; i < STRIP_ROWS; i++) {
+        UNROLL
+        for (int j = 0; j < PANEL_COLUMNS; j += LINE)
+            __builtin_prefetch(rows->c[i] + column + j, 1);
+    }
+}
+
+// How far a product has got through its lookahead.
+typedef struct fetcher {
+    const lookahead *area, *end;
+    int64_t row, done;
+    int64_t pace, quota; // bytes: for two steps of depth, and for a tile
+} fetcher;
+
+INLINE fetcher start_fetching(const product *p, int64_t panels)
+{
+    fetcher state = {p->ahead, p->ahead, 0, 0, 0, 0};
+    if (p->ahead_count == 0 || p->depth < 2)
+        return state;
+    state.end += p->ahead_count;
+    int64_t pairs = p->depth / 2;
+    int64_t tiles = (p->rows + STRIP_ROWS - 1) / STRIP_ROWS * panels;
+    // The slowest pace that gets through, given that a tile keeps to one run.
+    for (state.pace = 8;; state.pace *= 2) {
+        state.quota = state.pace * pairs;
+        int64_t needed = 0;
+        for (const lookahead *area = state.area; area < state.end; area++)
+            needed += area->rows * ((area->bytes + state.quota - 1) / state.quota);
+        if (needed <= tiles || state.pace == LINE * sizeof(real))
+            return state;
+    }
+}
+
+INLINE void fetch_next(fetcher *state, strip *rows)
+{
+    if (state->area == state->end) {
+        rows->pace = 0;
+        return;
+    }
+    rows->ahead = state->area->data + state->row * state->area->stride + state->done;
+    rows->pace = state->pace;
+    int64_t left = state->area->bytes - state->done;
+    state->done += state->quota;
+    if (left > state->quota)
+        return;
+    rows->pace = (state->pace * left + state->quota - 1) / state->quota;
+    state->done = 0;
+    if (++state->row == state->area->rows) {
+        state->row = 0;
+        state->area++;
+    }
+}
+
 // A strip of A stays in L1 while the panels of B stream past it from L2.
 static void multiply(const product *p)
 {
     int64_t panels = (p->columns + PANEL_COLUMNS - 1) / PANEL_COLUMNS;
     int64_t share = p->prefetch ? (p->depth + panels * LINE - 1) / (panels * LINE) * LINE : 0;
     int64_t last_width = (p->columns - 1) % PANEL_COLUMNS / LANES;
+    fetcher ahead = start_fetching(p, panels);
+    strip rows;
+    rows.ahead = p->b;
     for (int64_t first = 0; first < p->rows;) {
         // Two rows alone have too few sums to hide the latency, so eight are split evenly.
         int64_t left = p->rows - first;
         int64_t height = left == 7 || left == 8 ? 4 : left < STRIP_ROWS ? left : STRIP_ROWS;
-        strip rows;
         find_strip(&rows, p, first);
         for (int64_t panel = 0; panel < panels; panel++) {
+            fetch_next(&ahead, &rows);
             prefetch_strip(p, &rows, panel * share, (panel + 1) * share);
+            if (p->depth >= GRAIN)
+                prefetch_sums(&rows, panel * PANEL_COLUMNS);
             tiles[panel + 1 < panels ? PANEL_VECTORS - 1 : last_width][(height - 1) / 2](
                 p, &rows, (const real *)p->b + panel * p->b_panel, panel * PANEL_COLUMNS);
         }

@@ -54,6 +54,12 @@ typedef struct block_routines {
 
 // ---- products.c ---------------------------------------------------------------------------------
 
+// Memory that will be needed soon: `rows` runs of `bytes`, `stride` bytes apart.
+typedef struct lookahead {
+    const char *data;
+    int64_t rows, stride, bytes;
+} lookahead;
+
 // C = A B. The rows and the columns of A are each found through a table, so that A can be a matrix
 // with any strides, or the windows of an image, or those transposed.
 typedef struct product {
@@ -69,6 +75,9 @@ typedef struct product {
     int64_t c_stride;
     bool accumulate; // C += A B
     bool prefetch;   // the rows of A are contiguous, and may be far from the core
+    // The product fetches these little by little, while its arithmetic hides the wait.
+    const lookahead *ahead;
+    int32_t ahead_count;
 } product;
 
 typedef struct product_routines {
@@ -125,6 +134,25 @@ typedef struct image_routines {
                           int64_t channels, const pool_window *window);
 } image_routines;
 
+// ---- winograd.c: 32 bits only -------------------------------------------------------------------
+
+enum {
+    WINOGRAD_TAPS = 3,
+    WINOGRAD_TILE = 4,
+    WINOGRAD_SIDE = WINOGRAD_TILE + WINOGRAD_TAPS - 1,
+    WINOGRAD_POINTS = WINOGRAD_SIDE * WINOGRAD_SIDE
+};
+
+// Between a square of pixels or taps, each a row of channels, and points[point * stride + channel].
+// What is written is written in whole vectors.
+typedef void winograd_transform(float *points, int64_t stride, float *const *square,
+                                int64_t channels);
+
+typedef struct winograd_routines {
+    winograd_transform *enter_pixels, *enter_taps, *enter_results;
+    winograd_transform *leave_taps, *leave_results;
+} winograd_routines;
+
 // ---- table.c ------------------------------------------------------------------------------------
 
 typedef struct routines {
@@ -135,6 +163,7 @@ typedef struct routines {
     const product_routines *products;
     const row_routines *rows;
     const image_routines *images;
+    const winograd_routines *winograd;
 } routines;
 
 #endif

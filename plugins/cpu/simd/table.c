@@ -7,6 +7,7 @@ extern const block_routines NAMED(blocks);
 extern const product_routines NAMED(products);
 extern const row_routines NAMED(rows);
 extern const image_routines NAMED(images);
+extern const winograd_routines NAMED(winograd);
 
 const routines NAMED(routines) = {.bytes = sizeof(real),
                                   .elements = &NAMED(elements),
@@ -14,4 +15,5 @@ const routines NAMED(routines) = {.bytes = sizeof(real),
                                   .blocks = &NAMED(blocks),
                                   .products = &NAMED(products),
                                   .rows = &NAMED(rows),
-                                  .images = BY_WIDTH(&NAMED(images), NULL)};
+                                  .images = BY_WIDTH(&NAMED(images), NULL),
+                                  .winograd = BY_WIDTH(&NAMED(winograd), NULL)};

@@ -1,0 +1,323 @@
+// Winograd convolution and its input gradient. A first job transforms the smaller operand for all
+// to share: usually the weights, but the image when there are few tiles and many channels. Each
+// task transforms its block of the other, multiplies, and transforms back.
+#include "winograd.h"
+
+// ---- Tiles --------------------------------------------------------------------------------------
+
+bool cut_into_tiles(mosaic *tiles, const builder *builder, const geometry *shape, int64_t height,
+                    int64_t width, int64_t outputs)
+{
+    const nn_launch *launch = builder->launch;
+    if (launch->inputs[0]->dtype != NN_F32 || launch->attributes[NN_WINDOW_GROUPS].integer != 1)
+        return false;
+    for (const window_axis *axis = shape->axes; axis < shape->axes + 2; axis++)
+        if (axis->taps != WINOGRAD_TAPS || axis->stride != 1 || axis->dilation != 1)
+            return false;
+    *tiles = (mosaic){shape->images, divide_up(height, WINOGRAD_TILE),
+                      divide_up(width, WINOGRAD_TILE), 0};
+    tiles->count = tiles->images * tiles->down * tiles->across;
+
+    const routines *kit = builder->queue->isa->narrow;
+    int64_t inputs = shape->channels;
+    int64_t transforms = tiles->count * (inputs + outputs) + inputs * outputs;
+    double cost = WINOGRAD_POINTS * product_cost(kit, tiles->count, outputs, inputs) +
+                  (double)(transforms * TRANSFORM_COST / kit->products->lanes);
+    double direct = product_cost(kit, shape->images * height * width, outputs,
+                                 inputs * WINOGRAD_TAPS * WINOGRAD_TAPS);
+    return min(inputs, outputs) >= GRAIN && cost < 0.7 * direct;
+}
+
+point_layout lay_out_points(int64_t rows, int64_t channels)
+{
+    int64_t stride = round_up(channels, GRAIN);
+    if (stride > 4 * GRAIN)
+        stride = padded_stride(stride, sizeof(float));
+    return (point_layout){stride, padded_stride(rows * stride, sizeof(float))};
+}
+
+void enter_tiles(const mosaic *tiles, const tiled_image *image, const task *task, float *points,
+                 point_layout layout, span range, span channels)
+{
+    static const float zeros[WINOGRAD_DEPTH];
+    const winograd_routines *transforms = task->queue->isa->narrow->winograd;
+    float *pixels = (float *)input_of(task, image->input) + channels.first;
+    for (int64_t i = 0; i < range.count; i++) {
+        int64_t rest = range.first + i;
+        int64_t left = take_coordinate(&rest, tiles->across) * WINOGRAD_TILE - image->left;
+        int64_t top = take_coordinate(&rest, tiles->down) * WINOGRAD_TILE - image->top;
+        float *square[WINOGRAD_POINTS];
+        float **next = square;
+        for (int64_t h = top; h < top + image->side; h++) {
+            uint64_t width = h >= 0 && h < image->height ? image->width : 0;
+            int64_t row = (rest * image->height + h) * image->width;
+            for (int64_t w = left; w < left + image->side; w++)
+                *next++ =
+                    (uint64_t)w < width ? pixels + (row + w) * image->channels : (float *)zeros;
+        }
+        (image->side == WINOGRAD_SIDE ? transforms->enter_pixels : transforms->enter_results)(
+            points + i * layout.stride, layout.point_stride, square, channels.count);
+    }
+}
+
+// ---- Running ------------------------------------------------------------------------------------
+
+typedef struct winograd {
+    const routines *kit;
+    mosaic tiles;
+    tiled_image source;
+    int64_t height, width, channels; // of the target
+    bool backward, shares_image;
+    int64_t tap_stride, source_stride, target_stride; // of the weights
+    int64_t tile_block, column_block, depth_block;
+    int64_t tile_blocks, column_blocks, depth_blocks;
+    point_layout image, sums;
+    int64_t weight_point_stride;
+    const program *epilogue;
+    int64_t own_offset, sums_offset, results_offset; // in the scratch
+} winograd;
+
+// A block of transformed weights is [points][panels][depth_block][panel_columns].
+static void enter_weights(const winograd *plan, const task *task, float *block, span sources,
+                          span targets)
+{
+    enum { TAPS = WINOGRAD_TAPS * WINOGRAD_TAPS, MOST_PANEL = 4 * GRAIN };
+    _Alignas(CACHE_LINE) float taps[TAPS][MOST_PANEL];
+    float *square[TAPS];
+    for (int tap = 0; tap < TAPS; tap++)
+        square[tap] = taps[plan->backward ? TAPS - 1 - tap : tap];
+    int64_t panel = plan->kit->products->panel_columns;
+    matrix weights = {input_of(task, 1), plan->source_stride, plan->target_stride};
+    for (int64_t j = 0; j < targets.count; j += panel) {
+        int64_t width = min(panel, targets.count - j);
+        for (int64_t k = 0; k < sources.count; k++) {
+            matrix from = corner(weights, sources.first + k, targets.first + j, sizeof(float));
+            from.row_stride = plan->tap_stride;
+            plan->kit->blocks->copy(&(matrix){(char *)taps, MOST_PANEL, 1}, &from, TAPS, width);
+            plan->kit->winograd->enter_taps(block + j * plan->depth_block + k * panel,
+                                            plan->weight_point_stride, square, width);
+        }
+    }
+}
+
+static float *shared_weights(const winograd *plan, const task *task, int64_t column_block,
+                             int64_t depth_block)
+{
+    int64_t block = column_block * plan->depth_blocks + depth_block;
+    return (float *)workspace_of(task) + block * WINOGRAD_POINTS * plan->weight_point_stride;
+}
+
+static float *shared_image(const winograd *plan, const task *task, int64_t tile_block,
+                           int64_t depth_block)
+{
+    int64_t block = tile_block * plan->depth_blocks + depth_block;
+    return (float *)workspace_of(task) + block * WINOGRAD_POINTS * plan->image.point_stride;
+}
+
+static void share_weights(const void *state, const task *task)
+{
+    const winograd *plan = state;
+    int64_t panel = plan->kit->products->panel_columns;
+    for (int64_t column = 0; column < plan->column_blocks; column++) {
+        for (int64_t depth = 0; depth < plan->depth_blocks; depth++) {
+            span sources = block_of(plan->source.channels, depth, plan->depth_block);
+            span share = part_of(sources.count, task->index, task->count, 1);
+            enter_weights(plan, task,
+                          shared_weights(plan, task, column, depth) + share.first * panel,
+                          (span){sources.first + share.first, share.count},
+                          block_of(plan->channels, column, plan->column_block));
+        }
+    }
+}
+
+static void share_image(const void *state, const task *task)
+{
+    const winograd *plan = state;
+    span share = part_of(plan->tiles.count, task->index, task->count, 1);
+    for (int64_t tile = share.first; tile < share.first + share.count; tile++)
+        for (int64_t depth = 0; depth < plan->depth_blocks; depth++)
+            enter_tiles(&plan->tiles, &plan->source, task,
+                        shared_image(plan, task, tile / plan->tile_block, depth) +
+                            tile % plan->tile_block * plan->image.stride,
+                        plan->image, (span){tile, 1},
+                        block_of(plan->source.channels, depth, plan->depth_block));
+}
+
+static void multiply_points(const winograd *plan, const task *task, const float *image,
+                            const float *weights, product p)
+{
+    int64_t panel = plan->kit->products->panel_columns;
+    p.a_steps = task->queue->unit_steps;
+    p.a_stride = plan->image.stride;
+    p.b_panel = plan->depth_block * panel;
+    p.b_stride = panel;
+    p.c_stride = plan->sums.stride;
+    for (int64_t point = 0; point < WINOGRAD_POINTS; point++) {
+        const float *a = image + point * plan->image.point_stride;
+        const float *b = weights + point * plan->weight_point_stride;
+        lookahead next[] = {{(const char *)(b + plan->weight_point_stride), 1, 0,
+                             plan->weight_point_stride * (int64_t)sizeof *b},
+                            {(const char *)(a + plan->image.point_stride), 1, 0,
+                             p.rows * p.a_stride * (int64_t)sizeof *a}};
+        p.a = (const char *)a;
+        p.b = (const char *)b;
+        p.c = task->scratch + plan->sums_offset + point * plan->sums.point_stride * sizeof(float);
+        p.ahead = next;
+        p.ahead_count = point + 1 < WINOGRAD_POINTS ? 2 : 0;
+        plan->kit->products->multiply(&p);
+    }
+}
+
+// Transforms back some tiles that lie side by side, from row `first` of the sums.
+static void leave_tiles(const winograd *plan, const task *task, span tiles, int64_t first,
+                        span columns)
+{
+    int64_t rest = tiles.first;
+    int64_t left = take_coordinate(&rest, plan->tiles.across) * WINOGRAD_TILE;
+    int64_t top = take_coordinate(&rest, plan->tiles.down) * WINOGRAD_TILE;
+    int64_t stride = round_up(columns.count, GRAIN);
+    int64_t row_stride = tiles.count * WINOGRAD_TILE * stride;
+    float *results = (float *)(task->scratch + plan->results_offset);
+    float *sums = (float *)(task->scratch + plan->sums_offset) + first * plan->sums.stride;
+    for (int64_t tile = 0; tile < tiles.count; tile++) {
+        float *square[WINOGRAD_TILE][WINOGRAD_TILE];
+        for (int64_t i = 0; i < WINOGRAD_TILE; i++)
+            for (int64_t j = 0; j < WINOGRAD_TILE; j++)
+                square[i][j] = results + i * row_stride + (tile * WINOGRAD_TILE + j) * stride;
+        plan->kit->winograd->leave_results(sums + tile * plan->sums.stride, plan->sums.point_stride,
+                                           &square[0][0], columns.count);
+    }
+    int64_t width = min(tiles.count * WINOGRAD_TILE, plan->width - left);
+    for (int64_t i = 0; i < min(WINOGRAD_TILE, plan->height - top); i++)
+        run_epilogue(
+            (runner *)task->scratch, (matrix){(char *)(results + i * row_stride), stride, 1},
+            (region){{(rest * plan->height + top + i) * plan->width + left, width}, columns});
+}
+
+static void convolve_block(const winograd *plan, const task *task, int64_t tile_block,
+                           int64_t column_block)
+{
+    span tiles = block_of(plan->tiles.count, tile_block, plan->tile_block);
+    span columns = block_of(plan->channels, column_block, plan->column_block);
+    float *own = (float *)(task->scratch + plan->own_offset);
+    for (int64_t depth = 0; depth < plan->depth_blocks; depth++) {
+        span sources = block_of(plan->source.channels, depth, plan->depth_block);
+        product p = {tiles.count, columns.count, sources.count, .accumulate = depth > 0};
+        if (plan->shares_image) {
+            enter_weights(plan, task, own, sources, columns);
+            multiply_points(plan, task, shared_image(plan, task, tile_block, depth), own, p);
+        } else {
+            enter_tiles(&plan->tiles, &plan->source, task, own, plan->image, tiles, sources);
+            multiply_points(plan, task, own, shared_weights(plan, task, column_block, depth), p);
+        }
+    }
+    for (int64_t done = 0, count; done < tiles.count; done += count) {
+        int64_t first = tiles.first + done;
+        count = min(tiles.count - done, plan->tiles.across - first % plan->tiles.across);
+        leave_tiles(plan, task, (span){first, count}, done, columns);
+    }
+}
+
+static void convolve(const void *state, const task *task)
+{
+    const winograd *plan = state;
+    start_runner(plan->epilogue, task, 0);
+    span share = part_of(plan->tile_blocks * plan->column_blocks, task->index, task->count, 1);
+    for (int64_t i = share.first; i < share.first + share.count; i++)
+        convolve_block(plan, task, i / plan->column_blocks, i % plan->column_blocks);
+}
+
+// ---- Planning -----------------------------------------------------------------------------------
+
+static void choose_blocks(const builder *builder, winograd *plan)
+{
+    enum { MOST_WIDTH = 128, LEAST_TILES = 4 * STRIP_ROWS, MOST_TILES = 24 * STRIP_ROWS };
+    int64_t panel = plan->kit->products->panel_columns;
+    int64_t sources = plan->source.channels;
+    int64_t count = plan->tiles.count;
+    int64_t room = builder->queue->l2_bytes / (WINOGRAD_POINTS * (int64_t)sizeof(float));
+    plan->shares_image = count < plan->channels && sources * plan->channels > 2 * room;
+    if (plan->shares_image) {
+        plan->column_block = max(panel, 2 * GRAIN);
+        plan->depth_block =
+            even_block(sources, max(room / 2 / plan->column_block, 4 * GRAIN), GRAIN);
+        int64_t parts = divide_up(builder->threads, divide_up(plan->channels, plan->column_block));
+        plan->tile_block =
+            even_block(count, clamp(divide_up(count, parts), LEAST_TILES, MOST_TILES), 2);
+    } else {
+        plan->column_block = even_block(plan->channels, MOST_WIDTH, panel);
+        plan->depth_block = even_block(sources, WINOGRAD_DEPTH, GRAIN);
+        int64_t fitting = room / 2 / (plan->depth_block + min(plan->column_block, plan->channels));
+        int64_t blocks = divide_up(count, clamp(fitting, LEAST_TILES, MOST_TILES));
+        plan->tile_block =
+            round_up(divide_up(count, round_up(blocks, builder->threads)), STRIP_ROWS);
+    }
+    plan->depth_block = min(plan->depth_block, WINOGRAD_DEPTH);
+    plan->tile_blocks = divide_up(count, plan->tile_block);
+    plan->column_blocks = divide_up(plan->channels, plan->column_block);
+    plan->depth_blocks = divide_up(sources, plan->depth_block);
+    plan->image = lay_out_points(plan->tile_block, plan->depth_block);
+    plan->sums = lay_out_points(plan->tile_block, min(plan->column_block, plan->channels));
+    plan->weight_point_stride =
+        padded_stride(plan->depth_block * plan->column_block, sizeof(float));
+}
+
+static void add_jobs(builder *builder, winograd *plan)
+{
+    const int64_t point_bytes = WINOGRAD_POINTS * sizeof(float);
+    int64_t sources = plan->source.channels;
+    int64_t count = plan->tiles.count;
+    double transform = (double)TRANSFORM_COST / (double)plan->kit->products->lanes;
+    double cost = transform * (double)(sources * (plan->shares_image ? count : plan->channels));
+    int64_t image_bytes = plan->image.point_stride * point_bytes;
+    int64_t weight_bytes = plan->weight_point_stride * point_bytes;
+    reserve(&builder->workspace,
+            plan->depth_blocks * (plan->shares_image ? plan->tile_blocks * image_bytes
+                                                     : plan->column_blocks * weight_bytes));
+    add_job(builder, plan->shares_image ? share_image : share_weights, plan,
+            count_tasks(builder, cost, plan->shares_image ? count : min(builder->threads, sources)),
+            cost, 0);
+
+    int64_t scratch = plan->epilogue->scratch_bytes;
+    plan->own_offset = reserve(&scratch, plan->shares_image ? weight_bytes : image_bytes);
+    plan->sums_offset = reserve(&scratch, plan->sums.point_stride * point_bytes);
+    plan->results_offset = reserve(
+        &scratch, min(plan->tile_block, plan->tiles.across) * WINOGRAD_TILE * WINOGRAD_TILE *
+                      round_up(plan->column_block, GRAIN) * (int64_t)sizeof(float));
+    cost = WINOGRAD_POINTS * product_cost(plan->kit, count, plan->channels, sources) +
+           transform * (double)(count * (sources + plan->channels));
+    add_job(builder, convolve, plan,
+            count_tasks(builder, cost, plan->tile_blocks * plan->column_blocks), cost, scratch);
+}
+
+bool plan_winograd(builder *builder, const geometry *shape, bool backward)
+{
+    const nn_launch *launch = builder->launch;
+    const int64_t *source = launch->inputs[0]->sizes;
+    const int64_t *target = launch->epilogue->domain.sizes;
+    const nn_view *weights = launch->inputs[1];
+    mosaic tiles;
+    if (weights->strides[2] != WINOGRAD_TAPS * weights->strides[3] ||
+        !cut_into_tiles(&tiles, builder, shape, target[1], target[2], weights->sizes[0]))
+        return false;
+    // Backward is a convolution with the taps reversed, and the padding that they leave over.
+    int64_t pads[2];
+    for (int axis = 0; axis < 2; axis++)
+        pads[axis] = backward ? WINOGRAD_TAPS - 1 - shape->axes[axis].pad : shape->axes[axis].pad;
+    winograd *plan = plan_memory(builder, sizeof *plan);
+    *plan =
+        (winograd){.kit = builder->queue->isa->narrow,
+                   .tiles = tiles,
+                   .source = {0, source[1], source[2], source[3], pads[0], pads[1], WINOGRAD_SIDE},
+                   .height = target[1],
+                   .width = target[2],
+                   .channels = target[3],
+                   .backward = backward,
+                   .tap_stride = weights->strides[3],
+                   .source_stride = weights->strides[!backward],
+                   .target_stride = weights->strides[backward],
+                   .epilogue = compile_epilogue(builder, 3, NN_F32)};
+    choose_blocks(builder, plan);
+    add_jobs(builder, plan);
+    return true;
+}

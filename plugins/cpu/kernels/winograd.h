@@ -1,0 +1,45 @@
+// 3x3 convolution by Winograd's F(4x4, 3x3): 36 products, one for each point of a transformed tile,
+// do the work of 144. Only f32 takes this way, and only where it is clearly the faster.
+#ifndef CPU_WINOGRAD_H
+#define CPU_WINOGRAD_H
+
+#include "window.h"
+
+// Each returns false, having planned nothing, if the direct way suits the launch better.
+bool plan_winograd(builder *builder, const geometry *shape, bool backward);
+bool plan_winograd_weight_grad(builder *builder, const geometry *shape);
+
+// Images cut into tiles of 4x4 results, in row-major order.
+typedef struct mosaic {
+    int64_t images, down, across, count;
+} mosaic;
+
+// An operand that tiles read squares of.
+typedef struct tiled_image {
+    int32_t input;
+    int64_t height, width, channels;
+    int64_t top, left; // how far a square starts before its tile
+    int side;
+} tiled_image;
+
+// [points][rows][stride]
+typedef struct point_layout {
+    int64_t stride, point_stride;
+} point_layout;
+
+// Returns false unless Winograd's way pays for this geometry, with results of this size.
+bool cut_into_tiles(mosaic *tiles, const builder *builder, const geometry *shape, int64_t height,
+                    int64_t width, int64_t outputs);
+
+point_layout lay_out_points(int64_t rows, int64_t channels);
+
+// Transforms these tiles' squares to rows 0 on of `points`.
+void enter_tiles(const mosaic *tiles, const tiled_image *image, const task *task, float *points,
+                 point_layout layout, span range, span channels);
+
+enum {
+    WINOGRAD_DEPTH = 512, // the most channels that enter_tiles takes at once
+    TRANSFORM_COST = 120  // cycles, for a vector of channels
+};
+
+#endif
