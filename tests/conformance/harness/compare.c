@@ -59,7 +59,7 @@ void expect_close(const char *what, array got, array expected, double ulps)
 {
     bool narrow = is_narrow_float(expected.dtype);
     double terms = (double)expected.terms;
-    double depth = expected.unblocked ? terms / 2 : 1 + log2(terms);
+    double depth = fmax(1 + log2(terms), expected.unblocked ? terms / 2 : 0);
     double computing = ulps * depth * epsilon_of(narrow ? NN_F32 : expected.dtype);
     double storing = narrow && ulps > 0 ? epsilon_of(expected.dtype) : 0;
     double partial = terms > 1 ? 2 * storing / sqrt(terms) : 0;

@@ -95,7 +95,10 @@ static void expect_reference(const op_row *row, call *call, layout layout)
     nn_tensor x[MAX_OPERANDS];
     upload_operands(call, layout, x);
     array got = download(call->nn, row->build(call, x));
-    expect_close("the result", got, row->reference(call, call->operands), row->ulps);
+    array expected = row->reference(call, call->operands);
+    // The roundings of equal terms do not cancel, and only reduce has to sum in blocks.
+    expected.unblocked |= layout == BROADCAST && row->kernel;
+    expect_close("the result", got, expected, row->ulps);
 }
 
 static void check_value(const test_case *self)
