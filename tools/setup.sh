@@ -3,10 +3,11 @@
 
 build_packages=(build-essential cmake ninja-build pkg-config libhwloc-dev libsleef-dev
     zlib1g-dev libjansson-dev libpng-dev libjpeg-dev)
-# Each turns on one part: OpenCL, Vulkan, ONNX, DLPack. PoCL and lavapipe stand in for a GPU.
+# Each turns on one part: OpenCL, Vulkan, ONNX, DLPack, MPI. PoCL and lavapipe stand in for a GPU.
 optional_packages=(ocl-icd-opencl-dev pocl-opencl-icd
     libvulkan-dev libshaderc-dev glslang-dev spirv-tools mesa-vulkan-drivers
-    libprotobuf-c-dev protobuf-c-compiler libonnx-dev libdlpack-dev)
+    libprotobuf-c-dev protobuf-c-compiler libonnx-dev libdlpack-dev
+    libopenmpi-dev openmpi-bin)
 
 jobs=$(nproc)
 

@@ -3,7 +3,12 @@
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
-mapfile -t headers < <(find core/include -name '*.h')
+mapfile -t headers < <(find core/include -name '*.h' ! -name mpi.h)
+flags=(-Icore/include -DOMPI_SKIP_MPICXX)
+if read -ra folders < <(mpicc --showme:incdirs 2>/dev/null); then
+    flags+=("${folders[@]/#/-isystem}")
+    headers+=(core/include/nngrad/mpi.h)
+fi
 tried=0
 for compiler in "gcc -xc -std=c11" "g++ -xc++ -std=c++17" \
     "clang -xc -std=c11" "clang++ -xc++ -std=c++17"; do
@@ -13,7 +18,7 @@ for compiler in "gcc -xc -std=c11" "g++ -xc++ -std=c++17" \
         continue
     fi
     "${command[@]}" -fsyntax-only -pedantic-errors -Wall -Wextra -Wshadow -Wundef -Werror \
-        -Icore/include "${headers[@]}" docs/examples/first.c
+        "${flags[@]}" "${headers[@]}" docs/examples/first.c
     echo "passed: $compiler, on ${#headers[@]} headers"
     tried=$((tried + 1))
 done

@@ -8,6 +8,7 @@
 #include <nngrad/data.h>
 #include <nngrad/exchange.h>
 #include <nngrad/functional.h>
+#include <nngrad/group.h>
 #include <nngrad/layers.h>
 #include <nngrad/ops.h>
 #include <nngrad/probe.h>

@@ -1,0 +1,3 @@
+if(TARGET mpi-ranks)
+  add_dependencies(${test} mpi-ranks mock-plugin nngrad-example nngrad-plugins nnprobe)
+endif()
