@@ -54,6 +54,7 @@ typedef struct trial {
     int32_t agreeing; // records that have it
     double numbers;   // the share of fields that are numbers
     bool plausible;
+    bool blank; // the file holds nothing but this separator
 } trial;
 
 static trial try_separator(csv *source, char separator)
@@ -79,6 +80,7 @@ static trial try_separator(csv *source, char separator)
             result.agreeing = agreeing;
         }
     }
+    result.blank = !records.count;
     result.plausible = result.agreeing && (2 * result.agreeing >= records.count || widths[0] > 1 ||
                                            widths[records.count - 1] > 1);
     return result;
@@ -92,6 +94,8 @@ static trial choose_separator(csv *source, char given)
     // The comma comes last, since it is also a decimal mark and common in text.
     for (const char *separator = "\t;|,"; *separator; separator++) {
         trial next = try_separator(source, *separator);
+        if (next.blank)
+            return next;
         if (next.plausible && (next.agreeing > best.agreeing ||
                                (next.agreeing == best.agreeing && next.numbers > best.numbers)))
             best = next;
