@@ -32,7 +32,7 @@ static void the_writer_pads_its_header_and_leaves_no_gaps(void **state)
     assert_memory_equal(
         file,
         "p\0\0\0\0\0\0\0{\"b\":{\"dtype\":\"F32\",\"shape\":[2],\"data_offsets\":[0,8]},"
-        "\"a\":{\"dtype\":\"U8\",\"shape\":[3],\"data_offsets\":[8,11]}}   "
+        "\"a\":{\"dtype\":\"U8\",\"shape\":[3],\"data_offsets\":[8,11]}}     "
         "\0\0\xC0\x3F\0\0\0\xC0\1\2\3",
         size);
 }
