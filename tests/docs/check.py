@@ -35,6 +35,7 @@ def is_excerpt(block, source):
 def compiler_complaint(block):
     headers = ["math.h", "stdio.h", "stdlib.h", "string.h"]
     headers += [str(path.relative_to(INCLUDE)) for path in INCLUDE.rglob("*.h")]
+    headers.remove("nngrad/mpi.h")  # it needs MPI, so code that uses it must be an excerpt
     prelude = "".join(f"#include <{header}>\n" for header in headers)
     command = [sys.argv[1] if sys.argv[1:] else "cc", "-xc", "-fsyntax-only", f"-I{INCLUDE}", "-"]
     command += ["-Werror", "-Wimplicit", "-Wformat", "-Wincompatible-pointer-types"]
