@@ -291,7 +291,7 @@ void fuse_values(planner *p)
             continue;
         self->formula = formula_for(p, self);
         if (self->is_output || is_worth_storing(p, self))
-            store_value(p, self, self->is_output);
+            store_value(p, self, self->needs_dense);
         for (int32_t k = 0; self->is_shared && k < self->formula.count; k++)
             if (self->formula.steps[k].opcode == NN_INSTR_LOAD)
                 self->formula.steps[k].place->memory->is_shared = true;

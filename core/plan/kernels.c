@@ -157,11 +157,10 @@ static bool takes_epilogue(const planner *p, const task *work)
 program fuse_kernel(planner *p, value *subject)
 {
     task *work = kernel_task(p, subject);
-    const char *layout = subject->op->layouts ? subject->op->layouts : "d";
-    for (int32_t i = 0; i < work->input_count; i++, layout += layout[1] != '\0') {
+    for (int32_t i = 0; i < work->input_count; i++) {
         value *input = subject->inputs[i];
-        work->parts[PART_OPERANDS + i] =
-            formula_of_access(p, &input->type.shape, operand_access(p, input, *layout));
+        work->parts[PART_OPERANDS + i] = formula_of_access(
+            p, &input->type.shape, operand_access(p, input, layout_of(subject->op, i)));
     }
     const program *tail = &work->parts[PART_TAIL];
     program formula = tail->count ? formula_of_access(p, &tail->shape, tail->steps[1].place)
@@ -244,7 +243,7 @@ program fuse_assemble(planner *p, value *subject)
     int64_t stride = subject->attributes[ASSEMBLE_STEP].integer;
     int32_t count = subject->attribute_count - ASSEMBLE_STARTS;
     int32_t shift = subject->input_count > count ? subject->inputs[count]->scalar.ordinal : NN_NONE;
-    bool keeps_layout = count > 0 && !subject->is_output;
+    bool keeps_layout = count > 0 && !subject->needs_dense;
     axis_order order = keeps_layout ? program_order(&subject->inputs[0]->formula) : row_major;
     program whole =
         formula_of_access(p, shape, access_create(p, subject->type.dtype, shape, order));

@@ -30,6 +30,7 @@ typedef struct value {
     const void *group; // the one expression that does, or itself if `is_shared`; NULL if none
     bool is_shared;
     bool needs_memory; // a kernel reads it, or a view of it
+    bool needs_dense;  // row-major, for a kernel or as an output
     bool is_output;
 
     // Where its elements come from.
@@ -129,6 +130,8 @@ value *simplify(planner *p, value *draft);
 
 // uses.c: finds out who uses each value.
 void find_uses(planner *p);
+// The letter of op_def's `layouts` for one input.
+char layout_of(const op_def *op, int32_t input);
 
 // fuse.c: turns values into formulas and tasks.
 void fuse_values(planner *p);

@@ -1,6 +1,15 @@
 // Finds out who uses each value, which decides whether it is worth a place in memory.
 #include "plan/planner.h"
 
+#include <string.h>
+
+char layout_of(const op_def *op, int32_t input)
+{
+    const char *letters = op->layouts ? op->layouts : "d";
+    size_t last = strlen(letters) - 1;
+    return letters[(size_t)input < last ? (size_t)input : last];
+}
+
 static void add_use(value *used, const void *group, bool needs_memory)
 {
     used->is_shared = used->is_shared || (used->group && used->group != group);
@@ -19,7 +28,7 @@ void find_uses(planner *p)
             add_use(p->olds[i], &p->commits, false);
         } else {
             add_use(p->news[i], &p->results, true);
-            p->news[i]->is_output = true;
+            p->news[i]->is_output = p->news[i]->needs_dense = true;
         }
     }
     for (int32_t i = p->values.count - 1; i >= 0; i--) {
@@ -28,7 +37,10 @@ void find_uses(planner *p)
         bool is_view = form == FORM_ALIAS || form == FORM_RESHAPE || form == FORM_PERMUTE ||
                        form == FORM_BROADCAST || form == FORM_SLICE;
         bool needs_memory = form == FORM_KERNEL || (is_view && user->needs_memory);
-        for (int32_t k = 0; user->group && k < user->input_count; k++)
+        for (int32_t k = 0; user->group && k < user->input_count; k++) {
             add_use(user->inputs[k], form == FORM_MAP ? user->group : user, needs_memory);
+            if (form == FORM_KERNEL && layout_of(user->op, k) == 'd')
+                user->inputs[k]->needs_dense = true;
+        }
     }
 }

@@ -116,6 +116,27 @@ static void a_long_sum_of_products_holds_few_of_them(void **state)
     assert_close(total_of(sum), 40 * 65536, 0);
 }
 
+static void a_shared_table_gets_both_its_gradients(void **state)
+{
+    nn_context *nn = *state;
+    nn_tensor table = nn_keep(nn_reshape(FLOATS(nn, 1, 2, 3, 4, 5, 6), NN_SHAPE(3, 2)));
+    nn_tensor rows = nn_embedding(table, INDICES(nn, 2, 2));
+    nn_tensor total = nn_sum(nn_affine(rows, table, NN_NO_TENSOR), NN_ALL_AXES, false);
+    // Each row gets the sum of the picked rows; the last, twice the sum of all rows besides.
+    assert_values(nn_grad(total, table), 0, 10, 12, 10, 12, 10 + 18, 12 + 24);
+}
+
+static void a_bias_before_a_pool_gets_every_window(void **state)
+{
+    nn_context *nn = *state;
+    nn_tensor bias = FLOATS(nn, 0, 0);
+    nn_tensor image = nn_conv2d(stored_ones(nn, NN_SHAPE(1, 1, 6, 6)),
+                                stored_ones(nn, NN_SHAPE(2, 1, 2, 2)), bias, NULL);
+    nn_tensor pooled = nn_max_pool2d(image, 2, 2, NULL);
+    nn_tensor weights = nn_reshape(FLOATS(nn, 1, 2, 3, 4, 5, 6, 7, 8), NN_SHAPE(1, 2, 2, 2));
+    assert_values(nn_grad(nn_sum(nn_mul(pooled, weights), NN_ALL_AXES, false), bias), 0, 10, 26);
+}
+
 static void the_plan_cache_is_bounded(void **state)
 {
     nn_context *nn = *state;
@@ -160,6 +181,8 @@ int main(void)
         CONTEXT_TEST(numbers_and_slice_starts_are_data),
         CONTEXT_TEST(temporaries_share_the_arena),
         CONTEXT_TEST(a_long_sum_of_products_holds_few_of_them),
+        CONTEXT_TEST(a_shared_table_gets_both_its_gradients),
+        CONTEXT_TEST(a_bias_before_a_pool_gets_every_window),
         CONTEXT_TEST(the_plan_cache_is_bounded),
         CONTEXT_TEST(a_profile_describes_each_launch),
     };
