@@ -16,6 +16,7 @@
 #define GPU_MAX_BUFFERS 64 // bound to one dispatch
 #define GPU_MAX_WORDS 1024 // in one dispatch's block
 #define GPU_MAX_PARTS 24   // launches that share one dispatch
+#define GPU_MAX_WAYS 24    // to solve one problem, among which tuning chooses
 #define GPU_FAULT_SLOT (-2)
 
 // What the kernels need to know of a device.
@@ -36,6 +37,8 @@ typedef struct gpu_traits {
     bool math_library;      // the language has C's mathematical functions, and they are accurate
     uint32_t matrix_dtypes; // bit (1 << dtype): subgroups multiply square tiles, summing in f32
     int32_t matrix_side;    // of those: 16 for 32 lanes, or 8 for 8
+    const char *matrix_dialect; // the API's way to them; see kernels/matrices.h
+    struct gpu_tuner *tuner;    // the runtime's
 } gpu_traits;
 
 // The buffer that GPU_FAULT_SLOT stands for. It starts as zeros.
@@ -99,5 +102,17 @@ bool gpu_has_instruction(const gpu_traits *traits, nn_opcode opcode, nn_dtype ty
 
 // The runtime defines this, for the kernels' `supports` and `workspace`.
 const gpu_traits *gpu_queue_traits(const nn_queue *queue);
+
+// A name without tabs or line ends.
+typedef struct gpu_label {
+    char text[96];
+} gpu_label;
+
+// The runtime defines these too. A kernel that knows several ways to solve a problem lists them,
+// best guess first, and takes the one that is chosen: the first, unless the device is tuned. A
+// launch may pose one problem, which must not depend on slots or offsets.
+bool gpu_is_tuned(const gpu_traits *traits);
+int32_t gpu_choose(const gpu_traits *traits, const gpu_label *problem, const gpu_label *ways,
+                   int32_t count);
 
 #endif

@@ -17,7 +17,7 @@ enum {
 
 #define FIRST_MATRIX_GENERATION 8 // the compute capability with bf16 in mma.sync
 
-extern const char gpu_dialect_source[];
+extern const char gpu_dialect_source[], gpu_matrices_source[];
 const char api_name[] = "opencl";
 
 // Leaves zeros where the driver does not answer.
@@ -49,6 +49,7 @@ static void read_traits(cl_device_id id, const char *extensions, gpu_description
     gpu_traits *traits = &description->traits;
     *traits = (gpu_traits){
         .dialect = gpu_dialect_source,
+        .matrix_dialect = gpu_matrices_source,
         .compute_units = (int32_t)number(id, CL_DEVICE_MAX_COMPUTE_UNITS),
         .max_threads =
             (int32_t)(threads < (int64_t)item_sizes[0] ? threads : (int64_t)item_sizes[0]),

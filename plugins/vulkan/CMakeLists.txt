@@ -1,6 +1,3 @@
-if(NOT EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/dialect.glsl)
-  return()
-endif()
 include(CheckCSourceRuns)
 pkg_check_modules(VULKAN QUIET IMPORTED_TARGET vulkan)
 find_path(SHADERC_INCLUDE shaderc/shaderc.h)
@@ -48,7 +45,7 @@ if(NOT found)
 endif()
 
 nn_add_plugin(vulkan device.c kernel.c list.c memory.c plan.c stream.c)
-nn_gpu_embed(nngrad-vulkan dialect.glsl)
+nn_gpu_embed(nngrad-vulkan dialect.glsl matrices.glsl)
 target_include_directories(nngrad-vulkan SYSTEM PRIVATE ${VULKAN_INCLUDE} ${SHADERC_INCLUDE})
 target_link_libraries(nngrad-vulkan PRIVATE nngrad-gpu PkgConfig::VULKAN ${shaderc})
 

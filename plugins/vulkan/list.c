@@ -13,7 +13,7 @@
 #define DISCRETE_UNITS 32
 #define INTEGRATED_UNITS 8
 
-extern const char gpu_dialect_source[];
+extern const char gpu_dialect_source[], gpu_matrices_source[];
 const char api_name[] = "vulkan";
 
 // One for the process, never destroyed: that would unload the drivers.
@@ -118,9 +118,10 @@ static int32_t certain_subgroup(const properties *all, survey *result)
 {
     uint32_t least = all->sizes.minSubgroupSize;
     uint32_t most = all->sizes.maxSubgroupSize;
+    VkSubgroupFeatureFlags needed = VK_SUBGROUP_FEATURE_SHUFFLE_BIT | VK_SUBGROUP_FEATURE_VOTE_BIT;
     if (!result->subgroups.computeFullSubgroups ||
         !(all->subgroup.supportedStages & VK_SHADER_STAGE_COMPUTE_BIT) ||
-        !(all->subgroup.supportedOperations & VK_SUBGROUP_FEATURE_SHUFFLE_BIT))
+        (all->subgroup.supportedOperations & needed) != needed)
         return 0;
     if (least == most)
         return (int32_t)least;
@@ -198,6 +199,7 @@ static void read_traits(const properties *all, survey *result)
     VkDeviceSize allocation = all->allocation.maxMemoryAllocationSize;
     result->description.traits = (gpu_traits){
         .dialect = gpu_dialect_source,
+        .matrix_dialect = gpu_matrices_source,
         .compute_units = (int32_t)(units ? units : guess),
         .max_threads =
             least_of(limits->maxComputeWorkGroupInvocations, limits->maxComputeWorkGroupSize[0]),

@@ -35,7 +35,16 @@ typedef struct gpu_routine {
     X(max_pool_grad)                                                                               \
     X(conv)                                                                                        \
     X(conv_input_grad)                                                                             \
-    X(conv_weight_grad)
+    X(conv_weight_grad)                                                                            \
+    X(max_pool)                                                                                    \
+    X(max_pool_grad)                                                                               \
+    X(softmax)                                                                                     \
+    X(softmax_grad)                                                                                \
+    X(cross_entropy)                                                                               \
+    X(layer_norm)                                                                                  \
+    X(layer_norm_grad)                                                                             \
+    X(attention)                                                                                   \
+    X(attention_grad)
 
 #define GPU_DECLARE_KERNEL(name) extern const nn_kernel gpu_##name##_kernel;
 GPU_KERNELS(GPU_DECLARE_KERNEL)

@@ -1,8 +1,11 @@
 // Turns a product into parts: tiles, tiles and then the sum of their pieces, or a plain reduction.
+#include "codegen/part.h"
+#include "kernels/matrices.h"
 #include "kernels/reduction.h"
 #include "kernels/tiling.h"
 
-extern const char gpu_factor_source[], gpu_tile_source[], gpu_thin_source[], gpu_total_source[];
+extern const char gpu_factor_source[], gpu_tile_source[], gpu_thin_source[], gpu_total_source[],
+    gpu_corner_source[], gpu_matrix_factor_source[], gpu_matrix_tile_source[];
 
 #define SHORT_EPILOGUE 24 // instructions: worth repeating, to have its loads in flight together
 
@@ -133,14 +136,18 @@ static void define_types(gpu_builder *builder, const gpu_product *product, bool 
 }
 
 static void define_factor(gpu_builder *builder, const char *side, const gpu_factor *factor,
-                          int32_t tile_lines, int32_t blocks)
+                          int32_t tile_lines, int32_t blocks, bool matrices)
 {
     gpu_constant(builder, gpu_format("LINES_%s", side).text, tile_lines);
     gpu_constant(builder, gpu_format("BLOCKS_%s", side).text, blocks);
     gpu_constant(builder, gpu_format("ALONG_%s", side).text, factor->along_depth);
-    gpu_constant(builder, gpu_format("VECTOR_%s", side).text, factor->run > 1);
-    gpu_operand(builder, side, &factor->view, GPU_LOAD | (factor->run > 1 ? GPU_LOAD4 : 0));
-    gpu_paste_for(builder, gpu_factor_source, side);
+    bool vectors = factor->run >= (matrices ? GPU_VECTOR_HALVES : 4);
+    gpu_constant(builder, gpu_format("VECTOR_%s", side).text, vectors);
+    if (matrices)
+        gpu_operand(builder, gpu_format("raw_%s", side).text, &factor->view, GPU_LOAD | GPU_RAW);
+    else
+        gpu_operand(builder, side, &factor->view, GPU_LOAD | (vectors ? GPU_LOAD4 : 0));
+    gpu_paste_for(builder, matrices ? gpu_matrix_factor_source : gpu_factor_source, side);
 }
 
 static void define_delivery(gpu_builder *builder, const gpu_product *product, int64_t pieces,
@@ -197,10 +204,13 @@ static void add_tiles(gpu_builder *builder, const gpu_product *product, gpu_tili
     define_types(builder, product, wide);
     int64_t groups = define_grid(builder, product, tiling);
     product->define_factors(builder, product);
-    define_factor(builder, "a", &product->a, tile->rows, tile->row_blocks);
-    define_factor(builder, "b", &product->b, tile->columns, tile->column_blocks);
+    define_factor(builder, "a", &product->a, tile->rows, tile->row_blocks, tile->matrices);
+    define_factor(builder, "b", &product->b, tile->columns, tile->column_blocks, tile->matrices);
     define_delivery(builder, product, tiling.pieces, wide);
-    gpu_paste(builder, gpu_tile_source);
+    if (tile->matrices)
+        gpu_use_matrices(builder, product->a.view.dtype);
+    gpu_paste(builder, gpu_corner_source);
+    gpu_paste(builder, tile->matrices ? gpu_matrix_tile_source : gpu_tile_source);
     gpu_finish_part(builder, product->name, groups,
                     2.0 * (double)groups * tile->rows * tile->columns * (double)tiling.piece_depth);
 }

@@ -1,36 +1,75 @@
 // Estimates the time of each way to cut a product, in cycles of one compute unit.
 #include "kernels/tiling.h"
 
+#include "codegen/part.h"
+#include "kernels/matrices.h"
+
 #include <math.h>
+#include <stdio.h>
 
 // A compute unit of a present-day GPU, roughly.
 #define MULTIPLIES_PER_CYCLE 128.0
 #define CACHE_BYTES_PER_CYCLE 32.0
 #define MEMORY_BYTES_PER_CYCLE 16.0
+#define MATRIX_MULTIPLIES_PER_CYCLE 1200.0
+#define SHARED_BYTES_PER_CYCLE 100.0
 #define REGISTERS 65536
 #define LOAD_CYCLES 600.0      // until a load arrives
 #define DISPATCH_CYCLES 5000.0 // for one more dispatch and its barrier
 
+#define RIVAL_FACTOR 3.0 // ways whose estimate is within this of the best are worth timing
 #define MOST_PIECES 512
 #define SOFTWARE_PIECE_DEPTH 2048 // keeps a thread within GPU_MAX_ROUNDS
 
 static const gpu_tile tiles[] = {
-    {128, 128, 16, 2, 2, 1}, {128, 64, 16, 2, 2, 1}, {64, 64, 16, 1, 1, 1},  {128, 32, 16, 1, 1, 1},
-    {64, 32, 32, 1, 1, 2},   {32, 32, 64, 1, 1, 4},  {16, 16, 64, 1, 1, 16}, {64, 32, 16, 1, 1, 1},
-    {16, 16, 32, 1, 1, 8},   {32, 32, 8, 1, 1, 1},
+    {128, 128, 16, 2, 2, 1, false}, {128, 64, 16, 2, 2, 1, false}, {64, 64, 16, 1, 1, 1, false},
+    {128, 32, 16, 1, 1, 1, false},  {64, 32, 32, 1, 1, 2, false},  {32, 32, 64, 1, 1, 4, false},
+    {16, 16, 64, 1, 1, 16, false},  {64, 32, 16, 1, 1, 1, false},  {16, 16, 32, 1, 1, 8, false},
+    {32, 32, 8, 1, 1, 1, false},    {128, 128, 32, 4, 4, 1, true}, {128, 128, 32, 4, 2, 1, true},
+    {128, 128, 64, 4, 2, 1, true},  {256, 128, 32, 4, 4, 1, true}, {256, 64, 32, 4, 4, 1, true},
+    {128, 64, 32, 4, 2, 1, true},   {128, 64, 64, 4, 2, 1, true},  {64, 64, 64, 2, 2, 1, true},
+    {64, 32, 64, 2, 1, 1, true},    {32, 32, 32, 2, 1, 1, true},
 };
 
 int32_t gpu_tile_threads(const gpu_tile *tile)
 {
-    return tile->rows * tile->columns / (16 * tile->row_blocks * tile->column_blocks) *
-           tile->slices;
+    int32_t sums = (tile->matrices ? 8 : 16) * tile->row_blocks * tile->column_blocks;
+    return tile->rows * tile->columns / sums * tile->slices;
 }
 
 // First the factors' steps, with a vector of padding in each row; then a block from every thread.
 int64_t gpu_tile_shared_words(const gpu_tile *tile, nn_dtype dtype, int32_t stages)
 {
+    if (tile->matrices) {
+        int64_t halves = (tile->rows + tile->columns) * (tile->depth + GPU_VECTOR_HALVES);
+        return gpu_max(stages * halves / 2, (8 * tile->column_blocks + 4) * gpu_tile_threads(tile));
+    }
     int64_t steps = stages * tile->depth * (tile->rows + tile->columns + 8);
     return gpu_max(steps, 16 * gpu_tile_threads(tile)) * (dtype == NN_F64 ? 2 : 1);
+}
+
+// With one block to a thread, shared memory cannot feed the multipliers.
+static double plain_step_cycles(const gpu_product *product, const gpu_tile *tile)
+{
+    double loads = (tile->rows + tile->columns) * tile->depth;
+    double share = tile->row_blocks * tile->column_blocks > 1 ? 0.8 : 0.55;
+    double arithmetic =
+        tile->rows * tile->columns * tile->depth / share + loads * (2 + product->locate_cost / 4.0);
+    return fmax(arithmetic / MULTIPLIES_PER_CYCLE, 4 * loads / CACHE_BYTES_PER_CYCLE);
+}
+
+// Shared memory is written once, and read by each subgroup that needs a line.
+static double matrix_step_cycles(const gpu_product *product, gpu_tiling tiling)
+{
+    const gpu_tile *tile = tiling.tile;
+    double multiplies = tile->rows * tile->columns * tile->depth;
+    double bytes = 2 * (tile->rows + tile->columns) * tile->depth;
+    double reads = multiplies / 8 * (1.0 / tile->row_blocks + 1.0 / tile->column_blocks);
+    double busiest =
+        fmax(multiplies / MATRIX_MULTIPLIES_PER_CYCLE,
+             fmax((bytes + reads) / SHARED_BYTES_PER_CYCLE, bytes / CACHE_BYTES_PER_CYCLE));
+    return busiest * (tiling.stages == 1 ? 1.4 : 1) +
+           bytes / 16 * product->locate_cost / MULTIPLIES_PER_CYCLE;
 }
 
 static double tiled_cycles(const gpu_traits *traits, const gpu_product *product, gpu_tiling tiling)
@@ -41,17 +80,14 @@ static double tiled_cycles(const gpu_traits *traits, const gpu_product *product,
                     (double)gpu_divide_up(product->rows, tile->rows) *
                     (double)gpu_divide_up(product->columns, tile->columns);
     double turns = ceil(groups / traits->compute_units);
-    double resident = REGISTERS / (gpu_tile_threads(tile) * (blocks > 1 ? 128.0 : 64.0));
-
-    // With one block to a thread, shared memory cannot feed the multipliers.
-    double loads = (tile->rows + tile->columns) * tile->depth;
-    double arithmetic = tile->rows * tile->columns * tile->depth / (blocks > 1 ? 0.8 : 0.55) +
-                        loads * (2 + product->locate_cost / 4.0);
-    double step = fmax(arithmetic / MULTIPLIES_PER_CYCLE, 4 * loads / CACHE_BYTES_PER_CYCLE);
+    double registers = tile->matrices ? 64.0 + 12 * blocks : blocks > 1 ? 128.0 : 64.0;
+    double resident = floor(REGISTERS / (gpu_tile_threads(tile) * registers));
+    double step =
+        tile->matrices ? matrix_step_cycles(product, tiling) : plain_step_cycles(product, tile);
     double steps = (double)gpu_divide_up(tiling.piece_depth, tile->depth);
     double waves = ceil(turns / resident);
     double cycles = steps * fmax(turns * step, waves * (LOAD_CYCLES + step / 2)) +
-                    waves * LOAD_CYCLES * (1 + blocks) +
+                    waves * LOAD_CYCLES * (1 + (tile->matrices ? tile->row_blocks : blocks)) +
                     turns * 4 * tile->rows * tile->columns / CACHE_BYTES_PER_CYCLE;
     if (tiling.pieces == 1)
         return cycles;
@@ -75,8 +111,10 @@ static int32_t stages_for(const gpu_traits *traits, const gpu_tile *tile, nn_dty
     int32_t threads = gpu_tile_threads(tile);
     int32_t usual = gpu_usual_threads(traits);
     bool large = tile->row_blocks * tile->column_blocks > 1;
-    if (threads > usual || (threads < usual && !large && dtype != NN_F64) ||
-        (large && dtype == NN_F64))
+    bool fits = tile->matrices ? gpu_has_matrices(traits, dtype)
+                : large        ? dtype != NN_F64
+                               : threads == usual || dtype == NN_F64;
+    if (threads > usual || !fits)
         return 0;
     int32_t stages = 2;
     while (stages && 4 * gpu_tile_shared_words(tile, dtype, stages) > traits->shared_bytes)
@@ -84,27 +122,94 @@ static int32_t stages_for(const gpu_traits *traits, const gpu_tile *tile, nn_dty
     return stages;
 }
 
-gpu_tiling gpu_choose_tiling(const gpu_traits *traits, const gpu_product *product)
+// ---- Choosing -----------------------------------------------------------------------------------
+
+// The ways with the best estimates, best first.
+typedef struct shortlist {
+    int32_t count;
+    gpu_tiling ways[GPU_MAX_WAYS];
+    double cycles[GPU_MAX_WAYS];
+} shortlist;
+
+static void consider(shortlist *list, gpu_tiling tiling, double cycles)
 {
-    gpu_tiling best = {0};
-    double least = reduction_cycles(traits, product);
+    for (int32_t i = 0; i < list->count; i++)
+        if (list->ways[i].tile == tiling.tile && list->ways[i].pieces == tiling.pieces)
+            return;
+    if (list->count == GPU_MAX_WAYS && cycles >= list->cycles[GPU_MAX_WAYS - 1])
+        return;
+    list->count += list->count < GPU_MAX_WAYS;
+    int32_t place = list->count - 1;
+    for (; place > 0 && cycles < list->cycles[place - 1]; place--) {
+        list->ways[place] = list->ways[place - 1];
+        list->cycles[place] = list->cycles[place - 1];
+    }
+    list->ways[place] = tiling;
+    list->cycles[place] = cycles;
+}
+
+static gpu_tiling cut_into(gpu_tiling tiling, int64_t depth, int64_t pieces)
+{
+    int64_t steps = gpu_divide_up(depth, tiling.tile->depth);
+    tiling.piece_depth = gpu_divide_up(steps, pieces) * tiling.tile->depth;
+    tiling.pieces = gpu_divide_up(depth, tiling.piece_depth);
+    return tiling;
+}
+
+// Considers the tile with its best number of pieces, with half as many, and with twice as many.
+static void consider_tile(shortlist *list, const gpu_traits *traits, const gpu_product *product,
+                          const gpu_tile *tile)
+{
+    gpu_tiling tiling = {.tile = tile, .stages = stages_for(traits, tile, product->a.view.dtype)};
     int64_t fewest = traits->software ? gpu_divide_up(product->depth, SOFTWARE_PIECE_DEPTH) : 1;
     int64_t results = product->batches * product->rows * product->columns;
-    int64_t most = gpu_min(MOST_PIECES, gpu_max(traits->max_buffer_bytes / 16 / results, 1));
-    for (const gpu_tile *tile = tiles; tile < tiles + sizeof tiles / sizeof *tiles; tile++) {
-        gpu_tiling tiling = {.tile = tile,
-                             .stages = stages_for(traits, tile, product->a.view.dtype)};
-        int64_t steps = gpu_divide_up(product->depth, tile->depth);
-        for (int64_t pieces = fewest; tiling.stages && pieces <= gpu_min(steps, most);
-             pieces += 1 + pieces / 16) {
-            tiling.piece_depth = gpu_divide_up(steps, pieces) * tile->depth;
-            tiling.pieces = gpu_divide_up(product->depth, tiling.piece_depth);
-            double cycles = tiled_cycles(traits, product, tiling);
-            if (cycles < least) {
-                least = cycles;
-                best = tiling;
-            }
+    int64_t most = gpu_min(gpu_min(MOST_PIECES, gpu_divide_up(product->depth, tile->depth)),
+                           gpu_max(traits->max_buffer_bytes / 16 / results, 1));
+    int64_t best = 0;
+    double least = INFINITY;
+    for (int64_t pieces = fewest; tiling.stages && pieces <= most; pieces += 1 + pieces / 16) {
+        double cycles = tiled_cycles(traits, product, cut_into(tiling, product->depth, pieces));
+        if (cycles < least) {
+            least = cycles;
+            best = pieces;
         }
     }
-    return best;
+    const int64_t counts[] = {best, gpu_max(best / 2, fewest), gpu_min(2 * best, most)};
+    for (int i = 0; best && i < 3; i++) {
+        tiling = cut_into(tiling, product->depth, counts[i]);
+        consider(list, tiling, tiled_cycles(traits, product, tiling));
+    }
+}
+
+static gpu_label name_of(gpu_tiling tiling)
+{
+    gpu_label name = {"reduction"};
+    const gpu_tile *tile = tiling.tile;
+    if (tile)
+        (void)snprintf(name.text, sizeof name.text, "%s %dx%dx%d by %dx%d in %d",
+                       tile->matrices ? "matrix" : "plain", tile->rows, tile->columns, tile->depth,
+                       tile->row_blocks, tile->column_blocks, (int)tiling.pieces);
+    return name;
+}
+
+gpu_tiling gpu_choose_tiling(const gpu_traits *traits, const gpu_product *product)
+{
+    shortlist list = {0};
+    consider(&list, (gpu_tiling){0}, reduction_cycles(traits, product));
+    for (const gpu_tile *tile = tiles; tile < tiles + sizeof tiles / sizeof *tiles; tile++)
+        consider_tile(&list, traits, product, tile);
+    if (!gpu_is_tuned(traits))
+        return list.ways[0];
+
+    gpu_label names[GPU_MAX_WAYS];
+    int32_t count = 0;
+    for (; count < list.count && list.cycles[count] <= RIVAL_FACTOR * list.cycles[0]; count++)
+        names[count] = name_of(list.ways[count]);
+    gpu_label problem;
+    (void)snprintf(problem.text, sizeof problem.text, "%s %s %ldx%ldx%ldx%ld %c%c +%d",
+                   product->name, gpu_dtype_name(product->a.view.dtype), (long)product->batches,
+                   (long)product->rows, (long)product->columns, (long)product->depth,
+                   "ck"[product->a.along_depth], "ck"[product->b.along_depth],
+                   product -> launch -> epilogue -> instruction_count);
+    return list.ways[gpu_choose(traits, &problem, names, count)];
 }

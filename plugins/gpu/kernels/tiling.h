@@ -12,6 +12,7 @@ typedef struct gpu_tile {
     int32_t row_blocks;
     int32_t column_blocks;
     int32_t slices; // teams of threads, each with all the sums but only part of every step
+    bool matrices;  // on the matrix units, where a subgroup holds the blocks, each one square
 } gpu_tile;
 
 typedef struct gpu_tiling {

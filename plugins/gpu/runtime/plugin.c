@@ -55,6 +55,7 @@ static void close_queue(nn_queue *queue)
         api_close(queue->device);
         gpu_leave(&saved, NN_OK);
     }
+    gpu_tuner_close(&queue->tuner);
     text_free(&queue->json);
     free(queue);
 }
@@ -71,6 +72,7 @@ static nn_status start_device(nn_queue *queue)
     if (status != NN_OK)
         return status;
     gpu_library_open(&queue->library, queue->host, queue->device, &queue->description);
+    gpu_tuner_open(queue);
     status = api_allocate(queue->device, FAULT_BUFFER_BYTES, &queue->fault);
     return status == NN_OK ? clear_fault(queue) : status;
 }
@@ -203,9 +205,15 @@ static nn_status finish(nn_queue *queue, nn_fault *fault)
 
 // ---- Plans --------------------------------------------------------------------------------------
 
+static nn_status tune_and_prepare(nn_queue *queue, const nn_plan *plan, nn_prepared **prepared)
+{
+    nn_status status = queue->tuner.searching ? gpu_tune(queue, plan) : NN_OK;
+    return status == NN_OK ? gpu_prepare(queue, plan, prepared) : status;
+}
+
 static nn_status prepare(nn_queue *queue, const nn_plan *plan, nn_prepared **prepared)
 {
-    RETURN_GUARDED(queue, gpu_prepare(queue, plan, prepared));
+    RETURN_GUARDED(queue, tune_and_prepare(queue, plan, prepared));
 }
 
 static nn_status run_plan(nn_queue *queue, nn_prepared *prepared, const nn_run *run)

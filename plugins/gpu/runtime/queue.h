@@ -4,6 +4,7 @@
 
 #include "runtime/api.h"
 #include "runtime/library.h"
+#include "runtime/tuner.h"
 
 typedef struct gpu_counters {
     int64_t runs;
@@ -19,6 +20,7 @@ struct nn_queue {
     gpu_description description;
     api_device *device;
     gpu_library library;
+    gpu_tuner tuner;
     nn_buffer *fault;
     gpu_fault_record record; // as last downloaded
     bool record_stale;       // a run since then may have faulted

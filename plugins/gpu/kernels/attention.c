@@ -1,0 +1,325 @@
+// Attention and its gradient, in tiles.
+#include "codegen/part.h"
+#include "kernels/matrices.h"
+#include "kernels/rows.h"
+
+#define MAX_DEPTH 128   // beyond it, a thread's sums outgrow its registers
+#define ROW_THREADS 8   // that share a row in attention_plain.kernel
+#define MATRIX_PLACES 8 // elements of a tile in each lane
+#define MOST_OWN 64
+#define LEAST_ROWS 16
+
+extern const char gpu_attention_source[], gpu_attention_grad_source[], gpu_attention_delta_source[],
+    gpu_attention_tiles_source[], gpu_attention_plain_source[], gpu_attention_matrix_source[];
+
+enum { BATCH, TIME, HEAD, DEPTH }; // the axes
+enum { Q, K, V, DY, OUTPUT, SECOND_OUTPUT, OPERAND_COUNT };
+static const char *const operand_names[] = {"q", "k", "v", "dy", "out", "second_out"};
+
+// One part's work. Views that it lacks are NULL.
+typedef struct problem {
+    const nn_view *operands[OPERAND_COUNT];
+    const nn_view *mask;
+    const nn_number *attributes;
+    bool owns_keys;
+} problem;
+
+// As attention_tiles.kernel names them. Shared memory counts in vectors.
+typedef struct tiling {
+    bool matrices;
+    int64_t threads;
+    int64_t own;
+    int64_t step;
+    int64_t depth;
+    int64_t vectors;
+    int64_t pitch;
+    int64_t weight_pitch;
+    int64_t streamed; // where those tiles start, after the group's own
+    int64_t weights;
+    int64_t statistics;
+    int64_t shared;
+} tiling;
+
+static problem problem_of(const nn_launch *launch)
+{
+    bool backward = launch->output_count == 3;
+    const nn_view *const *inputs = launch->inputs + backward;
+    int32_t mask = backward ? 6 : 3;
+    return (problem){
+        .operands = {inputs[Q], inputs[K], inputs[V], backward ? launch->inputs[0] : NULL,
+                     launch->outputs[0]},
+        .mask = launch->input_count > mask ? launch->inputs[mask] : NULL,
+        .attributes = launch->attributes,
+    };
+}
+
+static int64_t count_groups(const problem *work, int64_t own)
+{
+    const int64_t *sizes = work->operands[work->owns_keys ? K : Q]->sizes;
+    return sizes[BATCH] * sizes[HEAD] * gpu_divide_up(sizes[TIME], own);
+}
+
+// ---- Tiles --------------------------------------------------------------------------------------
+
+// An odd pitch spreads a column of vectors over all banks of shared memory.
+static tiling lay_out(const problem *work, bool matrices, int64_t own, int64_t step)
+{
+    int64_t depth = gpu_max(work->operands[Q]->sizes[DEPTH], work->operands[V]->sizes[DEPTH]);
+    int64_t unit = matrices ? 16 : 4 * ROW_THREADS;
+    int64_t vector = matrices ? GPU_VECTOR_HALVES : 4;
+    tiling tiles = {.matrices = matrices, .own = own, .step = step};
+    tiles.depth = gpu_divide_up(depth, unit) * unit;
+    tiles.vectors = tiles.depth / vector;
+    tiles.pitch = tiles.vectors + 1;
+    tiles.weight_pitch = step / vector + (matrices ? 1 : 2);
+    tiles.streamed = (work->operands[DY] ? 2 : 1) * own * tiles.pitch;
+    tiles.weights = tiles.streamed + 2 * step * tiles.pitch;
+    tiles.statistics = tiles.weights + own * tiles.weight_pitch;
+    tiles.shared = tiles.statistics + gpu_max(own, step) / 2;
+    return tiles;
+}
+
+// Four rows a thread read shared memory the least. Until the device is full, more threads win.
+static int64_t choose_threads(const gpu_traits *traits, const problem *work, const tiling *tiles)
+{
+    if (tiles->matrices)
+        return tiles->own / traits->matrix_side * traits->subgroup_size;
+    int64_t threads = tiles->own * ROW_THREADS / 4;
+    while (threads < gpu_min(tiles->own * ROW_THREADS, gpu_usual_threads(traits)) &&
+           4 * threads * count_groups(work, tiles->own) < gpu_busy_threads(traits))
+        threads *= 2;
+    return threads;
+}
+
+// The largest tiles that fit and leave each compute unit a group or two. None has no threads.
+static tiling choose_tiles(const gpu_traits *traits, const problem *work, bool matrices)
+{
+    int64_t most = traits->software && !matrices ? LEAST_ROWS : MOST_OWN;
+    int64_t least = matrices ? 2 * LEAST_ROWS : LEAST_ROWS;
+    while (most > 2 * LEAST_ROWS && count_groups(work, most) < INT64_C(2) * traits->compute_units)
+        most /= 2;
+    for (int64_t step = gpu_min(2 * least, most); step >= least; step /= 2) {
+        for (int64_t own = most; own >= step; own /= 2) {
+            tiling tiles = lay_out(work, matrices, own, step);
+            tiles.threads = choose_threads(traits, work, &tiles);
+            if (16 * tiles.shared <= traits->shared_bytes && tiles.threads <= traits->max_threads)
+                return tiles;
+        }
+    }
+    return (tiling){0};
+}
+
+static bool suits_matrices(const gpu_traits *traits, const problem *work)
+{
+    bool suits = gpu_has_matrices(traits, work->operands[Q]->dtype);
+    for (int i = 0; i < OPERAND_COUNT; i++)
+        suits &= !work->operands[i] || gpu_is_aligned(work->operands[i], DEPTH, GPU_VECTOR_HALVES);
+    return suits;
+}
+
+static bool supports_attention(nn_queue *queue, const nn_launch *launch)
+{
+    const gpu_traits *traits = gpu_queue_traits(queue);
+    if (!gpu_takes_operands(traits, launch, 0))
+        return false;
+    problem work = problem_of(launch);
+    tiling tiles = choose_tiles(traits, &work, false);
+    const int64_t *q = work.operands[Q]->sizes;
+    const int64_t *k = work.operands[K]->sizes;
+    int64_t streamed = gpu_max(k[TIME], (q[TIME] + tiles.step) * (q[HEAD] / k[HEAD]));
+    return tiles.threads && tiles.depth <= MAX_DEPTH &&
+           (!traits->software || streamed * tiles.depth / tiles.step <= GPU_MAX_ROUNDS);
+}
+
+static void define_tiles(gpu_builder *builder, const problem *work, const tiling *tiles)
+{
+    const struct {
+        const char *name;
+        int64_t value;
+    } constants[] = {
+        {"OWN", tiles->own},
+        {"STEP", tiles->step},
+        {"DEPTH", tiles->depth},
+        {"VECTORS", tiles->vectors},
+        {"PITCH", tiles->pitch},
+        {"WEIGHT_PITCH", tiles->weight_pitch},
+        {"OWN_FIRST", 0},
+        {"OWN_SECOND", tiles->own * tiles->pitch},
+        {"STREAMED_FIRST", tiles->streamed},
+        {"STREAMED_SECOND", tiles->streamed + tiles->step * tiles->pitch},
+        {"WEIGHTS", tiles->weights},
+        {"STATISTICS", tiles->statistics},
+        {"SLOTS", tiles->matrices ? gpu_traits_of(builder)->matrix_side : ROW_THREADS},
+        {"PLACES", tiles->matrices ? MATRIX_PLACES : tiles->own * ROW_THREADS / tiles->threads},
+        {"QUERY_ROWS", work->owns_keys ? tiles->step : tiles->own},
+        {"OWNS_KEYS", work->owns_keys},
+        {"MASKED", work->mask != NULL},
+        {"Q", Q},
+        {"K", K},
+        {"V", V},
+        {"DY", DY},
+        {"OUTPUT", OUTPUT},
+    };
+    for (size_t i = 0; i < sizeof constants / sizeof *constants; i++)
+        gpu_constant(builder, constants[i].name, constants[i].value);
+    gpu_define(builder, "INNER_LOOP", gpu_traits_of(builder)->software ? "NO_UNROLL" : "UNROLL");
+    gpu_set_threads(builder, (int32_t)tiles->threads);
+    gpu_use_shared(builder, 4 * tiles->shared);
+}
+
+// ---- Operands -----------------------------------------------------------------------------------
+
+// Binds an operand, and defines $locate_NAME(batch, row, head) and $depth_NAME.
+static void add_operand(gpu_builder *builder, const nn_view *view, int operand, bool matrices)
+{
+    const char *name = operand_names[operand];
+    if (!matrices)
+        gpu_row_operand(builder, name, view, operand < OUTPUT ? GPU_LOAD : GPU_STORE);
+    else
+        gpu_operand(builder, name, view, GPU_RAW | (operand < OUTPUT ? 0 : GPU_STORE4));
+    gpu_address(builder, gpu_format("locate_%s", name).text, view,
+                (gpu_indexing){3, {NN_AXES(BATCH), NN_AXES(TIME), NN_AXES(HEAD)}});
+    gpu_setting(builder, gpu_format("depth_%s", name).text, view->sizes[DEPTH]);
+}
+
+static void print_access(gpu_builder *builder, int operand, bool matrices)
+{
+    const char *name = operand_names[operand];
+    gpu_print(builder, "    if (operand == %d) {\n", operand);
+    gpu_print(builder, "        int start = $locate_%s(batch, row, head);\n", name);
+    gpu_print(builder, "        int count = %s$depth_%s;\n",
+              operand < OUTPUT ? "!inside ? 0 : " : "", name);
+    if (matrices) {
+        gpu_print(builder, "        int at = (($%s_offset + start) >> 3) + vector;\n", name);
+        gpu_print(builder,
+                  operand < OUTPUT
+                      ? "        if (8 * vector < count) value = ELEMENT($%s_buffer, uvec4, at);\n"
+                      : "        if (8 * vector < count) ELEMENT($%s_buffer, uvec4, at) = value;\n",
+                  name);
+    } else {
+        gpu_print(builder,
+                  operand < OUTPUT
+                      ? "        value = vec4_bits($read_%s(start, 4 * vector, count, 0.0f));\n"
+                      : "        $write_%s(start, 4 * vector, count, bits_vec4(value));\n",
+                  name);
+    }
+    gpu_paste(builder, "    }\n");
+}
+
+// Defines $read and $write, which move one vector of a row of the operand with a given number.
+static void define_operands(gpu_builder *builder, const problem *work, bool matrices)
+{
+    for (int i = 0; i < OPERAND_COUNT; i++)
+        if (work->operands[i])
+            add_operand(builder, work->operands[i], i, matrices);
+    gpu_paste(builder,
+              "uvec4 $read(int operand, int batch, int row, int head, int vector, bool inside)\n"
+              "{\n    uvec4 value = uvec4(0u, 0u, 0u, 0u);\n");
+    for (int i = 0; i < OPERAND_COUNT; i++) {
+        if (i == OUTPUT)
+            gpu_paste(builder, "    return value;\n}\nvoid $write(int operand, int batch, int row, "
+                               "int head, int vector, uvec4 value)\n{\n");
+        if (work->operands[i])
+            print_access(builder, i, matrices);
+    }
+    gpu_paste(builder, "}\n");
+    if (work->mask) {
+        gpu_operand(builder, "mask", work->mask, GPU_LOAD);
+        gpu_address(builder, "locate_mask", work->mask,
+                    (gpu_indexing){3, {NN_AXES(0), NN_AXES(1), NN_AXES(2)}});
+        gpu_argument(builder, "mask_stride", work->mask->strides[3]);
+    }
+}
+
+static void define_sizes(gpu_builder *builder, const problem *work, const tiling *tiles)
+{
+    const int64_t *q = work->operands[Q]->sizes;
+    const int64_t *k = work->operands[K]->sizes;
+    const int64_t *own = work->owns_keys ? k : q;
+    int64_t diagonal = work->attributes[NN_ATTENTION_CAUSAL].integer
+                           ? work->attributes[NN_ATTENTION_DIAGONAL].integer
+                           : k[TIME];
+    gpu_check_size(builder, q[TIME] + k[TIME] + 2 * tiles->own);
+    gpu_argument(builder, "diagonal", gpu_max(gpu_min(diagonal, k[TIME]), -q[TIME]));
+    gpu_argument(builder, "queries", q[TIME]);
+    gpu_argument(builder, "keys", k[TIME]);
+    gpu_argument(builder, "heads", q[HEAD]);
+    gpu_argument(builder, "last_tile", (own[TIME] - 1) / tiles->own);
+    gpu_divisor(builder, "own_heads", own[HEAD]);
+    gpu_divisor(builder, "all_heads", own[BATCH] * own[HEAD]);
+    gpu_divisor_setting(builder, "sharing", q[HEAD] / k[HEAD]);
+    gpu_real_argument(builder, "scale", (float)work->attributes[NN_ATTENTION_SCALE].real);
+}
+
+// ---- Parts --------------------------------------------------------------------------------------
+
+static void finish_tiled(gpu_builder *builder, const problem *work, const char *name,
+                         const char *source)
+{
+    const gpu_traits *traits = gpu_traits_of(builder);
+    tiling tiles = choose_tiles(traits, work, suits_matrices(traits, work));
+    if (!tiles.threads)
+        tiles = choose_tiles(traits, work, false);
+    define_tiles(builder, work, &tiles);
+    define_sizes(builder, work, &tiles);
+    define_operands(builder, work, tiles.matrices);
+    if (tiles.matrices)
+        gpu_use_matrices(builder, work->operands[Q]->dtype);
+    gpu_paste(builder, "STRUCT($places) { int row[$PLACES]; int column[$PLACES]; };\n");
+    gpu_paste(builder, tiles.matrices ? gpu_attention_matrix_source : gpu_attention_plain_source);
+    gpu_paste(builder, gpu_attention_tiles_source);
+    gpu_paste(builder, source);
+    double products = work->operands[DY] ? 4 : 2;
+    gpu_finish_part(builder, name, count_groups(work, tiles.own),
+                    2 * products * (double)gpu_element_count(work->operands[Q]) *
+                        (double)work->operands[K]->sizes[TIME]);
+}
+
+static void build_attention(gpu_builder *builder, const nn_launch *launch)
+{
+    problem work = problem_of(launch);
+    gpu_operand(builder, "logsumexp", launch->outputs[1], GPU_STORE);
+    finish_tiled(builder, &work, "attention", gpu_attention_source);
+}
+
+static void add_delta(gpu_builder *builder, const nn_view *dy, const nn_view *y,
+                      const nn_view *delta)
+{
+    gpu_indexing by_query = {1, {NN_AXES(BATCH, HEAD, TIME)}};
+    gpu_row_operand(builder, "dy", dy, GPU_LOAD);
+    gpu_row_operand(builder, "y", y, GPU_LOAD);
+    gpu_operand(builder, "delta", delta, GPU_STORE);
+    gpu_address(builder, "locate_dy", dy, by_query);
+    gpu_address(builder, "locate_y", y, by_query);
+    int64_t groups = gpu_use_rows(builder, y);
+    gpu_paste(builder, gpu_attention_delta_source);
+    gpu_finish_part(builder, "attention_grad", groups, 2 * (double)gpu_element_count(y));
+}
+
+static int64_t delta_bytes(nn_queue *queue, const nn_launch *launch)
+{
+    (void)queue;
+    return gpu_element_count(launch->inputs[5]) * (int64_t)sizeof(float);
+}
+
+static void build_attention_grad(gpu_builder *builder, const nn_launch *launch)
+{
+    const nn_view *logsumexp = launch->inputs[5];
+    nn_view delta = gpu_scratch(launch, NN_F32, 0, gpu_element_count(logsumexp));
+    add_delta(builder, launch->inputs[0], launch->inputs[4], &delta);
+
+    problem for_queries = problem_of(launch);
+    problem for_keys = for_queries;
+    for_keys.owns_keys = true;
+    for_keys.operands[OUTPUT] = launch->outputs[1];
+    for_keys.operands[SECOND_OUTPUT] = launch->outputs[2];
+    for (int side = 0; side < 2; side++) {
+        gpu_operand(builder, "logsumexp", logsumexp, GPU_LOAD);
+        gpu_operand(builder, "delta", &delta, GPU_LOAD);
+        finish_tiled(builder, side ? &for_queries : &for_keys, "attention_grad",
+                     gpu_attention_grad_source);
+    }
+}
+
+GPU_KERNEL(attention, build_attention, supports_attention, NULL);
+GPU_KERNEL(attention_grad, build_attention_grad, supports_attention, delta_bytes);

@@ -1,0 +1,38 @@
+// The matrix units in GLSL. plugins/gpu/kernels/matrices.h describes these words.
+#ifndef SUM_TILE
+#extension GL_KHR_cooperative_matrix : require
+#extension GL_KHR_memory_scope_semantics : require
+#extension GL_KHR_shader_subgroup_vote : require
+#extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
+#extension GL_EXT_bfloat16 : enable
+
+#define element_bf16 bfloat16_t
+#define element_f16 float16_t
+#define TILE_OF(element, use) coopmat<element, gl_ScopeSubgroup, $SIDE, $SIDE, use>
+#define LEFT_TILE(dtype) TILE_OF(element_##dtype, gl_MatrixUseA)
+#define RIGHT_TILE(dtype) TILE_OF(element_##dtype, gl_MatrixUseB)
+#define SUM_TILE TILE_OF(float, gl_MatrixUseAccumulator)
+#define BY_ROWS gl_CooperativeMatrixLayoutRowMajor
+#define BY_COLUMNS gl_CooperativeMatrixLayoutColumnMajor
+
+#define clear_tile(sum) sum = SUM_TILE(0.0f)
+#define load_left(tile, at, pitch, order) coopMatLoad(tile, scratch, at, pitch, order)
+#define load_right load_left
+#define multiply_add(dtype, sum, left, right) sum = coopMatMulAdd(left, right, sum)
+#define store_sums(sum, at, pitch) coopMatStore(sum, scratch, at, pitch, BY_ROWS)
+#define store_narrowed(dtype, sum, at, pitch)                                                      \
+    coopMatStore(TILE_OF(element_##dtype, gl_MatrixUseAccumulator)(sum), scratch, at, pitch, BY_ROWS)
+
+// The driver does not say which lane holds which element, so the tile is loaded from a table.
+#define find_positions(positions)                                                                  \
+    for (int position = THREAD; position < $SIDE * $SIDE; position += THREADS)                     \
+        put_float(position, float(position));                                                      \
+    BARRIER;                                                                                       \
+    coopMatLoad(positions, scratch, 0, $SIDE / 4, BY_ROWS);                                        \
+    BARRIER
+
+#define subgroup_any subgroupAny
+#define SUBGROUP_BARRIER                                                                           \
+    controlBarrier(gl_ScopeSubgroup, gl_ScopeSubgroup, gl_StorageSemanticsShared,                  \
+                   gl_SemanticsAcquireRelease)
+#endif

@@ -1,0 +1,28 @@
+# Tests of the Vulkan and OpenCL plugins. Each program runs once for each, as gpu_NAME.BACKEND.
+set(backends)
+foreach(backend opencl vulkan)
+  if(TARGET nngrad-${backend})
+    list(APPEND backends ${backend})
+  endif()
+endforeach()
+if(NOT backends)
+  return()
+endif()
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+
+foreach(name cache kernels limits loss process)
+  add_executable(gpu_${name} ${name}.c common.c)
+  target_link_libraries(gpu_${name} PRIVATE test-support nngrad)
+  foreach(backend IN LISTS backends)
+    nn_test(gpu_${name}.${backend} ${backend} gpu_${name})
+  endforeach()
+endforeach()
+# It stands in for two functions of the loaders.
+set_target_properties(gpu_loss PROPERTIES ENABLE_EXPORTS ON)
+
+set(shared ${PROJECT_SOURCE_DIR}/plugins/gpu)
+add_executable(gpu_devices devices.c ${shared}/text.c ${shared}/runtime/blob.c
+                           ${shared}/runtime/devices.c)
+target_include_directories(gpu_devices PRIVATE ${shared})
+target_link_libraries(gpu_devices PRIVATE test-support)
+nn_test(gpu_devices cpu gpu_devices)
