@@ -36,8 +36,6 @@ typedef struct gpu_routine {
     X(conv)                                                                                        \
     X(conv_input_grad)                                                                             \
     X(conv_weight_grad)                                                                            \
-    X(max_pool)                                                                                    \
-    X(max_pool_grad)                                                                               \
     X(softmax)                                                                                     \
     X(softmax_grad)                                                                                \
     X(cross_entropy)                                                                               \

@@ -90,6 +90,22 @@ static bool supports_rows(nn_queue *queue, const nn_launch *launch)
            launch->inputs[0]->sizes[1] <= INT64_C(4) * MAX_LANE_ROUNDS * gpu_usual_threads(traits);
 }
 
+// Defines $write_result, which stores to the first output or runs the epilogue.
+static void define_result(gpu_builder *builder, const nn_launch *launch)
+{
+    if (!launch->epilogue) {
+        gpu_row_operand(builder, "result", launch->outputs[0], GPU_STORE);
+        return;
+    }
+    bool wide = launch->inputs[0]->sizes[1] % 4 == 0 && gpu_can_widen(launch->epilogue, NN_AXES(1));
+    gpu_program(builder, launch->epilogue,
+                (gpu_program_form){.name = wide ? "store4_result" : "store_result",
+                                   .indexing = {1, {NN_AXES(0, 1)}},
+                                   .wide = wide,
+                                   .parameters = wide ? "vec4 result0" : "float result0"});
+    print_write(builder, "result", wide);
+}
+
 // `helper` may be "".
 static void finish_rows(gpu_builder *builder, const nn_launch *launch, const char *name,
                         const char *helper, const char *source)
@@ -104,7 +120,7 @@ static void finish_rows(gpu_builder *builder, const nn_launch *launch, const cha
 static void build_softmax(gpu_builder *builder, const nn_launch *launch)
 {
     gpu_row_operand(builder, "x", launch->inputs[0], GPU_LOAD);
-    gpu_row_operand(builder, "y", launch->outputs[0], GPU_STORE);
+    define_result(builder, launch);
     gpu_constant(builder, "LOGARITHM", launch->attributes[0].integer);
     finish_rows(builder, launch, "softmax", gpu_exponentials_source, gpu_softmax_source);
 }
@@ -113,7 +129,7 @@ static void build_softmax_grad(gpu_builder *builder, const nn_launch *launch)
 {
     gpu_row_operand(builder, "dy", launch->inputs[0], GPU_LOAD);
     gpu_row_operand(builder, "y", launch->inputs[1], GPU_LOAD);
-    gpu_row_operand(builder, "dx", launch->outputs[0], GPU_STORE);
+    define_result(builder, launch);
     gpu_constant(builder, "LOGARITHM", launch->attributes[0].integer);
     finish_rows(builder, launch, "softmax_grad", "", gpu_softmax_grad_source);
 }
@@ -142,7 +158,7 @@ static void build_layer_norm(gpu_builder *builder, const nn_launch *launch)
     gpu_row_operand(builder, "x", launch->inputs[0], GPU_LOAD);
     gpu_row_operand(builder, "weight", launch->inputs[1], GPU_LOAD);
     gpu_row_operand(builder, "bias", launch->inputs[2], GPU_LOAD);
-    gpu_row_operand(builder, "y", launch->outputs[0], GPU_STORE);
+    define_result(builder, launch);
     gpu_operand(builder, "mean", launch->outputs[1], GPU_STORE);
     gpu_operand(builder, "rstd", launch->outputs[2], GPU_STORE);
     gpu_real_argument(builder, "epsilon", (float)launch->attributes[0].real);
@@ -157,13 +173,13 @@ static void build_layer_norm_grad(gpu_builder *builder, const nn_launch *launch)
     gpu_row_operand(builder, "weight", launch->inputs[2], GPU_LOAD);
     gpu_operand(builder, "mean", launch->inputs[3], GPU_LOAD);
     gpu_operand(builder, "rstd", launch->inputs[4], GPU_LOAD);
-    gpu_row_operand(builder, "dx", launch->outputs[0], GPU_STORE);
+    define_result(builder, launch);
     gpu_constant(builder, "RMS", launch->attributes[1].integer);
     finish_rows(builder, launch, "layer_norm_grad", "", gpu_layer_norm_grad_source);
 }
 
-GPU_KERNEL(softmax, build_softmax, supports_rows, NULL);
-GPU_KERNEL(softmax_grad, build_softmax_grad, supports_rows, NULL);
+GPU_FUSING_KERNEL(softmax, build_softmax, supports_rows, NULL);
+GPU_FUSING_KERNEL(softmax_grad, build_softmax_grad, supports_rows, NULL);
 GPU_KERNEL(cross_entropy, build_cross_entropy, supports_rows, NULL);
-GPU_KERNEL(layer_norm, build_layer_norm, supports_rows, NULL);
-GPU_KERNEL(layer_norm_grad, build_layer_norm_grad, supports_rows, NULL);
+GPU_FUSING_KERNEL(layer_norm, build_layer_norm, supports_rows, NULL);
+GPU_FUSING_KERNEL(layer_norm_grad, build_layer_norm_grad, supports_rows, NULL);
