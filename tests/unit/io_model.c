@@ -30,7 +30,7 @@ static nn_model *linear_model(nn_dataset *data, nn_context *nn, const float *wei
     return nn_model_wrap(data, nn_linear_from(nn_from_f32(nn, weights, shape), NN_NO_TENSOR));
 }
 
-// x has mean 2 and deviation 1, and y mean 20 and deviation 10. The categories are blue and red.
+// x has mean 2 and deviation 1, and y mean 20 and deviation 10. The inputs are blue, red and x.
 #define TRAINING "x,colour,y\n1,red,10\n3,red,30\n1,blue,10\n3,red,30\n"
 
 static nn_model *known_model(nn_context *nn)
@@ -38,7 +38,7 @@ static nn_model *known_model(nn_context *nn)
     nn_dataset_options options = options_for("y");
     options.validation = 0;
     options.task = NN_TASK_REGRESSION;
-    return linear_model(parse(nn, TRAINING, &options), nn, (float[]){1, 10, 100}, NN_SHAPE(1, 3));
+    return linear_model(parse(nn, TRAINING, &options), nn, (float[]){10, 100, 1}, NN_SHAPE(1, 3));
 }
 
 static const char *predictions(nn_model *model, const char *text, const nn_dataset_options *options,
@@ -57,7 +57,7 @@ static void columns_are_matched_by_name_and_encoded_as_in_training(void **state)
     nn_model_save(known_model(*state), temporary_path("known.safetensors"));
     nn_model *model = nn_model_load(*state, temporary_path("known.safetensors"));
     assert_string_equal(
-        predictions(model, "Colour;note;x\nblue;a;2,5\nred;7;0\npink;b;4\n", NULL, false),
+        predictions(model, "Colour;note;x\nblue;a;2,5\nRED;7;0\npink;b;4\n", NULL, false),
         "y\n125\n1000\n40\ncolumn \"colour\": 1 row has a category never seen in training, "
         "such as \"pink\" on line 4; it counts as none of the known ones\n");
     predictions(model, "x,other\n1,2\n", NULL, false);

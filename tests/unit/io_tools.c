@@ -148,10 +148,10 @@ static void a_resaved_spreadsheet_gives_the_same_model(void **state)
     const char *train = "nntrain --target price --epochs 2 --json";
     assert_true(
         last_member(output_of(run_command("%s --data shop.csv --out plain", train)), "rmse") > 0);
-    assert_succeeded(
-        run_command("(echo 'Our shop;;;;'; echo; tr ,. ';,' < shop.csv) | sed 's/$/\\r/' | "
-                    "iconv -t UTF-16 > excel.csv && %s --data excel.csv --out excel",
-                    train));
+    assert_succeeded(run_command("(echo 'Our shop;;;;'; echo; sed -E 's/([^,]*),(.*)/\\2,\\1/' "
+                                 "shop.csv | tr ,. ';,') | sed 's/$/\\r/' | "
+                                 "iconv -t UTF-16 > excel.csv && %s --data excel.csv --out excel",
+                                 train));
     assert_same_files("plain", "excel");
 }
 

@@ -30,6 +30,7 @@ typedef struct bench_settings {
 int bench_training(const bench_settings *settings, const char *name);
 int bench_matmul(const bench_settings *settings, const char *shape); // NULL: the usual ones
 int bench_point(const bench_settings *settings);
+int bench_csv(const bench_settings *settings, int64_t megabytes);
 int bench_phases(const bench_settings *settings);
 
 // ---- measure.c

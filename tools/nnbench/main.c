@@ -9,6 +9,7 @@
 
 static bench_settings settings = {.seconds = 2};
 static bool phases;
+static int64_t csv_megabytes = 1000;
 
 static const tool_option options[] = {
     {"json", NULL, "print a line of JSON for each result", .flag = &settings.json},
@@ -30,6 +31,8 @@ static const tool_option options[] = {
      .integer = &settings.sizes.length, .minimum = 1, .maximum = 1e5},
     {"vary", NULL, "change the sequence length at every step, by up to half either way",
      .flag = &settings.vary},
+    {"megabytes", "N", "the size of the csv workload's file (default: 1000)",
+     .integer = &csv_megabytes, .minimum = 1, .maximum = 1e6},
     {"export", "FILE", "time nothing; write a workload's weights, batch and first losses",
      .text = &settings.export_path},
     {0},
@@ -48,6 +51,8 @@ static const tool_description tool = {
         "      Products of square, thin and odd shapes, or of one shape.\n"
         "  point\n"
         "      Value and Jacobian of an 8-64-64-4 tanh network in f64, beside plain C.\n"
+        "  csv\n"
+        "      Reading a CSV file of --megabytes, which is first written to TMPDIR.\n"
         "\n"
         "A time is the median of seven rounds, each of which ends by waiting for the device.\n"};
 
@@ -65,7 +70,7 @@ static bool is_matmul(const char *name)
 static void check_name(const char *name)
 {
     const workload *found = find_workload(name);
-    if (!found && !is_matmul(name) && strcmp(name, "point") != 0)
+    if (!found && !is_matmul(name) && strcmp(name, "point") != 0 && strcmp(name, "csv") != 0)
         tool_usage_error("there is no workload \"%s\"", name);
     if (settings.vary && !(found && found->takes_sequences))
         tool_usage_error("--vary needs sequences, which %s does not take", name);
@@ -77,6 +82,8 @@ static int run(const char *name)
 {
     if (is_matmul(name))
         return bench_matmul(&settings, matmul_shape(name));
+    if (strcmp(name, "csv") == 0)
+        return bench_csv(&settings, csv_megabytes);
     return find_workload(name) ? bench_training(&settings, name) : bench_point(&settings);
 }
 

@@ -5,6 +5,7 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 // The file's column for a name that the user gave; -1 on failure.
 static int32_t require_column(const csv *source, const char *name, bool by_position)
@@ -62,6 +63,35 @@ static bool load(nn_dataset *data, csv *source, int32_t id)
 
 // ---- For training -------------------------------------------------------------------------------
 
+typedef struct named_column {
+    const char *name;
+    int32_t column;
+} named_column;
+
+static int compare_columns(const void *left, const void *right)
+{
+    const char *a = ((const named_column *)left)->name;
+    const char *b = ((const named_column *)right)->name;
+    int order = strcasecmp_l(a, b, c_locale());
+    return order ? order : strcmp(a, b);
+}
+
+// By name, so that moving a column in the spreadsheet does not change the model.
+static bool sort_inputs(nn_dataset *data, int32_t count)
+{
+    named_column *columns = allocate(&data->to, (size_t)count, sizeof *columns);
+    if (!columns)
+        return false;
+    for (int32_t i = 0; i < count; i++)
+        columns[i] =
+            (named_column){nn_table_column_name(data->table, data->inputs[i]), data->inputs[i]};
+    qsort(columns, (size_t)count, sizeof *columns, compare_columns);
+    for (int32_t i = 0; i < count; i++)
+        data->inputs[i] = columns[i].column;
+    free(columns);
+    return true;
+}
+
 static bool choose_inputs(nn_dataset *data, int32_t target)
 {
     const nn_table *table = data->table;
@@ -82,7 +112,8 @@ static bool choose_inputs(nn_dataset *data, int32_t target)
         if (!check_column(table, data->inputs[i], count == 1))
             return false;
     data->sample = NN_SHAPE(count);
-    return count || BAD_FILE(&data->to, "has no column to learn from, beside the target");
+    return count ? sort_inputs(data, count)
+                 : BAD_FILE(&data->to, "has no column to learn from, beside the target");
 }
 
 static bool read_for_training(nn_dataset *data, csv *source, const request *asked, int32_t id)
@@ -191,17 +222,15 @@ bool read_table_samples(nn_dataset *data, input file, const request *asked)
 static void count_unseen_in(nn_dataset *data, int32_t column, const feature *input)
 {
     const names *words = &data->table->columns[column].words;
-    bool any = false;
-    for (int32_t i = 0; i < words->count && !any; i++)
-        any = names_find(&input->categories, span_of(names_at(words, i))) < 0;
+    int32_t *known = words->count ? names_match(&data->to, words, &input->categories) : NULL;
     int64_t count = 0;
     int64_t first = 0;
-    for (int64_t row = 0; any && row < data->count; row++) {
-        const char *word = nn_table_text(data->table, row, column);
-        if (*word && !data->dropped[row] && names_find(&input->categories, span_of(word)) < 0 &&
-            !count++)
+    for (int64_t row = 0; known && row < data->count; row++) {
+        double word = table_cell(data->table, row, column);
+        if (!isnan(word) && !data->dropped[row] && known[(int32_t)word] < 0 && !count++)
             first = row;
     }
+    free(known);
     if (count)
         dataset_warn(data,
                      "column \"%.60s\": %" PRId64 " %s a category never seen in training, such as "

@@ -5,14 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-static int32_t *match_names(const reporter *to, const names *found, const names *known)
-{
-    int32_t *matches = allocate(to, (size_t)found->count, sizeof *matches);
-    for (int32_t i = 0; matches && i < found->count; i++)
-        matches[i] = names_find(known, span_of(names_at(found, i)));
-    return matches;
-}
-
 // A dataset that was read for this model has its columns in order, whatever their letter case.
 static int32_t find_input(const nn_dataset *data, const char *name, int32_t expected)
 {
@@ -41,7 +33,7 @@ static bool bind_columns(encoder *bound)
             return BAD_FILE(&data->to, "column \"%s\" held %s in training, but does not here",
                             input->name, column->text ? "numbers" : "text");
         if (column->text &&
-            !(from->categories = match_names(&data->to, &column->words, &input->categories)))
+            !(from->categories = names_match(&data->to, &column->words, &input->categories)))
             return false;
     }
     return true;
@@ -54,12 +46,8 @@ static bool bind_arrays(encoder *bound)
     bool either_flat = form->sample.rank == 1 || data->sample.rank == 1;
     bool fits = shapes_equal(form->sample, data->sample) ||
                 (either_flat && shape_elements(form->sample) == shape_elements(data->sample));
-    for (int32_t i = 0; i < form->inputs.count; i++) {
+    for (int32_t i = 0; i < form->inputs.count; i++)
         bound->sources[i].position = i;
-        if (form->inputs.items[i].categories.count)
-            return BAD_FILE(&data->to, "the model needs a table, with the text column \"%s\"",
-                            form->inputs.items[i].name);
-    }
     return fits || FAIL(&data->to, NN_ERROR_SHAPE,
                         "has samples of %s along its first axis, but the model takes %s",
                         shape_text(data->sample).text, shape_text(form->sample).text);
@@ -74,7 +62,7 @@ static bool bind_targets(encoder *bound)
         return BAD_ARGUMENT(&data->to, "was read without its targets");
     if (!classes->count != !data->classes.count || data->target_count != bound->form->outputs.count)
         return BAD_FILE(&data->to, "its targets are not of the kind that the model predicts");
-    bound->classes = match_names(&data->to, &data->classes, classes);
+    bound->classes = names_match(&data->to, &data->classes, classes);
     for (int64_t row = 0; bound->classes && classes->count && row < data->count; row++)
         if (!data->dropped[row] && bound->classes[(int32_t)data->targets[row]] < 0)
             return BAD_FILE(&data->to, "the model does not know the class \"%.60s\"",
@@ -88,6 +76,8 @@ bool encoder_bind(const recipe *form, const nn_dataset *data, bool with_targets,
     bound->sources = allocate(&data->to, (size_t)form->inputs.count, sizeof *bound->sources);
     if (data->table && form->kind != SAMPLES_TABLE)
         return BAD_FILE(&data->to, "is a table, but the model was not trained on one");
+    if (!data->table && form->kind == SAMPLES_TABLE)
+        return BAD_FILE(&data->to, "has no named columns, but the model was trained on a table");
     return bound->sources && (data->table ? bind_columns(bound) : bind_arrays(bound)) &&
            (!with_targets || bind_targets(bound));
 }

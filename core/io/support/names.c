@@ -33,6 +33,31 @@ int32_t names_find(const names *set, span name)
     return set->count ? *slot_of(set, name) - 1 : -1;
 }
 
+static int32_t find_in_any_case(const names *set, span name)
+{
+    enum { SEARCHED = 1000 };
+    int32_t found = -1;
+    for (int32_t i = 0; name.length > 1 && set->count <= SEARCHED && i < set->count; i++) {
+        if (span_at(set, i).length != name.length || !span_resembles(name, names_at(set, i)))
+            continue;
+        if (found >= 0)
+            return -1;
+        found = i;
+    }
+    return found;
+}
+
+int32_t *names_match(const reporter *to, const names *found, const names *known)
+{
+    int32_t *matches = allocate(to, (size_t)found->count, sizeof *matches);
+    for (int32_t i = 0; matches && i < found->count; i++) {
+        matches[i] = names_find(known, span_at(found, i));
+        if (matches[i] < 0)
+            matches[i] = find_in_any_case(known, span_at(found, i));
+    }
+    return matches;
+}
+
 static bool grow_slots(const reporter *to, names *set)
 {
     size_t slot_count = set->slot_count ? 2 * set->slot_count : 16;

@@ -122,7 +122,7 @@ static bool store_cell(loader *load, int32_t column, field cell)
     met->numbers++;
     met->proofs += parsed.evidence == EVIDENCE_PROOF;
     // Outside files with semicolons, nobody writes 1.234 for thousands without showing it.
-    if (parsed.evidence == EVIDENCE_AMBIGUOUS && !met->proofs &&
+    if (!met->proofs && parsed.evidence == EVIDENCE_AMBIGUOUS &&
         (load->source->scan.separator == ';' || load->source->decimal_mark == ',' ||
          memchr(cell.text.text, ',', cell.text.length)))
         note(&met->ambiguous, load, cell.text);

@@ -118,7 +118,7 @@ static double convert(const decimal *d, span text)
     return safe ? below : convert_exactly(text, d->exponent);
 }
 
-bool parse_number(span text, char decimal_mark, number *result)
+static bool parse_any(span text, char decimal_mark, number *result)
 {
     if (text.length > LONGEST_NUMBER)
         return false;
@@ -152,6 +152,44 @@ bool parse_number(span text, char decimal_mark, number *result)
                                : EVIDENCE_NONE,
     };
     return isfinite(size);
+}
+
+// Most numbers are a few digits around a mark. These need no branch that depends on the digits.
+static bool parse_short(span text, char decimal_mark, number *result)
+{
+    enum { LONGEST = 8 };
+    int negative = *text.text == '-';
+    const char *at = text.text + negative;
+    int length = (int)text.length - negative;
+    if (length < 1 || length > LONGEST)
+        return false;
+    uint32_t digits = 0;
+    int marks = 0;
+    int others = 0;
+    int places = 0;
+    for (int i = 0; i < length; i++) {
+        uint32_t digit = (uint32_t)(at[i] - '0');
+        uint32_t is_mark = at[i] == decimal_mark;
+        digits += (9 * digits + digit) & (is_mark - 1);
+        others += digit > 9;
+        places += marks;
+        marks += (int)is_mark;
+    }
+    if ((others != marks) | (marks > 1) | (marks > places))
+        return false;
+    int leading = length - places - marks;
+    int ambiguous = (places == 3) & (leading >= 1) & (leading <= 3) & (*at != '0');
+    int32_t signed_digits = (1 - 2 * negative) * (int32_t)digits;
+    *result = (number){.value = signed_digits / powers_of_ten[places],
+                       .packed = signed_digits * PACKED_PLACES + places,
+                       .evidence = (evidence)(EVIDENCE_PROOF * marks - ambiguous)};
+    return true;
+}
+
+bool parse_number(span text, char decimal_mark, number *result)
+{
+    return text.length &&
+           (parse_short(text, decimal_mark, result) || parse_any(text, decimal_mark, result));
 }
 
 double unpack_number(int32_t packed)

@@ -79,6 +79,21 @@ static scan_result scan_quoted(scanner *scan, const char *begin, field *cell)
                : SCAN_TEXT_AFTER_QUOTE;
 }
 
+// The first separator or control character, or else a place near the end. It looks at eight bytes
+// at once, since a branch for each byte is mispredicted at the end of every field.
+static const char *skip_ordinary(const char *at, const char *end, char separator)
+{
+    const uint64_t ones = UINT64_MAX / 255;
+    for (uint64_t word; end - at >= 8; at += 8) {
+        memcpy(&word, at, sizeof word);
+        uint64_t differences = word ^ (ones * (uint8_t)separator);
+        uint64_t below = ((differences - ones) & ~differences) | ((word - ones * ' ') & ~word);
+        if (below & (ones * 0x80))
+            return at + __builtin_ctzll(below & (ones * 0x80)) / 8;
+    }
+    return at;
+}
+
 // Stops at the separator or the line's end.
 static scan_result scan_field(scanner *scan, field *cell)
 {
@@ -88,12 +103,11 @@ static scan_result scan_field(scanner *scan, field *cell)
     if (begin < end && *begin == '"')
         return scan_quoted(scan, begin + 1, cell);
     char separator = scan->separator;
-    char other = separator == ' ' ? '\t' : separator;
-    const char *at = begin;
-    while (at < end && *at != separator &&
-           ((uint8_t)*at > '\r' || !(ends_line(*at) || *at == other)))
+    const char *at = skip_ordinary(begin, end, separator);
+    while (at < end && *at != separator && !ends_line(*at) && !(separator == ' ' && *at == '\t'))
         at++;
-    cell->text = trim(begin, at);
+    bool tight = at > begin && (int8_t)*begin > ' ' && (int8_t)at[-1] > ' ';
+    cell->text = tight ? (span){begin, (size_t)(at - begin)} : trim(begin, at);
     scan->next.at = at;
     return SCAN_RECORD;
 }
@@ -224,7 +238,7 @@ static bool convert_wide_text(const reporter *to, input *file)
 
 bool prepare_text(const reporter *to, input *file, span *text)
 {
-    enum { LOOKED_AT = 64, END_OF_FILE_MARK = 0x1A };
+    enum { LOOKED_AT = 256, END_OF_FILE_MARK = 0x1A };
     if (!input_gunzip(to, file))
         return false;
     if (INPUT_STARTS_WITH(file, "PK\3\4") || INPUT_STARTS_WITH(file, "\xD0\xCF\x11\xE0"))
@@ -237,7 +251,8 @@ bool prepare_text(const reporter *to, input *file, span *text)
     *text = (span){(const char *)file->data + mark, file->bytes - mark};
     if (text->length && text->text[text->length - 1] == END_OF_FILE_MARK)
         text->length--;
-    if (memchr(text->text, '\0', text->length < LOOKED_AT ? text->length : LOOKED_AT))
-        return BAD_FILE(to, "is neither text nor a known format of arrays");
-    return true;
+    int controls = 0;
+    for (size_t i = 0; i < text->length && i < LOOKED_AT; i++)
+        controls += (uint8_t)text->text[i] < '\t';
+    return controls < 2 || BAD_FILE(to, "is neither text nor a known format of arrays");
 }
