@@ -34,6 +34,9 @@ function(add_instruction_set isa)
   target_compile_definitions(nngrad-cpu PRIVATE HAVE_${isa})
 endfunction()
 
+# A result must not depend on which instructions the core happened to fuse.
+set_source_files_properties(simd/elements.c PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
+
 add_instruction_set(portable)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
   add_instruction_set(avx2 -mavx2 -mfma)

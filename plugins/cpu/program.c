@@ -15,7 +15,7 @@ enum {
 // Each step defines the value of its own number, until the steps are put in order.
 typedef struct draft_step {
     step step;
-    level level;
+    level level; // LEVEL_COUNT once another step has absorbed it
     int32_t argument_count;
     int32_t last_use;
     bool lasting; // is read at a later level, or by the kernel
@@ -31,6 +31,7 @@ typedef struct draft {
     int32_t count;
     draft_step steps[MAX_VALUES];
     int16_t value_of[MAX_INSTRUCTIONS];
+    int16_t uses[MAX_INSTRUCTIONS];
 } draft;
 
 // ---- From instructions to steps -----------------------------------------------------------------
@@ -100,6 +101,45 @@ static int16_t add_operation(draft *draft, const nn_instruction *instruction, st
     return add_step(draft, step, ONCE, instruction->argument_count);
 }
 
+// The instruction that defines this argument, if it can run in its user's loop.
+static const nn_instruction *absorbable(const draft *draft, const nn_instruction *user,
+                                        int32_t argument)
+{
+    int32_t number = user->arguments[argument];
+    const nn_instruction *used = draft->source->instructions[number];
+    const draft_step *defined = &draft->steps[draft->value_of[number]];
+    bool simple = used->opcode >= NN_INSTR_ADD && used->opcode <= NN_INSTR_MUL;
+    return simple && draft->uses[number] == 1 && defined->level == PER_TILE &&
+                   defined->argument_count == 2
+               ? used
+               : NULL;
+}
+
+// Joins an addition, subtraction or multiplication with another that only it uses, which saves a
+// store and a load. Returns false if there is none.
+static bool pair_up(draft *draft, const nn_instruction *instruction, step *joined)
+{
+    nn_opcode opcode = instruction->opcode;
+    if (opcode < NN_INSTR_ADD || opcode > NN_INSTR_MUL || !is_real(instruction->type))
+        return false;
+    for (int32_t side = 0; side < 2; side++) {
+        const nn_instruction *inner = absorbable(draft, instruction, side);
+        if (!inner)
+            continue;
+        draft_step *absorbed = &draft->steps[joined->arguments[side]];
+        int32_t outer = opcode == NN_INSTR_SUB && side == 1 ? 3 : opcode - NN_INSTR_ADD;
+        joined->loop = routines_for(draft->queue, instruction->type)
+                           ->elements->pairs[inner->opcode - NN_INSTR_ADD][outer];
+        joined->arguments[2] = joined->arguments[1 - side];
+        joined->arguments[0] = absorbed->step.arguments[0];
+        joined->arguments[1] = absorbed->step.arguments[1];
+        absorbed->level = LEVEL_COUNT;
+        absorbed->argument_count = 0;
+        return true;
+    }
+    return false;
+}
+
 static int16_t add_instruction(draft *draft, const nn_instruction *instruction)
 {
     program *program = draft->program;
@@ -146,7 +186,8 @@ static int16_t add_instruction(draft *draft, const nn_instruction *instruction)
     case NN_INSTR_NARROW:
         return convert(draft, convert(draft, first, (nn_dtype)number), type);
     default:
-        return add_operation(draft, instruction, step);
+        return pair_up(draft, instruction, &step) ? add_step(draft, step, ONCE, 3)
+                                                  : add_operation(draft, instruction, step);
     }
 }
 
@@ -198,6 +239,12 @@ static void aim_stores(draft *draft)
     }
 }
 
+static bool needs_register(const draft_step *step)
+{
+    return step->level == ONCE ? step->spreads
+                               : step->level != LEVEL_COUNT && step->step.kind != STEP_STORE;
+}
+
 // Gives each value a register, as a number. Returns how many there are.
 static int32_t assign_registers(const draft *draft, int32_t *registers)
 {
@@ -206,7 +253,7 @@ static int32_t assign_registers(const draft *draft, int32_t *registers)
     int32_t free_registers[MAX_VALUES];
     for (int32_t i = 0; i < draft->count; i++) {
         const draft_step *current = &draft->steps[i];
-        if (current->step.kind == STEP_STORE || (current->level == ONCE && !current->spreads))
+        if (!needs_register(current))
             continue;
         bool reuses = free_count > 0 && current->level == PER_TILE;
         registers[i] = reuses ? free_registers[--free_count] : count++;
@@ -223,7 +270,7 @@ static int32_t assign_registers(const draft *draft, int32_t *registers)
     return count;
 }
 
-// Chooses the tile so that the registers, and as much again of streaming data, fit in L1.
+// Chooses the tile so that the registers fit in L1.
 static void lay_out_scratch(builder *builder, const draft *draft)
 {
     program *program = draft->program;
@@ -231,27 +278,26 @@ static void lay_out_scratch(builder *builder, const draft *draft)
     int64_t count = assign_registers(draft, registers);
     int64_t bytes = 4;
     for (int32_t i = 0; i < draft->count; i++)
-        if (draft->steps[i].level != ONCE || draft->steps[i].spreads)
+        if (needs_register(&draft->steps[i]))
             bytes = max(bytes, dtype_bytes(draft->steps[i].step.type));
     int64_t tile = MOST_TILE;
-    while (tile > LEAST_TILE &&
-           (count + program->view_count) * bytes * tile > builder->queue->l1_bytes)
+    while (tile > LEAST_TILE && count * bytes * tile > builder->queue->l1_bytes)
         tile /= 2;
     program->tile = min(tile, round_up(program->rows * program->columns, GRAIN));
 
     int64_t total = 0;
     reserve(&total, (int64_t)(sizeof(runner) + draft->count * sizeof(char *) +
                               (program->view_count + program->result_count) * sizeof(binding)));
-    // The extra line keeps registers from sharing the low bits of their addresses.
-    int64_t spacing = round_up(program->tile * bytes, CACHE_LINE) + CACHE_LINE;
+
+    int64_t spacing = round_up(program->tile * bytes, CACHE_LINE);
     int64_t first = reserve(&total, count * spacing);
     program->homes = plan_memory(builder, draft->count * (int64_t)sizeof(int32_t));
     for (int32_t i = 0; i < draft->count; i++) {
         const draft_step *current = &draft->steps[i];
-        if (current->level == ONCE && !current->spreads)
-            program->homes[i] = (int32_t)reserve(&total, GRAIN * dtype_bytes(current->step.type));
-        else if (current->step.kind != STEP_STORE)
+        if (needs_register(current))
             program->homes[i] = (int32_t)(first + registers[i] * spacing);
+        else if (current->level == ONCE)
+            program->homes[i] = (int32_t)reserve(&total, GRAIN * dtype_bytes(current->step.type));
     }
     program->scratch_bytes = total;
 }
@@ -314,7 +360,7 @@ static double estimate_cost(const draft *draft)
         nn_opcode opcode = draft->source->instructions[i]->opcode;
         bool slow = opcode == NN_INSTR_DIV || opcode == NN_INSTR_SQRT;
         bool moves = opcode == NN_INSTR_LOAD || opcode == NN_INSTR_STORE;
-        if (draft->steps[draft->value_of[i]].level == PER_TILE)
+        if (draft->steps[draft->value_of[i]].level >= PER_TILE)
             vectors += opcode >= NN_INSTR_RANDOM ? 14 : slow ? 5 : moves ? 1.5 : 1;
     }
     return vectors / (double)draft->queue->isa->narrow->products->lanes +
@@ -336,6 +382,11 @@ const program *compile_program(builder *builder, const nn_program *source, progr
     draft.result_types = layout.result_types;
     draft.program = program;
     draft.count = 0;
+    for (int32_t i = 0; i < source->instruction_count; i++) {
+        draft.uses[i] = 0;
+        for (int32_t j = 0; j < source->instructions[i]->argument_count; j++)
+            draft.uses[source->instructions[i]->arguments[j]]++;
+    }
     for (int32_t i = 0; i < source->instruction_count; i++)
         draft.value_of[i] = add_instruction(&draft, source->instructions[i]);
     program->value_count = draft.count;

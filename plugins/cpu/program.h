@@ -70,6 +70,11 @@ const program *compile_program(builder *builder, const nn_program *source, progr
 // The launch's epilogue, for one result of a float dtype, widened.
 const program *compile_epilogue(builder *builder, int32_t split, nn_dtype dtype);
 
+static inline double whole_cost(const program *program)
+{
+    return program->cost * (double)(program->rows * program->columns);
+}
+
 typedef struct region {
     span rows, columns;
 } region;

@@ -276,8 +276,7 @@ static void plan_direct(builder *builder, const geometry *shape, bool backward)
     const program *epilogue = plan->epilogue = compile_epilogue(builder, 3, source->dtype);
     read_channels(builder->launch, plan, backward);
     choose_blocks(builder, plan);
-    double cost =
-        plan_classes(builder, plan) + epilogue->cost * (double)(epilogue->rows * epilogue->columns);
+    double cost = plan_classes(builder, plan) + whole_cost(epilogue);
 
     int64_t packed = plan->groups * plan->group_size;
     reserve(&builder->workspace, max(packed, 1) * plan->kit->bytes);

@@ -14,29 +14,29 @@ static bool takes_f32_or_f64(nn_queue *queue, const nn_launch *launch)
     return !is_narrow(launch->inputs[0]->dtype);
 }
 
-#define KERNEL(name, supports, workspace)                                                          \
+#define KERNEL(name, supports, workspace, takes_epilogue)                                          \
     (&(const nn_kernel){sizeof(nn_kernel), #name, 1, supports, workspace,                          \
-                        &(const planner){plan_##name}, false})
+                        &(const planner){plan_##name}, takes_epilogue})
 
 const nn_kernel *const kernels[KERNEL_COUNT] = {
-    KERNEL(map, NULL, NULL),
-    KERNEL(reduce, NULL, measure_workspace),
-    KERNEL(scan, NULL, NULL),
-    KERNEL(matmul, NULL, measure_workspace),
-    KERNEL(gather, NULL, NULL),
-    KERNEL(scatter, NULL, NULL),
-    KERNEL(unfold, NULL, NULL),
-    KERNEL(fold, NULL, NULL),
-    KERNEL(conv, NULL, measure_workspace),
-    KERNEL(conv_input_grad, NULL, measure_workspace),
-    KERNEL(conv_weight_grad, NULL, measure_workspace),
-    KERNEL(max_pool, takes_f32, NULL),
-    KERNEL(max_pool_grad, takes_f32, NULL),
-    KERNEL(softmax, takes_f32_or_f64, NULL),
-    KERNEL(softmax_grad, takes_f32_or_f64, NULL),
-    KERNEL(cross_entropy, takes_f32_or_f64, NULL),
-    KERNEL(layer_norm, takes_f32_or_f64, NULL),
-    KERNEL(layer_norm_grad, takes_f32_or_f64, NULL),
-    KERNEL(attention, NULL, NULL),
-    KERNEL(attention_grad, NULL, NULL),
+    KERNEL(map, NULL, NULL, false),
+    KERNEL(reduce, NULL, measure_workspace, false),
+    KERNEL(scan, NULL, NULL, false),
+    KERNEL(matmul, NULL, measure_workspace, false),
+    KERNEL(gather, NULL, NULL, false),
+    KERNEL(scatter, NULL, NULL, false),
+    KERNEL(unfold, NULL, NULL, false),
+    KERNEL(fold, NULL, NULL, false),
+    KERNEL(conv, NULL, measure_workspace, false),
+    KERNEL(conv_input_grad, NULL, measure_workspace, false),
+    KERNEL(conv_weight_grad, NULL, measure_workspace, false),
+    KERNEL(max_pool, takes_f32, NULL, true),
+    KERNEL(max_pool_grad, takes_f32, NULL, false),
+    KERNEL(softmax, takes_f32_or_f64, NULL, true),
+    KERNEL(softmax_grad, takes_f32_or_f64, NULL, true),
+    KERNEL(cross_entropy, takes_f32_or_f64, NULL, false),
+    KERNEL(layer_norm, takes_f32_or_f64, NULL, true),
+    KERNEL(layer_norm_grad, takes_f32_or_f64, NULL, true),
+    KERNEL(attention, NULL, NULL, false),
+    KERNEL(attention_grad, NULL, NULL, false),
 };

@@ -35,7 +35,7 @@ void plan_map(builder *builder)
         split--;
     const program *body = compile_program(builder, source, (program_layout){.split = split});
     int64_t count = body->rows * body->columns;
-    double cost = body->cost * (double)count;
+    double cost = whole_cost(body);
     add_job(builder, map, body, count_tasks(builder, cost, count / GRAIN), cost,
             body->scratch_bytes);
 }

@@ -224,15 +224,25 @@ static void multiply(const void *state, const task *task)
 enum {
     USUAL_DEPTH = 256, // deep enough that loading and storing C costs little
     MOST_WIDTH = 512,
+    WHOLE_LINES = 96,   // rows: whole strips, and whole cache lines when transposed
     MOST_HEIGHT = 1020, // of a block whose sums wait in the scratch between blocks of depth
     FEW_ROWS = 4        // packing B costs more than so few rows gain from it
 };
 
-// Cycles to move an element that is in L2: along a row, transposed, or any other way.
-static double move_cost(const matmul *plan, int64_t along, int64_t across)
+// Cycles to read an element of a factor, and to pack it if need be: along a run, transposed, or any
+// other way.
+static double read_cost(const builder *builder, const matmul *plan, const factor *factor,
+                        bool packed, int64_t along, int64_t across)
 {
-    double vectors = (double)plan->kit->products->lanes;
-    return is_narrow(plan->dtype) ? 1.5 : along == 1 ? 1.5 / vectors : across == 1 ? 0.35 : 1.5;
+    double bytes = (double)plan->kit->bytes;
+    bool far = factor->size * plan->depth * plan->kit->bytes > builder->queue->l2_bytes / 2;
+    double cost = bytes / (far ? 24 : 64);
+    if (!packed)
+        return cost;
+    return cost + (is_narrow(plan->dtype) ? 1.5
+                   : along == 1           ? bytes / 32
+                   : across == 1          ? 0.3
+                                          : 1.5);
 }
 
 static void choose_packing(const builder *builder, const matmul *plan, tiling *t)
@@ -246,10 +256,10 @@ static void choose_packing(const builder *builder, const matmul *plan, tiling *t
               plan->depth >= plan->kit->products->lanes;
     int64_t depth = divide_up(plan->depth, t->parts);
     bool b_is_near = depth * llabs(b->depth_stride) * bytes <= l1 ||
-                     (llabs(b->depth_stride) * bytes <= 256 && t->height <= 16 * STRIP_ROWS);
+                     (llabs(b->depth_stride) * bytes <= 256 && a->size <= 16 * STRIP_ROWS);
     t->packs_b =
         !t->dots && !(wide && b->stride == 1 && b->size % plan->kit->products->lanes == 0 &&
-                      (b_is_near || t->height <= 2 * STRIP_ROWS));
+                      (b_is_near || (t->height <= 2 * STRIP_ROWS && t->height == a->size)));
     int64_t most = min(MAX_DEPTH, builder->queue->l2_bytes / 2 / (t->width * bytes));
     if (!t->packs_b && !t->dots && !b_is_near)
         most = 2 * GRAIN; // as many rows of B as the prefetcher can follow
@@ -261,34 +271,54 @@ static void choose_packing(const builder *builder, const matmul *plan, tiling *t
     t->depth = t->dots ? min(depth, 16 * MAX_DEPTH) : min(depth, even_block(depth, most, GRAIN));
 }
 
+// The cycles that a block's products and epilogue take.
+static double compute_cost(const matmul *plan, const tiling *t, int64_t depth)
+{
+    enum { STRIP_OVERHEAD = 40, RUN_OVERHEAD = 30, BLOCK_OVERHEAD = 300 };
+    const program *epilogue = plan->outlet.epilogue;
+    int64_t lanes = plan->kit->products->lanes;
+    int64_t passes = divide_up(depth, t->depth);
+    double cost = (double)passes *
+                  (product_cost(plan->kit, round_up(t->height, 2), t->width, depth / passes + 2) +
+                   (double)(divide_up(t->height, STRIP_ROWS) * STRIP_OVERHEAD));
+    if (t->dots)
+        cost =
+            (double)(t->height * round_up(t->width, 8)) * (0.6 * (double)depth / (double)lanes + 2);
+    else if (t->width <= lanes || t->height <= 2)
+        cost *= 1.5; // too few sums to hide their latency
+
+    double area = (double)(t->height * t->width);
+    cost +=
+        area * (epilogue->cost + (t->turned && t->height > 1 ? 0.5 : 0) + (t->parts > 1 ? 0.6 : 0));
+    // A block that does not span the result cuts the epilogue's operands into short runs.
+    if (t->turned && epilogue->columns > min(t->height, WHOLE_LINES))
+        cost += (double)(t->width * divide_up(t->height, WHOLE_LINES) * epilogue->view_count *
+                         RUN_OVERHEAD);
+    else if (!t->turned && epilogue->columns > t->width)
+        cost += (double)(t->height * epilogue->view_count * RUN_OVERHEAD);
+    return cost + BLOCK_OVERHEAD;
+}
+
 static void estimate(const builder *builder, const matmul *plan, tiling *t)
 {
-    enum { BLOCK_OVERHEAD = 300, WAVE_OVERHEAD = 3000 };
+    enum { WAVE_OVERHEAD = 3000 };
     const factor *a = t->turned ? &plan->b : &plan->a;
     const factor *b = t->turned ? &plan->a : &plan->b;
-    int64_t lanes = plan->kit->products->lanes;
-    double depth = (double)divide_up(plan->depth, t->parts);
-    double area = (double)(t->height * t->width);
-    double block = product_cost(plan->kit, round_up(t->height, 2), t->width, (int64_t)depth);
-    if (t->dots)
-        block = (double)(t->height * round_up(t->width, 8)) * (0.6 * depth / (double)lanes + 2);
-    else if (t->width <= lanes || t->height <= 2)
-        block *= 1.5; // too few sums to hide their latency
-    double read = 0.5 / (double)lanes;
-    block += depth * (double)t->width *
-             (t->packs_b ? move_cost(plan, b->stride, b->depth_stride) : read);
-    block += depth * (double)t->height *
-             (t->packs_a ? move_cost(plan, a->depth_stride, a->stride) : read);
-    block += area * (plan->outlet.epilogue->cost + (t->turned && t->height > 1 ? 0.5 : 0));
-    block += (t->parts > 1 ? 0.6 * area : 0) + BLOCK_OVERHEAD;
-
-    int64_t blocks =
-        plan->batches * divide_up(a->size, t->height) * divide_up(b->size, t->width) * t->parts;
-    t->cost = block * (double)blocks;
+    int64_t depth = divide_up(plan->depth, t->parts);
+    int64_t columns = plan->batches * divide_up(b->size, t->width) * t->parts;
+    int64_t blocks = columns * divide_up(a->size, t->height);
+    // A thread keeps the last B that it packed.
+    int64_t b_reads = t->depth < depth ? blocks : min(blocks, round_up(columns, builder->threads));
+    double a_cost = read_cost(builder, plan, a, t->packs_a, a->depth_stride, a->stride);
+    double b_cost = read_cost(builder, plan, b, t->packs_b, b->stride, b->depth_stride);
+    t->cost =
+        (double)blocks * (compute_cost(plan, t, depth) + a_cost * (double)(depth * t->height)) +
+        (double)b_reads * b_cost * (double)(depth * t->width);
     t->time = t->cost;
     // Cores are seldom equally fast, so part of a block is lost at the end.
     if (count_tasks(builder, t->cost, blocks) > 1)
-        t->time = block * ((double)divide_up(blocks, builder->threads) + 0.1) + WAVE_OVERHEAD;
+        t->time = t->cost / (double)blocks * ((double)divide_up(blocks, builder->threads) + 0.15) +
+                  WAVE_OVERHEAD;
     t->time += t->parts > 1 ? WAVE_OVERHEAD : 0;
 }
 
@@ -310,7 +340,7 @@ static void try_tilings(const builder *builder, const matmul *plan, bool turned,
     int64_t least_across =
         divide_up(columns, rows <= FEW_ROWS ? 8 * MOST_WIDTH : min(widest, MOST_WIDTH));
     int64_t least_down = divide_up(rows, MOST_HEIGHT);
-    int64_t enough = threads == 1 ? 1 : 4 * threads;
+    int64_t enough = threads == 1 ? 1 : 8 * threads;
     for (int64_t across = least_across;; across = finer(across, threads)) {
         int64_t others = plan->batches * parts * across;
         for (int64_t down = least_down;; down = finer(down, threads)) {
@@ -378,7 +408,7 @@ static const program_view *direct_output(const matmul *plan)
 
 static int64_t lay_out_scratch(const builder *builder, matmul *plan)
 {
-    enum { WHOLE_LINES = 96 }; // rows: whole strips, and whole cache lines when transposed
+
     const tiling *t = &plan->tiling;
     const product_routines *products = plan->kit->products;
     int64_t bytes = plan->kit->bytes;

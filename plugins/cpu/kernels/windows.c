@@ -147,42 +147,65 @@ static inline pool_window clip_window(const geometry *shape, int64_t oh, int64_t
                          tall.count, down->dilation * across->pixels, wide.count, across->dilation};
 }
 
-static void max_pool(const void *state, const task *task)
+typedef struct pooling {
+    geometry shape;
+    const program *epilogue; // or NULL
+    int64_t band;            // rows of the result that go to the epilogue at once
+} pooling;
+
+static void pool_row(const geometry *shape, const task *task, float *y, int64_t row)
 {
-    const geometry *shape = state;
     const window_axis *down = &shape->axes[0];
     const window_axis *across = &shape->axes[1];
-    const image_routines *images = task->queue->isa->narrow->images;
-    float *y = (float *)output_of(task, 0);
-    int32_t *indices = (int32_t *)output_of(task, 1);
-    span rows = part_of(shape->images * down->windows, task->index, task->count, 1);
-    for (int64_t row = rows.first; row < rows.first + rows.count; row++) {
-        const float *image = (const float *)input_of(task, 0) +
-                             row / down->windows * down->pixels * across->pixels * shape->channels;
-        int64_t oh = row % down->windows;
-        for (int64_t ow = 0; ow < across->windows; ow++) {
-            pool_window window = clip_window(shape, oh, ow, (span){0, down->pixels});
-            int64_t at = (row * across->windows + ow) * shape->channels;
-            images->max_pool(y + at, indices + at, image, shape->channels, &window);
-        }
+    int32_t *indices = (int32_t *)output_of(task, 1) + row * across->windows * shape->channels;
+    const float *image = (const float *)input_of(task, 0) +
+                         row / down->windows * down->pixels * across->pixels * shape->channels;
+    int64_t oh = row % down->windows;
+    for (int64_t ow = 0; ow < across->windows; ow++) {
+        pool_window window = clip_window(shape, oh, ow, (span){0, down->pixels});
+        task->queue->isa->narrow->images->max_pool(y + ow * shape->channels,
+                                                   indices + ow * shape->channels, image,
+                                                   shape->channels, &window);
+    }
+}
+
+static void max_pool(const void *state, const task *task)
+{
+    const pooling *plan = state;
+    const geometry *shape = &plan->shape;
+    int64_t width = shape->axes[1].windows;
+    runner *epilogue = plan->epilogue ? start_runner(plan->epilogue, task, 0) : NULL;
+    span rows = part_of(shape->images * shape->axes[0].windows, task->index, task->count, 1);
+    for (int64_t row = rows.first, count; row < rows.first + rows.count; row += count) {
+        count = min(plan->band - row % plan->band, rows.first + rows.count - row);
+        float *y = epilogue ? (float *)(task->scratch + plan->epilogue->scratch_bytes)
+                            : (float *)output_of(task, 0) + row * width * shape->channels;
+        for (int64_t i = 0; i < count; i++)
+            pool_row(shape, task, y + i * width * shape->channels, row + i);
+        if (epilogue)
+            run_epilogue(epilogue, (matrix){(char *)y, shape->channels, 1},
+                         (region){{row * width, count * width}, {0, shape->channels}});
     }
 }
 
 void plan_max_pool(builder *builder)
 {
     const nn_launch *launch = builder->launch;
-    const geometry *shape =
-        plan_geometry(builder, launch->inputs[0]->sizes, launch->outputs[0]->sizes);
+    pooling *plan = plan_memory(builder, sizeof *plan);
+    const geometry *shape = &plan->shape;
+    plan->shape = geometry_of(launch, launch->inputs[0]->sizes, launch->outputs[1]->sizes);
+    int64_t row_bytes = shape->axes[1].windows * shape->channels * (int64_t)sizeof(float);
+    plan->band = clamp(builder->queue->l1_bytes / 2 / row_bytes, 1, shape->axes[0].windows);
     double cost = window_cost(shape, 0.3);
-    add_job(builder, max_pool, shape,
-            count_tasks(builder, cost, shape->images * shape->axes[0].windows), cost, 0);
+    int64_t scratch = 0;
+    if (launch->epilogue) {
+        plan->epilogue = compile_epilogue(builder, 3, NN_F32);
+        cost += whole_cost(plan->epilogue);
+        scratch = plan->epilogue->scratch_bytes + plan->band * row_bytes;
+    }
+    add_job(builder, max_pool, plan,
+            count_tasks(builder, cost, shape->images * shape->axes[0].windows), cost, scratch);
 }
-
-typedef struct pool_gradient {
-    geometry shape;
-    const program *epilogue;
-    int64_t band; // rows of dx that are summed at once
-} pool_gradient;
 
 static void sum_band(const geometry *shape, const task *task, float *dx, int64_t image, span rows)
 {
@@ -206,7 +229,7 @@ static void sum_band(const geometry *shape, const task *task, float *dx, int64_t
 
 static void max_pool_grad(const void *state, const task *task)
 {
-    const pool_gradient *plan = state;
+    const pooling *plan = state;
     const geometry *shape = &plan->shape;
     int64_t height = shape->axes[0].pixels;
     int64_t width = shape->axes[1].pixels;
@@ -226,7 +249,7 @@ static void max_pool_grad(const void *state, const task *task)
 void plan_max_pool_grad(builder *builder)
 {
     const nn_launch *launch = builder->launch;
-    pool_gradient *plan = plan_memory(builder, sizeof *plan);
+    pooling *plan = plan_memory(builder, sizeof *plan);
     const geometry *shape = &plan->shape;
     plan->shape = geometry_of(launch, launch->epilogue->domain.sizes, launch->inputs[0]->sizes);
     const program *epilogue = plan->epilogue = compile_epilogue(builder, 3, NN_F32);
@@ -234,8 +257,7 @@ void plan_max_pool_grad(builder *builder)
     int64_t row_bytes = shape->axes[1].pixels * shape->channels * (int64_t)sizeof(float);
     plan->band =
         min(down->pixels, round_up(max(builder->queue->l1_bytes / 2 / row_bytes, 1), down->stride));
-    double cost =
-        window_cost(shape, 0.3) + epilogue->cost * (double)(epilogue->rows * epilogue->columns);
+    double cost = window_cost(shape, 0.3) + whole_cost(epilogue);
     add_job(builder, max_pool_grad, plan,
             count_tasks(builder, cost, shape->images * divide_up(down->pixels, plan->band)), cost,
             epilogue->scratch_bytes + plan->band * row_bytes);

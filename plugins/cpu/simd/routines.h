@@ -33,6 +33,8 @@ typedef struct type_routines {
 typedef struct element_routines {
     type_routines reals;
     type_routines words;
+    // (a op b) op c on reals, where each op counts from NN_INSTR_ADD; and lastly c - (a op b).
+    element_loop *pairs[3][4];
     element_loop *widen[DTYPE_COUNT]; // from each narrow dtype, to 32 bits
     void (*random)(int32_t *out, const void *const *arguments, int64_t count);
 } element_routines;
