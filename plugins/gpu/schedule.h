@@ -37,6 +37,7 @@ typedef struct gpu_traits {
     bool math_library;      // the language has C's mathematical functions, and they are accurate
     uint32_t matrix_dtypes; // bit (1 << dtype): subgroups multiply square tiles, summing in f32
     int32_t matrix_side;    // of those: 16 for 32 lanes, or 8 for 8
+    int32_t forced_tile;    // from 1: products take this one of their tiles where they can; or 0
     const char *matrix_dialect; // the API's way to them; see kernels/matrices.h
     struct gpu_tuner *tuner;    // the runtime's
 } gpu_traits;

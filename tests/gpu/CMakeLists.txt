@@ -20,6 +20,14 @@ endforeach()
 # It stands in for two functions of the loaders.
 set_target_properties(gpu_loss PROPERTIES ENABLE_EXPORTS ON)
 
+add_executable(gpu_primitives primitives.c common.c)
+target_link_libraries(gpu_primitives PRIVATE test-support nngrad)
+set(opencl_limit CONFIGURATIONS full)
+foreach(backend IN LISTS backends)
+  nn_test(gpu_primitives.${backend} ${backend} gpu_primitives ${${backend}_limit})
+  nn_test(gpu_tiles.${backend} ${backend} gpu_primitives tiles CONFIGURATIONS full)
+endforeach()
+
 set(shared ${PROJECT_SOURCE_DIR}/plugins/gpu)
 add_executable(gpu_devices devices.c ${shared}/text.c ${shared}/runtime/blob.c
                            ${shared}/runtime/devices.c)

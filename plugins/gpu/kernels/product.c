@@ -228,6 +228,8 @@ int64_t gpu_product_bytes(const gpu_traits *traits, const gpu_product *product)
 
 void gpu_add_product(gpu_builder *builder, const gpu_product *product)
 {
+    if (gpu_traits_of(builder)->forced_tile > gpu_tile_count)
+        gpu_refuse(builder, NN_ERROR_ARGUMENT, "NN_GPU_TILE is past the last tile");
     gpu_tiling tiling = gpu_choose_tiling(gpu_traits_of(builder), product);
     if (!tiling.tile) {
         gpu_reduction reduction = as_reduction(product);

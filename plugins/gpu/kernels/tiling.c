@@ -31,6 +31,8 @@ static const gpu_tile tiles[] = {
     {64, 32, 64, 2, 1, 1, true},    {32, 32, 32, 2, 1, 1, true},
 };
 
+const int32_t gpu_tile_count = sizeof tiles / sizeof *tiles;
+
 int32_t gpu_tile_threads(const gpu_tile *tile)
 {
     int32_t sums = (tile->matrices ? 8 : 16) * tile->row_blocks * tile->column_blocks;
@@ -195,8 +197,12 @@ static gpu_label name_of(gpu_tiling tiling)
 gpu_tiling gpu_choose_tiling(const gpu_traits *traits, const gpu_product *product)
 {
     shortlist list = {0};
+    if (traits->forced_tile > 0 && traits->forced_tile <= gpu_tile_count)
+        consider_tile(&list, traits, product, &tiles[traits->forced_tile - 1]);
+    if (list.count)
+        return list.ways[0];
     consider(&list, (gpu_tiling){0}, reduction_cycles(traits, product));
-    for (const gpu_tile *tile = tiles; tile < tiles + sizeof tiles / sizeof *tiles; tile++)
+    for (const gpu_tile *tile = tiles; tile < tiles + gpu_tile_count; tile++)
         consider_tile(&list, traits, product, tile);
     if (!gpu_is_tuned(traits))
         return list.ways[0];

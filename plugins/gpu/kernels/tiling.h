@@ -22,6 +22,8 @@ typedef struct gpu_tiling {
     int64_t piece_depth;
 } gpu_tiling;
 
+extern const int32_t gpu_tile_count;
+
 int32_t gpu_tile_threads(const gpu_tile *tile);
 int64_t gpu_tile_shared_words(const gpu_tile *tile, nn_dtype dtype, int32_t stages);
 gpu_tiling gpu_choose_tiling(const gpu_traits *traits, const gpu_product *product);

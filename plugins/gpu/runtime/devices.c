@@ -75,6 +75,13 @@ nn_status gpu_settle_traits(const nn_host *host, gpu_description *description)
     if (description->software)
         traits->compute_units = GPU_SOFTWARE_UNITS;
 
+    const char *tile = getenv("NN_GPU_TILE");
+    char *end = NULL;
+    long number = tile ? strtol(tile, &end, 10) : 0;
+    if (tile && (*end || number < 0 || number > INT32_MAX))
+        return gpu_fail(host, NN_ERROR_ARGUMENT, "NN_GPU_TILE=%s: use a tile's number", tile);
+    traits->forced_tile = (int32_t)number;
+
     const char *limits = getenv("NN_GPU_LIMITS");
     bool as_hardware = limits && strcmp(limits, "hardware") == 0;
     traits->software = description->software && !as_hardware;
