@@ -74,7 +74,7 @@ bool pool_admits(buffer_pool *pool, int64_t bytes)
     error_set(pool->device->memory->error, NN_ERROR_MEMORY,
               "memory limit: %lld bytes are needed (%lld for this work, %lld for existing tensors) "
               "and %lld are allowed on %s",
-              (long long)(pool->tensor_bytes + bytes), (long long)bytes,
+              (long long)pool->tensor_bytes + bytes, (long long)bytes,
               (long long)pool->tensor_bytes, (long long)limit, pool->device->id);
     return false;
 }

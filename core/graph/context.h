@@ -101,7 +101,7 @@ handle_slot *checked_slot(nn_context *nn, nn_tensor x);
 
 // Takes over a reference to a node or a variable; releases it on failure.
 nn_tensor handle_create(nn_context *nn, node *value, variable *named, int32_t level);
-void handle_free(nn_context *nn, uint32_t slot);
+void handle_free(nn_context *nn, uint32_t index);
 
 // Ends a level and those inside it. The results are replaced by handles of the enclosing level.
 void level_end(nn_context *nn, int32_t level, nn_tensor *results, int32_t count);
