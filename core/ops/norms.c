@@ -216,32 +216,51 @@ static void batch_norm_gradient(const op_args *g, nn_tensor *gradients)
         nn_cast(nn_mul(rest, nn_mul(g->input[BATCH_WEIGHT], inverse)), g->result->dtype);
 }
 
-static bool read_batch_norm(nn_context *nn, nn_tensor x, nn_tensor weight, nn_tensor bias,
-                            double epsilon, nn_tensor *inputs, tensor_type *channels)
+static void set_batch_inputs(nn_tensor x, nn_tensor weight, nn_tensor bias, double epsilon,
+                             tensor_type channels, nn_tensor *inputs)
 {
-    tensor_type type;
-    if (!read_channels(nn, x, weight, bias, epsilon, &type, channels))
-        return false;
     inputs[BATCH_X] = x;
-    inputs[BATCH_WEIGHT] = parameter(nn, weight, *channels, 1);
-    inputs[BATCH_BIAS] = parameter(nn, bias, *channels, 0);
-    inputs[BATCH_EPSILON] = add_scalar(nn, channels->dtype, real(epsilon), false);
-    return true;
+    inputs[BATCH_WEIGHT] = parameter(x.context, weight, channels, 1);
+    inputs[BATCH_BIAS] = parameter(x.context, bias, channels, 0);
+    inputs[BATCH_EPSILON] = add_scalar(x.context, channels.dtype, real(epsilon), false);
 }
 
+// The inputs are those of training, then the mean and the variance. All but x are [C] or a scalar.
+static void given_statistics_decompose(const op_args *a, nn_tensor *outputs)
+{
+    const nn_shape *shape = &a->result->shape;
+    nn_tensor inputs[BATCH_INPUTS + 2];
+    for (int32_t i = 0; i < COUNT_OF(inputs); i++) {
+        bool is_per_channel = i != BATCH_X && i != BATCH_EPSILON;
+        inputs[i] = is_per_channel
+                        ? reshaped(a->input[i], shape_along(shape->rank, 1, shape->sizes[1]))
+                        : a->input[i];
+    }
+    outputs[0] = with_statistics(inputs, inputs[BATCH_INPUTS], inputs[BATCH_INPUTS + 1]);
+}
+
+// One node, so that an exporter can tell the statistics from the weights.
 nn_tensor nn_batch_norm(nn_tensor x, nn_tensor mean, nn_tensor variance, nn_tensor weight,
                         nn_tensor bias, double epsilon)
 {
+    static const op_def op = {.name = "batch_norm_with_statistics",
+                              .form = FORM_KERNEL,
+                              .decompose = given_statistics_decompose};
     call c = call_begin(x.context, "batch_norm");
-    nn_tensor inputs[BATCH_INPUTS];
+    tensor_type type;
     tensor_type channels;
-    if (!read_batch_norm(c.nn, x, weight, bias, epsilon, inputs, &channels) ||
-        !node_of(c.nn, mean) || !node_of(c.nn, variance) ||
-        !check_optional(c.nn, "the mean", mean, NN_SHAPE(channels.shape.sizes[1])) ||
-        !check_optional(c.nn, "the variance", variance, NN_SHAPE(channels.shape.sizes[1])))
+    if (!read_channels(c.nn, x, weight, bias, epsilon, &type, &channels))
         return call_abandon(c);
-    mean = parameter(c.nn, mean, channels, 0);
-    return call_return(c, with_statistics(inputs, mean, parameter(c.nn, variance, channels, 1)));
+    channels.shape = NN_SHAPE(type.shape.sizes[1]);
+    if (!node_of(c.nn, mean) || !node_of(c.nn, variance) ||
+        !check_optional(c.nn, "the mean", mean, channels.shape) ||
+        !check_optional(c.nn, "the variance", variance, channels.shape))
+        return call_abandon(c);
+    nn_tensor inputs[BATCH_INPUTS + 2];
+    set_batch_inputs(x, weight, bias, epsilon, channels, inputs);
+    inputs[BATCH_INPUTS] = nn_cast(mean, channels.dtype);
+    inputs[BATCH_INPUTS + 1] = nn_cast(variance, channels.dtype);
+    return call_return(c, add_node(c.nn, &op, type, inputs, COUNT_OF(inputs), NULL, 0));
 }
 
 // Gives y, and the mean and unbiased variance as constants [C].
@@ -274,9 +293,12 @@ nn_tensor nn_batch_norm_training(nn_tensor x, nn_tensor weight, nn_tensor bias, 
     call c = call_begin(x.context, "batch_norm");
     nn_tensor inputs[BATCH_INPUTS];
     nn_tensor outputs[] = {invalid_tensor(c.nn), invalid_tensor(c.nn), invalid_tensor(c.nn)};
+    tensor_type type;
     tensor_type channels;
-    if (read_batch_norm(c.nn, x, weight, bias, epsilon, inputs, &channels))
+    if (read_channels(c.nn, x, weight, bias, epsilon, &type, &channels)) {
+        set_batch_inputs(x, weight, bias, epsilon, channels, inputs);
         add_batch_norm(c.nn, inputs, channels, outputs);
+    }
     outputs[1] = mean ? outputs[1] : NN_NO_TENSOR;
     outputs[2] = variance ? outputs[2] : NN_NO_TENSOR;
     call_return_all(c, outputs, 3);

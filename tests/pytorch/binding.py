@@ -1,7 +1,6 @@
 """Calls libnngrad from Python, with the signatures that its public headers declare."""
 
 import ctypes as c
-import os
 import re
 from pathlib import Path
 
@@ -57,7 +56,7 @@ def functions(*headers):
 class Context:
     """A context, whose attributes are the library's functions without their prefix."""
 
-    def __init__(self, **options):
+    def __init__(self, library="nngrad", more_headers=(), **options):
         headers = "context.h", "tensor.h", "ops.h", "functional.h", "random.h", "autograd.h"
         headers += "layer.h", "layers.h", "train.h"
         self.library = c.CDLL(os.environ.get("NN_LIBRARY", str(ROOT / "build/lib/libnngrad.so")))

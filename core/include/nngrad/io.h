@@ -10,6 +10,7 @@
 #include <nngrad/io/dataset.h>
 #include <nngrad/io/fit.h>
 #include <nngrad/io/model.h>
+#include <nngrad/io/onnx.h>
 #include <nngrad/io/table.h>
 #include <nngrad/io/weights.h>
 #include <nngrad/nn.h>

@@ -9,6 +9,7 @@
 #include <nngrad/exchange.h>
 #include <nngrad/functional.h>
 #include <nngrad/group.h>
+#include <nngrad/inspect.h>
 #include <nngrad/layers.h>
 #include <nngrad/ops.h>
 #include <nngrad/probe.h>

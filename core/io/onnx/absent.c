@@ -1,0 +1,88 @@
+// The ONNX calls of a build without protobuf-c.
+#include "support/report.h"
+
+#include <nngrad/io/onnx.h>
+
+static nn_status refuse(nn_context *nn)
+{
+    return nn_fail(nn, NN_ERROR_UNSUPPORTED,
+                   "this build has no ONNX support: it needs libprotobuf-c-dev, "
+                   "protobuf-c-compiler and libonnx-dev");
+}
+
+nn_layer *nn_onnx_read(nn_context *nn, const char *path)
+{
+    (void)path;
+    refuse(nn);
+    return NULL;
+}
+
+nn_layer *nn_onnx_parse(nn_context *nn, const void *data, size_t bytes)
+{
+    (void)data;
+    (void)bytes;
+    return nn_onnx_read(nn, NULL);
+}
+
+nn_tensor nn_onnx_read_tensor(nn_context *nn, const char *path)
+{
+    nn_onnx_read(nn, path);
+    return (nn_tensor){.context = nn};
+}
+
+nn_dtype nn_onnx_input_dtype(const nn_layer *layer, int32_t index)
+{
+    (void)index;
+    refuse(nn_layer_context(layer));
+    return NN_F32;
+}
+
+nn_shape nn_onnx_input_shape(const nn_layer *layer, int32_t index)
+{
+    nn_onnx_input_dtype(layer, index);
+    return (nn_shape){.rank = -1};
+}
+
+nn_dtype nn_onnx_output_dtype(const nn_layer *layer, int32_t index)
+{
+    return nn_onnx_input_dtype(layer, index);
+}
+
+nn_shape nn_onnx_output_shape(const nn_layer *layer, int32_t index)
+{
+    return nn_onnx_input_shape(layer, index);
+}
+
+const char *nn_onnx_metadata(const nn_layer *layer, const char *key)
+{
+    (void)key;
+    return nn_onnx_head_pattern(layer);
+}
+
+nn_layer *nn_onnx_with_new_head(nn_layer *layer, int64_t outputs)
+{
+    (void)outputs;
+    return nn_onnx_read(nn_layer_context(layer), NULL);
+}
+
+const char *nn_onnx_head_pattern(const nn_layer *layer)
+{
+    (void)layer;
+    return NULL;
+}
+
+void nn_onnx_options_init(nn_onnx_options *options, size_t size)
+{
+    export_sized(options, size,
+                 &(nn_onnx_options){.size = sizeof *options, .batched_inputs = UINT64_MAX});
+}
+
+nn_status nn_onnx_write(nn_layer *layer, const nn_tensor *examples, int32_t count, const char *path,
+                        const nn_onnx_options *options)
+{
+    (void)examples;
+    (void)count;
+    (void)path;
+    (void)options;
+    return refuse(nn_layer_context(layer));
+}

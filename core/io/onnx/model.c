@@ -1,0 +1,387 @@
+// Loading a model: checking its graph, and linking the nodes through numbered slots.
+#include "onnx/operators/operators.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+// ---- Looking things up --------------------------------------------------------------------------
+
+bool step_is(const step *self, const char *op_type)
+{
+    return self && strcmp(self->op->name, op_type) == 0;
+}
+
+const step *producer_of(const model *self, int32_t slot_number)
+{
+    int32_t producer = slot_number == ABSENT ? ABSENT : self->slots[slot_number].producer;
+    return producer == ABSENT ? NULL : &self->steps[producer];
+}
+
+int32_t step_input(const step *self, int32_t index)
+{
+    return self && index < self->input_count ? self->inputs[index] : ABSENT;
+}
+
+const Onnx__AttributeProto *find_attribute(const Onnx__NodeProto *node, const char *name)
+{
+    for (size_t i = 0; i < node->n_attribute; i++)
+        if (strcmp(text_of(node->attribute[i]->name), name) == 0)
+            return node->attribute[i];
+    return NULL;
+}
+
+short_text node_text(const Onnx__NodeProto *node)
+{
+    const char *name =
+        text_of(node->name)[0] || node->n_output == 0 ? text_of(node->name) : node->output[0];
+    short_text out;
+    snprintf(out.text, sizeof out.text, "node \"%.120s\" (%.60s)", name, text_of(node->op_type));
+    return out;
+}
+
+// ---- What the model needs -----------------------------------------------------------------------
+
+static bool is_standard_domain(const char *domain)
+{
+    return text_of(domain)[0] == '\0' || strcmp(domain, "ai.onnx") == 0;
+}
+
+static bool check_operators(model *self, const Onnx__GraphProto *graph)
+{
+    names missing = {0};
+    for (size_t i = 0; i < graph->n_node; i++) {
+        const Onnx__NodeProto *node = graph->node[i];
+        bool is_standard = is_standard_domain(node->domain);
+        if (is_standard && find_operator(text_of(node->op_type)))
+            continue;
+        short_text name;
+        snprintf(name.text, sizeof name.text, "%.90s%s%.90s", is_standard ? "" : node->domain,
+                 is_standard ? "" : ".", text_of(node->op_type));
+        names_add(&self->to, &missing, span_of(name.text));
+    }
+    char list[MESSAGE_BYTES - 256] = "";
+    names_list(&missing, list, sizeof list);
+    if (missing.count > 0)
+        report(&self->to, NN_ERROR_UNSUPPORTED, "these operators are not supported: %s", list);
+    names_free(&missing);
+    return !nn_failed(self->to.nn);
+}
+
+static bool read_opset(model *self)
+{
+    for (size_t i = 0; i < self->proto->n_opset_import; i++)
+        if (is_standard_domain(self->proto->opset_import[i]->domain))
+            self->opset = self->proto->opset_import[i]->version;
+    if (self->opset == 0)
+        return BAD_FILE(&self->to, "the model does not say which opset it uses");
+    return (self->opset >= OLDEST_OPSET && self->opset <= NEWEST_OPSET) ||
+           FAIL(&self->to, NN_ERROR_UNSUPPORTED,
+                "opset %" PRId64 " is not among the supported ones, %d to %d", self->opset,
+                OLDEST_OPSET, NEWEST_OPSET);
+}
+
+static bool has_word(const char *words, const char *word)
+{
+    for (const char *at = text_of(words); *at; at += strspn(at, " ")) {
+        size_t length = strcspn(at, " ");
+        if (span_is((span){at, length}, word))
+            return true;
+        at += length;
+    }
+    return false;
+}
+
+// An attribute that is not known may change the result, so it is never passed over.
+static bool check_node(model *self, const Onnx__NodeProto *node, const onnx_operator *op)
+{
+    if (node->n_input < (size_t)op->least_inputs || node->n_input > (size_t)op->most_inputs ||
+        node->n_output < 1 || node->n_output > (size_t)op->most_outputs)
+        return BAD_FILE(&self->to, "%s cannot have %zu inputs and %zu outputs",
+                        node_text(node).text, node->n_input, node->n_output);
+    for (size_t i = 0; i < node->n_input; i++)
+        if (node->input[i][0] == '\0' &&
+            (i < (size_t)op->least_inputs || op->most_inputs == ANY_NUMBER))
+            return BAD_FILE(&self->to, "%s needs its input %zu", node_text(node).text, i);
+    for (size_t i = 0; i < node->n_attribute; i++)
+        if (!has_word(op->attributes, text_of(node->attribute[i]->name)))
+            return FAIL(&self->to, NN_ERROR_UNSUPPORTED,
+                        "%s: the attribute \"%s\" is not supported", node_text(node).text,
+                        text_of(node->attribute[i]->name));
+    return true;
+}
+
+// ---- Slots --------------------------------------------------------------------------------------
+
+// ABSENT on failure, and for the empty name that stands for an argument which is left out.
+static int32_t slot_named(model *self, const char *name)
+{
+    int32_t count = self->names.count;
+    int32_t found = text_of(name)[0] ? names_add(&self->to, &self->names, span_of(name)) : ABSENT;
+    if (found == count)
+        self->slots[found] = (slot){.name = name, .producer = ABSENT, .variable = ABSENT};
+    return found;
+}
+
+static int32_t define_slot(model *self, const char *name, const char *definer)
+{
+    int32_t found = slot_named(self, name);
+    if (found != ABSENT && self->slots[found].is_defined)
+        report(&self->to, NN_ERROR_FORMAT, "%s defines \"%s\" a second time", definer, name);
+    if (found != ABSENT)
+        self->slots[found].is_defined = true;
+    return found;
+}
+
+static bool make_room(model *self, const Onnx__GraphProto *graph)
+{
+    size_t most_slots = graph->n_initializer + graph->n_input + graph->n_output;
+    for (size_t i = 0; i < graph->n_node; i++)
+        most_slots += graph->node[i]->n_input + graph->node[i]->n_output;
+    self->slots = pile_take(&self->memory, most_slots, sizeof *self->slots);
+    self->steps = pile_take(&self->memory, graph->n_node, sizeof *self->steps);
+    self->inputs = pile_take(&self->memory, graph->n_input, sizeof *self->inputs);
+    self->outputs = pile_take(&self->memory, graph->n_output, sizeof *self->outputs);
+    return !nn_failed(self->to.nn);
+}
+
+static bool read_initializers(model *self, const Onnx__GraphProto *graph, const char *path)
+{
+    if (graph->n_sparse_initializer > 0)
+        return FAIL(&self->to, NN_ERROR_UNSUPPORTED, "sparse initializers are not supported");
+    for (size_t i = 0; i < graph->n_initializer; i++) {
+        int32_t found = define_slot(self, graph->initializer[i]->name, "an initializer");
+        if (found == ABSENT)
+            return BAD_FILE(&self->to, "initializer %zu has no name", i);
+        self->slots[found].is_stored = true;
+        if (!settle_tensor(&self->to, graph->initializer[i], path, &self->slots[found].array))
+            return false;
+    }
+    return !nn_failed(self->to.nn);
+}
+
+static bool read_port(model *self, const Onnx__ValueInfoProto *declaration, bool is_input,
+                      port *result)
+{
+    const char *name = text_of(declaration->name);
+    const char *kind = is_input ? "input" : "output";
+    *result = (port){.shape.rank = -1, .declaration = declaration};
+    result->slot = is_input ? define_slot(self, name, "an input") : slot_named(self, name);
+    if (result->slot == ABSENT || !self->slots[result->slot].is_defined)
+        return BAD_FILE(&self->to, "nothing defines the %s \"%s\"", kind, name);
+    if (!declaration->type && !is_input)
+        return true;
+    if (!declaration->type || declaration->type->value_case != ONNX__TYPE_PROTO__VALUE_TENSOR_TYPE)
+        return FAIL(&self->to, NN_ERROR_UNSUPPORTED, "the %s \"%s\" is not a tensor", kind, name);
+    const Onnx__TypeProto__Tensor *type = declaration->type->tensor_type;
+    if (!dtype_from_onnx(type->elem_type, &result->dtype))
+        return FAIL(&self->to, NN_ERROR_UNSUPPORTED,
+                    "the %s \"%s\" holds %s, which is not supported", kind, name,
+                    onnx_type_name(type->elem_type));
+    if (type->shape && type->shape->n_dim > NN_MAX_RANK)
+        return FAIL(&self->to, NN_ERROR_UNSUPPORTED, "the %s \"%s\" has %zu axes: the most is %d",
+                    kind, name, type->shape->n_dim, NN_MAX_RANK);
+    result->shape.rank = type->shape ? (int32_t)type->shape->n_dim : -1;
+    for (int32_t axis = 0; axis < result->shape.rank; axis++) {
+        const Onnx__TensorShapeProto__Dimension *size = type->shape->dim[axis];
+        bool is_fixed = size->value_case == ONNX__TENSOR_SHAPE_PROTO__DIMENSION__VALUE_DIM_VALUE &&
+                        size->dim_value >= 0;
+        result->shape.sizes[axis] = is_fixed ? size->dim_value : -1;
+    }
+    return !nn_failed(self->to.nn);
+}
+
+// Older files list their initializers among the inputs.
+static bool read_inputs(model *self, const Onnx__GraphProto *graph)
+{
+    for (size_t i = 0; i < graph->n_input; i++) {
+        int32_t found = names_find(&self->names, span_of(text_of(graph->input[i]->name)));
+        if ((found == ABSENT || !self->slots[found].is_stored) &&
+            !read_port(self, graph->input[i], true, &self->inputs[self->input_count++]))
+            return false;
+    }
+    return true;
+}
+
+static bool read_outputs(model *self, const Onnx__GraphProto *graph)
+{
+    for (size_t i = 0; i < graph->n_output; i++)
+        if (!read_port(self, graph->output[i], false, &self->outputs[self->output_count++]))
+            return false;
+    return self->output_count > 0 || BAD_FILE(&self->to, "the graph has no outputs");
+}
+
+// ---- Steps --------------------------------------------------------------------------------------
+
+static bool read_constant(model *self, const Onnx__NodeProto *node, const char *path,
+                          nn_array *array)
+{
+    const Onnx__AttributeProto *value = node->n_attribute == 1 ? node->attribute[0] : NULL;
+    if (value && value->t)
+        return settle_tensor(&self->to, value->t, path, array);
+    if (value && value->type == ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__FLOAT)
+        *array = (nn_array){.data = &value->f, .dtype = NN_F32};
+    else if (value && value->type == ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__INT)
+        *array = (nn_array){.data = &value->i, .dtype = NN_I64};
+    else if (value && value->type == ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__FLOATS)
+        *array =
+            (nn_array){.data = value->floats, .dtype = NN_F32, .shape = NN_SHAPE(value->n_floats)};
+    else if (value && value->type == ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__INTS)
+        *array = (nn_array){.data = value->ints, .dtype = NN_I64, .shape = NN_SHAPE(value->n_ints)};
+    else
+        return BAD_FILE(&self->to, "%s must have one value", node_text(node).text);
+    return shape_bytes(array->shape, nn_dtype_size(array->dtype), &array->bytes);
+}
+
+// The output of a Constant is stored. So is an Identity of an initializer: that is how exporters
+// write a weight that merely equals another, so it has to train as a weight of its own.
+static bool resolve(model *self, step *current, const char *path)
+{
+    const Onnx__AttributeProto *fill =
+        step_is(current, "ConstantOfShape") ? find_attribute(current->node, "value") : NULL;
+    if (fill && fill->t)
+        return settle_tensor(&self->to, fill->t, path, &(nn_array){0});
+    if (current->outputs[0] == ABSENT)
+        return true;
+    slot *output = &self->slots[current->outputs[0]];
+    if (step_is(current, "Constant")) {
+        output->role = ROLE_CONSTANT;
+        output->is_stored = current->is_resolved =
+            read_constant(self, current->node, path, &output->array);
+        return output->is_stored;
+    }
+    if (step_is(current, "Identity") && self->slots[current->inputs[0]].is_stored) {
+        output->role = self->slots[current->inputs[0]].role;
+        output->array = self->slots[current->inputs[0]].array;
+        output->is_stored = current->is_resolved = true;
+    }
+    return true;
+}
+
+static bool read_step(model *self, const Onnx__NodeProto *node, const char *path)
+{
+    step *current = &self->steps[self->step_count];
+    *current = (step){.node = node, .op = find_operator(node->op_type)};
+    current->inputs =
+        pile_take(&self->memory, node->n_input + node->n_output, sizeof *current->inputs);
+    if (!current->inputs || !check_node(self, node, current->op))
+        return false;
+    current->outputs = current->inputs + node->n_input;
+    for (size_t i = 0; i < node->n_input; i++)
+        current->inputs[current->input_count++] = slot_named(self, node->input[i]);
+    for (size_t i = 0; i < node->n_output; i++) {
+        int32_t found = define_slot(self, node->output[i], node_text(node).text);
+        current->outputs[current->output_count++] = found;
+        if (found != ABSENT)
+            self->slots[found].producer = self->step_count;
+    }
+    self->step_count++;
+    return !nn_failed(self->to.nn) && resolve(self, current, path);
+}
+
+// A depth-first walk, which lists each step after those that it reads.
+typedef struct sorting {
+    step *sorted;
+    int32_t *places;  // of each step in `sorted`; or UNSEEN, or OPEN while it is on the path
+    int32_t *path;    // the steps that wait for an input,
+    int32_t *cursors; // and for which one
+    int32_t count;
+} sorting;
+
+enum { UNSEEN = -1, OPEN = -2 };
+
+static bool sort_from(model *self, sorting *work, int32_t first)
+{
+    int32_t depth = 0;
+    work->path[depth++] = first;
+    while (depth > 0) {
+        int32_t index = work->path[depth - 1];
+        const step *current = &self->steps[index];
+        work->places[index] = OPEN;
+        if (work->cursors[index] == current->input_count) {
+            work->places[index] = work->count;
+            work->sorted[work->count++] = *current;
+            depth--;
+            continue;
+        }
+        int32_t read = current->inputs[work->cursors[index]++];
+        const slot *source = read == ABSENT ? NULL : &self->slots[read];
+        if (source && !source->is_defined)
+            return BAD_FILE(&self->to, "%s reads \"%s\", which nothing defines",
+                            node_text(current->node).text, source->name);
+        if (source && source->producer != ABSENT && work->places[source->producer] == OPEN)
+            return BAD_FILE(&self->to, "the graph has a cycle: %s depends on itself through \"%s\"",
+                            node_text(current->node).text, source->name);
+        if (source && source->producer != ABSENT && work->places[source->producer] == UNSEEN)
+            work->path[depth++] = source->producer;
+    }
+    return true;
+}
+
+static bool read_steps(model *self, const Onnx__GraphProto *graph, const char *path)
+{
+    for (size_t i = 0; i < graph->n_node; i++)
+        if (!read_step(self, graph->node[i], path))
+            return false;
+    size_t count = graph->n_node;
+    sorting work = {.sorted = pile_take(&self->memory, count, sizeof(step)),
+                    .places = pile_take(&self->memory, 3 * count, sizeof(int32_t))};
+    if (!work.sorted || !work.places)
+        return false;
+    work.path = work.places + count;
+    work.cursors = work.path + count;
+    for (size_t i = 0; i < count; i++)
+        work.places[i] = UNSEEN;
+    for (int32_t i = 0; i < self->step_count; i++)
+        if (work.places[i] == UNSEEN && !sort_from(self, &work, i))
+            return false;
+    for (int32_t i = 0; i < self->names.count; i++)
+        if (self->slots[i].producer != ABSENT)
+            self->slots[i].producer = work.places[self->slots[i].producer];
+    self->steps = work.sorted;
+    return true;
+}
+
+// ---- The whole ----------------------------------------------------------------------------------
+
+static bool read_graph(model *self, const char *path)
+{
+    const Onnx__GraphProto *graph = self->proto->graph;
+    if (!graph)
+        return BAD_FILE(&self->to, "this is not an ONNX model, or is cut short: it has no graph");
+    return check_operators(self, graph) && read_opset(self) && make_room(self, graph) &&
+           read_initializers(self, graph, path) && read_inputs(self, graph) &&
+           read_steps(self, graph, path) && read_outputs(self, graph) && assign_roles(self);
+}
+
+model *model_load(const reporter *to, input file, const char *path)
+{
+    model *self = object_create(to->nn, to->subject, sizeof *self);
+    if (!self)
+        return NULL;
+    self->users = 1;
+    self->memory.to = &self->to;
+    self->proto = unpack_message(to, &onnx__model_proto__descriptor, file);
+    input_forget(&file, 0, file.bytes);
+    if (self->proto && read_graph(self, path)) {
+        find_head(self);
+        return self;
+    }
+    model_release(self);
+    return NULL;
+}
+
+void model_release(model *self)
+{
+    if (--self->users > 0)
+        return;
+    for (int32_t i = 0; i < self->names.count; i++)
+        if (nn_is_valid(self->slots[i].constant))
+            nn_release(self->slots[i].constant);
+    if (self->proto)
+        protobuf_c_message_free_unpacked(&self->proto->base, NULL);
+    names_free(&self->names);
+    pile_free(&self->memory);
+    object_free(self);
+}

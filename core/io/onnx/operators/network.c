@@ -1,0 +1,334 @@
+// Products, norms, softmax, dropout, attention and losses.
+#include "onnx/operators/operators.h"
+
+// ---- Products -----------------------------------------------------------------------------------
+
+static nn_tensor matmul(const use *u)
+{
+    return nn_matmul(operand(u, 0), operand(u, 1));
+}
+
+static nn_tensor scaled(nn_tensor x, double factor)
+{
+    return factor == 1 ? x : nn_mul_scalar(x, factor);
+}
+
+static nn_tensor gemm(const use *u)
+{
+    nn_tensor a = operand(u, 0);
+    nn_tensor b = operand(u, 1);
+    if (nn_rank(a) != 2 || nn_rank(b) != 2 || input_shape(u, 2).rank > 2)
+        return malformed(u, "the inputs must be matrices, but are %s and %s",
+                         shape_text(nn_shape_of(a)).text, shape_text(nn_shape_of(b)).text);
+    a = integer_attribute(u, "transA", 0) ? nn_transpose(a, 0, 1) : a;
+    b = integer_attribute(u, "transB", 0) ? nn_transpose(b, 0, 1) : b;
+    nn_tensor y = scaled(nn_matmul(a, b), real_attribute(u, "alpha", 1));
+    double beta = real_attribute(u, "beta", 1);
+    if (has_input(u, 2) && beta != 0)
+        y = nn_add(y, nn_broadcast(scaled(operand(u, 2), beta), nn_shape_of(y)));
+    return nn_cast(y, nn_dtype_of(a));
+}
+
+static nn_tensor einsum(const use *u)
+{
+    nn_tensor *operands = pile_take(u->memory, (size_t)u->step->input_count, sizeof *operands);
+    for (int32_t i = 0; operands && i < u->step->input_count; i++)
+        operands[i] = operand(u, i);
+    return nn_einsum(text_attribute(u, "equation", NULL), operands, u->step->input_count);
+}
+
+// ---- Softmax ------------------------------------------------------------------------------------
+
+static nn_tensor hardmax(nn_tensor x, int32_t axis)
+{
+    nn_tensor places =
+        with_trailing_ones(counting(x.context, nn_size(x, axis)), nn_rank(x) - 1 - axis);
+    return nn_cast(nn_equal(places, nn_argmax(x, NN_AXES(axis), true)), nn_dtype_of(x));
+}
+
+// Before opset 13, over all the axes from the given one on.
+static nn_tensor softmax(const use *u)
+{
+    nn_tensor (*function)(nn_tensor, int32_t) = step_is(u->step, "Softmax")   ? nn_softmax
+                                                : step_is(u->step, "Hardmax") ? hardmax
+                                                                              : nn_log_softmax;
+    nn_tensor x = operand(u, 0);
+    bool flattens = u->model->opset < 13;
+    int32_t axis = axis_within(u, integer_attribute(u, "axis", flattens ? 1 : -1), nn_rank(x));
+    return nn_reshape(function(flattens ? nn_flatten(x, axis, -1) : x, axis), nn_shape_of(x));
+}
+
+// ---- Norms --------------------------------------------------------------------------------------
+
+static double epsilon_of(const use *u)
+{
+    return real_attribute(u, "epsilon", 1e-5F);
+}
+
+static nn_tensor blended(nn_tensor running, nn_tensor batch, double momentum)
+{
+    return nn_cast(nn_add(nn_mul_scalar(running, momentum), nn_mul_scalar(batch, 1 - momentum)),
+                   nn_dtype_of(running));
+}
+
+static bool is_buffer(const use *u, int32_t index)
+{
+    return u->model->slots[u->step->inputs[index]].role == ROLE_BUFFER;
+}
+
+// With statistics of its own, the node follows the layer's mode and updates them as PyTorch does:
+// from the unbiased variance. Its outputs follow ONNX, which takes the biased one.
+static nn_tensor batch_normalization(const use *u)
+{
+    if (integer_attribute(u, "spatial", 1) != 1)
+        return unsupported(u, "spatial = 0 is not supported");
+    nn_tensor x = operand(u, 0);
+    nn_tensor batch = nn_rank(x) == 1 ? nn_unsqueeze(x, 1) : x;
+    bool owns_statistics = is_buffer(u, 3) && is_buffer(u, 4);
+    bool training = owns_statistics
+                        ? nn_is_training(u->layer)
+                        : integer_attribute(u, "training_mode", 0) || u->step->output_count > 1;
+    set_output(u, 1, operand(u, 3));
+    set_output(u, 2, operand(u, 4));
+    if (!training)
+        return nn_reshape(nn_batch_norm(batch, operand(u, 3), operand(u, 4), operand(u, 1),
+                                        operand(u, 2), epsilon_of(u)),
+                          nn_shape_of(x));
+    nn_tensor mean;
+    nn_tensor variance;
+    nn_tensor y = nn_batch_norm_training(batch, operand(u, 1), operand(u, 2), epsilon_of(u), &mean,
+                                         &variance);
+    if (nn_failed(u->nn))
+        return y;
+    double momentum = real_attribute(u, "momentum", 0.9F);
+    double share = (double)nn_size(batch, 1) / fmax((double)nn_element_count(x), 1);
+    mean = blended(operand(u, 3), mean, momentum);
+    set_output(u, 1, mean);
+    set_output(u, 2, blended(operand(u, 4), nn_mul_scalar(variance, 1 - share), momentum));
+    if (owns_statistics) {
+        nn_assign(operand(u, 3), mean);
+        nn_assign(operand(u, 4), blended(operand(u, 4), variance, momentum));
+    }
+    return nn_reshape(y, nn_shape_of(x));
+}
+
+static nn_tensor instance_normalization(const use *u)
+{
+    nn_tensor x = operand(u, 0);
+    return nn_group_norm(x, nn_size(x, 1), operand(u, 1), operand(u, 2), epsilon_of(u));
+}
+
+// Before opset 21, the scale and bias have an element for each group.
+static nn_tensor group_normalization(const use *u)
+{
+    nn_tensor x = operand(u, 0);
+    int64_t groups = size_attribute(u, "num_groups");
+    nn_tensor affine[] = {operand(u, 1), operand(u, 2)};
+    for (int32_t i = 0; i < 2 && u->model->opset < 21; i++)
+        affine[i] = nn_flatten(
+            nn_broadcast(nn_unsqueeze(affine[i], 1), NN_SHAPE(groups, nn_size(x, 1) / groups)), 0,
+            1);
+    return nn_group_norm(x, groups, affine[0], affine[1], epsilon_of(u));
+}
+
+static nn_axes axes_from(int32_t first, int32_t rank)
+{
+    nn_axes axes = {0};
+    for (int32_t axis = first; axis < rank; axis++)
+        axes.axes[axes.count++] = axis;
+    return axes;
+}
+
+// A scale or bias of another shape than the normalised axes broadcasts.
+static nn_tensor layer_normalization(const use *u)
+{
+    nn_tensor x = operand(u, 0);
+    int32_t axis = axis_within(u, integer_attribute(u, "axis", -1), nn_rank(x));
+    nn_axes axes = axes_from(axis, nn_rank(x));
+    if (u->step->output_count > 1) {
+        nn_tensor stashed = nn_cast(x, dtype_attribute(u, "stash_type", NN_F32));
+        set_output(u, 1, nn_mean(stashed, axes, true));
+        set_output(u, 2,
+                   nn_rsqrt(nn_add_scalar(nn_variance(stashed, axes, 0, true), epsilon_of(u))));
+    }
+    nn_shape row = sizes_from(nn_shape_of(x), axis);
+    bool fits = shapes_equal(input_shape(u, 1), row) &&
+                (!has_input(u, 2) || shapes_equal(input_shape(u, 2), row));
+    nn_tensor scale = fits ? operand(u, 1) : NN_NO_TENSOR;
+    nn_tensor y = step_is(u->step, "RMSNormalization")
+                      ? nn_rms_norm(x, axes.count, scale, epsilon_of(u))
+                      : nn_layer_norm(x, axes.count, scale, fits ? operand(u, 2) : NN_NO_TENSOR,
+                                      epsilon_of(u));
+    if (!fits)
+        y = has_input(u, 2) ? nn_add(nn_mul(y, operand(u, 1)), operand(u, 2))
+                            : nn_mul(y, operand(u, 1));
+    return nn_cast(y, nn_dtype_of(operand(u, 1)));
+}
+
+static nn_tensor lp_normalization(const use *u)
+{
+    nn_tensor x = operand(u, 0);
+    int32_t axis = axis_within(u, integer_attribute(u, "axis", -1), nn_rank(x));
+    nn_tensor norm = nn_norm(x, (double)integer_attribute(u, "p", 2), NN_AXES(axis), true);
+    return nn_div(x, nn_where(nn_equal(norm, number_like(x, 0)), number_like(x, 1), norm));
+}
+
+static nn_tensor mean_variance_normalization(const use *u)
+{
+    nn_tensor x = operand(u, 0);
+    integers listed = integer_list(u, "axes", ABSENT);
+    nn_axes axes = listed.is_given ? axes_within(u, listed, nn_rank(x)) : NN_AXES(0, 2, 3);
+    return nn_div(nn_sub(x, nn_mean(x, axes, true)),
+                  nn_add_scalar(nn_sqrt(nn_variance(x, axes, 0, true)), 1e-9));
+}
+
+// The window over the channels is a pool along the rows of [N, 1, C, everything else].
+static nn_tensor local_response_normalization(const use *u)
+{
+    nn_tensor x = operand(u, 0);
+    int64_t size = size_attribute(u, "size");
+    nn_pool_options options;
+    nn_pool_options_init(&options, sizeof options);
+    options.stride[0] = 1;
+    options.padding[0] = (size - 1) / 2;
+    options.padding_end[0] = size / 2;
+    nn_tensor squares = nn_reshape(nn_square(x), NN_SHAPE(nn_size(x, 0), 1, nn_size(x, 1), -1));
+    nn_tensor means = nn_reshape(nn_avg_pool2d(squares, size, 1, &options), nn_shape_of(x));
+    nn_tensor divisor = nn_add_scalar(nn_mul_scalar(means, real_attribute(u, "alpha", 1e-4F)),
+                                      real_attribute(u, "bias", 1));
+    return nn_div(x, nn_pow_scalar(divisor, real_attribute(u, "beta", 0.75)));
+}
+
+// ---- Dropout ------------------------------------------------------------------------------------
+
+// It follows the layer's mode, unless the model is told its mode through an input.
+static nn_tensor dropout(const use *u)
+{
+    nn_tensor x = operand(u, 0);
+    bool is_told = has_input(u, 2) && !u->model->slots[u->step->inputs[2]].is_stored;
+    bool training = is_told ? integer_input(u, 2, 0) : nn_is_training(u->layer);
+    double ratio = training ? real_input(u, 1, real_attribute(u, "ratio", 0.5)) : 0;
+    if (is_told && ratio != 0 && has_attribute(u, "seed"))
+        return unsupported(u, "another generator's numbers for a given seed cannot be reproduced");
+    nn_tensor factors = nn_dropout(nn_ones_like(x), ratio, training);
+    set_output(u, 1,
+               nn_cast(nn_cast(factors, NN_BOOL), u->model->opset < 10 ? nn_dtype_of(x) : NN_BOOL));
+    return ratio == 0 ? x : nn_mul(x, factors);
+}
+
+// ---- Attention ----------------------------------------------------------------------------------
+
+// [B, T, heads * D] as [B, heads, T, D]. A tensor with four axes is that already.
+static nn_tensor with_heads(const use *u, nn_tensor x, const char *attribute)
+{
+    if (nn_rank(x) == 4)
+        return x;
+    if (nn_rank(x) != 3)
+        return malformed(u, "an input must have 3 or 4 axes, but is %s",
+                         shape_text(nn_shape_of(x)).text);
+    int64_t heads = size_attribute(u, attribute);
+    return nn_transpose(
+        nn_reshape(x, NN_SHAPE(nn_size(x, 0), nn_size(x, 1), heads, nn_size(x, 2) / heads)), 1, 2);
+}
+
+static nn_tensor with_heads_like(nn_tensor y, nn_tensor original)
+{
+    return nn_rank(original) == 3 ? nn_flatten(nn_transpose(y, 1, 2), 2, 3) : y;
+}
+
+static nn_tensor attention(const use *u)
+{
+    if (real_attribute(u, "softcap", 0) != 0 || has_output(u, 3) || has_input(u, 6))
+        return unsupported(u, "softcap, qk_matmul_output and nonpad_kv_seqlen are not supported");
+    nn_tensor cached[2];
+    for (int32_t i = 0; i < 2; i++) {
+        cached[i] = with_heads(u, operand(u, 1 + i), "kv_num_heads");
+        if (has_input(u, 4 + i))
+            cached[i] = nn_concat((nn_tensor[]){operand(u, 4 + i), cached[i]}, 2, 2);
+        set_output(u, 1 + i, cached[i]);
+    }
+    nn_attention_options options;
+    nn_attention_options_init(&options, sizeof options);
+    options.scale = real_attribute(u, "scale", NAN);
+    options.causal = integer_attribute(u, "is_causal", 0);
+    options.causal_offset = has_input(u, 4) ? nn_size(operand(u, 4), 2) : 0;
+    if (has_input(u, 3)) { // keys past its end are hidden
+        nn_tensor mask = operand(u, 3);
+        options.mask = nn_pad(mask, -1, 0, nn_size(cached[0], 2) - nn_size(mask, -1),
+                              NN_PAD_CONSTANT, nn_dtype_of(mask) == NN_BOOL ? 0 : -INFINITY);
+    }
+    nn_tensor y =
+        nn_attention(with_heads(u, operand(u, 0), "q_num_heads"), cached[0], cached[1], &options);
+    return with_heads_like(y, operand(u, 0));
+}
+
+static nn_tensor rotary_embedding(const use *u)
+{
+    nn_tensor x = with_heads(u, operand(u, 0), "num_heads");
+    int64_t turned = integer_attribute(u, "rotary_embedding_dim", 0);
+    turned = turned ? turned : nn_size(x, 3);
+    if (turned < 0 || turned % 2 != 0 || turned > nn_size(x, 3))
+        return malformed(u, "cannot turn %" PRId64 " elements of %s in pairs", turned,
+                         shape_text(nn_shape_of(x)).text);
+    nn_tensor tables[2];
+    for (int32_t i = 0; i < 2; i++) {
+        tables[i] =
+            has_input(u, 3) ? nn_take(operand(u, 1 + i), 0, operand(u, 3)) : operand(u, 1 + i);
+        tables[i] = nn_unsqueeze(nn_slice(tables[i], 2, 0, turned / 2, 1), 1);
+    }
+    bool interleaved = integer_attribute(u, "interleaved", 0);
+    nn_tensor a = interleaved ? nn_slice(x, 3, 0, turned, 2) : nn_slice(x, 3, 0, turned / 2, 1);
+    nn_tensor b =
+        interleaved ? nn_slice(x, 3, 1, turned, 2) : nn_slice(x, 3, turned / 2, turned, 1);
+    nn_tensor pairs[] = {nn_sub(nn_mul(a, tables[0]), nn_mul(b, tables[1])),
+                         nn_add(nn_mul(a, tables[1]), nn_mul(b, tables[0]))};
+    nn_tensor parts[] = {nn_flatten(nn_stack(pairs, 2, interleaved ? 4 : 3), 3, 4),
+                         nn_slice(x, 3, turned, INT64_MAX, 1)};
+    return with_heads_like(nn_concat(parts, 2, 3), operand(u, 0));
+}
+
+// ---- Losses -------------------------------------------------------------------------------------
+
+static nn_tensor class_loss(const use *u)
+{
+    nn_loss_options options;
+    nn_loss_options_init(&options, sizeof options);
+    options.reduction = (nn_loss_reduction)CHOICE(u, "reduction", "mean", "sum", "none");
+    options.ignore_index = integer_attribute(u, "ignore_index", INT64_MIN);
+    options.weight = operand(u, 2);
+    if (step_is(u->step, "NegativeLogLikelihoodLoss"))
+        return nn_nll_loss(operand(u, 0), operand(u, 1), &options);
+    if (has_output(u, 1))
+        set_output(u, 1, nn_log_softmax(operand(u, 0), 1));
+    return nn_cross_entropy(operand(u, 0), operand(u, 1), &options);
+}
+
+const onnx_operator network_operators[] = {
+    {"MatMul", 2, 2, 1, matmul, .attributes = ""},
+    {"Gemm", 2, 3, 1, gemm, .attributes = "alpha beta transA transB"},
+    {"Einsum", 1, ANY_NUMBER, 1, einsum, .attributes = "equation"},
+    {"Softmax", 1, 1, 1, softmax, .attributes = "axis"},
+    {"LogSoftmax", 1, 1, 1, softmax, .attributes = "axis"},
+    {"Hardmax", 1, 1, 1, softmax, .attributes = "axis"},
+    {"BatchNormalization", 5, 5, 5, batch_normalization,
+     .attributes = "epsilon momentum spatial training_mode"},
+    {"InstanceNormalization", 3, 3, 1, instance_normalization, .attributes = "epsilon"},
+    {"GroupNormalization", 3, 3, 1, group_normalization,
+     .attributes = "epsilon num_groups stash_type"},
+    {"LayerNormalization", 2, 3, 3, layer_normalization, .attributes = "axis epsilon stash_type"},
+    {"RMSNormalization", 2, 2, 1, layer_normalization, .attributes = "axis epsilon stash_type"},
+    {"LpNormalization", 1, 1, 1, lp_normalization, .attributes = "axis p"},
+    {"MeanVarianceNormalization", 1, 1, 1, mean_variance_normalization, .attributes = "axes"},
+    {"LRN", 1, 1, 1, local_response_normalization, .attributes = "alpha beta bias size"},
+    {"Dropout", 1, 3, 2, dropout, "ratio seed", .settings = FROM_INPUT(1)},
+    {"Attention", 3, 7, 4, attention,
+     "is_causal kv_num_heads q_num_heads qk_matmul_output_mode scale softcap softmax_precision",
+     .settings = FROM_INPUT(3)},
+    {"RotaryEmbedding", 3, 4, 1, rotary_embedding, "interleaved num_heads rotary_embedding_dim",
+     .settings = FROM_INPUT(1)},
+    {"NegativeLogLikelihoodLoss", 2, 3, 1, class_loss, "ignore_index reduction",
+     .settings = FROM_INPUT(1)},
+    {"SoftmaxCrossEntropyLoss", 2, 3, 2, class_loss, "ignore_index reduction",
+     .settings = FROM_INPUT(1)},
+    {0},
+};

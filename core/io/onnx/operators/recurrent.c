@@ -1,0 +1,222 @@
+// RNN, GRU and LSTM, unrolled over time.
+#include "onnx/operators/operators.h"
+
+enum { INPUT, WEIGHT, RECURRENT_WEIGHT, BIAS, LENGTHS, FIRST_HIDDEN, FIRST_CELL, PEEPHOLES };
+enum { MOST_ACTIVATIONS = 3, MOST_STEPS = 1 << 20 };
+
+typedef struct state {
+    nn_tensor hidden; // [N, H]
+    nn_tensor cell;
+} state;
+
+// One direction of a node.
+typedef struct direction {
+    const use *u;
+    nn_tensor recurrent_weight; // [gates * H, H]
+    nn_tensor recurrent_bias;   // only of a GRU: the others add it to the input's
+    nn_tensor peepholes[3];
+    nn_tensor (*activations[MOST_ACTIVATIONS])(nn_tensor x);
+    double clip;
+} direction;
+
+typedef struct cell_kind {
+    int32_t gates;
+    int32_t activation_count;
+    const char *activations[MOST_ACTIVATIONS];
+    state (*advance)(const direction *self, nn_tensor projected, state old);
+} cell_kind;
+
+static nn_tensor activated(const direction *self, int32_t which, nn_tensor x)
+{
+    return self->activations[which](isinf(self->clip) ? x
+                                                      : nn_clip_scalar(x, -self->clip, self->clip));
+}
+
+static nn_tensor complement(nn_tensor gate)
+{
+    return nn_sub(number_like(gate, 1), gate);
+}
+
+// ---- One step -----------------------------------------------------------------------------------
+
+static state advance_rnn(const direction *self, nn_tensor projected, state old)
+{
+    old.hidden = activated(
+        self, 0, nn_add(projected, nn_affine(old.hidden, self->recurrent_weight, NN_NO_TENSOR)));
+    return old;
+}
+
+static state advance_gru(const direction *self, nn_tensor projected, state old)
+{
+    enum { UPDATE, RESET, CANDIDATE, GATES };
+    nn_tensor of_input[GATES];
+    nn_tensor of_hidden[GATES];
+    nn_split(projected, 1, NULL, GATES, of_input);
+    nn_split(nn_affine(old.hidden, self->recurrent_weight, self->recurrent_bias), 1, NULL, GATES,
+             of_hidden);
+    nn_tensor update = activated(self, 0, nn_add(of_input[UPDATE], of_hidden[UPDATE]));
+    nn_tensor reset = activated(self, 0, nn_add(of_input[RESET], of_hidden[RESET]));
+    if (integer_attribute(self->u, "linear_before_reset", 0))
+        of_hidden[CANDIDATE] = nn_mul(reset, of_hidden[CANDIDATE]);
+    else
+        nn_split(nn_affine(nn_mul(reset, old.hidden), self->recurrent_weight, self->recurrent_bias),
+                 1, NULL, GATES, of_hidden);
+    nn_tensor candidate = activated(self, 1, nn_add(of_input[CANDIDATE], of_hidden[CANDIDATE]));
+    old.hidden = nn_add(nn_mul(complement(update), candidate), nn_mul(update, old.hidden));
+    return old;
+}
+
+static nn_tensor lstm_gate(const direction *self, const nn_tensor *sums, int32_t gate,
+                           nn_tensor cell)
+{
+    nn_tensor peephole = self->peepholes[gate];
+    return activated(self, 0,
+                     peephole.context ? nn_add(sums[gate], nn_mul(peephole, cell)) : sums[gate]);
+}
+
+static state advance_lstm(const direction *self, nn_tensor projected, state old)
+{
+    enum { IN, OUT, FORGET, CANDIDATE, GATES };
+    nn_tensor sums[GATES];
+    nn_split(nn_add(projected, nn_affine(old.hidden, self->recurrent_weight, NN_NO_TENSOR)), 1,
+             NULL, GATES, sums);
+    nn_tensor in = lstm_gate(self, sums, IN, old.cell);
+    nn_tensor forget = integer_attribute(self->u, "input_forget", 0)
+                           ? complement(in)
+                           : lstm_gate(self, sums, FORGET, old.cell);
+    nn_tensor cell =
+        nn_add(nn_mul(forget, old.cell), nn_mul(in, activated(self, 1, sums[CANDIDATE])));
+    return (state){nn_mul(lstm_gate(self, sums, OUT, cell), self->activations[2](cell)), cell};
+}
+
+// ---- A sequence ---------------------------------------------------------------------------------
+
+// Any operator with one input and no attributes will do.
+static void read_activations(const use *u, const cell_kind *kind, int32_t side, direction *self)
+{
+    const Onnx__AttributeProto *listed = find_attribute(u->step->node, "activations");
+    for (int32_t i = 0; i < kind->activation_count; i++) {
+        size_t place = (size_t)side * (size_t)kind->activation_count + (size_t)i;
+        const char *name = kind->activations[i];
+        if (listed) {
+            ProtobufCBinaryData text =
+                place < listed->n_strings ? listed->strings[place] : (ProtobufCBinaryData){0};
+            name =
+                text.len
+                    ? text_of(pile_print(u->memory, "%.*s", (int)text.len, (const char *)text.data))
+                    : "";
+        }
+        const onnx_operator *op = find_operator(name);
+        self->activations[i] = op && op->unary ? op->unary : nn_tanh;
+        if (!op || !op->unary)
+            unsupported(u, "the activation \"%.60s\" is not supported", name);
+    }
+}
+
+// With layout 1, the batch comes before time, and before the direction.
+static nn_tensor with_layout(const use *u, nn_tensor x)
+{
+    return integer_attribute(u, "layout", 0) ? nn_transpose(x, 0, 1) : x;
+}
+
+static nn_tensor first_state(const use *u, int32_t index, int32_t side, nn_tensor x)
+{
+    nn_shape shape = NN_SHAPE(nn_size(x, 1), nn_size(operand(u, RECURRENT_WEIGHT), 2));
+    if (!has_input(u, index))
+        return nn_zeros(u->nn, nn_dtype_of(x), shape);
+    return nn_broadcast(nn_select(with_layout(u, operand(u, index)), 0, side), shape);
+}
+
+// Prepares a direction, and gives the inputs' share of the gates, [T, N, gates * H].
+static nn_tensor begin_direction(const use *u, const cell_kind *kind, int32_t side, nn_tensor x,
+                                 direction *self)
+{
+    *self = (direction){.u = u,
+                        .recurrent_weight = nn_select(operand(u, RECURRENT_WEIGHT), 0, side),
+                        .clip = real_attribute(u, "clip", INFINITY)};
+    read_activations(u, kind, side, self);
+    if (has_input(u, PEEPHOLES))
+        nn_split(nn_select(operand(u, PEEPHOLES), 0, side), 0, NULL, 3, self->peepholes);
+    nn_tensor biases[] = {NN_NO_TENSOR, NN_NO_TENSOR};
+    if (has_input(u, BIAS))
+        nn_split(nn_select(operand(u, BIAS), 0, side), 0, NULL, 2, biases);
+    if (kind->advance == advance_gru)
+        self->recurrent_bias = biases[1];
+    else if (has_input(u, BIAS))
+        biases[0] = nn_add(biases[0], biases[1]);
+    if (nn_size(self->recurrent_weight, 0) != kind->gates * nn_size(self->recurrent_weight, 1))
+        malformed(u, "the recurrent weight %s is not [directions, %d * H, H]",
+                  shape_text(input_shape(u, RECURRENT_WEIGHT)).text, kind->gates);
+    return nn_affine(x, nn_select(operand(u, WEIGHT), 0, side), biases[0]);
+}
+
+// Gives [T, N, H]. Past a sample's length its state stays as it is, and its output is zero.
+static nn_tensor run_direction(const use *u, const cell_kind *kind, int32_t side, bool backwards,
+                               nn_tensor x, state *last)
+{
+    direction self;
+    nn_tensor projected = begin_direction(u, kind, side, x, &self);
+    int32_t length = (int32_t)nn_size(x, 0);
+    state now = {first_state(u, FIRST_HIDDEN, side, x), first_state(u, FIRST_CELL, side, x)};
+    nn_tensor *steps = pile_take(u->memory, (size_t)length, sizeof *steps);
+    nn_split(projected, 0, NULL, length, steps);
+    for (int32_t i = 0; steps && i < length && !nn_failed(u->nn); i++) {
+        int32_t time = backwards ? length - 1 - i : i;
+        state next = kind->advance(&self, nn_squeeze(steps[time], NN_AXES(0)), now);
+        steps[time] = next.hidden;
+        if (has_input(u, LENGTHS)) {
+            nn_tensor active =
+                nn_unsqueeze(nn_less(nn_integer(u->nn, time), operand(u, LENGTHS)), 1);
+            steps[time] = nn_where(active, next.hidden, number_like(x, 0));
+            next = (state){nn_where(active, next.hidden, now.hidden),
+                           nn_where(active, next.cell, now.cell)};
+        }
+        now = next;
+    }
+    *last = now;
+    return nn_stack(steps, length, 0);
+}
+
+static nn_tensor recurrent(const use *u)
+{
+    static const cell_kind rnn = {1, 1, {"Tanh"}, advance_rnn};
+    static const cell_kind gru = {3, 2, {"Sigmoid", "Tanh"}, advance_gru};
+    static const cell_kind lstm = {4, 3, {"Sigmoid", "Tanh", "Tanh"}, advance_lstm};
+    const cell_kind *kind = step_is(u->step, "LSTM")  ? &lstm
+                            : step_is(u->step, "GRU") ? &gru
+                                                      : &rnn;
+    enum { FORWARD, REVERSE, BOTH };
+    int32_t way = CHOICE(u, "direction", "forward", "reverse", "bidirectional");
+    int32_t count = way == BOTH ? 2 : 1;
+    nn_tensor x = with_layout(u, operand(u, INPUT));
+    if (nn_rank(x) != 3 || nn_size(x, 0) < 1 || nn_size(x, 0) > MOST_STEPS ||
+        nn_size(operand(u, WEIGHT), 0) != count)
+        return malformed(
+            u, "the input %s and the weight %s do not make a sequence with %d directions",
+            shape_text(input_shape(u, INPUT)).text, shape_text(input_shape(u, WEIGHT)).text, count);
+    nn_tensor outputs[2];
+    nn_tensor hidden[2];
+    nn_tensor cells[2];
+    for (int32_t side = 0; side < count; side++) {
+        state last;
+        outputs[side] = run_direction(u, kind, side, way == REVERSE || side == 1, x, &last);
+        hidden[side] = last.hidden;
+        cells[side] = last.cell;
+    }
+    set_output(u, 1, with_layout(u, nn_stack(hidden, count, 0)));
+    set_output(u, 2, with_layout(u, nn_stack(cells, count, 0)));
+    nn_tensor y = nn_stack(outputs, count, 1);
+    return integer_attribute(u, "layout", 0) ? nn_permute(y, NN_AXES(2, 0, 1, 3)) : y;
+}
+
+#define RECURRENT_ATTRIBUTES                                                                       \
+    "activation_alpha activation_beta activations clip direction hidden_size layout "
+enum { STARTING_VALUES = 1U << LENGTHS | 1U << FIRST_HIDDEN | 1U << FIRST_CELL };
+
+const onnx_operator recurrent_operators[] = {
+    {"RNN", 3, 6, 2, recurrent, RECURRENT_ATTRIBUTES, .settings = STARTING_VALUES},
+    {"GRU", 3, 6, 2, recurrent, RECURRENT_ATTRIBUTES "linear_before_reset",
+     .settings = STARTING_VALUES},
+    {"LSTM", 3, 8, 3, recurrent, RECURRENT_ATTRIBUTES "input_forget", .settings = STARTING_VALUES},
+    {0},
+};

@@ -1,0 +1,146 @@
+// Operators that reduce, accumulate or rank along axes.
+#include "onnx/operators/operators.h"
+
+static nn_tensor sum_of_magnitudes(nn_tensor x, nn_axes axes, bool keep)
+{
+    return nn_sum(nn_abs(x), axes, keep);
+}
+
+static nn_tensor euclidean_norm(nn_tensor x, nn_axes axes, bool keep)
+{
+    return nn_norm(x, 2, axes, keep);
+}
+
+static nn_tensor log_of_sum(nn_tensor x, nn_axes axes, bool keep)
+{
+    return nn_log(nn_sum(x, axes, keep));
+}
+
+static nn_tensor sum_of_squares(nn_tensor x, nn_axes axes, bool keep)
+{
+    return nn_sum(nn_square(x), axes, keep);
+}
+
+static nn_tensor mean(nn_tensor x, nn_axes axes, bool keep)
+{
+    if (nn_dtype_is_float(nn_dtype_of(x)))
+        return nn_mean(x, axes, keep);
+    return nn_trunc_div(nn_sum(x, axes, keep), nn_sum(nn_ones_like(x), axes, keep));
+}
+
+// Of no elements, it is the far end of the dtype.
+static nn_tensor extreme(nn_tensor x, nn_axes axes, bool keep, bool largest)
+{
+    static const int64_t highest[] = {
+        [NN_I64] = INT64_MAX, [NN_I32] = INT32_MAX, [NN_U8] = UINT8_MAX, [NN_BOOL] = 1};
+    if (nn_element_count(x) > 0)
+        return (largest ? nn_max : nn_min)(x, axes, keep);
+    nn_dtype dtype = nn_dtype_of(x);
+    int64_t lowest = dtype == NN_I64 || dtype == NN_I32 ? -highest[dtype] - 1 : 0;
+    nn_tensor end = nn_dtype_is_float(dtype)
+                        ? nn_scalar(x.context, largest ? -INFINITY : INFINITY)
+                        : nn_integer(x.context, largest ? lowest : highest[dtype]);
+    return nn_broadcast(nn_cast(end, dtype), nn_shape_of(nn_sum(x, axes, keep)));
+}
+
+static nn_tensor maximum(nn_tensor x, nn_axes axes, bool keep)
+{
+    return extreme(x, axes, keep, true);
+}
+
+static nn_tensor minimum(nn_tensor x, nn_axes axes, bool keep)
+{
+    return extreme(x, axes, keep, false);
+}
+
+static nn_tensor reduce(const use *u)
+{
+    nn_tensor x = operand(u, 0);
+    nn_axes axes = axes_within(u, integer_list(u, "axes", 1), nn_rank(x));
+    if (axes.count == 0 && !integer_attribute(u, "noop_with_empty_axes", 0))
+        axes = NN_ALL_AXES;
+    return nn_cast(u->step->op->reduce(x, axes, integer_attribute(u, "keepdims", 1)),
+                   nn_dtype_of(x));
+}
+
+// Of everything after [N, C].
+static nn_axes spatial_axes(nn_tensor x)
+{
+    nn_axes axes = {0};
+    for (int32_t axis = 2; axis < nn_rank(x); axis++)
+        axes.axes[axes.count++] = axis;
+    return axes;
+}
+
+static nn_tensor global_pool(const use *u)
+{
+    nn_tensor x = operand(u, 0);
+    return u->step->op->reduce(x, spatial_axes(x), true);
+}
+
+static nn_tensor global_norm_pool(const use *u)
+{
+    nn_tensor x = operand(u, 0);
+    return nn_norm(x, (double)integer_attribute(u, "p", 2), spatial_axes(x), true);
+}
+
+static nn_tensor position_of_extreme(const use *u)
+{
+    nn_tensor x = operand(u, 0);
+    int32_t axis = axis_within(u, integer_attribute(u, "axis", 0), nn_rank(x));
+    bool keep = integer_attribute(u, "keepdims", 1);
+    if (!integer_attribute(u, "select_last_index", 0))
+        return u->step->op->reduce(x, NN_AXES(axis), keep);
+    nn_tensor from_end = u->step->op->reduce(nn_flip(x, NN_AXES(axis)), NN_AXES(axis), keep);
+    return nn_sub(nn_integer(u->nn, nn_size(x, axis) - 1), from_end);
+}
+
+static nn_tensor running_sum(const use *u)
+{
+    nn_tensor x = operand(u, 0);
+    int32_t axis = axis_within(u, integer_input(u, 1, 0), nn_rank(x));
+    nn_axes reversed = integer_attribute(u, "reverse", 0) ? NN_AXES(axis) : (nn_axes){0};
+    nn_tensor sums = nn_cast(nn_cumsum(nn_flip(x, reversed), axis), nn_dtype_of(x));
+    if (integer_attribute(u, "exclusive", 0) && nn_element_count(x) > 0)
+        sums = nn_pad(sums, axis, 1, -1, NN_PAD_CONSTANT, 0);
+    return nn_flip(sums, reversed);
+}
+
+static nn_tensor top_k(const use *u)
+{
+    nn_tensor x = operand(u, 0);
+    int32_t axis = axis_within(u, integer_attribute(u, "axis", -1), nn_rank(x));
+    int64_t k = integer_input(u, 1, integer_attribute(u, "k", -1));
+    nn_tensor indices;
+    nn_tensor values = nn_topk(x, k, axis, integer_attribute(u, "largest", 1), &indices);
+    set_output(u, 1, indices);
+    return values;
+}
+
+#define REDUCTION(name, function)                                                                  \
+    {                                                                                              \
+        name, 1, 2, 1, reduce, "axes keepdims noop_with_empty_axes", .reduce = (function)          \
+    }
+
+const onnx_operator reduction_operators[] = {
+    REDUCTION("ReduceL1", sum_of_magnitudes),
+    REDUCTION("ReduceL2", euclidean_norm),
+    REDUCTION("ReduceLogSum", log_of_sum),
+    REDUCTION("ReduceLogSumExp", nn_logsumexp),
+    REDUCTION("ReduceMax", maximum),
+    REDUCTION("ReduceMean", mean),
+    REDUCTION("ReduceMin", minimum),
+    REDUCTION("ReduceProd", nn_prod),
+    REDUCTION("ReduceSum", nn_sum),
+    REDUCTION("ReduceSumSquare", sum_of_squares),
+    {"ArgMax", 1, 1, 1, position_of_extreme, "axis keepdims select_last_index",
+     .reduce = nn_argmax},
+    {"ArgMin", 1, 1, 1, position_of_extreme, "axis keepdims select_last_index",
+     .reduce = nn_argmin},
+    {"CumSum", 2, 2, 1, running_sum, .attributes = "exclusive reverse"},
+    {"GlobalAveragePool", 1, 1, 1, global_pool, .reduce = nn_mean},
+    {"GlobalLpPool", 1, 1, 1, global_norm_pool, .attributes = "p"},
+    {"GlobalMaxPool", 1, 1, 1, global_pool, .reduce = nn_max},
+    {"TopK", 1, 2, 2, top_k, .attributes = "axis k largest sorted"},
+    {0},
+};

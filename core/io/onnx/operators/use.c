@@ -1,0 +1,425 @@
+// Running a model node by node, and reading a node's inputs and attributes.
+#include "onnx/operators/operators.h"
+
+#include <stdio.h>
+
+const onnx_operator *find_operator(const char *name)
+{
+    static const onnx_operator *const families[] = {
+        elementwise_operators, shape_operators,    network_operators, window_operators,
+        reduction_operators,   indexing_operators, resize_operators,  recurrent_operators};
+    for (int32_t i = 0; i < COUNT_OF(families); i++)
+        for (const onnx_operator *op = families[i]; op->name; op++)
+            if (strcmp(op->name, name) == 0)
+                return op;
+    return NULL;
+}
+
+PRINTF_LIKE(3, 0)
+static nn_tensor refuse(const use *u, nn_status code, const char *format, va_list arguments)
+{
+    char message[MESSAGE_BYTES];
+    vsnprintf(message, sizeof message, format, arguments);
+    nn_fail(u->nn, code, message);
+    return (nn_tensor){.context = u->nn};
+}
+
+nn_tensor malformed(const use *u, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    nn_tensor invalid = refuse(u, NN_ERROR_FORMAT, format, arguments);
+    va_end(arguments);
+    return invalid;
+}
+
+nn_tensor unsupported(const use *u, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    nn_tensor invalid = refuse(u, NN_ERROR_UNSUPPORTED, format, arguments);
+    va_end(arguments);
+    return invalid;
+}
+
+// ---- Values on the host -------------------------------------------------------------------------
+
+known *known_create(pile *memory, nn_dtype dtype, nn_shape shape)
+{
+    int64_t count = shape_elements(shape);
+    known *self = pile_take(memory, 1, sizeof *self + (size_t)count * sizeof(number));
+    if (self)
+        *self = (known){dtype, shape, count};
+    return self;
+}
+
+known *known_of_array(pile *memory, const nn_array *array)
+{
+    known *self = known_create(memory, array->dtype, array->shape);
+    for (int64_t i = 0; self && i < self->count; i++) {
+        double real = 0;
+        array_to_f64(array, i, 1, 1, &real);
+        if (nn_dtype_is_float(array->dtype))
+            self->items[i].real = real;
+        else
+            self->items[i].integer =
+                array->dtype == NN_I64 ? ((const int64_t *)array->data)[i] : (int64_t)real;
+    }
+    return self;
+}
+
+double real_item(const known *self, int64_t index)
+{
+    return nn_dtype_is_float(self->dtype) ? self->items[index].real
+                                          : (double)self->items[index].integer;
+}
+
+int64_t integer_item(const known *self, int64_t index)
+{
+    if (!nn_dtype_is_float(self->dtype))
+        return self->items[index].integer;
+    double real = self->items[index].real;
+    return isnan(real) ? 0 : fabs(real) < 0x1p63 ? (int64_t)real : real > 0 ? INT64_MAX : INT64_MIN;
+}
+
+// Equal elements become one number in the plan, which needs no upload.
+static nn_tensor to_device(const use *u, const known *self)
+{
+    nn_dtype dtype = device_dtype(u->nn, self->dtype);
+    bool is_float = nn_dtype_is_float(dtype);
+    bool is_uniform = self->count > 0 && (is_float || fabs(real_item(self, 0)) <= INT32_MAX);
+    for (int64_t i = 1; i < self->count; i++)
+        is_uniform = is_uniform && self->items[i].integer == self->items[0].integer;
+    if (is_uniform || self->count == 0)
+        return nn_full(u->nn, dtype, self->shape, is_uniform ? real_item(self, 0) : 0);
+    nn_array array = {.data = self->items,
+                      .bytes = (size_t)self->count * sizeof(number),
+                      .shape = self->shape,
+                      .dtype = is_float ? NN_F64 : NN_I64};
+    float narrow[MAX_KNOWN];
+    if (is_float && dtype != NN_F64) {
+        for (int64_t i = 0; i < self->count; i++)
+            narrow[i] = (float)self->items[i].real;
+        array.data = narrow;
+        array.dtype = NN_F32;
+    }
+    return nn_cast(upload_array(&u->model->to, &array), dtype);
+}
+
+// ---- Inputs and outputs -------------------------------------------------------------------------
+
+nn_tensor tensor_at(const use *u, int32_t slot_number)
+{
+    if (slot_number == ABSENT)
+        return NN_NO_TENSOR;
+    value *held = &u->values[slot_number];
+    if (!held->tensor.context)
+        held->tensor = held->host ? to_device(u, held->host)
+                                  : unsupported(u, "\"%s\" is an output that is not computed",
+                                                u->model->slots[slot_number].name);
+    return held->tensor;
+}
+
+nn_shape shape_at(const use *u, int32_t slot_number)
+{
+    if (slot_number == ABSENT)
+        return NN_SCALAR_SHAPE;
+    const known *host = u->values[slot_number].host;
+    return host ? host->shape : nn_shape_of(tensor_at(u, slot_number));
+}
+
+bool has_input(const use *u, int32_t index)
+{
+    return step_input(u->step, index) != ABSENT;
+}
+
+nn_tensor operand(const use *u, int32_t index)
+{
+    return tensor_at(u, step_input(u->step, index));
+}
+
+nn_shape input_shape(const use *u, int32_t index)
+{
+    return shape_at(u, step_input(u->step, index));
+}
+
+bool has_output(const use *u, int32_t index)
+{
+    return index < u->step->output_count && u->step->outputs[index] != ABSENT;
+}
+
+void set_output(const use *u, int32_t index, nn_tensor x)
+{
+    if (has_output(u, index))
+        u->values[u->step->outputs[index]].tensor = x;
+}
+
+const known *known_input(const use *u, int32_t index)
+{
+    enum { MOST_READ = 1 << 20 };
+    if (!has_input(u, index))
+        return NULL;
+    value *held = &u->values[u->step->inputs[index]];
+    if (held->host)
+        return held->host;
+    nn_tensor x = operand(u, index);
+    if (nn_element_count(x) > MOST_READ)
+        malformed(u, "input %d, which decides a shape, is %s", index,
+                  shape_text(nn_shape_of(x)).text);
+    known *read = nn_failed(u->nn) ? NULL : known_create(u->memory, nn_dtype_of(x), nn_shape_of(x));
+    if (read && nn_dtype_is_float(read->dtype))
+        nn_to_f64(x, &read->items->real, read->count);
+    else if (read)
+        nn_to_i64(x, &read->items->integer, read->count);
+    if (read && read->count <= MAX_KNOWN &&
+        !nn_dtype_is_float(read->dtype)) // floats keep their history
+        held->host = read;
+    return read;
+}
+
+static const known *single_input(const use *u, int32_t index)
+{
+    const known *given = known_input(u, index);
+    if (!given || given->count == 1)
+        return given;
+    malformed(u, "input %d must be one number, but is %s", index, shape_text(given->shape).text);
+    return NULL;
+}
+
+double real_input(const use *u, int32_t index, double absent)
+{
+    const known *given = single_input(u, index);
+    return given ? real_item(given, 0) : absent;
+}
+
+int64_t integer_input(const use *u, int32_t index, int64_t absent)
+{
+    const known *given = single_input(u, index);
+    return given ? integer_item(given, 0) : absent;
+}
+
+// ---- Attributes ---------------------------------------------------------------------------------
+
+#define OF_TYPE(type) ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__##type, #type
+
+static const Onnx__AttributeProto *typed_attribute(const use *u, const char *name,
+                                                   Onnx__AttributeProto__AttributeType type,
+                                                   const char *type_name)
+{
+    const Onnx__AttributeProto *found = find_attribute(u->step->node, name);
+    if (!found || found->type == type)
+        return found;
+    malformed(u, "the attribute \"%s\" must be of type %s", name, type_name);
+    return NULL;
+}
+
+bool has_attribute(const use *u, const char *name)
+{
+    return find_attribute(u->step->node, name) != NULL;
+}
+
+int64_t integer_attribute(const use *u, const char *name, int64_t absent)
+{
+    const Onnx__AttributeProto *found = typed_attribute(u, name, OF_TYPE(INT));
+    return found ? found->i : absent;
+}
+
+int64_t size_attribute(const use *u, const char *name)
+{
+    int64_t size = integer_attribute(u, name, 0);
+    if (size >= 1 && size <= INT32_MAX)
+        return size;
+    malformed(u, "the attribute \"%s\" must be given and positive, but is %" PRId64, name, size);
+    return 1;
+}
+
+double real_attribute(const use *u, const char *name, double absent)
+{
+    const Onnx__AttributeProto *found = typed_attribute(u, name, OF_TYPE(FLOAT));
+    return found ? found->f : absent;
+}
+
+const char *text_attribute(const use *u, const char *name, const char *absent)
+{
+    const Onnx__AttributeProto *found = typed_attribute(u, name, OF_TYPE(STRING));
+    if (!found)
+        return absent;
+    return found->s.len ? text_of(pile_print(u->memory, "%.*s", (int)found->s.len,
+                                             (const char *)found->s.data))
+                        : "";
+}
+
+nn_dtype dtype_attribute(const use *u, const char *name, nn_dtype absent)
+{
+    int64_t type = integer_attribute(u, name, dtype_to_onnx(absent));
+    nn_dtype dtype = absent;
+    if (!dtype_from_onnx(type, &dtype))
+        unsupported(u, "the element type %s is not supported", onnx_type_name(type));
+    return dtype;
+}
+
+int32_t choice_attribute(const use *u, const char *name, const char *const *choices)
+{
+    const char *text = text_attribute(u, name, choices[0]);
+    for (int32_t i = 0; choices[i]; i++)
+        if (strcmp(text, choices[i]) == 0)
+            return i;
+    unsupported(u, "the %s \"%.60s\" is not supported", name, text);
+    return 0;
+}
+
+integers integer_list(const use *u, const char *name, int32_t input_index)
+{
+    const Onnx__AttributeProto *found = name ? typed_attribute(u, name, OF_TYPE(INTS)) : NULL;
+    if (found)
+        return (integers){true, (int32_t)found->n_ints, found->ints};
+    const known *given = input_index == ABSENT ? NULL : known_input(u, input_index);
+    if (given && nn_dtype_is_float(given->dtype))
+        malformed(u, "input %d must hold integers, not %s", input_index,
+                  nn_dtype_name(given->dtype));
+    else if (given)
+        return (integers){true, (int32_t)given->count, &given->items->integer};
+    return (integers){0};
+}
+
+// ---- Small helpers ------------------------------------------------------------------------------
+
+int32_t axis_within(const use *u, int64_t axis, int32_t rank)
+{
+    if (axis >= -rank && axis < rank)
+        return (int32_t)(axis < 0 ? axis + rank : axis);
+    malformed(u, "axis %" PRId64 " is out of range for rank %d", axis, rank);
+    return 0;
+}
+
+nn_axes axes_within(const use *u, integers list, int32_t rank)
+{
+    nn_axes axes = {0};
+    uint32_t seen = 0;
+    for (int32_t i = 0; i < list.count; i++) {
+        int32_t axis = axis_within(u, list.items[i], rank);
+        if (seen >> axis & 1)
+            malformed(u, "axis %d is named twice", axis);
+        if (nn_failed(u->nn))
+            return (nn_axes){0};
+        seen |= 1U << axis;
+        axes.axes[axes.count++] = axis;
+    }
+    return axes;
+}
+
+nn_shape shape_from(const use *u, integers list)
+{
+    nn_shape shape = {0};
+    if (list.count > NN_MAX_RANK)
+        unsupported(u, "a shape has %d axes: the most is %d", list.count, NN_MAX_RANK);
+    for (; list.count <= NN_MAX_RANK && shape.rank < list.count; shape.rank++)
+        shape.sizes[shape.rank] = list.items[shape.rank];
+    return shape;
+}
+
+int64_t product_of(nn_shape shape, int32_t first, int32_t end)
+{
+    int64_t product = 1;
+    for (int32_t axis = first; axis < end && axis < shape.rank; axis++)
+        product *= shape.sizes[axis];
+    return product;
+}
+
+nn_shape sizes_from(nn_shape shape, int32_t first)
+{
+    nn_shape last = {0};
+    for (int32_t axis = first; axis < shape.rank; axis++)
+        last.sizes[last.rank++] = shape.sizes[axis];
+    return last;
+}
+
+nn_tensor with_trailing_ones(nn_tensor x, int32_t count)
+{
+    x = nn_reshape(x, NN_SHAPE(nn_element_count(x)));
+    for (int32_t i = 0; i < count; i++)
+        x = nn_unsqueeze(x, -1);
+    return x;
+}
+
+nn_tensor number_like(nn_tensor x, double value)
+{
+    return nn_full(x.context, nn_dtype_of(x), NN_SCALAR_SHAPE, value);
+}
+
+nn_tensor counting(nn_context *nn, int64_t count)
+{
+    return nn_arange(nn, device_dtype(nn, NN_I64), 0, (double)count, 1);
+}
+
+// ---- Running ------------------------------------------------------------------------------------
+
+// An input takes its declared dtype, unless the weights were converted to the one that it has.
+static nn_tensor checked_input(const use *u, const port *declared, nn_tensor x)
+{
+    const char *name = u->model->slots[declared->slot].name;
+    nn_shape shape = nn_shape_of(x);
+    bool fits = declared->shape.rank < 0 || declared->shape.rank == shape.rank;
+    for (int32_t axis = 0; fits && axis < declared->shape.rank; axis++)
+        fits = declared->shape.sizes[axis] < 0 || declared->shape.sizes[axis] == shape.sizes[axis];
+    if (!fits)
+        report(&u->model->to, NN_ERROR_SHAPE, "the input \"%s\" must be %s, but is %s", name,
+               shape_text(declared->shape).text, shape_text(shape).text);
+    nn_dtype dtype = nn_dtype_of(x);
+    if (nn_dtype_is_float(dtype) && !nn_dtype_is_float(declared->dtype))
+        report(&u->model->to, NN_ERROR_DTYPE, "the input \"%s\" must be %s, but is %s", name,
+               nn_dtype_name(declared->dtype), nn_dtype_name(dtype));
+    for (const slot *tensor = u->model->slots;
+         dtype != declared->dtype && tensor < u->model->slots + u->model->names.count; tensor++)
+        if (tensor->role == ROLE_PARAMETER && tensor->array.dtype == declared->dtype)
+            return nn_cast(x, nn_dtype_of(u->values[tensor - u->model->slots].tensor));
+    return nn_cast(x, device_dtype(u->nn, declared->dtype));
+}
+
+static void name_failed_node(const use *u)
+{
+    nn_status code = nn_error_code(u->nn);
+    char message[MESSAGE_BYTES];
+    snprintf(message, sizeof message, "%.1500s", nn_error_message(u->nn));
+    nn_clear_error(u->nn);
+    report(&u->model->to, code, "%s: %s", node_text(u->step->node).text, message);
+}
+
+static void run_step(const use *u)
+{
+    const known *folded = has_output(u, 0) ? fold(u) : NULL;
+    if (folded) {
+        u->values[u->step->outputs[0]].host = folded;
+    } else {
+        nn_tensor fused = recognise(u);
+        set_output(u, 0, fused.context ? fused : u->step->op->build(u));
+    }
+    if (nn_failed(u->nn))
+        name_failed_node(u);
+}
+
+void run_model(nn_layer *layer, const nn_tensor *inputs, nn_tensor *outputs)
+{
+    const model *source = imported_of(layer)->model;
+    pile memory = {&source->to, NULL};
+    use u = {source->to.nn, layer,
+             source,        pile_take(&memory, (size_t)source->names.count, sizeof(value)),
+             &memory,       NULL};
+    if (!u.values)
+        return;
+    for (int32_t i = 0; i < source->names.count; i++) {
+        const slot *tensor = &source->slots[i];
+        u.values[i] =
+            (value){is_variable(tensor) ? nn_weight(layer, tensor->variable) : tensor->constant,
+                    tensor->host};
+    }
+    for (int32_t i = 0; i < source->input_count; i++)
+        u.values[source->inputs[i].slot].tensor = checked_input(&u, &source->inputs[i], inputs[i]);
+    for (u.step = source->steps; u.step < source->steps + source->step_count && !nn_failed(u.nn);
+         u.step++)
+        if (!u.step->is_resolved)
+            run_step(&u);
+    for (int32_t i = 0; i < source->output_count; i++)
+        outputs[i] = tensor_at(&u, source->outputs[i].slot);
+    pile_free(&memory);
+}

@@ -1,0 +1,93 @@
+// ONNX's own operator tests, from the folder that NN_ONNX_CASES names. Skipped without it.
+//
+// Each case is a folder with model.onnx and test_data_set_0/{input,output}_N.pb. It must pass, or
+// be refused as unsupported. NN_ONNX_FILTER picks cases by a part of their name.
+#include "support/support.h"
+
+#include <nngrad/io/onnx.h>
+
+#include <dirent.h>
+
+enum { MOST_TENSORS = 64 };
+
+static void check_output(nn_context *nn, nn_tensor got, nn_tensor want)
+{
+    nn_shape shape = nn_shape_of(got);
+    nn_shape wanted = nn_shape_of(want);
+    nn_dtype dtype = nn_dtype_of(want);
+    if (nn_dtype_of(got) != dtype || shape.rank != wanted.rank ||
+        memcmp(shape.sizes, wanted.sizes, shape.rank * sizeof *shape.sizes) != 0) {
+        nn_fail(nn, NN_ERROR_SHAPE, "an output has the wrong dtype or shape");
+        return;
+    }
+    int64_t count = nn_element_count(want);
+    double *values = calloc(2 * (size_t)count + 1, sizeof *values);
+    assert_non_null(values);
+    nn_to_f64(got, values, count);
+    nn_to_f64(want, values + count, count);
+    bool is_narrow = dtype == NN_F16 || dtype == NN_BF16;
+    double relative = is_narrow ? 1e-2 : nn_dtype_is_float(dtype) ? 1e-3 : 0;
+    for (int64_t i = 0; i < count && !nn_failed(nn); i++)
+        if (!is_close(values[i], values[count + i], relative, relative * (is_narrow ? 0.1 : 0.01)))
+            nn_fail(nn, NN_ERROR_STATE,
+                    formatted("element %lld is %g, not %g", (long long)i, values[i],
+                              values[count + i]));
+    free(values);
+}
+
+static void run_case(nn_context *nn, const char *folder)
+{
+    nn_layer *model = nn_onnx_read(nn, formatted("%s/model.onnx", folder));
+    int32_t input_count = nn_layer_input_count(model);
+    int32_t output_count = nn_layer_output_count(model);
+    assert_true(input_count <= MOST_TENSORS && output_count <= MOST_TENSORS);
+    nn_tensor inputs[MOST_TENSORS];
+    nn_tensor outputs[MOST_TENSORS];
+    for (int32_t i = 0; i < input_count; i++)
+        inputs[i] = nn_onnx_read_tensor(nn, formatted("%s/test_data_set_0/input_%d.pb", folder, i));
+    nn_forward_many(model, inputs, input_count, outputs, output_count);
+    for (int32_t i = 0; i < output_count; i++)
+        check_output(
+            nn, outputs[i],
+            nn_onnx_read_tensor(nn, formatted("%s/test_data_set_0/output_%d.pb", folder, i)));
+    nn_layer_destroy(model);
+}
+
+static void each_case_passes_or_is_refused(void **state)
+{
+    nn_context *nn = *state;
+    const char *root = getenv("NN_ONNX_CASES");
+    const char *filter = getenv("NN_ONNX_FILTER");
+    DIR *folders = root ? opendir(root) : NULL;
+    if (!root)
+        skip();
+    assert_non_null(folders);
+    int passed = 0;
+    int refused = 0;
+    int wrong = 0;
+    for (const struct dirent *entry; (entry = readdir(folders));) {
+        if (strncmp(entry->d_name, "test_", 5) != 0 || (filter && !strstr(entry->d_name, filter)))
+            continue;
+        nn_scope scope = nn_scope_begin(nn);
+        run_case(nn, formatted("%s/%s", root, entry->d_name));
+        bool is_refusal = nn_error_code(nn) == NN_ERROR_UNSUPPORTED;
+        if (nn_failed(nn))
+            print_message("%s %s: %s\n", is_refusal ? "refused" : "WRONG", entry->d_name,
+                          nn_error_message(nn));
+        ++*(!nn_failed(nn) ? &passed : is_refusal ? &refused : &wrong);
+        nn_scope_end(scope);
+        nn_clear_error(nn);
+    }
+    closedir(folders);
+    print_message("%d passed, %d refused, %d wrong\n", passed, refused, wrong);
+    assert_true(passed > 0);
+    assert_int_equal(wrong, 0);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        CONTEXT_TEST(each_case_passes_or_is_refused),
+    };
+    return RUN_TESTS(tests);
+}

@@ -1,0 +1,344 @@
+// Reading ONNX models: what they become, and how bad files are refused.
+#include "onnx_files.h"
+#include "op_helpers.h"
+
+#include <nngrad/io.h>
+
+#include <pthread.h>
+#include <unistd.h>
+
+static nn_layer *parse(nn_context *nn, blob file)
+{
+    return nn_onnx_parse(nn, file.data, file.size);
+}
+
+static blob affine_model(void)
+{
+    return MODEL(13, WEIGHT("fc.weight", NN_SHAPE(2, 2), 1, 2, 3, 4),
+                 WEIGHT("fc.bias", NN_SHAPE(2), 10, 20), NUMBER("half", 0.5F),
+                 node("Mul", "z half", "y"), // out of order, as some tools write them
+                 node_with("Gemm", "x fc.weight fc.bias", "z", integer_attribute("transB", 1)));
+}
+
+// ---- Good files ---------------------------------------------------------------------------------
+
+static void weights_become_parameters_and_numbers_do_not(void **state)
+{
+    nn_context *nn = *state;
+    nn_layer *original = parse(nn, affine_model());
+    nn_layer *model = nn_layer_clone(original);
+    nn_layer_destroy(original);
+    assert_int_equal(nn_layer_parameter_count(model, true), 6);
+    nn_tensor y = nn_forward(model, SHAPED(FLOATS(1, -1), 1, 2));
+    assert_values(y, 0, 4.5, 9.5);
+    assert_values(gradient(y, nn_layer_variable(model, "fc.weight")), 0, 0.5, -0.5, 0.5, -0.5);
+    nn_layer_convert(model, NN_F64);
+    assert_int_equal(nn_dtype_of(nn_forward(model, nn_ones(nn, NN_F64, NN_SHAPE(1, 2)))), NN_F64);
+}
+
+static void softmax_follows_the_opset(void **state)
+{
+    nn_context *nn = *state;
+    nn_tensor x = filled(nn, NN_SHAPE(1, 2, 2), 0);
+    assert_values(nn_forward(parse(nn, MODEL(11, node("Softmax", "x", "y"))), x), 1e-7, 0.25, 0.25,
+                  0.25, 0.25);
+    assert_values(nn_forward(parse(nn, MODEL(13, node("Softmax", "x", "y"))), x), 1e-7, 0.5, 0.5,
+                  0.5, 0.5);
+}
+
+static void run_layer(void *user, const nn_tensor *inputs, nn_tensor *outputs)
+{
+    outputs[0] = nn_forward(user, inputs[0]);
+}
+
+// A trace cannot read from the device, so this works only if the host does the arithmetic.
+static void shapes_are_computed_on_the_host(void **state)
+{
+    nn_context *nn = *state;
+    nn_layer *model =
+        parse(nn, MODEL(13, INTEGERS("first", NN_SHAPE(1), 0), INTEGERS("two", NN_SHAPE(1), 2),
+                        INTEGERS("open", NN_SHAPE(1), -1), node("Shape", "x", "shape"),
+                        node("Gather", "shape first", "rows"), node("Div", "rows two", "half"),
+                        node_with("Concat", "half open", "wanted", integer_attribute("axis", 0)),
+                        node("Reshape", "x wanted", "y")));
+    nn_compiled *step = nn_compile(nn, run_layer, model, 1, 1);
+    for (int64_t rows = 2; rows <= 6; rows += 4) {
+        nn_tensor x = filled(nn, NN_SHAPE(rows, 3), 1);
+        nn_tensor y;
+        nn_call(step, &x, &y);
+        assert_shape(y, rows / 2, 6);
+    }
+}
+
+static void batch_norm_and_dropout_follow_the_mode(void **state)
+{
+    nn_context *nn = *state;
+    nn_layer *norm =
+        parse(nn, MODEL(15, WEIGHT("scale", NN_SHAPE(1), 1), WEIGHT("bias", NN_SHAPE(1), 0),
+                        node("Identity", "bias", "mean"), node("Identity", "scale", "variance"),
+                        node("BatchNormalization", "x scale bias mean variance", "y")));
+    nn_tensor x = SHAPED(FLOATS(2, 6), 2, 1);
+    assert_values(nn_forward(norm, x), 1e-5, 2, 6);
+    nn_set_training(norm, true);
+    assert_values(nn_forward(norm, x), 1e-5, -1, 1);
+    assert_values(nn_layer_variable(norm, "mean"), 1e-6, 0.4);
+    assert_values(nn_layer_variable(norm, "variance"), 1e-6, 1.7);
+    assert_values(nn_layer_variable(norm, "bias"), 0, 0);
+    assert_int_equal(nn_layer_parameter_count(norm, true), 2);
+
+    nn_layer *dropout = parse(nn, MODEL(13, node("Dropout", "x", "y")));
+    x = filled(nn, NN_SHAPE(100), 1);
+    assert_values(total(nn_forward(dropout, x)), 0, 100);
+    nn_set_training(dropout, true);
+    assert_values(nn_min(nn_forward(dropout, x), NN_ALL_AXES, false), 0, 0);
+    assert_values(nn_max(nn_forward(dropout, x), NN_ALL_AXES, false), 0, 2);
+}
+
+// The name of the last step before any views.
+static const char *last_step(nn_tensor y)
+{
+    nn_operation op;
+    while (nn_operation_of(y, &op, sizeof op) == NN_OK &&
+           (!strcmp(op.name, "reshape") || !strcmp(op.name, "permute")))
+        y = nn_operation_input(y, 0);
+    return op.name;
+}
+
+static void assert_fused(nn_context *nn, blob file, const char *name, nn_tensor x, nn_tensor want)
+{
+    nn_tensor y = nn_forward(parse(nn, file), x);
+    assert_tensors_close(y, want, 1e-5);
+    assert_string_equal(last_step(y), name);
+}
+
+static blob spelled_out_gelu(float divisor)
+{
+    return MODEL(13, NUMBER("root", divisor), NUMBER("one", 1), NUMBER("half", 0.5F),
+                 node("Div", "x root", "a"), node("Erf", "a", "b"), node("Add", "b one", "c"),
+                 node("Mul", "x c", "d"), node("Mul", "d half", "y"));
+}
+
+static void spelled_out_gelu_is_recognised(void **state)
+{
+    nn_context *nn = *state;
+    nn_tensor x = FLOATS(-2, 0.5F, 1);
+    assert_fused(nn, spelled_out_gelu((float)M_SQRT2), "gelu", x, nn_gelu(x));
+    nn_tensor gate = nn_add_scalar(nn_erf(nn_div_scalar(x, 1.5)), 1);
+    assert_fused(nn, spelled_out_gelu(1.5F), "mul", x, nn_mul(nn_div_scalar(x, 2), gate));
+    assert_fused(nn,
+                 MODEL(13, NUMBER("half", 0.5F), NUMBER("three", 3), NUMBER("cubic", 0.044715F),
+                       NUMBER("linear", 0.7978845608F), NUMBER("one", 1),
+                       node("Mul", "x half", "a"), node("Pow", "x three", "b"),
+                       node("Mul", "b cubic", "c"), node("Add", "x c", "d"),
+                       node("Mul", "d linear", "e"), node("Tanh", "e", "f"),
+                       node("Add", "f one", "g"), node("Mul", "a g", "y")),
+                 "gelu_tanh", x, nn_gelu_tanh(x));
+}
+
+static blob spelled_out_norm(int64_t axis)
+{
+    return MODEL(13, NUMBER("two", 2), NUMBER("epsilon", 0.25F), WEIGHT("w", NN_SHAPE(2), 2, 3),
+                 WEIGHT("b", NN_SHAPE(2), 10, 20),
+                 node_with("ReduceMean", "x", "mean", list_attribute("axes", axis)),
+                 node("Sub", "x mean", "d"), node("Pow", "d two", "squares"),
+                 node_with("ReduceMean", "squares", "variance", list_attribute("axes", axis)),
+                 node("Add", "variance epsilon", "sum"), node("Sqrt", "sum", "root"),
+                 node("Div", "d root", "unit"), node("Mul", "unit w", "scaled"),
+                 node("Add", "scaled b", "y"));
+}
+
+static void spelled_out_layer_norm_and_attention_are_recognised(void **state)
+{
+    nn_context *nn = *state;
+    nn_tensor x = SHAPED(FLOATS(1, 3, 2, -1), 2, 2);
+    assert_fused(nn, spelled_out_norm(-1), "layer_norm", x,
+                 nn_layer_norm(x, 1, FLOATS(2, 3), FLOATS(10, 20), 0.25));
+    nn_tensor columns = nn_transpose(
+        nn_layer_norm(nn_transpose(x, 0, 1), 1, NN_NO_TENSOR, NN_NO_TENSOR, 0.25), 0, 1);
+    assert_fused(nn, spelled_out_norm(0), "add", x,
+                 nn_add(nn_mul(columns, FLOATS(2, 3)), FLOATS(10, 20)));
+
+    nn_tensor scores = nn_add(nn_div_scalar(nn_matmul(x, nn_transpose(x, 0, 1)), 8), FLOATS(0, -1));
+    assert_fused(nn,
+                 MODEL(13, NUMBER("eight", 8), WEIGHT("mask", NN_SHAPE(2), 0, -1),
+                       node("Transpose", "x", "keys"), node("MatMul", "x keys", "a"),
+                       node("Div", "a eight", "b"), node("Add", "b mask", "c"),
+                       node("Softmax", "c", "weights"), node("MatMul", "weights x", "y")),
+                 "attention", x, nn_matmul(nn_softmax(scores, 1), x));
+}
+
+// ---- External data ------------------------------------------------------------------------------
+
+static blob external_model(const char *location, const char *offset)
+{
+    blob where = JOIN(bytes_field(13, JOIN(text_field(1, "location"), text_field(2, location))),
+                      bytes_field(13, JOIN(text_field(1, "offset"), text_field(2, offset))),
+                      number_field(14, 1));
+    return MODEL(13, initializer("w", ONNX_FLOAT, NN_SHAPE(2), where), node("Mul", "x w", "y"));
+}
+
+static nn_layer *read_external(nn_context *nn, const char *name, const char *location,
+                               const char *offset)
+{
+    blob file = external_model(location, offset);
+    return nn_onnx_read(nn, write_file(name, file.data, file.size));
+}
+
+static void external_data_is_confined_to_the_models_folder(void **state)
+{
+    nn_context *nn = *state;
+    const float numbers[] = {1, 2, 3};
+    write_file("model/data/w.bin", numbers, sizeof numbers);
+    const char *outside = write_file("model-other/w.bin", numbers, sizeof numbers);
+    assert_values(nn_forward(read_external(nn, "model/m.onnx", "data/w.bin", "4"), FLOATS(1, 1)), 0,
+                  2, 3);
+    read_external(nn, "model/m.onnx", "data/w.bin", "8");
+    assert_error(nn, NN_ERROR_FORMAT, "\"w\"", "data/w.bin", "has 12");
+    read_external(nn, "model/m.onnx", "missing.bin", "0");
+    assert_error(nn, NN_ERROR_FILE, "missing.bin");
+    assert_int_equal(symlink(outside, temporary_path("model/link.bin")), 0);
+    const char *escapes[] = {"../model-other/w.bin", outside, "link.bin"};
+    for (int32_t i = 0; i < 3; i++) {
+        read_external(nn, "model/m.onnx", escapes[i], "0");
+        assert_error(nn, NN_ERROR_FORMAT, "outside the model's folder");
+    }
+    parse(nn, external_model("w.bin", "0"));
+    assert_error(nn, NN_ERROR_FORMAT, "in memory");
+}
+
+static void external_data_is_found_in_a_cache_of_links(void **state)
+{
+    nn_context *nn = *state;
+    blob file = external_model("model.onnx_data", "0");
+    write_file("cache/blobs/a", file.data, file.size);
+    write_file("cache/blobs/b", (float[]){4, 5}, 2 * sizeof(float));
+    write_text("cache/snapshots/main/README", "");
+    assert_int_equal(symlink("../../blobs/a", temporary_path("cache/snapshots/main/model.onnx")),
+                     0);
+    assert_int_equal(
+        symlink("../../blobs/b", temporary_path("cache/snapshots/main/model.onnx_data")), 0);
+    assert_values(nn_forward(nn_onnx_read(nn, temporary_path("cache/snapshots/main/model.onnx")),
+                             FLOATS(1, 1)),
+                  0, 4, 5);
+}
+
+// ---- Bad files ----------------------------------------------------------------------------------
+
+static void all_missing_operators_come_in_one_message(void **state)
+{
+    nn_context *nn = *state;
+    assert_null(parse(nn, MODEL(13, node("Det", "x", "a"), node("Relu", "a", "b"),
+                                node("NonZero", "b", "c"),
+                                node_with("Relu", "c", "y", text_field(7, "com.example")))));
+    assert_error(nn, NN_ERROR_UNSUPPORTED, "\"Det\", \"NonZero\", \"com.example.Relu\"");
+    parse(nn, MODEL(6, node("Relu", "x", "y")));
+    assert_error(nn, NN_ERROR_UNSUPPORTED, "opset 6");
+    parse(nn, MODEL(13, node_with("Relu", "x", "y", integer_attribute("leak", 1))));
+    assert_error(nn, NN_ERROR_UNSUPPORTED, "node \"y\" (Relu)", "\"leak\"");
+    parse(nn, MODEL(13, initializer("w", ONNX_INT8, NN_SHAPE(1), RAW(char, 1)),
+                    node("Mul", "x w", "y")));
+    assert_error(nn, NN_ERROR_UNSUPPORTED, "\"w\"", "INT8");
+}
+
+static void an_inconsistent_graph_names_its_node(void **state)
+{
+    nn_context *nn = *state;
+    parse(nn, MODEL(13, node("Add", "x b", "a"), node("Relu", "a", "b"), node("Relu", "b", "y")));
+    assert_error(nn, NN_ERROR_FORMAT, "cycle", "node \"b\" (Relu)");
+    parse(nn, MODEL(13, node("Add", "x ghost", "y")));
+    assert_error(nn, NN_ERROR_FORMAT, "node \"y\" (Add)", "\"ghost\"");
+    parse(nn, MODEL(13, node("Relu", "x", "y"), node("Tanh", "x", "y")));
+    assert_error(nn, NN_ERROR_FORMAT, "(Tanh)", "second time");
+    parse(nn, MODEL(13, node("Add", "x", "y")));
+    assert_error(nn, NN_ERROR_FORMAT, "(Add)", "1 inputs");
+    parse(nn, MODEL(13, node("Relu", "x", "z")));
+    assert_error(nn, NN_ERROR_FORMAT, "output \"y\"");
+    parse(nn, MODEL(13, WEIGHT("w", NN_SHAPE(1000000, 1000000), 1), node("Mul", "x w", "y")));
+    assert_error(nn, NN_ERROR_FORMAT, "\"w\"", "has 4");
+    nn_forward(parse(nn, affine_model()), filled(nn, NN_SHAPE(1, 3), 1));
+    assert_error(nn, NN_ERROR_SHAPE, "node \"z\" (Gemm)", "[1, 3] x [2, 2]");
+}
+
+static void every_cut_file_is_refused(void **state)
+{
+    nn_context *nn = *state;
+    blob file = affine_model();
+    for (size_t size = 0; size < file.size; size++) {
+        assert_null(nn_onnx_parse(nn, file.data, size));
+        assert_error(nn, NN_ERROR_FORMAT, size ? "onnx_parse: " : "empty");
+    }
+}
+
+static void a_changed_byte_gives_a_result_or_a_message(void **state)
+{
+    nn_context *nn = *state;
+    blob file = JOIN(spelled_out_norm(-1));
+    nn_tensor x = filled(nn, NN_SHAPE(2, 2), 1);
+    for (size_t i = 0; i < file.size * 8; i++) {
+        ((char *)file.data)[i / 8] ^= (char)(1 << i % 8);
+        nn_scope scope = nn_scope_begin(nn);
+        nn_layer *model = parse(nn, file);
+        assert_true(nn_is_valid(nn_forward(model, x)) != (nn_error_message(nn)[0] != '\0'));
+        nn_layer_destroy(model);
+        nn_scope_end(scope);
+        nn_clear_error(nn);
+        ((char *)file.data)[i / 8] ^= (char)(1 << i % 8);
+    }
+}
+
+typedef struct parsing {
+    nn_context *nn;
+    blob file;
+} parsing;
+
+static void *parse_in_thread(void *user)
+{
+    return parse(((parsing *)user)->nn, ((parsing *)user)->file);
+}
+
+static void endless_nesting_is_refused_on_a_small_stack(void **state)
+{
+    blob graph = {0};
+    for (int32_t depth = 0; depth < 1000; depth++)
+        graph = bytes_field(1, bytes_field(5, bytes_field(6, graph)));
+    parsing job = {*state, model_file(13, graph)};
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, 256 << 10);
+    pthread_t thread;
+    assert_int_equal(pthread_create(&thread, &attributes, parse_in_thread, &job), 0);
+    pthread_join(thread, NULL);
+    pthread_attr_destroy(&attributes);
+    assert_error(job.nn, NN_ERROR_FORMAT, "nested");
+}
+
+static void a_small_file_cannot_take_much_memory(void **state)
+{
+    nn_context *nn = *state;
+    blob empty_nodes = bytes_field(1, (blob){0});
+    for (int32_t i = 0; i < 20; i++)
+        empty_nodes = JOIN(empty_nodes, empty_nodes);
+    parse(nn, model_file(13, empty_nodes));
+    assert_error(nn, NN_ERROR_FORMAT, "far more memory");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        CONTEXT_TEST(weights_become_parameters_and_numbers_do_not),
+        CONTEXT_TEST(softmax_follows_the_opset),
+        CONTEXT_TEST(shapes_are_computed_on_the_host),
+        CONTEXT_TEST(batch_norm_and_dropout_follow_the_mode),
+        CONTEXT_TEST(spelled_out_gelu_is_recognised),
+        CONTEXT_TEST(spelled_out_layer_norm_and_attention_are_recognised),
+        CONTEXT_TEST(external_data_is_confined_to_the_models_folder),
+        CONTEXT_TEST(external_data_is_found_in_a_cache_of_links),
+        CONTEXT_TEST(all_missing_operators_come_in_one_message),
+        CONTEXT_TEST(an_inconsistent_graph_names_its_node),
+        CONTEXT_TEST(every_cut_file_is_refused),
+        CONTEXT_TEST(a_changed_byte_gives_a_result_or_a_message),
+        CONTEXT_TEST(endless_nesting_is_refused_on_a_small_stack),
+        CONTEXT_TEST(a_small_file_cannot_take_much_memory),
+    };
+    return RUN_TESTS(tests);
+}

@@ -1,0 +1,122 @@
+// Small ONNX files for tests, written field by field. Their memory lasts until the program exits.
+#ifndef UNIT_ONNX_FILES_H
+#define UNIT_ONNX_FILES_H
+
+#include "support/support.h"
+
+typedef struct blob {
+    const char *data;
+    size_t size;
+} blob;
+
+enum { ONNX_FLOAT = 1, ONNX_INT8 = 3, ONNX_INT64 = 7, ONNX_BOOL = 9 };
+
+#define JOIN(...) joined(ARRAY(blob, __VA_ARGS__))
+
+static inline blob joined(const blob *parts, int64_t count)
+{
+    size_t size = 0;
+    for (int64_t i = 0; i < count; i++)
+        size += parts[i].size;
+    char *data = (char *)formatted("%*s", (int)size, "");
+    for (int64_t i = 0, used = 0; i < count; used += (int64_t)parts[i++].size)
+        if (parts[i].size)
+            memcpy(data + used, parts[i].data, parts[i].size);
+    return (blob){data, size};
+}
+
+static inline blob varint(uint64_t value)
+{
+    char bytes[10];
+    size_t size = 0;
+    for (; value > 127; value >>= 7)
+        bytes[size++] = (char)(value | 128);
+    bytes[size++] = (char)value;
+    return JOIN({bytes, size});
+}
+
+static inline blob number_field(uint64_t field, int64_t value)
+{
+    return JOIN(varint(field << 3), varint((uint64_t)value));
+}
+
+static inline blob bytes_field(uint64_t field, blob content)
+{
+    return JOIN(varint(field << 3 | 2), varint(content.size), content);
+}
+
+static inline blob text_field(uint64_t field, const char *text)
+{
+    return bytes_field(field, (blob){text, strlen(text)});
+}
+
+// A field for each of the words.
+static inline blob word_fields(uint64_t field, const char *words)
+{
+    blob all = {0};
+    for (size_t length; (length = strcspn(words, " ")) > 0;
+         words += length + (words[length] == ' '))
+        all = JOIN(all, bytes_field(field, (blob){words, length}));
+    return all;
+}
+
+// ---- Parts of a node ----------------------------------------------------------------------------
+
+#define NO_ATTRIBUTES ((blob){0})
+
+static inline blob integer_attribute(const char *name, int64_t value)
+{
+    return bytes_field(5, JOIN(text_field(1, name), number_field(3, value), number_field(20, 2)));
+}
+
+static inline blob list_attribute(const char *name, int64_t only_item)
+{
+    return bytes_field(5,
+                       JOIN(text_field(1, name), number_field(8, only_item), number_field(20, 7)));
+}
+
+// ---- Parts of a graph ---------------------------------------------------------------------------
+
+static inline blob node_with(const char *op_type, const char *inputs, const char *outputs,
+                             blob attributes)
+{
+    return bytes_field(1, JOIN(word_fields(1, inputs), word_fields(2, outputs),
+                               text_field(4, op_type), attributes));
+}
+
+static inline blob node(const char *op_type, const char *inputs, const char *outputs)
+{
+    return node_with(op_type, inputs, outputs, NO_ATTRIBUTES);
+}
+
+// `content` is the tensor's other fields.
+static inline blob initializer(const char *name, int64_t type, nn_shape shape, blob content)
+{
+    for (int32_t axis = 0; axis < shape.rank; axis++)
+        content = JOIN(content, number_field(1, shape.sizes[axis]));
+    return bytes_field(5, JOIN(text_field(8, name), number_field(2, type), content));
+}
+
+#define RAW(type, ...)                                                                             \
+    bytes_field(9, (blob){(const char *)(type[]){__VA_ARGS__}, sizeof((type[]){__VA_ARGS__})})
+#define WEIGHT(name, shape, ...) initializer(name, ONNX_FLOAT, shape, RAW(float, __VA_ARGS__))
+#define NUMBER(name, value) WEIGHT(name, NN_SCALAR_SHAPE, value)
+#define INTEGERS(name, shape, ...) initializer(name, ONNX_INT64, shape, RAW(int64_t, __VA_ARGS__))
+
+// Of any shape.
+static inline blob port(uint64_t field, const char *name, int64_t type)
+{
+    return bytes_field(
+        field, JOIN(text_field(1, name), bytes_field(2, bytes_field(1, number_field(1, type)))));
+}
+
+// A model from the float input "x" to the float output "y".
+#define MODEL(opset, ...)                                                                          \
+    model_file(opset, JOIN(__VA_ARGS__, port(11, "x", ONNX_FLOAT), port(12, "y", ONNX_FLOAT)))
+
+static inline blob model_file(int64_t opset, blob graph)
+{
+    return JOIN(number_field(1, 8), bytes_field(7, graph), bytes_field(8, number_field(2, opset)));
+}
+
+#endif
