@@ -26,6 +26,7 @@ nn_context *nn_context_create(const nn_context_options *options)
         return &no_memory;
     nn->memory = memory;
     nn->memory.error = &nn->error;
+    nn->device.memory = &nn->memory;
     nn->pool.device = &nn->device;
     nn->options = given;
     nn->options.backend = nn->options.cache_directory = NULL; // the caller's, and not for long

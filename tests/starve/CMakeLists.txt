@@ -2,6 +2,7 @@ if(NOT TARGET nngrad-io)
   return()
 endif()
 add_executable(starve main.c allocator.c)
+set_target_properties(starve PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(starve PRIVATE test-support nngrad nngrad-io)
 if(NOT CMAKE_C_FLAGS MATCHES "-fsanitize") # a sanitizer has its own malloc
   target_compile_definitions(starve PRIVATE REPLACE_MALLOC)
