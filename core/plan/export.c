@@ -159,6 +159,10 @@ nn_launch *export_task(planner *p, region *memory, const task *subject)
     return launch;
 }
 
+// A GPU can run a kernel's first and last passes beside the neighbouring stages, and so save a
+// barrier, if those leave its workspace alone. Up to this size that is worth the memory.
+enum { LINGERING_WORKSPACE_BYTES = 16 << 20 };
+
 void add_workspace(planner *p, nn_launch *launch)
 {
     const device *target = &p->nn->device;
@@ -168,7 +172,9 @@ void add_workspace(planner *p, nn_launch *launch)
         return;
     access *place = access_create(p, NN_U8, &shape, row_major);
     place->strides[0] = 1;
-    place->memory->first_stage = place->memory->last_stage = launch->stage;
+    bool lingers = !p->limits.host_memory && shape.sizes[0] <= LINGERING_WORKSPACE_BYTES;
+    place->memory->first_stage = launch->stage - (lingers ? 1 : 0);
+    place->memory->last_stage = launch->stage + (lingers ? 2 : 0);
     PUSH(p, p->temporaries, place->memory);
     launch->workspace = export_view(p, &p->made->memory, place, &shape);
 }
