@@ -1,6 +1,7 @@
 """Calls libnngrad from Python, with the signatures that its public headers declare."""
 
 import ctypes as c
+import os
 import re
 from pathlib import Path
 
@@ -58,8 +59,10 @@ class Context:
 
     def __init__(self, library="nngrad", more_headers=(), **options):
         headers = "context.h", "tensor.h", "ops.h", "functional.h", "random.h", "autograd.h"
-        headers += "layer.h", "layers.h", "train.h"
-        self.library = c.CDLL(os.environ.get("NN_LIBRARY", str(ROOT / "build/lib/libnngrad.so")))
+        headers += "layer.h", "layers.h", "train.h", *more_headers
+        self.library = c.CDLL(
+            os.environ.get("NN_LIBRARY", str(ROOT / f"build/lib/lib{library}.so"))
+        )
         self.source, self.signatures, self.called = source(*headers), functions(*headers), set()
         self.handle = None
         self.handle = self.context_create(self.options("context", **options))

@@ -143,7 +143,7 @@ def main():
     arguments = parser.parse_args()
     torch.set_num_threads(1)
     torch.backends.mha.set_fastpath_enabled(False)
-    nn = Context("nngrad-io", ("layer.h", "train.h", "io/onnx.h"))
+    nn = Context("nngrad-io", ["io/onnx.h"])
     with tempfile.TemporaryDirectory() as folder:
         check_exported_layers(Path(folder))
         for name in arguments.models:
