@@ -221,6 +221,31 @@ static void a_batch_that_cannot_be_symbolic_can_be_fixed(void **state)
     assert_null(nn_onnx_metadata(copy, "author"));
 }
 
+static nn_tensor one_row(nn_tensor x)
+{
+    return nn_reshape(x, NN_SHAPE(1, -1));
+}
+
+static void a_model_for_one_sample_takes_a_batch_if_its_graph_does(void **state)
+{
+    nn_context *nn = *state;
+    const char *path = temporary_path("single.onnx");
+    nn_onnx_options options;
+    nn_onnx_options_init(&options, sizeof options);
+    options.batched_inputs = 0;
+    nn_layer *model = small_classifier(nn);
+    nn_set_training(model, false);
+    nn_tensor x = noise(nn, NN_SHAPE(3, 2, 7, 6));
+    nn_tensor one = nn_slice(x, 0, 0, 1, 1);
+    nn_onnx_write(model, &one, 1, path, &options);
+    assert_tensors_close(nn_forward(nn_onnx_read(nn, path), x), nn_forward(model, x), 1e-5);
+
+    one = nn_flatten(one, 2, 3);
+    nn_onnx_write(nn_activation(nn, one_row), &one, 1, path, &options);
+    nn_forward(nn_onnx_read(nn, path), nn_flatten(x, 2, 3));
+    assert_error(nn, NN_ERROR_FORMAT, "Reshape", "exported for one sample");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -233,6 +258,7 @@ int main(void)
         CONTEXT_TEST(a_function_of_ones_own_may_reduce_over_the_batch),
         CONTEXT_TEST(what_has_no_form_is_refused_and_leaves_no_file),
         CONTEXT_TEST(a_batch_that_cannot_be_symbolic_can_be_fixed),
+        CONTEXT_TEST(a_model_for_one_sample_takes_a_batch_if_its_graph_does),
     };
     return RUN_TESTS(tests);
 }

@@ -1,5 +1,5 @@
 // The ONNX calls of a build without protobuf-c.
-#include "support/report.h"
+#include "onnx/encode.h"
 
 #include <nngrad/io/onnx.h>
 
@@ -85,4 +85,11 @@ nn_status nn_onnx_write(nn_layer *layer, const nn_tensor *examples, int32_t coun
     (void)path;
     (void)options;
     return refuse(nn_layer_context(layer));
+}
+
+bool onnx_encode(nn_layer *layer, input *bytes)
+{
+    *bytes = input_borrow(NULL, 0);
+    refuse(nn_layer_context(layer));
+    return false;
 }

@@ -129,6 +129,12 @@ written translate_map(exporter *e, int32_t index)
         return result;
     const char *operands[3] = {"", "", ""};
     result.order = map_operands(e, index, operands);
+    if (self->op.instruction == NN_INSTR_SELECT &&
+        self->dtype == NN_BOOL) { // ONNX Runtime has none
+        const char *otherwise = NODE(w, "And", NODE(w, "Not", operands[0]), operands[2]);
+        result.name = NODE(w, "Or", NODE(w, "And", operands[0], operands[1]), otherwise);
+        return result;
+    }
     const char *op_type = map_type(&self->op);
     if (self->op.instruction >= NN_INSTR_AND && self->op.instruction <= NN_INSTR_XOR &&
         self->dtype != NN_BOOL)

@@ -1,6 +1,7 @@
 // Building the messages of an ONNX file, and writing it.
 #include "onnx/export/writer.h"
 
+#include "onnx/encode.h"
 #include "support/output.h"
 
 #include <nngrad/ops.h>
@@ -258,7 +259,26 @@ static void append_to_file(ProtobufCBuffer *buffer, size_t bytes, const uint8_t 
     output_write(&((file_buffer *)buffer)->file, data, bytes);
 }
 
-static void save(writer *w, const char *path)
+static void writer_begin(writer *w, nn_context *nn, const char *subject)
+{
+    *w = (writer){.to = {.nn = nn, .subject = subject},
+                  .memory.to = &w->to,
+                  .model = ONNX__MODEL_PROTO__INIT,
+                  .graph = ONNX__GRAPH_PROTO__INIT,
+                  .scope = nn_scope_begin(nn)};
+}
+
+static nn_status writer_end(writer *w)
+{
+    nn_scope_end(w->scope);
+    free(w->graph.node);
+    free(w->graph.initializer);
+    pile_free(&w->memory);
+    return nn_error_code(w->to.nn);
+}
+
+// Completes the model, and gives its size in a file.
+static size_t seal(writer *w)
 {
     w->model.graph = &w->graph;
     w->model.producer_name = field("nngrad");
@@ -267,6 +287,25 @@ static void save(writer *w, const char *path)
     if (bytes > INT32_MAX)
         report(&w->to, NN_ERROR_UNSUPPORTED,
                "the model takes %zu bytes, and an ONNX file holds at most 2 GB", bytes);
+    return bytes;
+}
+
+bool onnx_encode(nn_layer *layer, input *bytes)
+{
+    writer w;
+    writer_begin(&w, nn_layer_context(layer), "onnx");
+    write_imported(&w, layer);
+    size_t size = seal(&w);
+    uint8_t *data = nn_failed(w.to.nn) ? NULL : allocate(&w.to, size, 1);
+    *bytes = data ? (input){data, onnx__model_proto__pack(&w.model, data), INPUT_ALLOCATED}
+                  : input_borrow(NULL, 0);
+    writer_end(&w);
+    return data != NULL;
+}
+
+static void save(writer *w, const char *path)
+{
+    seal(w);
     if (nn_failed(w->to.nn))
         return;
     file_buffer buffer = {.base.append = append_to_file};
@@ -291,11 +330,8 @@ nn_status nn_onnx_write(nn_layer *layer, const nn_tensor *examples, int32_t coun
         return layer ? nn_error_code(nn) : NN_ERROR_ARGUMENT;
     nn_onnx_options chosen = default_options;
     copy_sized(&chosen, options);
-    writer w = {.to = {.nn = nn, .subject = path ? path : "onnx_write"},
-                .model = ONNX__MODEL_PROTO__INIT,
-                .graph = ONNX__GRAPH_PROTO__INIT};
-    w.memory.to = &w.to;
-    nn_scope scope = nn_scope_begin(nn);
+    writer w;
+    writer_begin(&w, nn, path ? path : "onnx_write");
     if (!path || count < 0 || (count > 0 && !examples) || chosen.metadata_count < 0 ||
         (chosen.metadata_count > 0 && !chosen.metadata))
         report(&w.to, NN_ERROR_ARGUMENT,
@@ -306,9 +342,5 @@ nn_status nn_onnx_write(nn_layer *layer, const nn_tensor *examples, int32_t coun
         write_traced(&w, layer, examples, count, chosen.batched_inputs);
     add_metadata(&w, &chosen);
     save(&w, path);
-    nn_scope_end(scope);
-    free(w.graph.node);
-    free(w.graph.initializer);
-    pile_free(&w.memory);
-    return nn_error_code(nn);
+    return writer_end(&w);
 }

@@ -10,6 +10,7 @@
 typedef struct writer {
     reporter to;
     pile memory;
+    nn_scope scope;
     Onnx__ModelProto model;
     Onnx__GraphProto graph;
     size_t node_capacity;

@@ -28,6 +28,7 @@ typedef struct use {
     value *values; // by slot
     pile *memory;  // lasts for the call
     const step *step;
+    int64_t samples; // 1, unless a model that was exported for one sample is given more
 } use;
 
 enum { ANY_NUMBER = INT32_MAX };

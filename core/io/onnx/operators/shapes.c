@@ -7,6 +7,8 @@ static nn_shape shape_for_reshape(const use *u, nn_shape old)
 {
     nn_shape asked = shape_from(u, integer_list(u, NULL, 1));
     nn_shape shape = asked;
+    if (old.rank == 4 && old.sizes[0] == u->samples && shape.rank == 2 && shape.sizes[0] == 1)
+        shape.sizes[0] = u->samples; // the flattening of images, with its batch size written out
     int32_t open_axis = ABSENT;
     for (int32_t axis = 0; axis < shape.rank; axis++) {
         if (shape.sizes[axis] == 0 && !integer_attribute(u, "allowzero", 0))

@@ -1,19 +1,7 @@
-// Running a model node by node, and reading a node's inputs and attributes.
+// Reading a node's inputs and attributes, and setting its outputs.
 #include "onnx/operators/operators.h"
 
 #include <stdio.h>
-
-const onnx_operator *find_operator(const char *name)
-{
-    static const onnx_operator *const families[] = {
-        elementwise_operators, shape_operators,    network_operators, window_operators,
-        reduction_operators,   indexing_operators, resize_operators,  recurrent_operators};
-    for (int32_t i = 0; i < COUNT_OF(families); i++)
-        for (const onnx_operator *op = families[i]; op->name; op++)
-            if (strcmp(op->name, name) == 0)
-                return op;
-    return NULL;
-}
 
 PRINTF_LIKE(3, 0)
 static nn_tensor refuse(const use *u, nn_status code, const char *format, va_list arguments)
@@ -350,76 +338,4 @@ nn_tensor number_like(nn_tensor x, double value)
 nn_tensor counting(nn_context *nn, int64_t count)
 {
     return nn_arange(nn, device_dtype(nn, NN_I64), 0, (double)count, 1);
-}
-
-// ---- Running ------------------------------------------------------------------------------------
-
-// An input takes its declared dtype, unless the weights were converted to the one that it has.
-static nn_tensor checked_input(const use *u, const port *declared, nn_tensor x)
-{
-    const char *name = u->model->slots[declared->slot].name;
-    nn_shape shape = nn_shape_of(x);
-    bool fits = declared->shape.rank < 0 || declared->shape.rank == shape.rank;
-    for (int32_t axis = 0; fits && axis < declared->shape.rank; axis++)
-        fits = declared->shape.sizes[axis] < 0 || declared->shape.sizes[axis] == shape.sizes[axis];
-    if (!fits)
-        report(&u->model->to, NN_ERROR_SHAPE, "the input \"%s\" must be %s, but is %s", name,
-               shape_text(declared->shape).text, shape_text(shape).text);
-    nn_dtype dtype = nn_dtype_of(x);
-    if (nn_dtype_is_float(dtype) && !nn_dtype_is_float(declared->dtype))
-        report(&u->model->to, NN_ERROR_DTYPE, "the input \"%s\" must be %s, but is %s", name,
-               nn_dtype_name(declared->dtype), nn_dtype_name(dtype));
-    for (const slot *tensor = u->model->slots;
-         dtype != declared->dtype && tensor < u->model->slots + u->model->names.count; tensor++)
-        if (tensor->role == ROLE_PARAMETER && tensor->array.dtype == declared->dtype)
-            return nn_cast(x, nn_dtype_of(u->values[tensor - u->model->slots].tensor));
-    return nn_cast(x, device_dtype(u->nn, declared->dtype));
-}
-
-static void name_failed_node(const use *u)
-{
-    nn_status code = nn_error_code(u->nn);
-    char message[MESSAGE_BYTES];
-    snprintf(message, sizeof message, "%.1500s", nn_error_message(u->nn));
-    nn_clear_error(u->nn);
-    report(&u->model->to, code, "%s: %s", node_text(u->step->node).text, message);
-}
-
-static void run_step(const use *u)
-{
-    const known *folded = has_output(u, 0) ? fold(u) : NULL;
-    if (folded) {
-        u->values[u->step->outputs[0]].host = folded;
-    } else {
-        nn_tensor fused = recognise(u);
-        set_output(u, 0, fused.context ? fused : u->step->op->build(u));
-    }
-    if (nn_failed(u->nn))
-        name_failed_node(u);
-}
-
-void run_model(nn_layer *layer, const nn_tensor *inputs, nn_tensor *outputs)
-{
-    const model *source = imported_of(layer)->model;
-    pile memory = {&source->to, NULL};
-    use u = {source->to.nn, layer,
-             source,        pile_take(&memory, (size_t)source->names.count, sizeof(value)),
-             &memory,       NULL};
-    if (!u.values)
-        return;
-    for (int32_t i = 0; i < source->names.count; i++) {
-        const slot *tensor = &source->slots[i];
-        u.values[i] =
-            (value){is_variable(tensor) ? nn_weight(layer, tensor->variable) : tensor->constant,
-                    tensor->host};
-    }
-    for (int32_t i = 0; i < source->input_count; i++)
-        u.values[source->inputs[i].slot].tensor = checked_input(&u, &source->inputs[i], inputs[i]);
-    for (u.step = source->steps; u.step < source->steps + source->step_count && !nn_failed(u.nn);
-         u.step++)
-        if (!u.step->is_resolved)
-            run_step(&u);
-    for (int32_t i = 0; i < source->output_count; i++)
-        outputs[i] = tensor_at(&u, source->outputs[i].slot);
-    pile_free(&memory);
 }

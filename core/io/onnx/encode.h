@@ -1,0 +1,12 @@
+// An imported model as bytes, for a file that holds it among other things.
+#ifndef IO_ONNX_ENCODE_H
+#define IO_ONNX_ENCODE_H
+
+#include "support/input.h"
+
+#include <nngrad/layer.h>
+
+// What nn_onnx_write would write for a layer that was read from ONNX. Close it with input_close.
+bool onnx_encode(nn_layer *layer, input *bytes);
+
+#endif
