@@ -24,8 +24,7 @@ target_compile_options(nngrad-faulty PRIVATE -Wno-missing-field-initializers)
 target_link_libraries(nngrad-faulty PRIVATE m)
 set_target_properties(nngrad-faulty PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
-# Each new kernel takes a GPU driver's compiler a while, so those get a sample here, and the rest in
-# tests/slow/conformance.
+# Each new kernel takes a GPU driver's compiler a while, so those backends get a sample.
 nn_test(conformance.example cpu
   nnconform --small ${PROJECT_BINARY_DIR}/examples/libnngrad-example.so)
 foreach(backend cpu opencl vulkan)

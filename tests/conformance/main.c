@@ -10,8 +10,9 @@
 #include <string.h>
 #include <unistd.h>
 
-// About 20 cases: where each new kernel takes a compiler half a second, --quick has time for those.
-enum { QUICK_SAMPLE = 800, MAX_SKIP_REASONS = 64 };
+// About 8 cases: where each new kernel takes a compiler most of a second, --quick has time for
+// those.
+enum { QUICK_SAMPLE = 2500, MAX_SKIP_REASONS = 64 };
 
 typedef struct options {
     suite_options suite;

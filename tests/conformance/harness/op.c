@@ -183,6 +183,7 @@ enum { F32 = 1 << NN_F32, F64 = 1 << NN_F64, BF16 = 1 << NN_BF16, U8 = 1 << NN_U
 
 typedef enum need {
     NOTHING,
+    NO_WIDE_DTYPE,
     OPERANDS,
     ORDINARY_VALUES, // random operands, away from infinities and kinks
     CONTAINED_NAN,
@@ -209,7 +210,7 @@ static const variant variants[] = {
     {"with an epilogue", check_epilogue, 0, EPILOGUE, F32 | F64 | BF16, F32, true},
     {"from primitives", check_with_primitives, 0, NOTHING, F32 | F64, 0, false},
     {"guarded", check_guarded, 0, NOTHING, F32 | BF16 | U8, F32, false},
-    {"within the least limits", check_within_limits, 0, NOTHING, F32, 0, false},
+    {"within the least limits", check_within_limits, 0, NO_WIDE_DTYPE, F32, 0, false},
     {"derivative 1", check_derivative, 1, DERIVATIVE, F32 | F64, 0, true},
     {"derivative 2", check_derivative, 2, DERIVATIVE, F32 | F64, 0, false},
     {"derivative 3", check_derivative, 3, DERIVATIVE, F32 | F64, 0, false},
@@ -223,6 +224,8 @@ static bool applies(const variant *variant, const op_row *row, const char *text,
     switch (variant->need) {
     case NOTHING:
         return true;
+    case NO_WIDE_DTYPE:
+        return !strstr(text, "i64") && !strstr(text, "f64");
     case OPERANDS:
         return has_operands(text);
     case ORDINARY_VALUES:

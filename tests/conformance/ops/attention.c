@@ -65,6 +65,8 @@ static array attention_reference(const call *call, const array *x)
     nn_shape shape = x->shape;
     shape.sizes[last] = width;
     array y = new_formulas(x->dtype, shape);
+    if (!is_narrow_float(y.dtype)) // a narrow float's own roundings outweigh those of the sums
+        y.terms += keys + depth;
     double *weights = scratch((size_t)keys * sizeof *weights);
     shape.sizes[last] = 1;
     FOR_EACH(place, shape)

@@ -69,7 +69,7 @@ FORMULA(just_one, (a != 0) != (b != 0))
         "5:f16 scalar:f64 once", "5:i64 scalar:bf16 once", "5:i32 scalar:i64 once"
 
 // The map kernel's own shapes: around vector widths, tiles and workgroups, and in every rank.
-static const char *const map_calls[] = {"*3x7 3x7",
+static const char *const map_calls[] = {"3x7 3x7",
                                         "2x1x3 4x1",
                                         "scalar scalar",
                                         "scalar 5",
