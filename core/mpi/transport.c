@@ -2,6 +2,7 @@
 #include <nngrad/mpi.h>
 
 #include <limits.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 
 typedef struct channel {
@@ -13,6 +14,9 @@ typedef struct channel {
 } channel;
 
 static const char FINALIZED[] = "MPI is not initialized, or is finalized already";
+
+// MPI_Finalize would wait for ranks that cannot be reached. Without it the launcher ends the job.
+static atomic_bool connection_failed;
 
 static bool mpi_is_running(void)
 {
@@ -28,6 +32,7 @@ static const char *outcome(channel *self, int code)
     int length = 0;
     if (code == MPI_SUCCESS)
         return NULL;
+    connection_failed = true;
     MPI_Error_string(code, self->problem, &length);
     return self->problem;
 }
@@ -113,6 +118,6 @@ nn_context *nn_mpi_start(const nn_context_options *options, nn_group **group)
 
 void nn_mpi_finish(void)
 {
-    if (mpi_is_running())
+    if (mpi_is_running() && !connection_failed)
         MPI_Finalize();
 }

@@ -184,11 +184,13 @@ nn_status nn_group_set_weight(nn_group *group, double weight)
 int64_t nn_group_share(nn_group *group, int64_t count, int64_t *first)
 {
     int64_t rank = nn_group_rank(group);
-    int64_t each = count / nn_group_size(group);
-    int64_t left_over = count % nn_group_size(group);
+    int64_t takers = count / 2 < nn_group_size(group) ? count / 2 : nn_group_size(group);
+    takers = takers > 1 ? takers : 1;
+    int64_t each = count / takers;
+    int64_t left_over = count % takers;
     if (first)
-        *first = rank * each + (rank < left_over ? rank : left_over);
-    int64_t own = count < 0 ? count : each + (rank < left_over);
+        *first = rank < takers ? rank * each + (rank < left_over ? rank : left_over) : count;
+    int64_t own = count < 0 ? count : rank < takers ? each + (rank < left_over) : 0;
     return nn_group_set_weight(group, (double)own) == NN_OK ? own : 0;
 }
 

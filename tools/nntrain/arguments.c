@@ -50,6 +50,8 @@ static void read_command_line(arguments *given, raw_values *raw, int argc, char 
         {"checkpoint", "FILE", "save the run there after each epoch, and on Ctrl-C or SIGTERM",
          .text = &fit->checkpoint},
         {"resume", NULL, "go on from the checkpoint, if there is one", .flag = &fit->resume},
+        {"distributed", NULL, "share the work with the other ranks of mpirun or srun",
+         .flag = &given->distributed},
 
         {"task", "TASK", "what the target is", .choice = &raw->task,
          .choices = "detect|classification|regression"},

@@ -15,6 +15,7 @@ typedef struct arguments {
     const char *plot;
     int64_t lora_rank;
     bool json;
+    bool distributed;
     csv_arguments csv;
     nn_context_options context;
     nn_dataset_options dataset;

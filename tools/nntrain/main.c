@@ -1,6 +1,7 @@
 // nntrain: trains a network on a user's data, and saves it.
 #include "nntrain/arguments.h"
 #include "nntrain/display.h"
+#include "nntrain/ranks.h"
 
 #include <inttypes.h>
 #include <signal.h>
@@ -26,7 +27,8 @@ static void catch_signals(void)
 
 static bool on_progress(void *user, const nn_progress *progress)
 {
-    display_progress(user, progress);
+    if (user)
+        display_progress(user, progress);
     return !stop_signal;
 }
 
@@ -69,6 +71,9 @@ static void introduce(nn_context *nn, const arguments *given, nn_dataset *data, 
     if (given->freeze || given->lora_rank)
         fprintf(out, ", %" PRId64 " of them trained", nn_layer_parameter_count(network, true));
     fprintf(out, ")\ndevice: %s, %s\n", nn_context_device_id(nn), nn_context_device_name(nn));
+    if (given->distributed)
+        fprintf(out, "ranks: %d, which share each batch of %" PRId64 "\n",
+                nn_group_size(given->fit.group), given->fit.batch);
     const char *checkpoint = given->fit.checkpoint;
     if (checkpoint && access(checkpoint, F_OK) == 0)
         fprintf(out,
@@ -96,17 +101,23 @@ static void conclude(const arguments *given, nn_dataset *data, nn_model *model)
 
 static void train(nn_context *nn, arguments *given)
 {
-    check_outputs(nn, given);
+    bool leads = nn_group_rank(given->fit.group) == 0; // the others print and write nothing
+    if (leads)
+        check_outputs(nn, given);
     nn_dataset *data = nn_dataset_read(nn, given->data, &given->dataset);
     nn_model *model = make_model(given, data);
     if (nn_failed(nn))
         return;
     catch_signals();
-    introduce(nn, given, data, model);
+    if (leads)
+        introduce(nn, given, data, model);
     display shown = display_begin(model, given->json);
     given->fit.progress = on_progress;
-    given->fit.user = &shown;
+    given->fit.user = leads ? &shown : NULL;
     nn_fit(model, data, &given->fit);
+    nn_group_leave(given->fit.group);
+    if (!leads)
+        return;
     display_clear(&shown);
     conclude(given, data, model);
 }
@@ -116,11 +127,20 @@ int main(int argc, char **argv)
     arguments given;
     parse_arguments(&given, argc, argv);
     signal(SIGXFSZ, SIG_IGN); // a limit on file sizes is then an error like a full disk
-    nn_context *nn = nn_context_create(&given.context);
+    nn_context *nn = given.distributed ? ranks_start(&given.context, &given.fit.group)
+                                       : nn_context_create(&given.context);
+    if (!nn)
+        return 1;
     train(nn, &given);
-    int status = nn_failed(nn) ? tool_error("%s", nn_error_message(nn)) : 0;
+    nn_group_leave(given.fit.group);
+    // Rank 0 hears of every failure, unless it is one of the connection.
+    int status = nn_failed(nn);
+    if (status && (nn_group_rank(given.fit.group) == 0 || nn_error_code(nn) == NN_ERROR_BACKEND))
+        tool_error("%s", nn_error_message(nn));
     if (nn_error_code(nn) == NN_ERROR_INTERRUPTED)
-        status = 128 + stop_signal;
+        status = 128 + (stop_signal ? stop_signal : SIGTERM); // which may have gone to another rank
     nn_context_destroy(nn);
-    return tool_finish(status);
+    status = tool_finish(status);
+    ranks_finish();
+    return status;
 }

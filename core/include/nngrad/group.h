@@ -55,6 +55,7 @@ NN_API nn_status nn_group_join(nn_group *group, nn_layer *model, nn_optimizer *o
 // Which of a batch's `count` samples are this member's: returns their number, and sets `first`.
 // That number is also its weight in the steps that follow, which is right for a loss that is the
 // mean over its samples. A member with none accumulates nothing, but still applies the gradients.
+// Batch norm cannot learn from one sample, so a small batch goes to fewer members, two to each.
 NN_API int64_t nn_group_share(nn_group *group, int64_t count, int64_t *first);
 
 // Sets the weight directly, such as to the number of tokens that count. The default is 1.

@@ -16,6 +16,8 @@ typedef struct chunk {
     size_t input_capacity;
     float *targets;
     size_t target_capacity;
+    bool *is_own; // by row: whether it is in this process's share
+    size_t own_capacity;
 } chunk;
 
 typedef struct worker {
@@ -31,6 +33,7 @@ typedef struct worker {
 
 struct feed {
     const reporter *to;
+    nn_group *group;
     encoder bound;
     const int64_t *rows; // those that no chunk has yet
     int64_t remaining;
@@ -51,12 +54,13 @@ static int choose_workers(const nn_dataset *data)
     return wanted < MAX_WORKERS ? wanted : MAX_WORKERS;
 }
 
-feed *feed_create(nn_model *model, const nn_dataset *data, bool with_targets)
+feed *feed_create(nn_model *model, const nn_dataset *data, bool with_targets, nn_group *group)
 {
     feed *batches = nn_failed(model->to.nn) ? NULL : allocate(&data->to, 1, sizeof *batches);
     if (!batches)
         return NULL;
     batches->to = &data->to;
+    batches->group = group;
     batches->worker_count = choose_workers(data);
     encoder_bind(&model->form, data, with_targets, &batches->bound);
     for (int i = 0; i < batches->worker_count; i++)
@@ -74,12 +78,25 @@ static void *fill_part(void *argument)
     const encoder *bound = self->bound;
     reporter to = {.subject = bound->data->to.subject, .held = &self->failure};
     for (int64_t i = self->first; i < self->end; i++) {
+        if (!self->target->is_own[i])
+            continue;
         int64_t row = self->target->rows[i];
         if (!encode_sample(bound, &to, row, self->raw, self->target->inputs + i * bound->width))
             break;
         encode_target(bound, row, self->target->targets + i * bound->target_width);
     }
     return NULL;
+}
+
+static void mark_own_rows(const feed *batches, chunk *coming)
+{
+    for (int64_t start = 0, whole = 0; start < coming->count; start += whole) {
+        whole = next_batch_size(coming->count - start, batches->batch_size);
+        int64_t first = 0;
+        int64_t own = nn_group_share(batches->group, whole, &first);
+        for (int64_t i = 0; i < whole; i++)
+            coming->is_own[start + i] = i >= first && i < first + own;
+    }
 }
 
 static void launch_chunk(feed *batches)
@@ -91,12 +108,14 @@ static void launch_chunk(feed *batches)
     int64_t count = next_batch_size(batches->remaining, most);
     coming->count = 0;
     if (!count || nn_failed(batches->to->nn) ||
+        !RESERVE(batches->to, coming->is_own, coming->own_capacity, count) ||
         !RESERVE(batches->to, coming->inputs, coming->input_capacity, count * bound->width) ||
         !RESERVE(batches->to, coming->targets, coming->target_capacity,
                  count * bound->target_width + 1))
         return;
     coming->rows = batches->rows;
     coming->count = count;
+    mark_own_rows(batches, coming);
     batches->rows += count;
     batches->remaining -= count;
     bool threaded =
@@ -153,11 +172,16 @@ bool feed_next(feed *batches, batch *next)
     int64_t used = batches->used;
     if (used == current->count || nn_failed(batches->to->nn))
         return false;
-    *next = (batch){.count = next_batch_size(current->count - used, batches->batch_size),
+    int64_t whole = next_batch_size(current->count - used, batches->batch_size);
+    int64_t first = 0;
+    int64_t own = nn_group_share(batches->group, whole, &first);
+    used += first;
+    *next = (batch){.whole = whole,
+                    .count = own,
                     .rows = current->rows + used,
                     .inputs = current->inputs + used * batches->bound.width,
                     .targets = current->targets + used * batches->bound.target_width};
-    batches->used += next->count;
+    batches->used += whole;
     return true;
 }
 
@@ -182,6 +206,8 @@ void feed_destroy(feed *batches)
         free(batches->workers[i].raw);
     free(batches->current.inputs);
     free(batches->current.targets);
+    free(batches->current.is_own);
+    free(batches->coming.is_own);
     free(batches->coming.inputs);
     free(batches->coming.targets);
     encoder_free(&batches->bound);
@@ -203,7 +229,7 @@ static int64_t evaluation_batch(int64_t width)
 void run_forward(nn_model *model, const nn_dataset *data, bool with_targets, const int64_t *rows,
                  int64_t count, output_function take, void *user)
 {
-    feed *batches = feed_create(model, data, with_targets);
+    feed *batches = feed_create(model, data, with_targets, NULL);
     if (!batches)
         return;
     int64_t size = evaluation_batch(batches->bound.width);

@@ -4,18 +4,21 @@
 
 #include "model/model.h"
 
+#include <nngrad/group.h>
+
 typedef struct feed feed;
 
 // Valid until the next batch is asked for.
 typedef struct batch {
-    int64_t count;
+    int64_t whole; // with the other processes' shares
+    int64_t count; // may be 0 in a group
     const int64_t *rows;
     const float *inputs;
     const float *targets; // as encode_target gives them
 } batch;
 
-// NULL on failure, which the other calls accept.
-feed *feed_create(nn_model *model, const nn_dataset *data, bool with_targets);
+// It gives this process's share of each batch. NULL on failure, which the other calls accept.
+feed *feed_create(nn_model *model, const nn_dataset *data, bool with_targets, nn_group *group);
 
 // The rows must stay as they are until the last batch, the next start, or the feed's end.
 void feed_start(feed *batches, const int64_t *rows, int64_t count, int64_t batch_size);
@@ -38,5 +41,9 @@ static inline int64_t next_batch_size(int64_t remaining, int64_t size)
 typedef void (*output_function)(void *user, const batch *next, const float *outputs);
 void run_forward(nn_model *model, const nn_dataset *data, bool with_targets, const int64_t *rows,
                  int64_t count, output_function take, void *user);
+
+// nn_model_score, with the samples shared out among a group.
+nn_status score_together(nn_model *model, nn_dataset *data, nn_group *group, nn_scores *scores,
+                         size_t size);
 
 #endif

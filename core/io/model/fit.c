@@ -70,10 +70,15 @@ static bool refuse_non_finite(const run *fit, const char *what)
 // The sum is the same however the reads are grouped.
 static bool read_losses(run *fit)
 {
+    double sums[UNREAD_LOSSES] = {0};
     for (int i = 0; i < fit->unread_count; i++) {
-        fit->losses.sum += nn_item(fit->unread[i].loss) * (double)fit->unread[i].samples;
+        if (fit->unread[i].samples > 0)
+            sums[i] = nn_item(fit->unread[i].loss) * (double)fit->unread[i].samples;
         nn_release(fit->unread[i].loss);
     }
+    nn_group_sum(fit->options.group, sums, fit->unread_count);
+    for (int i = 0; i < fit->unread_count; i++)
+        fit->losses.sum += sums[i];
     fit->unread_count = 0;
     fit->last_read = seconds_now();
     fit->progress.loss = fit->losses.sum / (double)fit->position.samples;
@@ -81,7 +86,7 @@ static bool read_losses(run *fit)
                                      : refuse_non_finite(fit, "the loss is");
 }
 
-// `share` is the batch's part in its update.
+// `share` is the part that the batch's loss has in its update.
 static void learn_from(run *fit, const batch *next, double share, bool ends_update)
 {
     nn_scope scope = nn_scope_begin(fit->to.nn);
@@ -90,17 +95,20 @@ static void learn_from(run *fit, const batch *next, double share, bool ends_upda
     if (fit->step) {
         nn_call(fit->step, inputs, &loss);
         loss = nn_keep(loss);
-    } else {
+    } else if (next->count > 0) {
         nn_tensor built = loss_of(fit, inputs[0], inputs[1]);
         loss = nn_keep(built);
         nn_accumulate(fit->optimizer, nn_mul_scalar(built, share));
-        if (ends_update)
-            apply_gradients(fit);
     }
+    nn_group_set_weight(fit->options.group, 1); // the shares are in the losses already
+    if (!fit->step && ends_update)
+        apply_gradients(fit);
     nn_scope_end(scope);
     fit->unread[fit->unread_count++] = (unread_loss){loss, next->count};
-    fit->position.samples += next->count;
-    if (fit->unread_count == UNREAD_LOSSES || seconds_now() - fit->last_read > READ_INTERVAL)
+    fit->position.samples += next->whole;
+    // A group reads together, so it cannot go by the clock.
+    bool is_due = fit->options.group ? ends_update : seconds_now() - fit->last_read > READ_INTERVAL;
+    if (fit->unread_count == UNREAD_LOSSES || is_due)
         read_losses(fit);
 }
 
@@ -108,9 +116,10 @@ static bool update(run *fit)
 {
     int64_t remaining = fit->data->training_count - fit->position.samples;
     int64_t samples = next_batch_size(remaining, fit->options.batch * fit->options.accumulate);
+    double per_process = (double)samples / nn_group_size(fit->options.group);
     batch next;
-    for (int64_t done = 0; done < samples && feed_next(fit->batches, &next); done += next.count)
-        learn_from(fit, &next, (double)next.count / (double)samples, done + next.count >= samples);
+    for (int64_t done = 0; done < samples && feed_next(fit->batches, &next); done += next.whole)
+        learn_from(fit, &next, (double)next.count / per_process, done + next.whole >= samples);
     return !nn_failed(fit->to.nn);
 }
 
@@ -139,13 +148,22 @@ static bool check_weights(run *fit)
     return finite ? !nn_failed(fit->to.nn) : refuse_non_finite(fit, "a weight is");
 }
 
+// Leaves sound weights, the same in every process, for a checkpoint or an evaluation.
+static bool settle(run *fit)
+{
+    return read_losses(fit) &&
+           nn_group_synchronize(fit->options.group, fit->model->network) == NN_OK &&
+           check_weights(fit);
+}
+
 static bool wants_more(run *fit, const nn_scores *scores)
 {
     nn_progress *progress = &fit->progress;
     progress->seconds = seconds_now() - fit->started;
     progress->scores = scores;
     progress->best_epoch = fit->position.best_epoch;
-    return !fit->options.progress || fit->options.progress(fit->options.user, progress);
+    double refusals = fit->options.progress && !fit->options.progress(fit->options.user, progress);
+    return nn_group_sum(fit->options.group, &refusals, 1) == NN_OK && refusals == 0;
 }
 
 static bool report_stop(const run *fit)
@@ -174,10 +192,9 @@ static bool train_epoch(run *fit)
         fit->progress.samples_per_second =
             (double)(at->samples - first) / (seconds_now() - fit->started);
         if (!wants_more(fit, NULL))
-            return read_losses(fit) && check_weights(fit) && checkpoint_write(fit) &&
-                   report_stop(fit);
+            return settle(fit) && checkpoint_write(fit) && report_stop(fit);
     }
-    return read_losses(fit) && check_weights(fit);
+    return settle(fit);
 }
 
 static bool is_finished(const run *fit)
@@ -192,7 +209,7 @@ static bool end_epoch(run *fit)
     nn_model *model = fit->model;
     run_position *at = &fit->position;
     nn_scores scores;
-    if (nn_model_score(model, fit->data, &scores, sizeof scores) != NN_OK ||
+    if (score_together(model, fit->data, fit->options.group, &scores, sizeof scores) != NN_OK ||
         !RESERVE(&fit->to, model->history, model->history_capacity, at->epoch + 1))
         return false;
     if (!isfinite(scores.loss))
@@ -298,13 +315,13 @@ static bool prepare(run *fit)
                                   .epochs = fit->options.epochs,
                                   .samples = fit->data->training_count};
     fit->optimizer = make_optimizer(fit);
-    if (fit->options.accumulate == 1)
+    if (fit->options.accumulate == 1 && !fit->options.group)
         fit->step = nn_compile(fit->to.nn, whole_step, fit, 2, 1);
     if (fit->options.patience)
         fit->best = nn_layer_clone(fit->model->network);
-    fit->batches = feed_create(fit->model, fit->data, true);
+    fit->batches = feed_create(fit->model, fit->data, true, fit->options.group);
     fit->order = allocate(&fit->to, (size_t)fit->data->training_count, sizeof *fit->order);
-    return !nn_failed(fit->to.nn) && checkpoint_prepare(fit);
+    return !nn_failed(fit->to.nn) && checkpoint_prepare(fit) && join_group(fit);
 }
 
 static void clean_up(run *fit)

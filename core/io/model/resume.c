@@ -119,6 +119,31 @@ static bool resume(run *fit)
     return good;
 }
 
+bool join_group(run *fit)
+{
+    nn_group *group = fit->options.group;
+    if (!group)
+        return true;
+    json_t *settings = describe_settings(fit);
+    for (void *at = json_object_iter(settings); at; at = json_object_iter_next(settings, at)) {
+        short_text value = setting_text(json_object_iter_value(at));
+        nn_group_agree(group, json_object_iter_key(at), value.text, strlen(value.text));
+    }
+    json_decref(settings);
+    nn_precision precision = nn_context_precision(fit->to.nn);
+    nn_group_agree(group, "precision", &precision, sizeof precision);
+    nn_group_agree(group, "epochs", &fit->options.epochs, sizeof(int64_t));
+    nn_group_agree(group, "validation samples", &fit->data->validation_count, sizeof(int64_t));
+    nn_group_agree(group, "where they resume: all must read the same checkpoint", &fit->position,
+                   sizeof fit->position);
+    return nn_group_join(group, fit->model->network, fit->optimizer) == NN_OK;
+}
+
+static bool writes_files(const run *fit)
+{
+    return fit->checkpoint && nn_group_rank(fit->options.group) == 0;
+}
+
 bool checkpoint_prepare(run *fit)
 {
     const char *path = fit->options.checkpoint;
@@ -133,7 +158,8 @@ bool checkpoint_prepare(run *fit)
                            NN_SHAPE(sizeof fit->position / sizeof(int64_t)));
     nn_checkpoint_add_data(parts, "losses", &fit->losses, NN_F64,
                            NN_SHAPE(sizeof fit->losses / sizeof(double)));
-    if (!check_safetensors_path(fit->to.nn, path) || nn_check_writable(fit->to.nn, path) != NN_OK)
+    if (!check_safetensors_path(fit->to.nn, path) ||
+        (writes_files(fit) && nn_check_writable(fit->to.nn, path) != NN_OK))
         return false;
     // A run that was killed before its first checkpoint starts again.
     return !fit->options.resume || (access(path, F_OK) != 0 && errno == ENOENT) || resume(fit);
@@ -141,7 +167,8 @@ bool checkpoint_prepare(run *fit)
 
 bool checkpoint_write(run *fit)
 {
-    nn_arrays *arrays = fit->checkpoint ? arrays_create(fit->to.nn, fit->options.checkpoint) : NULL;
+    nn_arrays *arrays =
+        writes_files(fit) ? arrays_create(fit->to.nn, fit->options.checkpoint) : NULL;
     if (arrays) {
         model_describe(fit->model, arrays);
         metadata_set_json(arrays, SETTINGS_KEY, describe_settings(fit));

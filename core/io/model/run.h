@@ -53,4 +53,7 @@ typedef struct run {
 bool checkpoint_prepare(run *fit);
 bool checkpoint_write(run *fit);
 
+// Fails unless the group's processes have the same settings and data, and start at the same place.
+bool join_group(run *fit);
+
 #endif

@@ -102,7 +102,21 @@ static void conclude_numbers(const scorer *score, nn_scores *result)
     result->baseline = sqrt(all.offsets_squared / count / score->width);
 }
 
-static void measure(nn_model *model, const nn_dataset *data, nn_scores *result)
+static void add_other_shares(const reporter *to, nn_group *group, scorer *score)
+{
+    int64_t count = 3 * (int64_t)score->width; // of the class counts, and of the sums too
+    double *counts = allocate(to, (size_t)count, sizeof *counts);
+    for (int64_t i = 0; counts && i < count; i++)
+        counts[i] = (double)score->actual[i];
+    nn_group_sum(group, &score->loss, 1);
+    nn_group_sum(group, (double *)score->sums, count);
+    nn_group_sum(group, counts, count);
+    for (int64_t i = 0; counts && i < count; i++)
+        score->actual[i] = (int64_t)counts[i];
+    free(counts);
+}
+
+static void measure(nn_model *model, const nn_dataset *data, nn_group *group, nn_scores *result)
 {
     size_t width = (size_t)recipe_output_count(&model->form);
     free(model->class_counts);
@@ -122,7 +136,11 @@ static void measure(nn_model *model, const nn_dataset *data, nn_scores *result)
     int64_t count = data->validation_count ? data->validation_count : data->training_count;
     if (!count)
         report(&data->to, NN_ERROR_FORMAT, "no sample is left to score");
-    run_forward(model, data, true, rows, count, classifies ? add_classes : add_numbers, &score);
+    int64_t first = 0;
+    int64_t own = nn_group_share(group, count, &first);
+    run_forward(model, data, true, rows + first, own, classifies ? add_classes : add_numbers,
+                &score);
+    add_other_shares(&model->to, group, &score);
     if (!nn_failed(model->to.nn)) {
         result->count = count;
         result->loss = score.loss / (double)count;
@@ -131,14 +149,20 @@ static void measure(nn_model *model, const nn_dataset *data, nn_scores *result)
     free(sums);
 }
 
-nn_status nn_model_score(nn_model *model, nn_dataset *data, nn_scores *scores, size_t size)
+nn_status score_together(nn_model *model, nn_dataset *data, nn_group *group, nn_scores *scores,
+                         size_t size)
 {
     nn_scores result = {sizeof result, .loss = NAN, .accuracy = NAN,
                         .rmse = NAN,   .r2 = NAN,   .baseline = NAN};
     if (model_can_use(model, data))
-        measure(model, data, &result);
+        measure(model, data, group, &result);
     export_sized(scores, size, &result);
     return STATUS_OF(model);
+}
+
+nn_status nn_model_score(nn_model *model, nn_dataset *data, nn_scores *scores, size_t size)
+{
+    return score_together(model, data, NULL, scores, size);
 }
 
 // ---- As text ------------------------------------------------------------------------------------

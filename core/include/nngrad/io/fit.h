@@ -2,6 +2,7 @@
 #ifndef NNGRAD_IO_FIT_H
 #define NNGRAD_IO_FIT_H
 
+#include <nngrad/group.h>
 #include <nngrad/io/model.h>
 #include <nngrad/train.h>
 
@@ -47,6 +48,9 @@ typedef struct nn_fit_options {
     bool resume;            // go on from that file, if it exists
     nn_progress_function progress;
     void *user;
+    // Optional: processes that all call nn_fit with the same data and options, and share out each
+    // batch and the validation. Each is told the progress of all. Rank 0 writes the checkpoint.
+    nn_group *group;
 } nn_fit_options;
 
 NN_API void nn_fit_options_init(nn_fit_options *options, size_t size);

@@ -1,0 +1,5 @@
+target_link_libraries(nntrain PRIVATE ${CMAKE_DL_LIBS})
+target_compile_definitions(nntrain PRIVATE MPI_LIBRARY="libnngrad-mpi.so.${PROJECT_VERSION_MAJOR}")
+if(TARGET nngrad-mpi)
+  add_dependencies(nntrain nngrad-mpi)
+endif()
