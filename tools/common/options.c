@@ -10,6 +10,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 static const char *tool_name = "nngrad";
 
@@ -39,6 +40,20 @@ void tool_usage_error(const char *format, ...)
     va_end(arguments);
     fprintf(stderr, "Try '%s --help'.\n", tool_name);
     exit(2);
+}
+
+void tool_check_distinct(const char *name, const char *path, const char *other_name,
+                         const char *other_path)
+{
+    if (!path || !other_path)
+        return;
+    struct stat first;
+    struct stat second;
+    bool exist = stat(path, &first) == 0 && stat(other_path, &second) == 0;
+    if (exist ? S_ISREG(first.st_mode) && first.st_dev == second.st_dev &&
+                    first.st_ino == second.st_ino
+              : strcmp(path, other_path) == 0)
+        tool_usage_error("%s would overwrite %s, %s", name, other_name, other_path);
 }
 
 void tool_log(void *user, nn_log_level level, const char *message)
@@ -100,6 +115,10 @@ static void set_option(const tool_option *option, const char *value)
         tool_usage_error("--%s needs a value", option->name);
     else if (option->text)
         *option->text = value;
+    else if (option->list && option->list->count == TOOL_LIST_ROOM)
+        tool_usage_error("--%s is given more than %d times", option->name, TOOL_LIST_ROOM);
+    else if (option->list)
+        option->list->items[option->list->count++] = value;
     else if (option->choice)
         *option->choice = find_choice(option, value);
     else

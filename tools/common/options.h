@@ -4,6 +4,13 @@
 
 #include <nngrad/types.h>
 
+enum { TOOL_LIST_ROOM = 256 };
+
+typedef struct tool_list {
+    int count;
+    const char *items[TOOL_LIST_ROOM];
+} tool_list;
+
 // One row, such as {"epochs", "N", "passes over the data", .integer = &epochs, .minimum = 1}.
 // Exactly one target is set, and holds the default until the option is given.
 typedef struct tool_option {
@@ -12,6 +19,7 @@ typedef struct tool_option {
     const char *help;
     bool *flag;
     const char **text;
+    tool_list *list; // for an option that may be repeated
     int64_t *integer;
     double *real;        // finite
     int *choice;         // the position of the value in `choices`
@@ -38,6 +46,10 @@ int tool_parse(const tool_description *tool, int argc, char **argv);
 // second points to --help, and exits with status 2.
 int tool_error(const char *format, ...) __attribute__((format(printf, 1, 2)));
 void tool_usage_error(const char *format, ...) __attribute__((format(printf, 1, 2), noreturn));
+
+// Exits with a usage error if writing the first file would destroy the second. Either may be NULL.
+void tool_check_distinct(const char *name, const char *path, const char *other_name,
+                         const char *other_path);
 
 // For nn_context_options.log: prints the library's messages on stderr, as NN_LOG allows.
 void tool_log(void *user, nn_log_level level, const char *message);

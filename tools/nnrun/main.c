@@ -1,5 +1,6 @@
 // nnrun: predicts with a trained model.
 #include "common/csv_options.h"
+#include "nnrun/raw.h"
 
 #include <nngrad/io.h>
 
@@ -8,7 +9,9 @@
 typedef struct arguments {
     const char *model;
     const char *data;
-    const char *out;
+    const char *output;
+    tool_list inputs;
+    bool gradients;
     bool probabilities;
     bool describe;
     csv_arguments csv;
@@ -16,41 +19,68 @@ typedef struct arguments {
     nn_dataset_options dataset;
 } arguments;
 
+static void take_files(arguments *given, int count, char **argv)
+{
+    if (!count)
+        tool_usage_error("MODEL is missing");
+    given->model = argv[1];
+    // One --input may be followed by several NAME=FILE.
+    int used = 1;
+    while (used < count && given->inputs.count && given->inputs.count < TOOL_LIST_ROOM &&
+           strchr(argv[used + 1], '='))
+        given->inputs.items[given->inputs.count++] = argv[++used];
+    if (used < count && !given->describe && !given->inputs.count)
+        given->data = strcmp(argv[++used], "-") == 0 ? "/dev/stdin" : argv[2];
+    if (used < count)
+        tool_usage_error("unexpected argument \"%s\"", argv[used + 1]);
+    if (!given->describe && !given->data && !given->output)
+        tool_usage_error(given->inputs.count ? "--input needs --output" : "DATA is missing");
+    if (given->data && given->gradients)
+        tool_usage_error("--grad needs --input in place of DATA");
+    tool_check_distinct("--output", given->output, "DATA", given->data);
+    tool_check_distinct("--output", given->output, "MODEL", given->model);
+}
+
 static void parse_arguments(arguments *given, int argc, char **argv)
 {
     *given = (arguments){.csv = csv_defaults()};
     nn_context_options_init(&given->context, sizeof given->context);
     nn_dataset_options_init(&given->dataset, sizeof given->dataset);
+    int precision = NN_PRECISION_FP32;
     const tool_option options[] = {
         {"probabilities", NULL, "add a column for each class", .flag = &given->probabilities},
         {"id", "COLUMN", "carry this column through to the output", .text = &given->dataset.id},
-        {"out", "FILE", "write the CSV there, in place of the standard output",
-         .text = &given->out},
+        {"output", "PATH", "the file for the CSV, or the folder for the outputs of --input",
+         .text = &given->output},
         {"score", NULL, "compare with the targets in DATA, and print only the results",
          .flag = &given->dataset.labelled},
         {"describe", NULL, "list the model's inputs, outputs and parameters",
          .flag = &given->describe},
         CSV_OPTIONS(given->csv),
+        {"input", "NAME=FILE", "run the bare network, with an .npy file for each of its inputs",
+         .list = &given->inputs},
+        {"grad", NULL, "with --input: also write the gradients of the sum of the first output",
+         .flag = &given->gradients},
+        {"precision", "TYPE", "of the operands of matrix products", .choice = &precision,
+         .choices = "fp32|bf16|f16"},
         {"backend", "NAME", "use this in place of NN_BACKEND", .text = &given->context.backend},
         {0},
     };
     const tool_description tool = {
         .name = "nnrun",
         .arguments = "MODEL [DATA]",
-        .summary = "Predict with a model from nntrain, and print CSV.",
+        .summary = "Predict with a model from nntrain, or run an ONNX file.",
         .options = options,
         .details =
             "DATA is a CSV file, whose columns are matched by name; an .npy, .npz or IDX file;\n"
             "a folder of IDX files; a picture or a folder of them; or - for the standard input.\n"
-            "Empty cells are treated as in training, unless --missing is given.\n"};
-    int count = tool_parse(&tool, argc, argv);
-    int wanted = given->describe ? 1 : 2;
-    if (count != wanted)
-        tool_usage_error(count > wanted ? "too many files"
-                         : count        ? "DATA is missing"
-                                        : "MODEL is missing");
-    given->model = argv[1];
-    given->data = count < 2 ? NULL : strcmp(argv[2], "-") == 0 ? "/dev/stdin" : argv[2];
+            "Empty cells are treated as in training, unless --missing is given.\n"
+            "\n"
+            "Examples:\n"
+            "  nnrun houses.safetensors new-houses.csv > prices.csv\n"
+            "  nnrun model.onnx --input ids=ids.npy --input mask=mask.npy --output results\n"};
+    take_files(given, tool_parse(&tool, argc, argv), argv);
+    given->context.precision = (nn_precision)precision;
     csv_apply(&given->csv, &given->dataset);
     given->context.log = tool_log;
 }
@@ -58,10 +88,6 @@ static void parse_arguments(arguments *given, int argc, char **argv)
 static void predict(nn_context *nn, const arguments *given)
 {
     nn_model *model = nn_model_load(nn, given->model);
-    if (given->describe) {
-        fputs(nn_model_summary(model), stdout);
-        return;
-    }
     nn_dataset *data = nn_model_read_data(model, given->data, &given->dataset);
     fputs(nn_dataset_warnings(data), stderr);
     if (given->dataset.labelled) {
@@ -69,7 +95,7 @@ static void predict(nn_context *nn, const arguments *given)
         nn_model_score(model, data, &scores, sizeof scores);
         fputs(nn_model_score_summary(model, &scores), stdout);
     } else {
-        nn_model_write_predictions(model, data, given->out, given->probabilities);
+        nn_model_write_predictions(model, data, given->output, given->probabilities);
     }
 }
 
@@ -78,7 +104,12 @@ int main(int argc, char **argv)
     arguments given;
     parse_arguments(&given, argc, argv);
     nn_context *nn = nn_context_create(&given.context);
-    predict(nn, &given);
+    if (given.describe)
+        describe_file(nn, given.model);
+    else if (given.data)
+        predict(nn, &given);
+    else
+        run_network(nn, given.model, &given.inputs, given.output, given.gradients);
     int status = nn_failed(nn) ? tool_error("%s", nn_error_message(nn)) : 0;
     nn_context_destroy(nn);
     return tool_finish(status);

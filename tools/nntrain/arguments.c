@@ -2,7 +2,6 @@
 #include "nntrain/arguments.h"
 
 #include <stdlib.h>
-#include <sys/stat.h>
 
 // Values that are converted before they go into the library's options.
 typedef struct raw_values {
@@ -63,6 +62,8 @@ static void read_command_line(arguments *given, raw_values *raw, int argc, char 
         {"numeric", "COLUMNS", "that are numbers, whatever they look like",
          .text = &table->numbers},
         CSV_OPTIONS(given->csv),
+        {"raw-inputs", NULL, "do not standardise the inputs; scale pixels to [0, 1]",
+         .flag = &given->dataset.raw_inputs},
         {"image-size", "SIZE", "for pictures, as 224 or HEIGHTxWIDTH (default: theirs, up to 64)",
          .text = &raw->image_size},
 
@@ -117,25 +118,24 @@ static void parse_image_size(const char *text, nn_dataset_options *options)
     options->image_width = (int32_t)width;
 }
 
-static bool is_same_file(const char *a, const char *b)
-{
-    struct stat first;
-    struct stat second;
-    if (!a || !b)
-        return false;
-    if (stat(a, &first) != 0 || stat(b, &second) != 0)
-        return strcmp(a, b) == 0;
-    return S_ISREG(first.st_mode) && first.st_dev == second.st_dev && first.st_ino == second.st_ino;
-}
-
 static void check_files(const arguments *given)
 {
-    static const char *const names[] = {"data", "out", "checkpoint", "plot"};
+    static const char *const names[] = {"--data", "--out", "--checkpoint", "--plot"};
     const char *paths[] = {given->data, given->out, given->fit.checkpoint, given->plot};
     for (size_t i = 0; i < sizeof paths / sizeof *paths; i++)
         for (size_t j = 0; j < i; j++)
-            if (is_same_file(paths[i], paths[j]))
-                tool_usage_error("--%s would overwrite --%s, %s", names[i], names[j], paths[j]);
+            tool_check_distinct(names[i], paths[i], names[j], paths[j]);
+    tool_check_distinct("--checkpoint", given->fit.checkpoint, "--weights", given->weights);
+    if (given->model_is_file) {
+        tool_check_distinct("--out", given->out, "--model", given->model);
+        tool_check_distinct("--checkpoint", given->fit.checkpoint, "--model", given->model);
+    }
+}
+
+// In a list of layers, a dot comes only after a colon.
+static bool names_a_file(const char *model)
+{
+    return model && (strchr(model, '/') || model[strcspn(model, ".:")] == '.');
 }
 
 void parse_arguments(arguments *given, int argc, char **argv)
@@ -150,6 +150,7 @@ void parse_arguments(arguments *given, int argc, char **argv)
         tool_usage_error("--data is missing");
     if (given->fit.resume && !given->fit.checkpoint)
         tool_usage_error("--resume needs --checkpoint");
+    given->model_is_file = names_a_file(given->model);
     check_files(given);
     if (raw.image_size)
         parse_image_size(raw.image_size, &given->dataset);

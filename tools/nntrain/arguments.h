@@ -14,6 +14,7 @@ typedef struct arguments {
     const char *out;
     const char *plot;
     int64_t lora_rank;
+    bool model_is_file;
     bool json;
     bool distributed;
     csv_arguments csv;

@@ -47,14 +47,37 @@ static void check_outputs(nn_context *nn, const arguments *given)
             nn_check_writable(nn, paths[i]);
 }
 
+// The adapter of the weight W is the layer W_lora.
+static void freeze_adapters(nn_layer *network, const char *pattern)
+{
+    nn_state *frozen = nn_layer_parameters(network, pattern);
+    for (int32_t i = 0; i < nn_state_count(frozen); i++) {
+        char name[1024];
+        snprintf(name, sizeof name, "%s_lora", nn_state_name(frozen, i));
+        nn_layer *adapter = nn_layer_find(network, name);
+        if (adapter)
+            nn_freeze(adapter, NULL, true);
+        nn_set_frozen(nn_state_variable(frozen, i), true);
+    }
+    nn_state_destroy(frozen);
+}
+
 static nn_model *make_model(const arguments *given, nn_dataset *data)
 {
-    nn_model *model = nn_model_create(data, given->model);
+    nn_model *model = (given->model_is_file ? nn_model_adapt : nn_model_create)(data, given->model);
     nn_layer *network = nn_model_network(model);
-    if (network && given->weights)
+    if (!network)
+        return NULL;
+    if (given->weights)
         nn_load_weights(network, given->weights, NULL);
-    if (network && given->freeze)
+    if (given->freeze)
         nn_freeze(network, given->freeze, true);
+    if (given->lora_rank)
+        nn_lora_attach(network, NULL, (int32_t)given->lora_rank, (double)given->lora_rank);
+    if (given->lora_rank && given->freeze)
+        freeze_adapters(network, given->freeze);
+    if (nn_model_new_head(model))
+        nn_freeze(network, nn_model_new_head(model), false);
     return model;
 }
 
@@ -70,6 +93,9 @@ static void introduce(nn_context *nn, const arguments *given, nn_dataset *data, 
             nn_layer_parameter_count(network, false));
     if (given->freeze || given->lora_rank)
         fprintf(out, ", %" PRId64 " of them trained", nn_layer_parameter_count(network, true));
+    if (nn_model_new_head(model))
+        fprintf(out, "; a new last layer with %d output%s", nn_model_output_count(model),
+                nn_model_output_count(model) == 1 ? "" : "s");
     fprintf(out, ")\ndevice: %s, %s\n", nn_context_device_id(nn), nn_context_device_name(nn));
     if (given->distributed)
         fprintf(out, "ranks: %d, which share each batch of %" PRId64 "\n",
@@ -87,6 +113,8 @@ static void introduce(nn_context *nn, const arguments *given, nn_dataset *data, 
 
 static void conclude(const arguments *given, nn_dataset *data, nn_model *model)
 {
+    if (given->lora_rank)
+        nn_lora_merge(nn_model_network(model));
     if (nn_model_save(model, given->out) != NN_OK)
         return;
     fprintf(notes(given), "saved %s\n", given->out);

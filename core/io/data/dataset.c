@@ -178,10 +178,11 @@ static bool split(nn_dataset *data, const request *asked)
     return true;
 }
 
-static void write_summary(nn_dataset *data)
+void dataset_summarize(nn_dataset *data)
 {
     char *text = data->summary;
     size_t room = sizeof data->summary;
+    *text = '\0';
     append_text(text, room, "%" PRId64 " ", data->count);
     if (data->table)
         append_text(text, room, "rows of %" PRId64 " input column%s", data->sample.sizes[0],
@@ -221,6 +222,10 @@ static nn_dataset *begin(nn_context *nn, const char *subject, const nn_dataset_o
     if (!data)
         return NULL;
     data->id_column = -1;
+    data->raw_inputs = given->raw_inputs;
+    data->cache_bytes =
+        asked->form ? 0 : given->cache_bytes; // a prediction needs each picture once
+    data->size_given = given->image_height;
     data->missing = given->missing ? given->missing
                     : asked->form  ? asked->form->missing
                                    : NN_MISSING_ERROR;
@@ -239,7 +244,7 @@ static nn_dataset *finish(nn_dataset *data, const request *asked)
         report(&data->to, NN_ERROR_ARGUMENT, "is no table, so it has no ID column");
     if (!nn_failed(nn) && mark_missing(data) && (!data->targets || settle_targets(data, task)) &&
         split(data, asked))
-        write_summary(data);
+        dataset_summarize(data);
     nn_layer *keeper = keeper_create(nn, data, free_dataset);
     if (!keeper)
         return NULL;

@@ -23,9 +23,12 @@ struct nn_dataset {
     nn_arrays *files[2 * PARTS];
     nn_array parts[PARTS];
     bool channels_last;
+    bool raw_inputs;
     names paths;
     uint8_t *cache; // the first `cache_slots` pictures, each after a byte that says if it is there
     int64_t cache_slots;
+    int64_t cache_bytes;
+    bool size_given;
 
     // [count, target_count], or NULL. With classes, each is the number of one.
     double *targets;
@@ -60,6 +63,7 @@ nn_dataset *dataset_read(nn_context *nn, const char *path, input memory,
 // once, each with a reporter of its own.
 bool dataset_sample(const nn_dataset *data, const reporter *to, int64_t row, double *values);
 
+void dataset_summarize(nn_dataset *data);
 void dataset_warn(nn_dataset *data, const char *format, ...) PRINTF_LIKE(2, 3);
 
 // The readers. Those given a file take it over.
@@ -73,6 +77,8 @@ bool take_arrays(nn_dataset *data, const nn_array *x[PARTS], const nn_array *y[P
 // Returns false, with no failure, if the folder holds no IDX file.
 bool read_idx_folder(nn_dataset *data, const char *folder, const request *asked);
 
+// Has the pictures decoded to this [channels, height, width] from now on. A size below 1 stays.
+bool reshape_pictures(nn_dataset *data, nn_shape sample);
 bool picture_sample(const nn_dataset *data, const reporter *to, int64_t row, double *values);
 
 // Refuses a column that would train without complaint but teach nothing, such as dates or IDs.

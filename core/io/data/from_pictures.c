@@ -198,8 +198,10 @@ static bool take_model_shape(nn_dataset *data, const recipe *form)
                                                 : "arrays other than grey or RGB bytes");
 }
 
-static bool make_cache(nn_dataset *data, int64_t slots)
+static bool make_cache(nn_dataset *data, int64_t least_slots)
 {
+    int64_t slots = least_slots + data->cache_bytes / (shape_elements(data->sample) + 1);
+    free(data->cache);
     data->kind = SAMPLES_PIXELS;
     data->cache_slots = slots < data->count ? slots : data->count;
     data->cache =
@@ -222,10 +224,20 @@ bool read_picture_folder(nn_dataset *data, const char *folder, const request *as
                      find.labelled ? " or in no class" : "", find.skipped, find.first_skipped.text);
     data->target_count = find.labelled;
     data->target_name = copy_text(&data->to, "class");
-    if (asked->form) // each is needed only once
-        return take_model_shape(data, asked->form) && make_cache(data, 0);
-    return survey_pictures(data, &asked->options) &&
-           make_cache(data, asked->options.cache_bytes / (shape_elements(data->sample) + 1));
+    return (asked->form ? take_model_shape(data, asked->form)
+                        : survey_pictures(data, &asked->options)) &&
+           make_cache(data, 0);
+}
+
+bool reshape_pictures(nn_dataset *data, nn_shape sample)
+{
+    if (sample.sizes[0] == 1 || sample.sizes[0] == 3)
+        data->sample.sizes[0] = sample.sizes[0];
+    for (int axis = 1; axis <= 2 && !data->size_given; axis++)
+        if (sample.sizes[axis] > 0 && sample.sizes[axis] <= LARGEST_SIDE)
+            data->sample.sizes[axis] = sample.sizes[axis];
+    dataset_summarize(data);
+    return make_cache(data, 0);
 }
 
 bool read_one_picture(nn_dataset *data, input file, const request *asked)

@@ -131,6 +131,8 @@ bool recipe_learn(nn_dataset *data, recipe *learned)
 {
     const reporter *to = &data->to;
     *learned = (recipe){.kind = data->kind, .sample = data->sample, .missing = data->missing};
+    if (nn_failed(to->nn))
+        return false;
     if (!data->targets || !data->training_count)
         return BAD_ARGUMENT(to, "has no targets, or was not read for training");
     if (data->classes.count == 1)
@@ -147,6 +149,10 @@ bool recipe_learn(nn_dataset *data, recipe *learned)
         good = conclude(to, &totals[i], false, &learned->inputs.items[i]);
     for (int32_t i = 0; good && i < data->target_count; i++)
         good = conclude(to, &totals[inputs + i], true, &learned->outputs.items[i]);
+    for (int32_t i = 0; good && data->raw_inputs && i < inputs; i++) {
+        learned->inputs.items[i].mean = 0;
+        learned->inputs.items[i].deviation = data->kind == SAMPLES_PIXELS ? UINT8_MAX : 1;
+    }
     for (size_t i = 0; totals && i < count; i++)
         free(totals[i].uses);
     free(totals);

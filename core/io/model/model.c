@@ -1,15 +1,18 @@
 // Making a model, and what it tells of itself.
 #include "model/model.h"
 
+#include <nngrad/io/onnx.h>
 #include <nngrad/ops.h>
 
 #include <stdlib.h>
+#include <string.h>
 
 static void free_model(void *object)
 {
     nn_model *model = object;
     recipe_free(&model->form);
     free(model->layers);
+    free(model->new_head);
     free(model->summary.text);
     free(model->class_counts);
     free(model->history);
@@ -31,9 +34,24 @@ void nn_model_destroy(nn_model *model)
     nn_layer_destroy(model ? model->keeper : NULL);
 }
 
+bool is_onnx(const nn_layer *network)
+{
+    return network && strcmp(nn_layer_kind(network), "onnx") == 0;
+}
+
+nn_tensor network_forward(nn_layer *network, nn_tensor inputs)
+{
+    // Samples with two axes were given a channel, which a network for sequences does not want.
+    if (is_onnx(network) && nn_onnx_input_shape(network, 0).rank == 3 && nn_rank(inputs) == 4 &&
+        nn_size(inputs, 1) == 1)
+        inputs = nn_reshape(inputs,
+                            NN_SHAPE(nn_size(inputs, 0), nn_size(inputs, 2), nn_size(inputs, 3)));
+    return nn_forward(network, inputs);
+}
+
 nn_tensor model_outputs(nn_model *model, nn_tensor inputs)
 {
-    nn_tensor outputs = nn_cast(nn_forward(model->network, inputs), NN_F32);
+    nn_tensor outputs = nn_cast(network_forward(model->network, inputs), NN_F32);
     int64_t batch = nn_size(inputs, 0);
     nn_shape shape = nn_shape_of(outputs);
     nn_shape wanted = NN_SHAPE(batch, recipe_output_count(&model->form));
@@ -141,6 +159,11 @@ nn_task nn_model_task(const nn_model *model)
     return model_classifies(model) ? NN_TASK_CLASSIFICATION : NN_TASK_REGRESSION;
 }
 
+const char *nn_model_new_head(const nn_model *model)
+{
+    return model ? model->new_head : NULL;
+}
+
 const char *nn_model_layers(const nn_model *model)
 {
     return model && model->layers ? model->layers : "";
@@ -186,12 +209,11 @@ const char *nn_model_summary(nn_model *model)
         return "";
     const recipe *form = &model->form;
     model->summary.length = 0;
-    buffer_print(&model->to, &model->summary, "inputs: %s, %s\n", kinds[form->kind],
+    buffer_print(&model->to, &model->summary, "samples: %s, %s\n", kinds[form->kind],
                  shape_text(form->sample).text);
     summarize_features(model, &form->inputs);
-    buffer_print(&model->to, &model->summary, "outputs: %s\n",
+    buffer_print(&model->to, &model->summary, "task: %s\n",
                  model_classifies(model) ? "classification" : "regression");
     summarize_features(model, &form->outputs);
-    buffer_print(&model->to, &model->summary, "%s", nn_layer_summary(model->network));
     return nn_failed(model->to.nn) ? "" : printable(model->summary.text);
 }

@@ -19,6 +19,7 @@ struct nn_model {
     nn_layer *network;
     recipe form;
     char *layers;
+    char *new_head;
     text_buffer summary;
     int64_t *class_counts; // what nn_scores points into
     epoch_record *history;
@@ -33,11 +34,20 @@ nn_model *model_create(nn_context *nn);
 // the model and returns NULL.
 nn_model *model_complete(nn_model *model, nn_layer *network);
 
+// nn_forward, with the samples in the rank that the network declares.
+nn_tensor network_forward(nn_layer *network, nn_tensor inputs);
+
 // The network's [batch, classes or targets] for encoded samples, checked.
 nn_tensor model_outputs(nn_model *model, nn_tensor inputs);
 
 // Adds the metadata that nn_arrays_model needs beside the weights.
 void model_describe(nn_model *model, nn_arrays *arrays);
+
+// The network of an ONNX or safetensors file. `form` gets its recipe, and stays empty if it has
+// none.
+nn_layer *read_network(nn_context *nn, const char *path, recipe *form);
+
+bool is_onnx(const nn_layer *network);
 
 // Whether the two exist and belong together; if not, fails.
 bool model_can_use(nn_model *model, const nn_dataset *data);

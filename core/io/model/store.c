@@ -1,11 +1,18 @@
-// Model files: the weights, with the layers and the recipe as metadata.
+// Model files: safetensors or ONNX, with the recipe as metadata.
 #include "model/model.h"
+#include "onnx/encode.h"
 #include "weights/weights.h"
+
+#include <nngrad/io/onnx.h>
+#include <nngrad/ops.h>
 
 #include <stdlib.h>
 
 #define DATA_KEY "nngrad.data"
 #define LIST_KEY "nngrad.layer_list"
+#define ONNX_ARRAY "nngrad.onnx"
+
+// ---- Saving -------------------------------------------------------------------------------------
 
 void model_describe(nn_model *model, nn_arrays *arrays)
 {
@@ -17,11 +24,17 @@ void model_describe(nn_model *model, nn_arrays *arrays)
     metadata_set_json(arrays, DATA_KEY, recipe_to_json(&model->form));
 }
 
-nn_status nn_model_save(nn_model *model, const char *path)
+static void embed_onnx(nn_model *model, nn_arrays *arrays)
 {
-    if (STATUS_OF(model) != NN_OK || !check_safetensors_path(model->to.nn, path))
-        return STATUS_OF(model);
-    if (!layers_can_be_described(model->network))
+    input file;
+    if (arrays && onnx_encode(model->network, &file) && arrays_adopt(arrays, file))
+        arrays_append(arrays, span_of(ONNX_ARRAY), NN_SHAPE((int64_t)file.bytes),
+                      (stored_elements){.data = file.data, .type = element_of_dtype(NN_U8)});
+}
+
+static void save_safetensors(nn_model *model, const char *path)
+{
+    if (!is_onnx(model->network) && !layers_can_be_described(model->network))
         report(&model->to, NN_ERROR_UNSUPPORTED,
                "its layers are not all built in, so a safetensors file cannot rebuild them: end "
                "the name in .onnx");
@@ -29,35 +42,114 @@ nn_status nn_model_save(nn_model *model, const char *path)
     nn_state *state = nn_layer_state(model->network);
     model_describe(model, arrays);
     nn_arrays_add_state(arrays, state, NULL);
+    if (is_onnx(model->network))
+        embed_onnx(model, arrays);
     nn_arrays_write(arrays, path);
     nn_state_destroy(state);
     nn_arrays_destroy(arrays);
+}
+
+static void save_onnx(nn_model *model, const char *path)
+{
+    char *description = dump_json(&model->to, recipe_to_json(&model->form));
+    nn_onnx_options options;
+    nn_onnx_options_init(&options, sizeof options);
+    options.metadata = (const char *[]){FORMAT_KEY, FORMAT_VERSION, DATA_KEY, description};
+    options.metadata_count = 2;
+    nn_scope scope = nn_scope_begin(model->to.nn);
+    nn_tensor example = nn_zeros(model->to.nn, NN_F32, recipe_batch_shape(&model->form, 2));
+    nn_onnx_write(model->network, &example, !is_onnx(model->network), path, &options);
+    nn_scope_end(scope);
+    free(description);
+}
+
+nn_status nn_model_save(nn_model *model, const char *path)
+{
+    if (STATUS_OF(model) == NN_OK && check_safetensors_path(model->to.nn, path))
+        (path && has_suffix(path, ".onnx") ? save_onnx : save_safetensors)(model, path);
     return STATUS_OF(model);
 }
 
-nn_model *nn_arrays_model(nn_arrays *arrays)
+// ---- Loading ------------------------------------------------------------------------------------
+
+// Returns the network, or destroys it if the context has failed. The description may be NULL.
+static nn_layer *with_recipe(const reporter *to, nn_layer *network, const char *description,
+                             recipe *form)
 {
-    if (STATUS_OF(arrays) != NN_OK || !format_check(arrays, DATA_KEY, "model"))
+    json_t *parsed = network && description ? parse_json(to, span_of(description), DATA_KEY) : NULL;
+    if (parsed)
+        recipe_from_json(to, parsed, form);
+    json_decref(parsed);
+    if (!nn_failed(to->nn))
+        return network;
+    nn_layer_destroy(network);
+    return NULL;
+}
+
+static nn_layer *network_from_arrays(nn_arrays *arrays, recipe *form)
+{
+    const char *description = nn_arrays_metadata(arrays, DATA_KEY);
+    bool embedded = nn_arrays_has(arrays, ONNX_ARRAY);
+    if (STATUS_OF(arrays) != NN_OK ||
+        !format_check(arrays, embedded ? DATA_KEY : LAYERS_KEY, "model"))
         return NULL;
-    nn_model *model = model_create(arrays->to.nn);
-    if (!model)
-        return NULL;
-    json_t *description = metadata_json(arrays, DATA_KEY);
+    const nn_array *file = embedded ? nn_arrays_get(arrays, ONNX_ARRAY) : NULL;
     const char *prefix = nn_arrays_metadata(arrays, CHECKPOINT_KEY) ? "model." : "";
-    nn_layer *network = description && recipe_from_json(&arrays->to, description, &model->form)
-                            ? layers_from_arrays(arrays, prefix)
-                            : NULL;
-    json_decref(description);
-    const char *list = nn_arrays_metadata(arrays, LIST_KEY);
-    model->layers = list ? copy_text(&arrays->to, list) : NULL;
+    nn_layer *network = file ? nn_onnx_parse(arrays->to.nn, file->data, file->bytes)
+                             : layers_from_arrays(arrays, prefix);
+    return with_recipe(&arrays->to, network, description, form);
+}
+
+nn_layer *read_network(nn_context *nn, const char *path, recipe *form)
+{
+    if (path && has_suffix(path, ".onnx")) {
+        reporter to = {.nn = nn, .subject = path};
+        nn_layer *network = nn_onnx_read(nn, path);
+        format_check_version(&to, nn_onnx_metadata(network, FORMAT_KEY));
+        return with_recipe(&to, network, nn_onnx_metadata(network, DATA_KEY), form);
+    }
+    nn_arrays *arrays = arrays_read(nn, path);
+    nn_layer *network = network_from_arrays(arrays, form);
+    nn_arrays_destroy(arrays);
+    return network;
+}
+
+nn_layer *nn_load_network(nn_context *nn, const char *path)
+{
+    recipe form = {0};
+    nn_layer *network = read_network(nn, path, &form);
+    recipe_free(&form);
+    return network;
+}
+
+static nn_model *finish_loading(nn_model *model, nn_layer *network, const char *subject)
+{
+    reporter to = {.nn = model->to.nn, .subject = subject};
+    if (network && !model->form.inputs.count)
+        report(&to, NN_ERROR_FORMAT,
+               "holds a network, but not how to prepare data for it: give it arrays with --input");
     model = model_complete(model, network);
     if (!model)
         nn_layer_destroy(network);
     return model;
 }
 
+nn_model *nn_arrays_model(nn_arrays *arrays)
+{
+    nn_model *model = arrays ? model_create(arrays->to.nn) : NULL;
+    if (!model)
+        return NULL;
+    const char *list = nn_arrays_metadata(arrays, LIST_KEY);
+    model->layers = list ? copy_text(&arrays->to, list) : NULL;
+    return finish_loading(model, network_from_arrays(arrays, &model->form), arrays->to.subject);
+}
+
 nn_model *nn_model_load(nn_context *nn, const char *path)
 {
+    if (path && has_suffix(path, ".onnx")) {
+        nn_model *model = model_create(nn);
+        return model ? finish_loading(model, read_network(nn, path, &model->form), path) : NULL;
+    }
     nn_arrays *arrays = arrays_read(nn, path);
     nn_model *model = nn_arrays_model(arrays);
     nn_arrays_destroy(arrays);

@@ -10,14 +10,20 @@ void format_stamp(nn_arrays *arrays)
     nn_arrays_set_metadata(arrays, FORMAT_KEY, FORMAT_VERSION);
 }
 
+bool format_check_version(const reporter *to, const char *version)
+{
+    return !version || strcmp(version, FORMAT_VERSION) == 0 ||
+           FAIL(to, NN_ERROR_UNSUPPORTED,
+                "has format %.20s, and nngrad %s reads format " FORMAT_VERSION
+                ": use a newer nngrad",
+                version, nn_version());
+}
+
 bool format_check(nn_arrays *arrays, const char *key, const char *what)
 {
     const char *version = nn_arrays_metadata(arrays, FORMAT_KEY);
-    if (version && strcmp(version, FORMAT_VERSION) != 0)
-        return FAIL(&arrays->to, NN_ERROR_UNSUPPORTED,
-                    "has format %.20s, and nngrad %s reads format " FORMAT_VERSION
-                    ": use a newer nngrad",
-                    version, nn_version());
+    if (!format_check_version(&arrays->to, version))
+        return false;
     if (!version || !nn_arrays_metadata(arrays, key))
         return BAD_FILE(&arrays->to, "holds arrays, but is no nngrad %s: its metadata lacks \"%s\"",
                         what, version ? key : FORMAT_KEY);

@@ -44,6 +44,9 @@ int32_t first_alias(const nn_state *state, int32_t index);
 
 void format_stamp(nn_arrays *arrays);
 
+// A version may be NULL.
+bool format_check_version(const reporter *to, const char *version);
+
 // `what` is the kind of file that was expected.
 bool format_check(nn_arrays *arrays, const char *key, const char *what);
 

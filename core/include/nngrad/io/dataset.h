@@ -40,6 +40,7 @@ typedef struct nn_dataset_options {
     int32_t image_height; // pictures are stretched to this size. Default 0: theirs, up to 64
     int32_t image_width;
     int64_t cache_bytes; // of decoded pictures to keep in memory; default 256 MiB
+    bool raw_inputs;     // a model will not standardise them, and scale pixels to [0, 1]
     bool labelled;       // only for nn_model_read_data: read the targets too
 } nn_dataset_options;
 

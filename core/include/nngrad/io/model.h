@@ -20,24 +20,35 @@ NN_API nn_model *nn_model_create(nn_dataset *data, const char *layers);
 // [batch, sample...] to [batch, classes or targets]; one logit will do for two classes.
 NN_API nn_model *nn_model_wrap(nn_dataset *data, nn_layer *network);
 
-// A safetensors file with the weights under PyTorch's names, and all else in its metadata.
+// The same around the trained network of an ONNX or model file, to fine-tune it. Pictures take the
+// size that it needs. If its outputs do not suit the data, its last layer is replaced.
+NN_API nn_model *nn_model_adapt(nn_dataset *data, const char *path);
+
+// A pattern for nn_freeze that matches that new last layer; NULL if there is none.
+NN_API const char *nn_model_new_head(const nn_model *model);
+
+// Writes ONNX if the path ends so, and else safetensors with the weights under PyTorch's names. All
+// else goes in the file's metadata.
 NN_API nn_status nn_model_save(nn_model *model, const char *path);
 
 // Reads such a file, or the model in a checkpoint of nn_fit.
 NN_API nn_model *nn_model_load(nn_context *nn, const char *path);
 NN_API nn_model *nn_arrays_model(nn_arrays *arrays);
 
+// Only the network, of such a file, of nn_save_layer, or of any ONNX file.
+NN_API nn_layer *nn_load_network(nn_context *nn, const char *path);
+
 NN_API nn_layer *nn_model_network(const nn_model *model);
 NN_API nn_task nn_model_task(const nn_model *model);
 
-// The list that the network was made from, with every size filled in; "" if there was none.
+// The list that the network was made from, with every size filled in; or "".
 NN_API const char *nn_model_layers(const nn_model *model);
 
 // The number of classes or of targets, and the name of each; NULL if the index is out of range.
 NN_API int32_t nn_model_output_count(const nn_model *model);
 NN_API const char *nn_model_output_name(const nn_model *model, int32_t index);
 
-// Its inputs, outputs and layers as text to print, valid until the next summary; "" on failure.
+// Its inputs and outputs as text to print, valid until the next summary; "" on failure.
 NN_API const char *nn_model_summary(nn_model *model);
 
 NN_API void nn_model_destroy(nn_model *model);

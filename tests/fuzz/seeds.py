@@ -1,0 +1,94 @@
+"""Writes the first inputs of each fuzz target: seeds.py FOLDER NNTRAIN."""
+
+import gzip
+import io
+import json
+import pathlib
+import struct
+import subprocess
+import sys
+import zipfile
+
+DATA = pathlib.Path(__file__).parent.parent / "data"
+
+TABLES = [
+    b"a,b,y\n1,u,p\n2,v,q\n4,u,q\n",
+    b'Title;;\r\n\r\nid;b;y\r\n1;"x;""z""";1.234,5\r\n2;caf\xe9;-0,5e3\r\n3;;NA\r\n',
+    "sep=\t\nday\tcost\ty\n2024-01-02\t5 kg\t1\n3 Mar 24\t$7\t0\nTotal\t1\t1\n".encode("utf-16"),
+    b"# a b y\n0.12345678901234567890 1 2\n1e-30  3 4\n",
+    gzip.compress(b"1|2\n3|4\n", mtime=0),
+]
+
+
+def npy(kind: str, shape: tuple[int, ...], body: bytes) -> bytes:
+    header = f"{{'descr': '{kind}', 'fortran_order': False, 'shape': {shape}, }}\n".encode()
+    return b"\x93NUMPY\1\0" + struct.pack("<H", len(header)) + header + body
+
+
+def safetensors(arrays: dict[str, tuple[str, list[int], bytes]]) -> bytes:
+    header, body = {}, b""
+    for name, (dtype, shape, data) in arrays.items():
+        offsets = [len(body), len(body) + len(data)]
+        header[name] = {"dtype": dtype, "shape": shape, "data_offsets": offsets}
+        body += data
+    text = json.dumps(header).encode()
+    return struct.pack("<Q", len(text)) + text + body
+
+
+def datasets() -> list[bytes]:
+    archive = io.BytesIO()
+    with zipfile.ZipFile(archive, "w") as members:
+        members.writestr("x.npy", npy("<f4", (3, 1), struct.pack("<3f", 1, 2, 3)))
+        members.writestr("y.npy", npy("|S1", (3,), b"aba"))
+    pixels, labels = ("U8", [2, 5, 2, 1], bytes(range(20))), ("I8", [2, 2], b"\0\1\1\0")
+    parts = {"x_train": pixels, "y_train": labels, "x_test": pixels, "y_test": labels}
+    return [archive.getvalue(), safetensors(parts), safetensors({"x": pixels, "y": labels})]
+
+
+def train(folder: pathlib.Path, nntrain: str, layers: str, name: str) -> bytes:
+    table, model = folder / "table.csv", folder / name
+    table.write_bytes(TABLES[0])
+    options = ["--target", "y", "--epochs", "1", "--validation", "0", "--model", layers]
+    command = [nntrain, "--data", str(table), *options, "--out", str(model)]
+    subprocess.run(command, check=True, capture_output=True)
+    return model.read_bytes()
+
+
+def models(folder: pathlib.Path, nntrain: str) -> list[bytes]:
+    plain = train(folder, nntrain, "linear,leaky_relu,dropout", "model.safetensors")
+    metadata = json.loads(plain[8 : 8 + struct.unpack_from("<Q", plain)[0]])["__metadata__"]
+    return [
+        plain,
+        train(folder, nntrain, "linear:2,batchnorm,layernorm,prelu", "model.safetensors"),
+        f"{metadata['nngrad.layers']}\n{metadata['nngrad.data']}".encode(),
+        b"conv:2:3:1,groupnorm:2,maxpool:2,avgpool:1,globalpool,flatten,elu:0.5,linear:1",
+    ]
+
+
+def graphs(folder: pathlib.Path, nntrain: str) -> list[bytes]:
+    try:
+        return [train(folder, nntrain, "linear:2,batchnorm,gelu,layernorm", "model.onnx")]
+    except subprocess.CalledProcessError:  # a build without ONNX
+        return []
+
+
+def main() -> None:
+    folder, nntrain = pathlib.Path(sys.argv[1]), sys.argv[2]
+    folder.mkdir(parents=True, exist_ok=True)
+    arrays = [path.read_bytes() for path in DATA.iterdir() if path.suffix != ".py"]
+    arrays += [b"\0\0\x0b\2\0\0\0\1\0\0\0\2\1\2\3\4", b'{"weight_map": {"a": "b"}}']
+    arrays += [npy(">U2", (1,), b"\0\0\0a\0\0\0b"), npy("<i2", (1, 2), b"abcd")]
+    seeds = {
+        "arrays": arrays + datasets(),
+        "table": TABLES,
+        "dataset": TABLES + datasets(),
+        "model": models(folder, nntrain),
+        "onnx": graphs(folder, nntrain),
+    }
+    for target, inputs in seeds.items():
+        (folder / target).mkdir(exist_ok=True)
+        for index, content in enumerate(inputs):
+            (folder / target / f"seed{index}").write_bytes(content)
+
+
+main()

@@ -1,0 +1,223 @@
+// A file's bare network, with no preprocessing: describing it, and running it on arrays.
+#include "nnrun/raw.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+enum { NAME_BYTES = 240, PATH_BYTES = 4096 };
+
+static __attribute__((format(printf, 3, 4))) void fail(nn_context *nn, nn_status code,
+                                                       const char *format, ...)
+{
+    char message[PATH_BYTES];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(message, sizeof message, format, arguments);
+    va_end(arguments);
+    nn_fail(nn, code, message);
+}
+
+static bool is_onnx(const nn_layer *network)
+{
+    return strcmp(nn_layer_kind(network), "onnx") == 0;
+}
+
+// ---- Describing ---------------------------------------------------------------------------------
+
+static void print_entry(const char *name, nn_dtype dtype, nn_shape shape)
+{
+    printf("  ");
+    for (; *name; name++)
+        putchar(iscntrl((unsigned char)*name) ? '?' : *name);
+    printf("  %s [%s", nn_dtype_name(dtype), shape.rank < 0 ? "..." : "");
+    for (int32_t axis = 0; axis < shape.rank; axis++)
+        printf(shape.sizes[axis] < 0 ? "%s?" : "%s%" PRId64, axis ? ", " : "", shape.sizes[axis]);
+    printf("]\n");
+}
+
+static void describe_graph(nn_layer *network)
+{
+    printf("inputs:\n");
+    for (int32_t i = 0; i < nn_layer_input_count(network); i++)
+        print_entry(nn_layer_input_name(network, i), nn_onnx_input_dtype(network, i),
+                    nn_onnx_input_shape(network, i));
+    printf("outputs:\n");
+    for (int32_t i = 0; i < nn_layer_output_count(network); i++)
+        print_entry(nn_layer_output_name(network, i), nn_onnx_output_dtype(network, i),
+                    nn_onnx_output_shape(network, i));
+}
+
+void describe_file(nn_context *nn, const char *path)
+{
+    nn_model *model = nn_model_load(nn, path);
+    if (nn_error_code(nn) == NN_ERROR_FORMAT) // it may still hold a network
+        nn_clear_error(nn);
+    nn_layer *network = model ? nn_model_network(model) : nn_load_network(nn, path);
+    if (!network)
+        return;
+    fputs(nn_model_summary(model), stdout);
+    if (is_onnx(network))
+        describe_graph(network);
+    else
+        fputs(nn_layer_summary(network), stdout);
+    nn_state *parameters = nn_layer_state(network);
+    printf("parameters: %" PRId64 "\n", nn_layer_parameter_count(network, false));
+    for (int32_t i = 0; i < nn_state_count(parameters); i++) {
+        nn_tensor variable = nn_state_variable(parameters, i);
+        if (nn_state_is_parameter(parameters, i))
+            print_entry(nn_state_name(parameters, i), nn_dtype_of(variable), nn_shape_of(variable));
+    }
+}
+
+// ---- Running ------------------------------------------------------------------------------------
+
+// The input that the argument names, and its file. A network's only input needs no name.
+static int32_t find_input(nn_layer *network, const char *argument, const char **file)
+{
+    char known[1024] = "";
+    int32_t count = nn_layer_input_count(network);
+    for (int32_t i = 0; i < count; i++) {
+        const char *name = nn_layer_input_name(network, i);
+        size_t length = strlen(name);
+        if (strncmp(argument, name, length) == 0 && argument[length] == '=') {
+            *file = argument + length + 1;
+            return i;
+        }
+        snprintf(known + strlen(known), sizeof known - strlen(known), "%s\"%s\"", i ? ", " : "",
+                 name);
+    }
+    *file = argument;
+    if (count == 1 && !strchr(argument, '='))
+        return 0;
+    fail(nn_layer_context(network), NN_ERROR_ARGUMENT,
+         "--input %s: no input has that name; the model takes %s", argument,
+         count ? known : "none");
+    return -1;
+}
+
+static nn_tensor load_input(nn_layer *network, int32_t index, const char *file)
+{
+    nn_context *nn = nn_layer_context(network);
+    nn_tensor x = nn_load_tensor(nn, file);
+    nn_dtype given = nn_dtype_of(x);
+    nn_dtype wanted = is_onnx(network)  ? nn_onnx_input_dtype(network, index)
+                      : given == NN_F64 ? NN_F32
+                                        : given;
+    if (nn_dtype_is_float(given) && !nn_dtype_is_float(wanted))
+        fail(nn, NN_ERROR_DTYPE, "%s holds %s, but the input \"%s\" is %s", file,
+             nn_dtype_name(given), nn_layer_input_name(network, index), nn_dtype_name(wanted));
+    return nn_cast(x, wanted);
+}
+
+static void load_inputs(nn_layer *network, const tool_list *arguments, nn_tensor *inputs)
+{
+    nn_context *nn = nn_layer_context(network);
+    for (int i = 0; i < arguments->count && !nn_failed(nn); i++) {
+        const char *file;
+        int32_t index = find_input(network, arguments->items[i], &file);
+        if (index >= 0 && nn_is_valid(inputs[index]))
+            fail(nn, NN_ERROR_ARGUMENT, "the input \"%s\" is given twice",
+                 nn_layer_input_name(network, index));
+        else if (index >= 0)
+            inputs[index] = load_input(network, index, file);
+    }
+}
+
+// The arrays to write, with the names of their files.
+typedef struct results {
+    int32_t count;
+    nn_tensor *values;
+    char (*names)[NAME_BYTES];
+} results;
+
+// Names that became the same are told apart by a number.
+static void name_next(results *found, const char *prefix, const char *name)
+{
+    char *file = found->names[found->count];
+    snprintf(file, NAME_BYTES - 16, "%s%s", prefix, name);
+    size_t length = 0;
+    for (; file[length]; length++)
+        if (isascii(file[length]) && !isalnum(file[length]) && !strchr("._-", file[length]))
+            file[length] = '_';
+    for (int32_t i = 0, copy = 1; i < found->count; i++) {
+        if (strcmp(found->names[i], file) == 0) {
+            snprintf(file + length, 16, "_%d", ++copy);
+            i = -1;
+        }
+    }
+    found->count++;
+}
+
+static void add_gradients(nn_layer *network, const nn_tensor *inputs, results *found)
+{
+    nn_context *nn = nn_layer_context(network);
+    if (!nn_dtype_is_float(nn_dtype_of(found->values[0])))
+        fail(nn, NN_ERROR_DTYPE, "--grad: the first output, \"%s\", is no float",
+             nn_layer_output_name(network, 0));
+    nn_tensor total = nn_sum(found->values[0], NN_ALL_AXES, false);
+    for (int32_t i = 0; i < nn_layer_input_count(network); i++) {
+        if (!nn_is_valid(inputs[i]) || !nn_dtype_is_float(nn_dtype_of(inputs[i])))
+            continue;
+        found->values[found->count] = nn_grad(total, inputs[i]);
+        name_next(found, "grad_", nn_layer_input_name(network, i));
+    }
+}
+
+static void make_folders(nn_context *nn, const char *folder)
+{
+    char path[PATH_BYTES];
+    for (size_t end = 1; end <= strlen(folder) && !nn_failed(nn); end++) {
+        snprintf(path, sizeof path, "%.*s", (int)end, folder);
+        if ((!folder[end] || folder[end] == '/') && mkdir(path, 0777) != 0 && errno != EEXIST)
+            fail(nn, NN_ERROR_FILE, "%s: cannot make the folder: %s", path, strerror(errno));
+    }
+}
+
+static void write_results(nn_context *nn, results *found, const char *folder)
+{
+    for (int32_t i = 0; i < found->count; i++)
+        if (nn_dtype_of(found->values[i]) == NN_BF16) // NumPy has none
+            found->values[i] = nn_cast(found->values[i], NN_F32);
+    nn_evaluate(nn, found->values, found->count);
+    nn_synchronize(nn);
+    make_folders(nn, folder);
+    for (int32_t i = 0; i < found->count; i++) {
+        char path[PATH_BYTES + NAME_BYTES];
+        snprintf(path, sizeof path, "%s/%s.npy", *folder ? folder : ".", found->names[i]);
+        nn_save_tensor(found->values[i], path);
+    }
+}
+
+void run_network(nn_context *nn, const char *path, const tool_list *arguments, const char *folder,
+                 bool gradients)
+{
+    nn_layer *network = nn_load_network(nn, path);
+    if (!network)
+        return;
+    int32_t input_count = nn_layer_input_count(network);
+    int32_t output_count = nn_layer_output_count(network);
+    size_t most = (size_t)input_count + (size_t)output_count + 1;
+    nn_tensor *inputs = calloc(most, sizeof *inputs);
+    results found = {.values = calloc(most, sizeof *found.values),
+                     .names = calloc(most, NAME_BYTES)};
+    if (inputs && found.values && found.names) {
+        load_inputs(network, arguments, inputs);
+        nn_forward_many(network, inputs, input_count, found.values, output_count);
+        for (int32_t i = 0; i < output_count; i++)
+            name_next(&found, "", nn_layer_output_name(network, i));
+        if (gradients)
+            add_gradients(network, inputs, &found);
+        write_results(nn, &found, folder);
+    } else {
+        nn_fail(nn, NN_ERROR_MEMORY, "out of memory");
+    }
+    free(inputs);
+    free(found.values);
+    free(found.names);
+}
