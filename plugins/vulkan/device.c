@@ -24,7 +24,9 @@ nn_status vulkan_check(api_device *device, VkResult result, const char *action)
     }
 }
 
-// The first family that computes: by convention the one with all of the device behind it.
+// A family that computes, and if possible does not draw. On a queue that can draw, NVIDIA's driver
+// leaves a multiprocessor 48 KiB of shared memory for all its groups, half of what it otherwise
+// has.
 static uint32_t choose_family(api_device *device, VkPhysicalDevice physical)
 {
     VkQueueFamilyProperties families[MAX_FAMILIES] = {0};
@@ -33,6 +35,10 @@ static uint32_t choose_family(api_device *device, VkPhysicalDevice physical)
     uint32_t family = 0;
     while (family + 1 < count && !(families[family].queueFlags & VK_QUEUE_COMPUTE_BIT))
         family++;
+    for (uint32_t other = count; other-- > 0;)
+        if ((families[other].queueFlags & (VK_QUEUE_COMPUTE_BIT | VK_QUEUE_GRAPHICS_BIT)) ==
+            VK_QUEUE_COMPUTE_BIT)
+            family = other;
 
     VkPhysicalDeviceProperties properties;
     vkGetPhysicalDeviceProperties(physical, &properties);
