@@ -11,7 +11,7 @@ typedef struct recurrent_config {
     nn_recurrent_options options;
 } recurrent_config;
 
-enum { MOST_LAYERS = 64 };
+enum { MOST_LAYERS = 64, LONGEST_SEQUENCE = INT32_MAX / 2 };
 
 static const recurrent_config defaults = {
     .options = {.layers = 1, .bias = true, .batch_first = true}};
@@ -76,7 +76,8 @@ static bool check_inputs(const nn_layer *self, const nn_tensor *inputs)
     nn_shape shape = nn_shape_of(inputs[INPUT]);
     int64_t length = shape.sizes[batch_first];
     int64_t batch = shape.sizes[!batch_first];
-    if (shape.rank != 3 || shape.sizes[2] != config->inputs || length < 1 || length > INT32_MAX / 2)
+    if (shape.rank != 3 || shape.sizes[2] != config->inputs || length < 1 ||
+        length > LONGEST_SEQUENCE)
         fail(self->nn, NN_ERROR_SHAPE, "%s: the input must be [%s, %lld] with T > 0, not %s",
              self->kind, batch_first ? "N, T" : "T, N", (long long)config->inputs,
              shape_text(&shape).text);
@@ -101,8 +102,14 @@ static nn_tensor within_lengths(const nn_layer *self, nn_tensor lengths, int64_t
     return call_return(c, nn_less(times, nn_unsqueeze(lengths, 1)));
 }
 
-// The input's product is taken for all of x [T, N, ...] at once, before the time loop.
-static void run_unit(nn_layer *self, int32_t unit, nn_tensor x, const nn_tensor *inputs,
+// What a unit reads: `values` [T, N, ...], or the rows of the table `values` at `ids` [T, N].
+typedef struct sequence {
+    nn_tensor values;
+    nn_tensor ids;
+} sequence;
+
+// The input's product is taken for all times at once, before the time loop.
+static void run_unit(nn_layer *self, int32_t unit, sequence x, const nn_tensor *inputs,
                      nn_tensor active, nn_tensor *results)
 {
     const recurrent_config *config = self->config;
@@ -112,10 +119,12 @@ static void run_unit(nn_layer *self, int32_t unit, nn_tensor x, const nn_tensor 
     nn_tensor bias = has_bias ? nn_weight(self, first + BIAS_IH) : NN_NO_TENSOR;
     if (has_bias && is_lstm)
         bias = nn_add(bias, nn_weight(self, first + BIAS_HH));
-    nn_tensor projected = unmixed(project(self, x, first + WEIGHT_IH, bias));
+    nn_tensor projected = unmixed(project(self, x.values, first + WEIGHT_IH, bias));
+    if (is_given(x.ids))
+        projected = nn_embedding(projected, x.ids);
     nn_dtype dtype = nn_dtype_of(projected);
-    nn_tensor zeros =
-        constant_full(self->nn, (tensor_type){dtype, NN_SHAPE(nn_size(x, 1), config->width)}, 0);
+    nn_tensor zeros = constant_full(
+        self->nn, (tensor_type){dtype, NN_SHAPE(nn_size(projected, 1), config->width)}, 0);
     nn_tensor operands[] = {projected, nn_weight(self, first + WEIGHT_HH), zeros, zeros, active};
     if (is_given(inputs[HIDDEN]))
         operands[SEQUENCE_HIDDEN] = nn_select(inputs[HIDDEN], 0, unit);
@@ -130,22 +139,22 @@ static void run_unit(nn_layer *self, int32_t unit, nn_tensor x, const nn_tensor 
     run_recurrence(cell_of(self), unit % direction_count(config) == 1, operands, results);
 }
 
-static void recurrent_forward(nn_layer *self, const nn_tensor *inputs, nn_tensor *outputs)
+// Between the layer's own order of axes and [T, N, ...], either way.
+static nn_tensor reordered(const nn_layer *self, nn_tensor x)
+{
+    return ((const recurrent_config *)self->config)->options.batch_first ? nn_transpose(x, 0, 1)
+                                                                         : x;
+}
+
+static void run_units(nn_layer *self, sequence x, const nn_tensor *inputs, nn_tensor active,
+                      nn_tensor *outputs)
 {
     const recurrent_config *config = self->config;
-    if (!check_inputs(self, inputs))
-        return;
     int32_t directions = direction_count(config);
-    nn_tensor x = config->options.batch_first ? nn_transpose(inputs[INPUT], 0, 1) : inputs[INPUT];
-    nn_tensor active = inputs[self->inputs.count - 1];
-    if (is_given(active)) {
-        active = within_lengths(self, active, nn_size(x, 0));
-        x = masked(x, active); // whatever the padding holds, even NaN
-    }
     nn_tensor last[CELL + 1][2 * MOST_LAYERS];
     for (int32_t unit = 0; unit < unit_count(config); unit += directions) {
         if (unit > 0)
-            x = nn_dropout(x, config->options.dropout, nn_is_training(self));
+            x.values = nn_dropout(x.values, config->options.dropout, nn_is_training(self));
         nn_tensor states[2];
         for (int32_t i = 0; i < directions; i++) {
             nn_tensor results[SEQUENCE_OUTPUT_COUNT] = {0};
@@ -154,12 +163,36 @@ static void recurrent_forward(nn_layer *self, const nn_tensor *inputs, nn_tensor
             last[HIDDEN][unit + i] = results[SEQUENCE_LAST_HIDDEN];
             last[CELL][unit + i] = results[SEQUENCE_LAST_CELL];
         }
-        x = nn_concat(states, directions, 2);
+        x = (sequence){.values = nn_concat(states, directions, 2)};
     }
-    x = is_given(active) ? masked(x, active) : x;
-    outputs[0] = config->options.batch_first ? nn_transpose(x, 0, 1) : x;
+    outputs[0] = reordered(self, is_given(active) ? masked(x.values, active) : x.values);
     for (int32_t i = HIDDEN; i < self->outputs.count; i++)
         outputs[i] = nn_stack(last[i], unit_count(config), 0);
+}
+
+static void recurrent_forward(nn_layer *self, const nn_tensor *inputs, nn_tensor *outputs)
+{
+    if (!check_inputs(self, inputs))
+        return;
+    nn_tensor x = reordered(self, inputs[INPUT]);
+    nn_tensor active = inputs[self->inputs.count - 1];
+    if (is_given(active)) {
+        active = within_lengths(self, active, nn_size(x, 0));
+        x = masked(x, active); // whatever the padding holds, even NaN
+    }
+    run_units(self, (sequence){.values = x}, inputs, active, outputs);
+}
+
+nn_tensor recur_over_rows(nn_layer *layer, nn_tensor table, nn_tensor ids)
+{
+    if (layer->forward != recurrent_forward || nn_rank(ids) != 2 ||
+        nn_element_count(ids) > LONGEST_SEQUENCE ||
+        nn_size(table, 1) != ((const recurrent_config *)layer->config)->inputs)
+        return NN_NO_TENSOR;
+    const nn_tensor no_state[CELL + 1] = {0};
+    nn_tensor outputs[CELL + 1];
+    run_units(layer, (sequence){table, reordered(layer, ids)}, no_state, NN_NO_TENSOR, outputs);
+    return outputs[0];
 }
 
 const layer_kind recurrent_kinds[] = {

@@ -168,6 +168,28 @@ static void padding_past_a_length_may_hold_nan(void **state)
     assert_tensors_close(nn_grad(total(padded), weight), nn_grad(total(alone), weight), 1e-6);
 }
 
+static void a_small_embedding_gives_the_same_in_a_sequential(void **state)
+{
+    nn_context *nn = *state;
+    nn_layer *followers[] = {recurrent(nn, true, 2), recurrent(nn, false, 1),
+                             nn_linear(nn, INPUTS, WIDTH, NULL)};
+    nn_tensor ids = INTEGERS(nn, NN_SHAPE(4, 3), 0, 2, 2, 0, 0, 0, 2, 0, 2, 2, 2, 0);
+    for (int i = 0; i < 3; i++) {
+        nn_layer *model = nn_sequential(nn);
+        nn_append(model, nn_embedding_layer(nn, 3, INPUTS, NULL));
+        nn_append(model, followers[i]);
+        nn_tensor together = nn_forward(model, ids);
+        nn_tensor apart = nn_forward(followers[i], nn_forward(nn_layer_child(model, 0), ids));
+        assert_tensors_close(together, apart, 1e-5);
+        nn_state *parameters = nn_layer_parameters(model, "0,1.weight,1.bias,1.*_ih_l0");
+        for (int32_t j = 0; j < nn_state_count(parameters); j++) {
+            nn_tensor weight = nn_state_variable(parameters, j);
+            assert_tensors_close(nn_grad(total(nn_sin(together)), weight),
+                                 nn_grad(total(nn_sin(apart)), weight), 1e-5);
+        }
+    }
+}
+
 static void recurrent_layers_refuse_bad_shapes_and_lengths(void **state)
 {
     nn_context *nn = *state;
@@ -293,6 +315,7 @@ int main(void)
         CONTEXT_TEST(gru_follows_its_formulas_both_ways_with_state_and_lengths),
         CONTEXT_TEST(recurrent_gradients_of_two_orders_match_differences),
         CONTEXT_TEST(padding_past_a_length_may_hold_nan),
+        CONTEXT_TEST(a_small_embedding_gives_the_same_in_a_sequential),
         CONTEXT_TEST(recurrent_layers_refuse_bad_shapes_and_lengths),
         CONTEXT_TEST(causal_attention_follows_its_formula),
         CONTEXT_TEST(a_block_puts_its_norms_before_or_after),
