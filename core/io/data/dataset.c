@@ -321,6 +321,11 @@ int64_t nn_dataset_count(const nn_dataset *data)
     return data ? data->count : 0;
 }
 
+int32_t nn_dataset_output_count(const nn_dataset *data)
+{
+    return !data ? 0 : data->classes.count > 0 ? data->classes.count : data->target_count;
+}
+
 int64_t nn_dataset_training_count(const nn_dataset *data)
 {
     return data ? data->training_count : 0;

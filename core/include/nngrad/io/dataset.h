@@ -63,6 +63,9 @@ NN_API int64_t nn_dataset_count(const nn_dataset *data);
 NN_API int64_t nn_dataset_training_count(const nn_dataset *data);
 NN_API int64_t nn_dataset_validation_count(const nn_dataset *data);
 
+// The number of classes, or of targets: how many outputs a network for this data needs.
+NN_API int32_t nn_dataset_output_count(const nn_dataset *data);
+
 // Lines to print. The first says what was read, the task and the split; the second what was
 // dropped, filled in or never seen in training, and is "" if nothing was.
 NN_API const char *nn_dataset_summary(const nn_dataset *data);
