@@ -66,6 +66,9 @@ configure() {
     if command -v ninja >/dev/null; then
         export CMAKE_GENERATOR=${CMAKE_GENERATOR:-Ninja}
     fi
+    if command -v ccache >/dev/null; then
+        export CMAKE_C_COMPILER_LAUNCHER=${CMAKE_C_COMPILER_LAUNCHER:-ccache}
+    fi
     cmake -S . -B "$@" | sed -n '/Optional parts/,/^-- Configuring/{/^-- Conf/!p}'
 }
 

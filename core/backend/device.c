@@ -66,6 +66,8 @@ bool device_check(device *self, nn_status status)
 {
     if (status == NN_OK)
         return true;
+    if (status == NN_ERROR_INTERRUPTED) // whichever call noticed it, one request stops one call
+        atomic_store(&self->interrupted, false);
     error_set(self->memory->error, status, "%s: %s", self->id, failure_reason(self, status));
     self->failure[0] = '\0';
     return false;
