@@ -47,8 +47,7 @@ static void ordinary_resavings_give_the_same_table(void **state)
         "x;Größe;name\n1,50;1.200;café\n-0,25;3;b c\n2,00;40;€\n",
         "x;Größe;name\n1.5;1 200;café\n−0.25;3;b c\n+2;40;€\n",
         "x,Größe,name\n\"1,5\",1200,café\n\"-0,25\",3,b c\n2,40,€\n",
-        "\"x\",\"Größe\",\"name\"\n\"1.5\",\"1,200\",\"café\"\n\"-.25\",\"3.0\",\"b "
-        "c\"\n\"2.\",\"4E+01\",\"€\"\n",
+        "\"x\",\"Größe\",name\n\"1.5\",\"1,200\",\"café\"\n-.25,3.0,b c\n2.,4E+01,€\n",
         " x , Größe , \"name\" \n 1.5 , 1200 , café \n-0.25,\t3, \"b c\"\n2, 40, €\xC2\xA0\n",
         "x,Größe,name,\n1.5,1200,café,\n-0.25,3,b c,\n2,40,€,\n",
         "x,Größe,name\n1.5,1200,café,,\n-0.25,3,b c,,\n2,40,€,,\n",
@@ -157,6 +156,24 @@ static void what_is_wrong_or_ambiguous_is_named(void **state)
     }
 }
 
+// Every short text of these characters is a number here if, and as, strtod reads all of it.
+static void short_numbers_agree_with_strtod(void **state)
+{
+    nn_table_options options = {
+        .size = sizeof options, .numbers = "x", .separator = ';', .decimal_mark = '.'};
+    for (int code = 6; code < 6 * 6 * 6 * 6 * 6 * 2; code++) {
+        char text[16] = "x\n";
+        for (int rest = code, at = 2; rest > 1; rest /= 6)
+            text[at++] = "09.-/:"[rest % 6];
+        char *end;
+        double want = strtod(text + 2, &end);
+        nn_table *table = parse(*state, text, &options);
+        assert_close(nn_table_number(table, 0, 0), *end ? NAN : want, 0);
+        nn_table_destroy(table);
+        nn_clear_error(*state);
+    }
+}
+
 static void numbers_are_rounded_as_strtod_rounds_them(void **state)
 {
     enum { COUNT = 50000, ROOM = 40 };
@@ -189,6 +206,7 @@ int main(void)
         CONTEXT_TEST(decimal_marks_ignore_the_programs_locale),
         CONTEXT_TEST(a_decimal_comma_far_down_is_found),
         CONTEXT_TEST(what_is_wrong_or_ambiguous_is_named),
+        CONTEXT_TEST(short_numbers_agree_with_strtod),
         CONTEXT_TEST(numbers_are_rounded_as_strtod_rounds_them),
     };
     return RUN_TESTS(tests);

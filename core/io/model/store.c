@@ -49,6 +49,17 @@ static void save_safetensors(nn_model *model, const char *path)
     nn_arrays_destroy(arrays);
 }
 
+// Also after a failure, which would otherwise block the call.
+static void restore_precision(nn_context *nn, nn_precision precision)
+{
+    held_failure failure = {nn_error_code(nn), ""};
+    append_text(failure.message, sizeof failure.message, "%s", nn_error_message(nn));
+    nn_clear_error(nn);
+    nn_set_precision(nn, precision);
+    if (failure.code != NN_OK)
+        nn_fail(nn, failure.code, failure.message);
+}
+
 static void save_onnx(nn_model *model, const char *path)
 {
     char *description = dump_json(&model->to, recipe_to_json(&model->form));
@@ -58,7 +69,11 @@ static void save_onnx(nn_model *model, const char *path)
     options.metadata_count = 2;
     nn_scope scope = nn_scope_begin(model->to.nn);
     nn_tensor example = nn_zeros(model->to.nn, NN_F32, recipe_batch_shape(&model->form, 2));
+    // Mixed precision is a way to train, and no part of the model.
+    nn_precision precision = nn_context_precision(model->to.nn);
+    nn_set_precision(model->to.nn, NN_PRECISION_FP32);
     nn_onnx_write(model->network, &example, !is_onnx(model->network), path, &options);
+    restore_precision(model->to.nn, precision);
     nn_scope_end(scope);
     free(description);
 }

@@ -154,29 +154,53 @@ static bool parse_any(span text, char decimal_mark, number *result)
     return isfinite(size);
 }
 
-// Most numbers are a few digits around a mark. These need no branch that depends on the digits.
+static const uint64_t EACH_BYTE = UINT64_MAX / 255;
+
+// One to eight characters less '0', with the last in the highest byte and zeros before the first.
+static uint64_t load_digits(const char *at, int length)
+{
+    uint64_t word = 0;
+    if (length >= 4) {
+        uint32_t head;
+        uint32_t tail;
+        memcpy(&head, at, sizeof head);
+        memcpy(&tail, at + length - 4, sizeof tail);
+        word = head | (uint64_t)tail << 8 * (length - 4);
+    } else {
+        for (int i = 0; i < length; i++)
+            word |= (uint64_t)(uint8_t)at[i] << 8 * i;
+    }
+    return (word ^ EACH_BYTE * '0') << 8 * (8 - length);
+}
+
+// Joins neighbours into numbers of two digits, then four, then eight.
+static uint32_t join_digits(uint64_t word)
+{
+    word = (word * 10 + (word >> 8)) & 0x00FF00FF00FF00FF;
+    word = (word * 100 + (word >> 16)) & 0x0000FFFF0000FFFF;
+    return (uint32_t)(word * 10000 + (word >> 32));
+}
+
+// Most numbers are a few digits around a mark. These are read as one word, with no loop to
+// mispredict.
 static bool parse_short(span text, char decimal_mark, number *result)
 {
-    enum { LONGEST = 8 };
     int negative = *text.text == '-';
     const char *at = text.text + negative;
+    if (text.length - (size_t)negative - 1 >= sizeof(uint64_t))
+        return false;
     int length = (int)text.length - negative;
-    if (length < 1 || length > LONGEST)
-        return false;
-    uint32_t digits = 0;
-    int marks = 0;
-    int others = 0;
-    int places = 0;
-    for (int i = 0; i < length; i++) {
-        uint32_t digit = (uint32_t)(at[i] - '0');
-        uint32_t is_mark = at[i] == decimal_mark;
-        digits += (9 * digits + digit) & (is_mark - 1);
-        others += digit > 9;
-        places += marks;
-        marks += (int)is_mark;
+    uint64_t word = load_digits(at, length);
+    uint64_t others = ((word + EACH_BYTE * (0x80 - 10)) | word) & EACH_BYTE * 0x80;
+    int marks = others != 0;
+    int places = marks ? __builtin_clzll(others) / 8 : 0;
+    if (marks) {
+        if ((others & (others - 1)) || !places || at[length - 1 - places] != decimal_mark)
+            return false;
+        uint64_t before = (others >> 7) - 1;
+        word = (word & before) << 8 | (word & ~before << 8);
     }
-    if ((others != marks) | (marks > 1) | (marks > places))
-        return false;
+    uint32_t digits = join_digits(word);
     int leading = length - places - marks;
     int ambiguous = (places == 3) & (leading >= 1) & (leading <= 3) & (*at != '0');
     int32_t signed_digits = (1 - 2 * negative) * (int32_t)digits;
