@@ -14,6 +14,12 @@ static void ranks_end_with_the_weights_of_one_process(void **state)
     assert_succeeded(run_command(MPIRUN "-n 2 " RANKS "buckets"));
 }
 
+static void the_example_learns(void **state)
+{
+    (void)state;
+    assert_succeeded(run_command(MPIRUN "-n 3 " BUILD_DIRECTORY "/examples/data_parallel"));
+}
+
 static void a_cpu_rank_pairs_with_a_vulkan_rank(void **state)
 {
     (void)state;
@@ -66,6 +72,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(ranks_end_with_the_weights_of_one_process),
+        cmocka_unit_test(the_example_learns),
         cmocka_unit_test(a_cpu_rank_pairs_with_a_vulkan_rank),
         cmocka_unit_test(running_statistics_are_averaged_and_draws_differ),
         cmocka_unit_test(trouble_on_one_rank_reaches_the_others),

@@ -1,0 +1,6 @@
+if(TARGET nngrad-mpi)
+  find_package(MPI REQUIRED COMPONENTS C)
+  add_executable(example_data_parallel data_parallel.c)
+  set_target_properties(example_data_parallel PROPERTIES OUTPUT_NAME data_parallel)
+  target_link_libraries(example_data_parallel PRIVATE nngrad-mpi MPI::MPI_C m)
+endif()
