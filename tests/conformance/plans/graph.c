@@ -250,6 +250,7 @@ static graph *random_graph(const graph_family *family)
     for (int i = 0; i < COUNT(self->sizes); i++)
         self->sizes[i] = 2 + random_below(family->size == CASE_TINY || i == 0 ? 3 : 70 / i);
     self->order = (int)random_below(3);
+    self->favours_layers = random_below(4) == 0;
     self->reads_singly = random_below(4) == 0;
     grow_graph(self, family->length);
     for (int number = 0; number < self->count; number++) {

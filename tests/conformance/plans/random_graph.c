@@ -391,12 +391,19 @@ static int apply_layer(graph *self, int at, array x)
             self, "attention",
             OPERANDS(at, value_like(self, x.dtype, x.shape), value_like(self, x.dtype, x.shape)),
             "scale=0.125 %s", PICK("causal", ""));
-    if (random_below(3) == 0)
-        return add_op(self, PICK("max_pool2d", "avg_pool2d"), OPERANDS(at),
-                      "size=2 pad=1 stride=%s", PICK("1", "2"));
-    int taps = random_below(2) ? 3 : 1;
+    if (random_below(3) == 0) {
+        bool pads = size_from_end(x, 1) < 2 || size_from_end(x, 2) < 2 || random_below(2);
+        at = random_below(2) ? add_op(self, "relu", OPERANDS(at), " ") : at;
+        return add_op(self, PICK("max_pool2d", "max_pool2d", "avg_pool2d"), OPERANDS(at),
+                      "size=2 pad=%d stride=%s", pads, PICK("1", "2"));
+    }
+    // Winograd's transforms, which a kernel may use for many channels, are not exact.
+    int taps = random_below(2) ? 1 : size_from_end(x, 3) <= 4 ? 3 : 2;
     nn_shape shape = NN_SHAPE(random_size(self), size_from_end(x, 3), taps, taps);
-    return add_op(self, "conv2d", OPERANDS(at, value_like(self, x.dtype, shape)),
+    int weight = value_like(self, x.dtype, shape);
+    int bias = value_like(self, x.dtype, NN_SHAPE(shape.sizes[0]));
+    return add_op(self, "conv2d",
+                  random_below(2) ? OPERANDS(at, weight, bias) : OPERANDS(at, weight),
                   "pad=%d stride=%s", taps / 2, PICK("1", "1", "2"));
 }
 
@@ -436,7 +443,7 @@ static int apply_action(graph *self, int at, array x)
 static int start_branch(graph *self, int at, array x)
 {
     (void)at, (void)x;
-    nn_shape shape = {(int32_t)random_below(4) + (random_below(8) > 0)};
+    nn_shape shape = {self->favours_layers ? 4 : (int32_t)random_below(4) + (random_below(8) > 0)};
     for (int axis = 0; axis < shape.rank; axis++)
         shape.sizes[axis] = random_size(self);
     return add_input(self, random_dtype(self), shape);
@@ -466,7 +473,9 @@ void grow_graph(graph *self, int length)
         int at = random_value(self);
         int before = self->count;
         array x = self->steps[at].value;
-        if (x.shape.rank >= moves[move].least_rank && moves[move].apply(self, at, x) >= 0)
+        bool is_layer = self->favours_layers && x.shape.rank > 2 && random_below(4) == 0;
+        if (x.shape.rank >= moves[move].least_rank &&
+            (is_layer ? apply_layer : moves[move].apply)(self, at, x) >= 0)
             length--;
         else
             self->count = before;

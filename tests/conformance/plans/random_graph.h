@@ -38,9 +38,10 @@ typedef struct step {
 
 typedef struct graph {
     uint32_t dtypes;
-    int64_t sizes[3];  // that axes may have, besides 1
-    int order;         // of the derivative that is compared; 0 for none
-    bool reads_singly; // a plan for each output, where else one computes all
+    int64_t sizes[3];    // that axes may have, besides 1
+    int order;           // of the derivative that is compared; 0 for none
+    bool favours_layers; // starts from images, and often convolves or pools them
+    bool reads_singly;   // a plan for each output, where else one computes all
     int count;
     step steps[MAX_STEPS];
 } graph;

@@ -89,6 +89,9 @@ static nn_status open_device(const nn_host *host, int32_t index, nn_limits *limi
         limits->max_buffers = 4;
         limits->max_views = 8;
         limits->max_instructions = 32;
+        // Eight temporaries, however small, then fill a chunk of the arena.
+        limits->max_buffer_bytes = 4 << 20;
+        limits->alignment = 4 << 20 >> 3;
     }
     limits->host_memory = false;
     limits->max_buffer_bytes -= 2 * self->guard;
