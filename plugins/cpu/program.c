@@ -283,6 +283,9 @@ static void lay_out_scratch(builder *builder, const draft *draft)
     int64_t tile = MOST_TILE;
     while (tile > LEAST_TILE && count * bytes * tile > builder->queue->l1_bytes)
         tile /= 2;
+    // Each constant fills a tile before anything runs, which a small domain does not earn back.
+    if (tile == MOST_TILE && program->rows * program->columns < 4 * MOST_TILE)
+        tile /= 2;
     program->tile = min(tile, round_up(program->rows * program->columns, GRAIN));
 
     int64_t total = 0;

@@ -15,8 +15,8 @@ typedef struct weight_gradient {
     int64_t channels, width; // of a block: inputs and outputs
     int64_t channel_blocks, column_blocks, blocks;
     int64_t depth, c_stride;
-    int64_t *a_rows;  // by input channel, then tap
-    int64_t *a_steps; // by pixel of a band
+    int64_t *a_rows, *c_rows; // by run of GRAIN input channels, then tap, then channel
+    int64_t *a_steps;         // by pixel of a band
     outlet outlet;
     int64_t staged_offset, b_offset, c_offset;
 } weight_gradient;
@@ -68,12 +68,12 @@ static void sum_block(const weight_gradient *plan, const task *task, int64_t num
     outputs.first += group * plan->outputs;
     span staged =
         plan->depthwise ? outputs : (span){group * plan->inputs + inputs.first, inputs.count};
-    product p = {.rows = inputs.count * plan->taps,
+    product p = {.rows = min(round_up(inputs.count, GRAIN), plan->channels) * plan->taps,
                  .columns = outputs.count,
                  .a = task->scratch + plan->staged_offset,
                  .a_rows = plan->a_rows,
                  .c = task->scratch + plan->c_offset,
-                 .c_stride = plan->c_stride};
+                 .c_rows = plan->c_rows};
     span share = part_of(plan->bands.count, part, plan->outlet.parts, 1);
     for (int64_t i = share.first; i < share.first + share.count; i++) {
         band band = band_of(&plan->bands, i);
@@ -82,7 +82,7 @@ static void sum_block(const weight_gradient *plan, const task *task, int64_t num
         add_band(plan, task, &p, band, outputs.first);
     }
     deliver(&plan->outlet, task, (matrix){p.c, 1, plan->c_stride},
-            (region){outputs, {inputs.first * plan->taps, p.rows}}, part);
+            (region){outputs, {inputs.first * plan->taps, inputs.count * plan->taps}}, part);
 }
 
 static void sum_blocks(const void *state, const task *task)
@@ -99,12 +99,19 @@ static void sum_blocks(const void *state, const task *task)
 static void list_offsets(builder *builder, weight_gradient *plan)
 {
     const banding *bands = &plan->bands;
-    int64_t *row = plan->a_rows =
-        plan_memory(builder, plan->channels * plan->taps * (int64_t)sizeof(int64_t));
-    for (int64_t i = 0, h, w; i < plan->channels * plan->taps; i++) {
-        tap_offset(&bands->down, 0, i % plan->taps / bands->across.window.taps, &h);
-        tap_offset(&bands->across, 0, i % bands->across.window.taps, &w);
-        *row++ = (h * bands->width + w) * bands->pixel_stride + i / plan->taps;
+    int64_t bytes = plan->channels * plan->taps * (int64_t)sizeof(int64_t);
+    int64_t *a = plan->a_rows = plan_memory(builder, bytes);
+    int64_t *c = plan->c_rows = plan_memory(builder, bytes);
+    // A strip of neighbouring channels reads one cache line a pixel, and one of taps many.
+    for (int64_t first = 0; first < plan->channels; first += GRAIN) {
+        for (int64_t tap = 0, h, w; tap < plan->taps; tap++) {
+            tap_offset(&bands->down, 0, tap / bands->across.window.taps, &h);
+            tap_offset(&bands->across, 0, tap % bands->across.window.taps, &w);
+            for (int64_t channel = first; channel < min(first + GRAIN, plan->channels); channel++) {
+                *a++ = (h * bands->width + w) * bands->pixel_stride + channel;
+                *c++ = (channel * plan->taps + tap) * plan->c_stride;
+            }
+        }
     }
     int64_t *step = plan->a_steps = plan_memory(
         builder, bands->images * bands->steps * bands->across.steps * (int64_t)sizeof(int64_t));

@@ -29,6 +29,7 @@ typedef struct matmul {
     nn_dtype dtype;
     factor a, b;
     int64_t batches, depth;
+    int64_t threads; // that it is large enough for
     tiling tiling;
     int64_t row_blocks, column_blocks, blocks;
     int64_t chunk; // rows from one visit to the epilogue to the next
@@ -308,7 +309,7 @@ static void estimate(const builder *builder, const matmul *plan, tiling *t)
     int64_t columns = plan->batches * divide_up(b->size, t->width) * t->parts;
     int64_t blocks = columns * divide_up(a->size, t->height);
     // A thread keeps the last B that it packed.
-    int64_t b_reads = t->depth < depth ? blocks : min(blocks, round_up(columns, builder->threads));
+    int64_t b_reads = t->depth < depth ? blocks : min(blocks, round_up(columns, plan->threads));
     double a_cost = read_cost(builder, plan, a, t->packs_a, a->depth_stride, a->stride);
     double b_cost = read_cost(builder, plan, b, t->packs_b, b->stride, b->depth_stride);
     t->cost =
@@ -316,8 +317,8 @@ static void estimate(const builder *builder, const matmul *plan, tiling *t)
         (double)b_reads * b_cost * (double)(depth * t->width);
     t->time = t->cost;
     // Cores are seldom equally fast, so part of a block is lost at the end.
-    if (count_tasks(builder, t->cost, blocks) > 1)
-        t->time = t->cost / (double)blocks * ((double)divide_up(blocks, builder->threads) + 0.15) +
+    if (min(blocks, plan->threads) > 1)
+        t->time = t->cost / (double)blocks * ((double)divide_up(blocks, plan->threads) + 0.15) +
                   WAVE_OVERHEAD;
     t->time += t->parts > 1 ? WAVE_OVERHEAD : 0;
 }
@@ -334,7 +335,7 @@ static void try_tilings(const builder *builder, const matmul *plan, bool turned,
     int64_t rows = (turned ? plan->b : plan->a).size;
     int64_t columns = (turned ? plan->a : plan->b).size;
     int64_t panel = plan->kit->products->panel_columns;
-    int64_t threads = builder->threads;
+    int64_t threads = plan->threads;
     int64_t widest =
         builder->queue->l2_bytes / 2 / (min(plan->depth, USUAL_DEPTH) * plan->kit->bytes);
     int64_t least_across =
@@ -344,14 +345,15 @@ static void try_tilings(const builder *builder, const matmul *plan, bool turned,
     for (int64_t across = least_across;; across = finer(across, threads)) {
         int64_t others = plan->batches * parts * across;
         for (int64_t down = least_down;; down = finer(down, threads)) {
+            // Turned, the rows are the output's columns, and blocks should not share cache lines.
             tiling t = {.turned = turned, .parts = parts};
-            t.height = min(rows, round_up(divide_up(rows, down), STRIP_ROWS));
+            t.height = min(rows, round_up(divide_up(rows, down), turned ? GRAIN : STRIP_ROWS));
             t.width = min(columns, round_up(divide_up(columns, across), panel));
             choose_packing(builder, plan, &t);
             estimate(builder, plan, &t);
             if (best->time == 0 || t.time < best->time)
                 *best = t;
-            if (others * down >= enough || t.height <= STRIP_ROWS)
+            if (others * down >= enough || divide_up(rows, down) <= STRIP_ROWS)
                 break;
         }
         if (others * least_down >= enough || across * panel >= columns)
@@ -362,12 +364,11 @@ static void try_tilings(const builder *builder, const matmul *plan, bool turned,
 static tiling choose_tiling(const builder *builder, const matmul *plan)
 {
     enum { LEAST_PART = 128, MOST_SPLIT_RESULT = 1 << 18 };
-    int64_t most_parts =
-        min(plan->depth / LEAST_PART, builder->threads > 1 ? 2 * builder->threads : 1);
+    int64_t most_parts = min(plan->depth / LEAST_PART, plan->threads > 1 ? 2 * plan->threads : 1);
     if (plan->batches * plan->a.size * plan->b.size > MOST_SPLIT_RESULT)
         most_parts = 1;
     tiling best = {0};
-    for (int64_t parts = 1; parts <= max(most_parts, 1); parts = finer(parts, builder->threads)) {
+    for (int64_t parts = 1; parts <= max(most_parts, 1); parts = finer(parts, plan->threads)) {
         try_tilings(builder, plan, false, parts, &best);
         try_tilings(builder, plan, true, parts, &best);
     }
@@ -443,7 +444,11 @@ void plan_matmul(builder *builder)
     read_factors(plan, a, builder->launch->inputs[1]);
 
     const tiling *t = &plan->tiling;
+    plan->threads = 1;
     plan->tiling = choose_tiling(builder, plan);
+    plan->threads = count_tasks(builder, t->cost, builder->threads);
+    if (plan->threads > 1)
+        plan->tiling = choose_tiling(builder, plan);
     if (t->turned) {
         factor first = plan->a;
         plan->a = plan->b;
@@ -459,10 +464,10 @@ void plan_matmul(builder *builder)
     int64_t near = builder->queue->l2_bytes / 8 / plan->kit->bytes / plan->batches;
     plan->far_a = plan->a.size * plan->depth > near && plan->depth >= 2 * GRAIN;
     plan->far_b = plan->b.size * plan->depth > near;
-    plan->far_result = plan->a.size * plan->b.size > near;
+    plan->far_result = plan->a.size * plan->b.size * plan->outlet.epilogue->view_count > near;
 
     int64_t tasks = count_tasks(builder, t->cost, plan->blocks);
-    if (tasks > 1 && plan->blocks <= 16 * builder->threads)
+    if (plan->threads > 1 && plan->blocks <= 16 * builder->threads)
         tasks = plan->blocks;
     add_job(builder, multiply, plan, tasks, t->cost, lay_out_scratch(builder, plan));
     close_outlet(builder, &plan->outlet);

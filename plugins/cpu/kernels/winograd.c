@@ -11,9 +11,12 @@ bool cut_into_tiles(mosaic *tiles, const builder *builder, const geometry *shape
     const nn_launch *launch = builder->launch;
     if (launch->inputs[0]->dtype != NN_F32 || launch->attributes[NN_WINDOW_GROUPS].integer != 1)
         return false;
-    for (const window_axis *axis = shape->axes; axis < shape->axes + 2; axis++)
-        if (axis->taps != WINOGRAD_TAPS || axis->stride != 1 || axis->dilation != 1)
+    for (const window_axis *axis = shape->axes; axis < shape->axes + 2; axis++) {
+        // A window that holds only padding must give exactly zero, not its neighbours' rounding.
+        bool has_empty = axis->pad >= axis->taps || axis->windows - axis->pad > axis->pixels;
+        if (axis->taps != WINOGRAD_TAPS || axis->stride != 1 || axis->dilation != 1 || has_empty)
             return false;
+    }
     *tiles = (mosaic){shape->images, divide_up(height, WINOGRAD_TILE),
                       divide_up(width, WINOGRAD_TILE), 0};
     tiles->count = tiles->images * tiles->down * tiles->across;
@@ -23,8 +26,8 @@ bool cut_into_tiles(mosaic *tiles, const builder *builder, const geometry *shape
     int64_t transforms = tiles->count * (inputs + outputs) + inputs * outputs;
     double cost = WINOGRAD_POINTS * product_cost(kit, tiles->count, outputs, inputs) +
                   (double)(transforms * TRANSFORM_COST / kit->products->lanes);
-    double direct = product_cost(kit, shape->images * height * width, outputs,
-                                 inputs * WINOGRAD_TAPS * WINOGRAD_TAPS);
+    double direct =
+        product_cost(kit, shape->images * height * width, outputs, inputs * FILTER_TAPS);
     return min(inputs, outputs) >= GRAIN && cost < 0.7 * direct;
 }
 
@@ -81,11 +84,11 @@ typedef struct winograd {
 static void enter_weights(const winograd *plan, const task *task, float *block, span sources,
                           span targets)
 {
-    enum { TAPS = WINOGRAD_TAPS * WINOGRAD_TAPS, MOST_PANEL = 4 * GRAIN };
-    _Alignas(CACHE_LINE) float taps[TAPS][MOST_PANEL];
-    float *square[TAPS];
-    for (int tap = 0; tap < TAPS; tap++)
-        square[tap] = taps[plan->backward ? TAPS - 1 - tap : tap];
+    enum { MOST_PANEL = 4 * GRAIN };
+    _Alignas(CACHE_LINE) float taps[FILTER_TAPS][MOST_PANEL];
+    float *square[FILTER_TAPS];
+    for (int tap = 0; tap < FILTER_TAPS; tap++)
+        square[tap] = taps[plan->backward ? FILTER_TAPS - 1 - tap : tap];
     int64_t panel = plan->kit->products->panel_columns;
     matrix weights = {input_of(task, 1), plan->source_stride, plan->target_stride};
     for (int64_t j = 0; j < targets.count; j += panel) {
@@ -93,7 +96,8 @@ static void enter_weights(const winograd *plan, const task *task, float *block, 
         for (int64_t k = 0; k < sources.count; k++) {
             matrix from = corner(weights, sources.first + k, targets.first + j, sizeof(float));
             from.row_stride = plan->tap_stride;
-            plan->kit->blocks->copy(&(matrix){(char *)taps, MOST_PANEL, 1}, &from, TAPS, width);
+            plan->kit->blocks->copy(&(matrix){(char *)taps, MOST_PANEL, 1}, &from, FILTER_TAPS,
+                                    width);
             plan->kit->winograd->enter_taps(block + j * plan->depth_block + k * panel,
                                             plan->weight_point_stride, square, width);
         }
@@ -143,8 +147,28 @@ static void share_image(const void *state, const task *task)
                         block_of(plan->source.channels, depth, plan->depth_block));
 }
 
+// The weights of the block after this one, if they are dense.
+static lookahead next_weights(const winograd *plan, const task *task, int64_t column_block,
+                              int64_t depth_block)
+{
+    if (++depth_block == plan->depth_blocks) {
+        depth_block = 0;
+        column_block++;
+    }
+    if (column_block == plan->column_blocks ||
+        min(plan->source_stride, plan->target_stride) != FILTER_TAPS)
+        return (lookahead){0};
+    span sources = block_of(plan->source.channels, depth_block, plan->depth_block);
+    span targets = block_of(plan->channels, column_block, plan->column_block);
+    int64_t bytes = FILTER_TAPS * sizeof(float);
+    matrix filters = {input_of(task, 1), plan->source_stride / FILTER_TAPS,
+                      plan->target_stride / FILTER_TAPS};
+    return area_of_block(corner(filters, sources.first, targets.first, bytes), sources.count,
+                         targets.count, bytes);
+}
+
 static void multiply_points(const winograd *plan, const task *task, const float *image,
-                            const float *weights, product p)
+                            const float *weights, product p, lookahead later)
 {
     int64_t panel = plan->kit->products->panel_columns;
     p.a_steps = task->queue->unit_steps;
@@ -159,6 +183,12 @@ static void multiply_points(const winograd *plan, const task *task, const float 
                              plan->weight_point_stride * (int64_t)sizeof *b},
                             {(const char *)(a + plan->image.point_stride), 1, 0,
                              p.rows * p.a_stride * (int64_t)sizeof *a}};
+        if (later.rows > 0) {
+            // Weights that this task transformed are near already, unlike the next ones.
+            span share = part_of(later.rows, point, WINOGRAD_POINTS, 1);
+            next[0] = (lookahead){later.data + share.first * later.stride, max(share.count, 1),
+                                  later.stride, later.bytes};
+        }
         p.a = (const char *)a;
         p.b = (const char *)b;
         p.c = task->scratch + plan->sums_offset + point * plan->sums.point_stride * sizeof(float);
@@ -205,10 +235,12 @@ static void convolve_block(const winograd *plan, const task *task, int64_t tile_
         product p = {tiles.count, columns.count, sources.count, .accumulate = depth > 0};
         if (plan->shares_image) {
             enter_weights(plan, task, own, sources, columns);
-            multiply_points(plan, task, shared_image(plan, task, tile_block, depth), own, p);
+            multiply_points(plan, task, shared_image(plan, task, tile_block, depth), own, p,
+                            next_weights(plan, task, column_block, depth));
         } else {
             enter_tiles(&plan->tiles, &plan->source, task, own, plan->image, tiles, sources);
-            multiply_points(plan, task, own, shared_weights(plan, task, column_block, depth), p);
+            multiply_points(plan, task, own, shared_weights(plan, task, column_block, depth), p,
+                            (lookahead){0});
         }
     }
     for (int64_t done = 0, count; done < tiles.count; done += count) {

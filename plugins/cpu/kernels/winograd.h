@@ -38,6 +38,7 @@ void enter_tiles(const mosaic *tiles, const tiled_image *image, const task *task
                  point_layout layout, span range, span channels);
 
 enum {
+    FILTER_TAPS = WINOGRAD_TAPS * WINOGRAD_TAPS,
     WINOGRAD_DEPTH = 512, // the most channels that enter_tiles takes at once
     TRANSFORM_COST = 120  // cycles, for a vector of channels
 };

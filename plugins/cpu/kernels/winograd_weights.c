@@ -3,8 +3,6 @@
 #include "outlet.h"
 #include "winograd.h"
 
-enum { TAPS = WINOGRAD_TAPS * WINOGRAD_TAPS };
-
 typedef struct weight_gradient {
     const routines *kit;
     mosaic tiles;
@@ -58,14 +56,15 @@ static void deliver_block(const weight_gradient *plan, const task *task, span in
     for (int64_t done = 0; done < inputs.count; done += GRAIN) {
         int64_t count = min(GRAIN, inputs.count - done);
         for (int64_t i = 0; i < count; i++) {
-            float *square[TAPS];
-            for (int tap = 0; tap < TAPS; tap++)
-                square[tap] = taps + (i * TAPS + tap) * stride;
+            float *square[FILTER_TAPS];
+            for (int tap = 0; tap < FILTER_TAPS; tap++)
+                square[tap] = taps + (i * FILTER_TAPS + tap) * stride;
             plan->kit->winograd->leave_taps(sums + (done + i) * stride, plan->sums.point_stride,
                                             square, outputs.count);
         }
         deliver(&plan->outlet, task, (matrix){(char *)taps, 1, stride},
-                (region){outputs, {(inputs.first + done) * TAPS, count * TAPS}}, part);
+                (region){outputs, {(inputs.first + done) * FILTER_TAPS, count * FILTER_TAPS}},
+                part);
     }
 }
 
@@ -138,7 +137,7 @@ bool plan_winograd_weight_grad(builder *builder, const geometry *shape)
     plan->dy_offset = reserve(&scratch, plan->dy_points.point_stride * point_bytes);
     plan->sums_offset = reserve(&scratch, plan->sums.point_stride * point_bytes);
     plan->taps_offset =
-        reserve(&scratch, plan->sums.stride * GRAIN * TAPS * (int64_t)sizeof(float));
+        reserve(&scratch, plan->sums.stride * GRAIN * FILTER_TAPS * (int64_t)sizeof(float));
     add_job(builder, sum_block, plan, plan->input_blocks * plan->output_blocks * plan->outlet.parts,
             WINOGRAD_POINTS * product_cost(plan->kit, x[3], dy[3], tiles.count), scratch);
     close_outlet(builder, &plan->outlet);

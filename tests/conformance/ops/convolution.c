@@ -134,7 +134,9 @@ static const char *const image_calls[] = {
     "2x128x8x8 128x128x3x3 none pad=1", "1x48x19x18 40x48x3x3 none pad=2,0 pad_end=0,1",
     "16x16x16x16 16x16x3x3 none pad=1", "4x32x15x16 64x32x3x3 none stride=2 pad=1",
     "16x1x28x28 32x1x3x3 32", "8x3x32x32 16x3x3x3 none pad=1", "4x130x7x9 70x130x1x1 none",
-    "4x48x17x19 48x1x3x3 none groups=48 pad=1", "2x20x19x17 24x20x5x5 24 pad=2", NULL};
+    "4x48x17x19 48x1x3x3 none groups=48 pad=1", "2x20x19x17 24x20x5x5 24 pad=2",
+    "4x200x8x7 168x200x3x3 none pad=1", "2x19x41x38 45x19x3x3 45 pad=3,1",
+    "3x43x21x26 45x43x3x3 45 pad=2,1", NULL};
 
 static const op_row rows[] = {
     {"conv2d", build_convolution, convolution_reference, FLOATS, 3, 1, image_calls, "conv", true,

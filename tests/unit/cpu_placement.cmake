@@ -1,0 +1,10 @@
+# The plugin's own source, so that it can be shown machines that do not exist.
+if(TARGET nngrad-cpu)
+  pkg_check_modules(HWLOC IMPORTED_TARGET hwloc)
+  target_sources(${test} PRIVATE ${PROJECT_SOURCE_DIR}/plugins/cpu/topology.c)
+  target_include_directories(${test} PRIVATE ${PROJECT_SOURCE_DIR}/plugins/cpu)
+  target_link_libraries(${test} PRIVATE PkgConfig::HWLOC)
+else()
+  set_target_properties(${test} PROPERTIES EXCLUDE_FROM_ALL ON)
+  set_tests_properties(${test} PROPERTIES DISABLED ON)
+endif()

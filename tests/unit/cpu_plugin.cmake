@@ -1,0 +1,5 @@
+add_dependencies(${test} nnconform)
+if(TARGET nngrad-cpu)
+  add_dependencies(${test} nngrad-cpu)
+endif()
+set_target_properties(${test} PROPERTIES ENABLE_EXPORTS ON)
