@@ -14,8 +14,10 @@ static bool refuses_binding;
 static int refusals;
 
 // Takes the place of the C library's, for the plugin too.
-__attribute__((visibility("default"))) int pthread_setaffinity_np(pthread_t thread, size_t size,
-                                                                  const cpu_set_t *mask)
+NN_API int set_affinity(pthread_t thread, size_t size,
+                        const cpu_set_t *mask) __asm__("pthread_setaffinity_np");
+
+int set_affinity(pthread_t thread, size_t size, const cpu_set_t *mask)
 {
     refusals += refuses_binding;
     int (*real)(pthread_t, size_t, const cpu_set_t *);

@@ -25,7 +25,7 @@ bool cut_into_tiles(mosaic *tiles, const builder *builder, const geometry *shape
     int64_t inputs = shape->channels;
     int64_t transforms = tiles->count * (inputs + outputs) + inputs * outputs;
     double cost = WINOGRAD_POINTS * product_cost(kit, tiles->count, outputs, inputs) +
-                  (double)(transforms * TRANSFORM_COST / kit->products->lanes);
+                  (double)transforms * TRANSFORM_COST / (double)kit->products->lanes;
     double direct =
         product_cost(kit, shape->images * height * width, outputs, inputs * FILTER_TAPS);
     return min(inputs, outputs) >= GRAIN && cost < 0.7 * direct;
