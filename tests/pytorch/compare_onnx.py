@@ -17,6 +17,7 @@ import onnxruntime
 import torch
 from binding import ROOT, Context, Tensor
 from onnx_models import MODELS
+from onnx_nodes import FAMILIES
 
 TOLERANCE = 1e-4  # of the largest difference, over the largest element
 errors = []
@@ -29,14 +30,16 @@ def compare(what, got, want):
     print(f"{'ok  ' if error <= TOLERANCE else 'FAIL'} {what}: {error:.1e}", flush=True)
 
 
-def runtime_output(path, *inputs):
+def runtime_outputs(model, *inputs):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 3
-    session = onnxruntime.InferenceSession(str(path), options)
-    return session.run(
-        None,
-        {port.name: numpy.asarray(x) for port, x in zip(session.get_inputs(), inputs, strict=True)},
-    )[0]
+    session = onnxruntime.InferenceSession(model, options)
+    names = [port.name for port in session.get_inputs()]
+    return session.run(None, dict(zip(names, map(numpy.asarray, inputs), strict=True)))
+
+
+def runtime_output(path, *inputs):
+    return runtime_outputs(str(path), *inputs)[0]
 
 
 def forward(nn, layer, *inputs):
@@ -61,8 +64,29 @@ def settled(build, shape):
     return model.eval()
 
 
+def smooth_samples(model, shape, count):
+    """The random samples whose ReLU inputs stay furthest from a kink.
+
+    One within rounding of it switches a whole term of the gradient on or off, in any library:
+    PyTorch's own f32 and f64 gradients then differ by up to 1e-2.
+    """
+    x = torch.randn(16 * count, *shape)
+    margins = [torch.ones(len(x))]
+
+    def measure(module, inputs):
+        for kink in (0, 6) if isinstance(module, torch.nn.ReLU6) else (0,):
+            margins.append((inputs[0] - kink).abs().flatten(1).amin(1))
+
+    with contextlib.ExitStack() as hooks, torch.no_grad():
+        for module in model.modules():
+            if isinstance(module, (torch.nn.ReLU, torch.nn.ReLU6)):
+                hooks.enter_context(module.register_forward_pre_hook(measure))
+        model(x)
+    return x[torch.stack(margins).amin(0).topk(count).indices]
+
+
 def export(model, shape, path, exporter):
-    """With a symbolic batch size. Opset 14 has no LayerNormalization or Gelu, so spells them out."""
+    """With a symbolic batch size. Opset 14 spells out layer norm and GELU."""
     options = {"dynamo": True, "dynamic_shapes": ({0: "batch"},)}
     if exporter == "script":
         options = {"dynamo": False, "dynamic_axes": {"x": {0: "batch"}}, "opset_version": 14}
@@ -90,7 +114,7 @@ def check_architecture(nn, name, exporter, folder):
     model, path = settled(build, shape), folder / f"{name}-{exporter}.onnx"
     export(model, shape, path, exporter)
     layer = nn.onnx_read(str(path))
-    x = torch.randn(3, *shape)
+    x = smooth_samples(model, shape, 3)
     ours, theirs = nn.upload(x), x.double().requires_grad_()
     y, want = forward(nn, layer, ours), model.double()(theirs)
     compare(f"{path.stem}, output", nn.download(y), want)
@@ -124,6 +148,17 @@ def check_encoder(nn, path):
     compare("encoder, weight gradient", slope.norm(), estimate)
 
 
+def check_nodes(nn):
+    for model, inputs in (case for family in FAMILIES for case in family()):
+        data = model.SerializeToString()
+        wanted = runtime_outputs(data, *inputs)
+        layer, got = nn.onnx_parse(data, len(data)), (Tensor * len(wanted))()
+        ours = [nn.upload(torch.as_tensor(x)) for x in inputs]
+        nn.forward_many(layer, ours, len(ours), ctypes.byref(got), len(got))
+        for i, want in enumerate(wanted):
+            compare(f"{model.graph.name}, output {i}", nn.download(got[i]), want)
+
+
 def check_exported_layers(folder):
     environment = os.environ | {"NN_ONNX_EXPORTS": str(folder)}
     subprocess.run(
@@ -138,12 +173,15 @@ def check_exported_layers(folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=list(MODELS), help=", ".join(MODELS))
-    parser.add_argument("--exporters", default="script,dynamo", help="dynamo needs onnxscript")
+    parser.add_argument(
+        "--exporters", default="script", help="script, dynamo or both, with a comma"
+    )
     parser.add_argument("--encoder", help="the ONNX file of Xenova/all-MiniLM-L6-v2")
     arguments = parser.parse_args()
     torch.set_num_threads(1)
     torch.backends.mha.set_fastpath_enabled(False)
     nn = Context("nngrad-io", ["io/onnx.h"])
+    check_nodes(nn)
     with tempfile.TemporaryDirectory() as folder:
         check_exported_layers(Path(folder))
         for name in arguments.models:
@@ -151,7 +189,9 @@ def main():
                 check_architecture(nn, name, exporter, Path(folder))
     if arguments.encoder:
         check_encoder(nn, arguments.encoder)
-    return not all(error <= TOLERANCE for error in errors)
+    failed = sum(not error <= TOLERANCE for error in errors)
+    print(f"{len(errors) - failed} passed, {failed} failed")
+    return failed != 0
 
 
 if __name__ == "__main__":
