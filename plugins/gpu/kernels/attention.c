@@ -176,7 +176,8 @@ static void add_operand(gpu_builder *builder, const nn_view *view, int operand, 
     if (!matrices)
         gpu_row_operand(builder, name, view, operand < OUTPUT ? GPU_LOAD : GPU_STORE);
     else
-        gpu_operand(builder, name, view, GPU_RAW | (operand < OUTPUT ? 0 : GPU_STORE4));
+        gpu_operand(builder, gpu_format("raw_%s", name).text, view,
+                    GPU_RAW | (operand < OUTPUT ? 0 : GPU_STORE4));
     gpu_address(builder, gpu_format("locate_%s", name).text, view,
                 (gpu_indexing){3, {NN_AXES(BATCH), NN_AXES(TIME), NN_AXES(HEAD)}});
     gpu_setting(builder, gpu_format("depth_%s", name).text, view->sizes[DEPTH]);
@@ -184,26 +185,22 @@ static void add_operand(gpu_builder *builder, const nn_view *view, int operand, 
 
 static void print_access(gpu_builder *builder, int operand, bool matrices)
 {
+    static const char *const statements[2][2] = {
+        {"value = vec4_bits($read_SIDE(start, 4 * vector, $depth_SIDE, 0.0f));",
+         "$write_SIDE(start, 4 * vector, $depth_SIDE, bits_vec4(value));"},
+        {"value = ELEMENT($raw_SIDE_buffer, uvec4, (uint($raw_SIDE_offset + start) >> 3) + (vector "
+         "& within)) & uint(within);",
+         "if (within != 0) ELEMENT($raw_SIDE_buffer, uvec4, (uint($raw_SIDE_offset + start) >> 3) "
+         "+ vector) = value;"}};
     const char *name = operand_names[operand];
     gpu_print(builder, "    if (operand == %d) {\n", operand);
-    gpu_print(builder, "        int start = $locate_%s(batch, row, head);\n", name);
-    gpu_print(builder, "        int count = %s$depth_%s;\n",
-              operand < OUTPUT ? "!inside ? 0 : " : "", name);
-    if (matrices) {
-        gpu_print(builder, "        int at = (($%s_offset + start) >> 3) + vector;\n", name);
-        gpu_print(builder,
-                  operand < OUTPUT
-                      ? "        if (8 * vector < count) value = ELEMENT($%s_buffer, uvec4, at);\n"
-                      : "        if (8 * vector < count) ELEMENT($%s_buffer, uvec4, at) = value;\n",
+    gpu_paste_for(builder,
+                  "        int start = $locate_SIDE(batch, row, head);\n"
+                  "        int within = $depth_SIDE == $DEPTH || 8 * vector < $depth_SIDE ? -1 : "
+                  "0;\n        ",
                   name);
-    } else {
-        gpu_print(builder,
-                  operand < OUTPUT
-                      ? "        value = vec4_bits($read_%s(start, 4 * vector, count, 0.0f));\n"
-                      : "        $write_%s(start, 4 * vector, count, bits_vec4(value));\n",
-                  name);
-    }
-    gpu_paste(builder, "    }\n");
+    gpu_paste_for(builder, statements[matrices][operand >= OUTPUT], name);
+    gpu_paste(builder, "\n    }\n");
 }
 
 // Defines $read and $write, which move one vector of a row of the operand with a given number.
@@ -212,9 +209,8 @@ static void define_operands(gpu_builder *builder, const problem *work, bool matr
     for (int i = 0; i < OPERAND_COUNT; i++)
         if (work->operands[i])
             add_operand(builder, work->operands[i], i, matrices);
-    gpu_paste(builder,
-              "uvec4 $read(int operand, int batch, int row, int head, int vector, bool inside)\n"
-              "{\n    uvec4 value = uvec4(0u, 0u, 0u, 0u);\n");
+    gpu_paste(builder, "uvec4 $read(int operand, int batch, int row, int head, int vector)\n"
+                       "{\n    uvec4 value = uvec4(0u, 0u, 0u, 0u);\n");
     for (int i = 0; i < OPERAND_COUNT; i++) {
         if (i == OUTPUT)
             gpu_paste(builder, "    return value;\n}\nvoid $write(int operand, int batch, int row, "

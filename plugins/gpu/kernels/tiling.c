@@ -43,7 +43,9 @@ int32_t gpu_tile_threads(const gpu_tile *tile)
 int64_t gpu_tile_shared_words(const gpu_tile *tile, nn_dtype dtype, int32_t stages)
 {
     if (tile->matrices) {
-        int64_t halves = (tile->rows + tile->columns) * (tile->depth + GPU_VECTOR_HALVES);
+        int64_t halves = (tile->rows + tile->columns) * tile->depth +
+                         GPU_VECTOR_HALVES * (gpu_max(tile->rows, tile->depth) +
+                                              gpu_max(tile->columns, tile->depth));
         return gpu_max(stages * halves / 2, (8 * tile->column_blocks + 4) * gpu_tile_threads(tile));
     }
     int64_t steps = stages * tile->depth * (tile->rows + tile->columns + 8);
