@@ -7,8 +7,6 @@
 #define SLAB_BYTES (4 << 20)      // at most, unless it is one large buffer
 #define LARGEST_PIECE (256 << 10) // pieces are powers of two, which would waste much beyond this
 
-#define LARGE_PAGE (2 << 20)
-
 // Equal pieces of one block. A released piece can be reused at once, since the queue is in order.
 struct slab {
     garbage garbage;
@@ -42,9 +40,6 @@ static VkResult back_with_memory(api_device *device, bool on_host, block *self)
     if (type < 0)
         return VK_ERROR_OUT_OF_DEVICE_MEMORY;
 
-    // Whole large pages spare the device's address translation.
-    if (needs.size > 4 * LARGE_PAGE)
-        needs.size = (needs.size + LARGE_PAGE - 1) / LARGE_PAGE * LARGE_PAGE;
     VkMemoryAllocateInfo info = {.sType = VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO,
                                  .allocationSize = needs.size,
                                  .memoryTypeIndex = (uint32_t)type};

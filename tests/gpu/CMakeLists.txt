@@ -10,11 +10,18 @@ if(NOT backends)
 endif()
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
+# PoCL takes most of a second to compile a kernel.
+set(opencl_limit CONFIGURATIONS full)
+
 foreach(name cache kernels limits loss process)
   add_executable(gpu_${name} ${name}.c common.c)
   target_link_libraries(gpu_${name} PRIVATE test-support nngrad)
   foreach(backend IN LISTS backends)
-    nn_test(gpu_${name}.${backend} ${backend} gpu_${name})
+    set(limit ${${backend}_limit})
+    if(NOT name MATCHES "kernels|limits")
+      unset(limit)
+    endif()
+    nn_test(gpu_${name}.${backend} ${backend} gpu_${name} ${limit})
   endforeach()
 endforeach()
 # It stands in for two functions of the loaders.
@@ -22,7 +29,6 @@ set_target_properties(gpu_loss PROPERTIES ENABLE_EXPORTS ON)
 
 add_executable(gpu_primitives primitives.c common.c)
 target_link_libraries(gpu_primitives PRIVATE test-support nngrad)
-set(opencl_limit CONFIGURATIONS full)
 foreach(backend IN LISTS backends)
   nn_test(gpu_primitives.${backend} ${backend} gpu_primitives ${${backend}_limit})
   nn_test(gpu_tiles.${backend} ${backend} gpu_primitives tiles CONFIGURATIONS full)

@@ -15,6 +15,7 @@ static trainer start_training(const char *cache_directory)
     nn_context_options options;
     nn_context_options_init(&options, sizeof options);
     options.cache_directory = cache_directory;
+    options.separate_buffers = true; // for the validation layers; see tests/slow
     nn_context *nn = nn_context_create(&options);
     nn_layer *model = nn_sequential(nn);
     nn_append(model, nn_conv2d_layer(nn, 1, 4, 3, 3, NULL));
@@ -65,7 +66,6 @@ static void a_step_moves_only_the_batch_the_loss_and_the_fault_record(void **sta
     int64_t uploaded = device_counter(run.nn, "upload_bytes");
     int64_t downloads = device_counter(run.nn, "downloads");
     int64_t downloaded = device_counter(run.nn, "download_bytes");
-    nn_set_learning_rate(run.optimizer, 0, 3e-3);
     train_step(&run);
     assert_int_equal(device_counter(run.nn, "kernels_compiled"), built);
     assert_int_equal(device_counter(run.nn, "upload_bytes") - uploaded,
@@ -108,6 +108,43 @@ static void a_cache_that_cannot_be_written_costs_only_time(void **state)
     assert_true(kernels_built_with(folder) > 0);
 }
 
+static void count_trials(void *trials, nn_log_level level, const char *message)
+{
+    (void)level;
+    *(int *)trials += strncmp(message, "tuning matmul", strlen("tuning matmul")) == 0;
+}
+
+static int trials_for_a_product(void)
+{
+    int trials = 0;
+    nn_context_options options;
+    nn_context_options_init(&options, sizeof options);
+    options.cache_directory = temporary_path("tuned");
+    options.log = count_trials;
+    options.log_user = &trials;
+    nn_context *nn = nn_context_create(&options);
+    nn_tensor ones = uploaded_ones(nn, NN_SHAPE(40, 40));
+    float product[40 * 40] = {0};
+    nn_to_f32(nn_matmul(ones, ones), product, nn_element_count(ones));
+    assert_ok(nn);
+    for (size_t i = 0; i < sizeof product / sizeof *product; i++)
+        assert_close(product[i], 40, 0);
+    nn_context_destroy(nn);
+    return trials;
+}
+
+static void tuning_searches_a_product_only_once(void **state)
+{
+    (void)state;
+    setenv("NN_LOG", "info", 1);
+    assert_int_equal(trials_for_a_product(), 0);
+    setenv("NN_GPU_TUNE", "1", 1);
+    assert_true(trials_for_a_product() > 1);
+    assert_int_equal(trials_for_a_product(), 0);
+    unsetenv("NN_GPU_TUNE");
+    unsetenv("NN_LOG");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -115,6 +152,7 @@ int main(void)
         cmocka_unit_test(a_step_moves_only_the_batch_the_loss_and_the_fault_record),
         cmocka_unit_test(a_damaged_cache_is_rebuilt),
         cmocka_unit_test(a_cache_that_cannot_be_written_costs_only_time),
+        cmocka_unit_test(tuning_searches_a_product_only_once),
     };
     return RUN_TESTS(tests);
 }

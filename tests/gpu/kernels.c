@@ -94,17 +94,23 @@ static const sample samples[] = {
 };
 // clang-format on
 
-// The result and each gradient. Inputs are rounded to the sample's dtype, whatever `dtype` is.
-static void evaluate(nn_context *nn, const sample *test, nn_dtype dtype, nn_tensor *results)
+// Rounded to the sample's dtype on the CPU, which spares the device kernels that are not the point.
+static nn_tensor noise(nn_context *cpu, nn_context *nn, const sample *test, nn_shape shape,
+                       int seed)
+{
+    nn_tensor rounded = nn_cast(uploaded_noise(cpu, shape, (uint32_t)seed), test->dtype);
+    return nn == cpu ? nn_detach(nn_cast(rounded, NN_F64)) : nn_copy_to(rounded, nn);
+}
+
+// The result and each gradient.
+static void evaluate(nn_context *cpu, nn_context *nn, const sample *test, nn_tensor *results)
 {
     nn_tensor inputs[MAX_INPUTS] = {0};
     int32_t count = 0;
-    for (; count < MAX_INPUTS && test->shapes[count].rank; count++) {
-        nn_tensor noise = uploaded_noise(nn, test->shapes[count], (uint32_t)count);
-        inputs[count] = nn_variable(nn_cast(nn_cast(noise, test->dtype), dtype));
-    }
+    for (; count < MAX_INPUTS && test->shapes[count].rank; count++)
+        inputs[count] = noise(cpu, nn, test, test->shapes[count], count);
     results[0] = test->function(inputs, test->variant);
-    nn_tensor upstream = nn_cast(uploaded_noise(nn, nn_shape_of(results[0]), count), test->dtype);
+    nn_tensor upstream = noise(cpu, nn, test, nn_shape_of(results[0]), count);
     count = count < 3 ? count : 3;
     nn_vjp(results[0], nn_cast(upstream, nn_dtype_of(results[0])), inputs, count, results + 1);
     nn_evaluate(nn, results, count + 1);
@@ -123,8 +129,8 @@ static void matches_the_reference(void **state)
     nn_context *reference = nn_context_create(&options);
     nn_tensor got[MAX_INPUTS] = {0};
     nn_tensor want[MAX_INPUTS] = {0};
-    evaluate(device, test, test->dtype, got);
-    evaluate(reference, test, NN_F64, want);
+    evaluate(reference, device, test, got);
+    evaluate(reference, reference, test, want);
     // A few roundings of the largest element.
     double tolerance = test->dtype == NN_F32 ? 4e-6 : test->dtype == NN_F16 ? 2e-3 : 1.6e-2;
     for (int i = 0; i < MAX_INPUTS && got[i].context; i++) {

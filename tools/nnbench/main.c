@@ -2,6 +2,7 @@
 #include "common/options.h"
 #include "workloads.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #define MATMUL_PREFIX "matmul:"
@@ -9,11 +10,13 @@
 
 static bench_settings settings = {.seconds = 2};
 static bool phases;
+static bool tune;
 static int64_t csv_megabytes = 1000;
 
 static const tool_option options[] = {
     {"json", NULL, "print a line of JSON for each result", .flag = &settings.json},
     {"profile", NULL, "also print each kernel's time and rate", .flag = &settings.profile},
+    {"tune", NULL, "on a GPU, first time other tiles and keep the winners", .flag = &tune},
     {"phases", NULL, "time the phases of the linear workload on every device", .flag = &phases},
     {"precision", "NAME", "fp32, or mixed with 16-bit products", .choice = &settings.precision,
      .choices = "fp32|bf16|f16"},
@@ -78,13 +81,32 @@ static void check_name(const char *name)
         tool_usage_error("--export needs a workload that trains, not %s", name);
 }
 
-static int run(const char *name)
+static int bench(const bench_settings *chosen, const char *name)
 {
     if (is_matmul(name))
-        return bench_matmul(&settings, matmul_shape(name));
+        return bench_matmul(chosen, matmul_shape(name));
     if (strcmp(name, "csv") == 0)
-        return bench_csv(&settings, csv_megabytes);
-    return find_workload(name) ? bench_training(&settings, name) : bench_point(&settings);
+        return bench_csv(chosen, csv_megabytes);
+    return find_workload(name) ? bench_training(chosen, name) : bench_point(chosen);
+}
+
+// Winners serve the contexts that are made later, so the search gets a run of its own.
+static int search(const char *name)
+{
+    bench_settings brief = settings;
+    brief.silent = true;
+    brief.profile = false;
+    brief.seconds = 0;
+    setenv("NN_GPU_TUNE", "1", 1);
+    int status = bench(&brief, name);
+    unsetenv("NN_GPU_TUNE");
+    return status;
+}
+
+static int run(const char *name)
+{
+    int status = tune ? search(name) : 0;
+    return status ? status : bench(&settings, name);
 }
 
 int main(int argc, char **argv)

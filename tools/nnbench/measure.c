@@ -119,7 +119,7 @@ static void print_row(nn_context *nn, const result *found, const char *precision
 
 void print_result(const bench_settings *settings, nn_context *nn, const result *found)
 {
-    if (nn_failed(nn))
+    if (nn_failed(nn) || settings->silent)
         return;
     nn_counters counters;
     nn_get_counters(nn, &counters, sizeof counters);

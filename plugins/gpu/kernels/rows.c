@@ -1,8 +1,6 @@
 // Kernels that reduce each row and use the result on it: softmax, cross-entropy and layer norm.
 #include "kernels/rows.h"
 
-#include "codegen/part.h"
-
 #define MAX_BURST 8          // vectors that a thread holds at once, 32 registers
 #define LONG_ROW_BURST 4     // enough loads in flight to fill the memory bus
 #define MAX_LANE_ROUNDS 1024 // terms that one thread adds in a row, which bounds the rounding error
@@ -12,24 +10,16 @@ extern const char gpu_rows_source[], gpu_exponentials_source[], gpu_softmax_sour
     gpu_softmax_grad_source[], gpu_cross_entropy_source[], gpu_layer_norm_source[],
     gpu_layer_norm_grad_source[];
 
-// There is always a load, since some compilers wait for each one that has a branch around it.
 static void print_read(gpu_builder *builder, const char *name, bool aligned)
 {
     gpu_print(builder, "vec4 $read_%s(int start, int column, int count, float fill)\n{\n", name);
+    gpu_paste(builder, "    vec4 value = vec4(fill, fill, fill, fill);\n");
     if (aligned)
-        gpu_print(builder, "    vec4 value = $load4_%s(start + (column < count ? column : 0));\n",
-                  name);
-    else
-        gpu_paste(builder, "    vec4 value;\n");
-    for (int i = 0; i < 4; i++) {
-        char lane = "xyzw"[i];
-        gpu_phrase column = gpu_format("column + %d", aligned ? 0 : i);
-        if (!aligned)
-            gpu_print(builder, "    value.%c = $load_%s(start + (%s < count ? %s : 0));\n", lane,
-                      name, column.text, column.text);
-        gpu_print(builder, "    value.%c = %s < count ? value.%c : fill;\n", lane, column.text,
-                  lane);
-    }
+        gpu_print(builder, "    if (column < count) value = $load4_%s(start + column);\n", name);
+    for (int i = 0; i < 4 && !aligned; i++)
+        gpu_print(builder,
+                  "    if (column + %d < count) value.%c = $load_%s(start + column + %d);\n", i,
+                  "xyzw"[i], name, i);
     gpu_paste(builder, "    return value;\n}\n");
 }
 

@@ -7,7 +7,7 @@
 // Reaches a float view's last axis four elements at a time. With GPU_LOAD it defines
 // `vec4 $read_NAME(int start, int column, int count, float fill)`, and with GPU_STORE
 // `void $write_NAME(int start, int column, int count, vec4 value)`. The row begins at `start` and
-// has `count` elements, or none if it is only to be skipped; `column` is a multiple of 4.
+// has `count` elements, or none; `column` is a multiple of 4.
 void gpu_row_operand(gpu_builder *builder, const char *name, const nn_view *view,
                      gpu_access access);
 

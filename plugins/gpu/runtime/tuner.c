@@ -140,22 +140,25 @@ static nn_status cover_launch(bench *self)
     return status == NN_OK ? cover(self, &launch->workspace, 1) : status;
 }
 
-static nn_status time_way(bench *self, int32_t way, double *best)
+// The ways take turns, since a device's clock falls while it waits for the compiler.
+static nn_status time_ways(bench *self, int32_t count, double *best)
 {
-    select_way(self, way);
-    nn_prepared *prepared = NULL;
-    nn_status status = cover_launch(self);
-    if (status == NN_OK)
-        status = gpu_prepare(self->queue, &self->plan, &prepared);
-    *best = INFINITY;
-    for (int i = 0; i < TIMINGS && status == NN_OK; i++) {
+    nn_prepared *prepared[GPU_MAX_WAYS] = {0};
+    nn_status status = NN_OK;
+    for (int32_t way = 0; way < count && status == NN_OK; way++) {
+        select_way(self, way);
+        status = cover_launch(self);
+        if (status == NN_OK)
+            status = gpu_prepare(self->queue, &self->plan, &prepared[way]);
+    }
+    for (int32_t turn = 0; turn < TIMINGS * count && status == NN_OK; turn++) {
         double seconds = 0;
         nn_run run = {sizeof run, self->buffers, self->scalars, &seconds};
-        status = gpu_run(self->queue, prepared, &run);
-        *best = fmin(*best, seconds);
+        status = gpu_run(self->queue, prepared[turn % count], &run);
+        best[turn % count] = turn < count ? seconds : fmin(best[turn % count], seconds);
     }
-    if (prepared)
-        gpu_discard(self->queue, prepared);
+    for (int32_t way = 0; way < count && prepared[way]; way++)
+        gpu_discard(self->queue, prepared[way]);
     return status;
 }
 
@@ -202,19 +205,16 @@ static nn_status search(bench *self, const nn_launch *launch)
         winner_in(&tuner->found, &tuner->problem))
         return NN_OK;
 
+    double seconds[GPU_MAX_WAYS] = {0};
     nn_status status = build_ways(self, tuner->way_count);
+    if (status == NN_OK)
+        status = time_ways(self, tuner->way_count, seconds);
     int32_t winner = 0;
-    double least = INFINITY;
     for (int32_t way = 0; way < tuner->way_count && status == NN_OK; way++) {
-        double seconds = 0;
-        status = time_way(self, way, &seconds);
-        if (seconds < MARGIN * least) {
-            least = seconds;
-            winner = way;
-        }
+        winner = seconds[way] < MARGIN * seconds[winner] ? way : winner;
         char message[3 * sizeof(gpu_label)];
         (void)snprintf(message, sizeof message, "tuning %s: %s: %.0f ns", tuner->problem.text,
-                       tuner->ways[way].text, 1e9 * seconds);
+                       tuner->ways[way].text, 1e9 * seconds[way]);
         host->log(host->self, NN_LOG_INFO, message);
     }
     if (status == NN_OK)
