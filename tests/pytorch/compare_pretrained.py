@@ -1,6 +1,7 @@
 """Checks the two fine-tuning examples against PyTorch, on the published weights.
 
-For each model: the outputs and a gradient, and then ten steps of the example program itself.
+For each model: the outputs and a gradient, ten steps of the example program itself, and what it
+saved, exported to ONNX Runtime.
 """
 
 import ctypes as c
@@ -11,6 +12,8 @@ import tempfile
 from pathlib import Path
 
 import numpy
+import onnx
+import onnxruntime
 import torch
 from binding import ROOT, Context
 from huggingface_hub import hf_hub_download
@@ -38,6 +41,20 @@ def load(context, name, path):
     model = function(c.c_void_p(context.handle), path.encode())
     context.check()
     return model
+
+
+def check_export(what, context, model, weights, x):
+    """Loads what an example saved, and exports it from one sample to run on all of x."""
+    io, model = c.CDLL(ROOT / "build/lib/libnngrad-io.so"), c.c_void_p(model)
+    for name, value in load_file(weights).items():
+        context.assign(context.layer_variable(model, name), context.upload(value))
+    context.set_training(model, False)
+    path = str(weights.with_suffix(".onnx"))
+    io.nn_onnx_write(model, c.byref(context.upload(x[:1])), 1, path.encode(), None)
+    ours = context.download(context.forward(model, context.upload(x)))
+    onnx.checker.check_model(path, full_check=True)
+    session = onnxruntime.InferenceSession(path)
+    check(what, ours, session.run(None, {session.get_inputs()[0].name: x.numpy()})[0])
 
 
 def run_example(name, *arguments):
@@ -110,7 +127,9 @@ def check_resnet18(folder):
         optimizer, lambda _: functional.cross_entropy(resnet18(weights, x, True), labels)
     )
     check("ResNet-18 fine-tuning losses", losses, wanted)
-    check("ResNet-18 saved head", load_file(tuned)["fc.weight"], weights["fc.weight"], 1e-3)
+    check("ResNet-18 saved head", load_file(tuned)["fc.weight"], weights["fc.weight"])
+    context.layer_set_child(model, "fc", context.linear(512, 3, None))
+    check_export("ResNet-18 exported", context, model, tuned, x[:3])
 
 
 def check_gpt2(folder):
@@ -131,7 +150,6 @@ def check_gpt2(folder):
     functional.cross_entropy(theirs[0], tokens[1:21]).backward()
     wanted = reference.transformer.h[0].attn.c_attn.weight.grad.T
     check("GPT-2 gradient", context.download(gradient), wanted)
-    context.context_destroy()
     reference.zero_grad()
     reference.float()
 
@@ -151,6 +169,8 @@ def check_gpt2(folder):
     saved = load_file(folder / "gpt2.safetensors")
     if not all("_lora." in name for name in saved) or sum(adapted[-4:]) > 0.9 * sum(adapted[:4]):
         sys.exit(f"the adapters did not train alone: {list(saved)}, {adapted}")
+    context.lora_attach(model, "h.*.self_attn", 4, 8)
+    check_export("GPT-2 exported", context, model, arguments[2], tokens[:32].view(2, 16))
 
 
 if __name__ == "__main__":
