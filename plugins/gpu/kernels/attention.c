@@ -94,8 +94,8 @@ static int64_t choose_threads(const gpu_traits *traits, const problem *work, con
 // The largest tiles that fit and leave each compute unit a group or two. None has no threads.
 static tiling choose_tiles(const gpu_traits *traits, const problem *work, bool matrices)
 {
-    int64_t most = traits->software && !matrices ? LEAST_ROWS : MOST_OWN;
-    int64_t least = matrices ? 2 * LEAST_ROWS : LEAST_ROWS;
+    int64_t least = matrices ? 2 * traits->matrix_side : LEAST_ROWS;
+    int64_t most = traits->software ? least : MOST_OWN;
     while (most > 2 * LEAST_ROWS && count_groups(work, most) < INT64_C(2) * traits->compute_units)
         most /= 2;
     for (int64_t step = gpu_min(2 * least, most); step >= least; step /= 2) {
