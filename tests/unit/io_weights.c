@@ -116,6 +116,15 @@ static void a_description_cannot_outgrow_its_file_or_this_version(void **state)
         "{\"kind\":\"linear\",\"settings\":{\"inputs\":1000000,\"outputs\":1000000}}");
     assert_null(nn_arrays_layer(arrays));
     assert_error(*state, NN_ERROR_FORMAT, "claims more weights than the file holds");
+    // Each level holds the one below it twice.
+    const char *doubling = "\"kind\":\"relu\"";
+    for (int level = 50; level > 0; level--)
+        doubling = formatted("\"kind\":\"sequential\",\"children\":[{\"name\":\"0\",%s},"
+                             "{\"name\":\"1\",\"same_as\":%d}]",
+                             doubling, level);
+    nn_arrays_set_metadata(arrays, "nngrad.layers", formatted("{%s}", doubling));
+    assert_null(nn_arrays_layer(arrays));
+    assert_error(*state, NN_ERROR_UNSUPPORTED, "more than 10000 layers");
     nn_arrays_set_metadata(arrays, "nngrad.format", "2");
     assert_null(nn_arrays_layer(arrays));
     assert_error(*state, NN_ERROR_UNSUPPORTED, "format 2", "newer");

@@ -7,12 +7,18 @@
 
 enum { MAX_DEPTH = 64, MAX_SETTINGS = 64, MAX_LAYERS = 10000 };
 
+typedef struct met_layer {
+    nn_layer *layer;
+    size_t uses; // of it and all inside it
+} met_layer;
+
 // The layers met so far, in the order of the description. A repeat refers to its place here.
 typedef struct walk {
     const reporter *to;
-    nn_layer **seen;
+    met_layer *seen;
     size_t count;
     size_t capacity;
+    size_t uses;     // with repeats, which could otherwise double at every level
     double elements; // that the file holds, and that no layer built so far needs
 } walk;
 
@@ -20,13 +26,14 @@ static bool remember(walk *tree, nn_layer *layer)
 {
     if (!RESERVE(tree->to, tree->seen, tree->capacity, tree->count + 1))
         return false;
-    tree->seen[tree->count++] = layer;
+    tree->seen[tree->count++] = (met_layer){layer, 0};
+    tree->uses++;
     return true;
 }
 
 static bool check_limits(const walk *tree, int depth)
 {
-    return (depth <= MAX_DEPTH && tree->count < MAX_LAYERS) ||
+    return (depth <= MAX_DEPTH && tree->uses < MAX_LAYERS) ||
            FAIL(tree->to, NN_ERROR_UNSUPPORTED, "more than %d layers, or more than %d deep",
                 MAX_LAYERS, MAX_DEPTH);
 }
@@ -56,9 +63,14 @@ static json_t *describe_settings(const nn_layer *layer)
 
 static json_t *describe(walk *tree, nn_layer *layer, int depth)
 {
-    for (size_t i = 0; i < tree->count; i++)
-        if (tree->seen[i] == layer)
-            return json_pack("{s:I}", "same_as", (json_int_t)i);
+    for (size_t i = 0; i < tree->count; i++) {
+        if (tree->seen[i].layer != layer)
+            continue;
+        tree->uses += tree->seen[i].uses;
+        return check_limits(tree, depth) ? json_pack("{s:I}", "same_as", (json_int_t)i) : NULL;
+    }
+    size_t index = tree->count;
+    size_t uses_before = tree->uses;
     if (!nn_layer_is_builtin(layer))
         report(tree->to, NN_ERROR_UNSUPPORTED,
                "a layer of kind \"%s\" is not built in, so a file cannot rebuild it: save the "
@@ -69,15 +81,14 @@ static json_t *describe(walk *tree, nn_layer *layer, int depth)
     json_t *node = json_pack("{s:s}", "kind", nn_layer_kind(layer));
     if (nn_layer_setting_count(layer))
         node = json_with_member(node, "settings", describe_settings(layer));
-    if (!nn_layer_child_count(layer))
-        return node;
-    json_t *children = json_array();
+    json_t *children = nn_layer_child_count(layer) ? json_array() : NULL;
     for (int32_t i = 0; i < nn_layer_child_count(layer); i++) {
         json_t *child = describe(tree, nn_layer_child(layer, i), depth + 1);
         json_t *name = json_string(nn_layer_child_name(layer, i));
         children = json_with_item(children, json_with_member(child, "name", name));
     }
-    return json_with_member(node, "children", children);
+    tree->seen[index].uses = tree->uses - uses_before;
+    return nn_layer_child_count(layer) ? json_with_member(node, "children", children) : node;
 }
 
 json_t *layers_to_json(const reporter *to, nn_layer *layer)
@@ -145,12 +156,14 @@ static const struct {
     {"attention", {"width", "width"}},
     {"transformer", {"width", "width"}},
     {"transformer", {"width", "hidden"}},
-    {"lora", {"rank", "inputs"}},
-    {"lora", {"rank", "outputs"}},
+    {"lora", {"rank", "rows"}},
+    {"lora", {"rank", "columns"}},
 };
 
-static double least_elements(const char *kind, const json_t *settings)
+static double least_elements(const json_t *node)
 {
+    const char *kind = json_string_value(json_object_get(node, "kind"));
+    const json_t *settings = json_object_get(node, "settings");
     if (json_object_get(settings, "affine") && strcmp(kind, "batch_norm") != 0 &&
         json_number_value(json_object_get(settings, "affine")) == 0)
         return 0;
@@ -182,44 +195,51 @@ static nn_layer *build_alone(walk *tree, const json_t *node)
         report(tree->to, NN_ERROR_FORMAT, "layer %zu has no kind, or bad settings", tree->count);
         return NULL;
     }
-    // A block's children are built twice, so it is checked against the rest but takes nothing.
-    double needed = least_elements(kind, given);
-    if (needed > tree->elements) {
+    if (least_elements(node) > tree->elements) {
         report(tree->to, NN_ERROR_FORMAT, "its %.60s layer claims more weights than the file holds",
                kind);
         return NULL;
     }
-    if (!json_object_get(node, "children"))
-        tree->elements -= needed;
     return nn_layer_build(tree->to->nn, kind, settings, count);
 }
 
+static bool build_inside(walk *tree, nn_layer *layer, const json_t *node, int depth);
+
 // A layer joins its parent before it gets children, so that destroying the root frees all.
-static bool build_children(walk *tree, nn_layer *parent, const json_t *node, int depth)
+static bool build_child(walk *tree, nn_layer *parent, const json_t *item, names *taken, int depth)
 {
-    const json_t *children = json_object_get(node, "children");
-    for (size_t i = 0; i < json_array_size(children); i++) {
-        const json_t *item = json_array_get(children, i);
-        const char *name = json_string_value(json_object_get(item, "name"));
-        const json_t *repeat = json_object_get(item, "same_as");
-        size_t earlier = (size_t)json_integer_value(repeat);
-        if (!name || strchr(name, '.') || earlier >= tree->count)
-            return BAD_FILE(tree->to, "layer %zu has a bad name or reference", tree->count);
-        for (size_t j = 0; j < i; j++)
-            if (json_equal(json_object_get(json_array_get(children, j), "name"),
-                           json_object_get(item, "name")))
-                return BAD_FILE(tree->to, "two layers are named \"%.60s\"", name);
-        if (!check_limits(tree, depth))
-            return false;
-        nn_layer *child = repeat ? tree->seen[earlier] : build_alone(tree, item);
-        if (nn_layer_set_child(parent, name, child) != NN_OK) {
-            nn_layer_destroy(repeat ? NULL : child);
-            return false;
-        }
-        if (!repeat && !(remember(tree, child) && build_children(tree, child, item, depth + 1)))
-            return false;
+    const char *name = json_string_value(json_object_get(item, "name"));
+    const json_t *repeat = json_object_get(item, "same_as");
+    size_t earlier = (size_t)json_integer_value(repeat);
+    if (!name || strchr(name, '.') || names_find(taken, span_of(name)) >= 0 ||
+        earlier >= tree->count)
+        return BAD_FILE(tree->to, "layer %zu has a bad name or reference", tree->count);
+    tree->uses += repeat ? tree->seen[earlier].uses : 0;
+    if (!check_limits(tree, depth) || names_add(tree->to, taken, span_of(name)) < 0)
+        return false;
+    nn_layer *child = repeat ? tree->seen[earlier].layer : build_alone(tree, item);
+    if (nn_layer_set_child(parent, name, child) != NN_OK) {
+        nn_layer_destroy(repeat ? NULL : child);
+        return false;
     }
-    return true;
+    return repeat || build_inside(tree, child, item, depth + 1);
+}
+
+static bool build_inside(walk *tree, nn_layer *layer, const json_t *node, int depth)
+{
+    walk before = *tree;
+    if (!remember(tree, layer))
+        return false;
+    const json_t *children = json_object_get(node, "children");
+    names taken = {0};
+    bool good = true;
+    for (size_t i = 0; good && i < json_array_size(children); i++)
+        good = build_child(tree, layer, json_array_get(children, i), &taken, depth);
+    names_free(&taken);
+    tree->seen[before.count].uses = tree->uses - before.uses;
+    // A block's footprint may be that of its children, so the larger of the two counts.
+    tree->elements = fmin(tree->elements, before.elements - least_elements(node));
+    return good;
 }
 
 static void tie_variables(nn_layer *layer, json_t *tied)
@@ -264,7 +284,7 @@ nn_layer *layers_from_arrays(nn_arrays *arrays, const char *prefix)
     nn_dtype dtype = NN_F32;
     walk tree = {.to = &arrays->to, .elements = survey_arrays(arrays, prefix, &dtype)};
     nn_layer *layer = root ? build_alone(&tree, root) : NULL;
-    if (layer && remember(&tree, layer) && build_children(&tree, layer, root, 1)) {
+    if (layer && build_inside(&tree, layer, root, 1)) {
         tie_variables(layer, json_object_get(root, "tied"));
         if (dtype != NN_F32)
             nn_layer_convert(layer, dtype);
