@@ -10,9 +10,9 @@
 #include <string.h>
 #include <unistd.h>
 
-// About 8 cases: where each new kernel takes a compiler most of a second, --quick has time for
+// About 5 cases: where each new kernel takes a compiler most of a second, --quick has time for
 // those.
-enum { QUICK_SAMPLE = 2500, MAX_SKIP_REASONS = 64 };
+enum { QUICK_SAMPLE = 4000, MAX_SKIP_REASONS = 64 };
 
 typedef struct options {
     suite_options suite;
@@ -186,6 +186,9 @@ static FILE *take_over_stdout(void)
 
 static int run_cases(const options *self, const test_case *cases, int count)
 {
+    // Or PoCL compiles each kernel twice, which is most of a run's time.
+    setenv("POCL_WORK_GROUP_SPECIALIZATION", "0", false);
+    setenv("POCL_WORK_GROUP_METHOD", "loops", false);
     if (!suite_open(&self->suite)) {
         fprintf(stderr, "nnconform: %s\n", verdict_reason());
         suite_close();

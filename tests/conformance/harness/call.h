@@ -11,7 +11,8 @@
 //   :edges             zeros, ones, halves, huge and tiny values, infinities and NaN, in turn
 //   =1,2,-inf          these values, repeated as needed
 //
-// An option is "name=1,2", or just "name" for 1. A line that starts with "*" is part of --quick.
+// An option is "name=1,2", or just "name" for 1. A line that starts with "*" is part of --quick,
+// and with "**" so is its derivative.
 #ifndef HARNESS_CALL_H
 #define HARNESS_CALL_H
 

@@ -199,23 +199,22 @@ typedef struct variant {
     need need;
     uint32_t dtypes;
     uint32_t large_dtypes; // large calls cost too much to be tried in every way
-    bool essential;
+    int stars;             // that make a call part of --quick in this way; 0: none do
 } variant;
 
 static const variant variants[] = {
-    {"value", check_value, DENSE, NOTHING, ANY_DTYPE, FLOATS | 1 << NN_I32, true},
-    {"strided", check_value, STRIDED, OPERANDS, F32 | BF16 | U8, F32, false},
-    {"broadcast", check_value, BROADCAST, ORDINARY_VALUES, F32, 0, false},
-    {"with NaN", check_nan, 0, CONTAINED_NAN, F32, 0, false},
-    {"with an epilogue", check_epilogue, 0, EPILOGUE, F32 | F64 | BF16, F32, true},
-    {"from primitives", check_with_primitives, 0, NOTHING, F32 | F64, 0, false},
-    {"guarded", check_guarded, 0, NOTHING, F32 | BF16 | U8, F32, false},
-    {"within the least limits", check_within_limits, 0, NO_WIDE_DTYPE, F32, 0, false},
-    {"derivative 1", check_derivative, 1, DERIVATIVE, F32 | F64, 0, true},
-    {"derivative 2", check_derivative, 2, DERIVATIVE, F32 | F64, 0, false},
-    {"derivative 3", check_derivative, 3, DERIVATIVE, F32 | F64, 0, false},
-    {"gradients against primitives", check_against_primitives, 0, GRADIENTS, FLOATS, F32 | BF16,
-     false},
+    {"value", check_value, DENSE, NOTHING, ANY_DTYPE, FLOATS | 1 << NN_I32, 1},
+    {"strided", check_value, STRIDED, OPERANDS, F32 | BF16 | U8, F32, 0},
+    {"broadcast", check_value, BROADCAST, ORDINARY_VALUES, F32, 0, 0},
+    {"with NaN", check_nan, 0, CONTAINED_NAN, F32, 0, 0},
+    {"with an epilogue", check_epilogue, 0, EPILOGUE, F32 | F64 | BF16, F32, 1},
+    {"from primitives", check_with_primitives, 0, NOTHING, F32 | F64, 0, 0},
+    {"guarded", check_guarded, 0, NOTHING, F32 | BF16 | U8, F32, 0},
+    {"within the least limits", check_within_limits, 0, NO_WIDE_DTYPE, F32, 0, 0},
+    {"derivative 1", check_derivative, 1, DERIVATIVE, F32 | F64, 0, 2},
+    {"derivative 2", check_derivative, 2, DERIVATIVE, F32 | F64, 0, 0},
+    {"derivative 3", check_derivative, 3, DERIVATIVE, F32 | F64, 0, 0},
+    {"gradients against primitives", check_against_primitives, 0, GRADIENTS, FLOATS, F32 | BF16, 0},
 };
 
 static bool applies(const variant *variant, const op_row *row, const char *text, nn_dtype dtype)
@@ -244,7 +243,7 @@ static bool applies(const variant *variant, const op_row *row, const char *text,
 
 static void add_call(const char *family, const op_row *row, const char *text)
 {
-    bool starred = text[0] == '*';
+    int stars = (int)strspn(text, "*");
     bool once = has_option(text, "once");
     case_size size = call_size(text);
     uint32_t allowed = has_option(text, "floats")     ? FLOATS
@@ -256,9 +255,9 @@ static void add_call(const char *family, const op_row *row, const char *text)
         for (nn_dtype dtype = NN_F32; dtype <= (once ? NN_F32 : NN_BOOL); dtype++) {
             if (!(dtypes >> dtype & 1) || !applies(way, row, text, dtype))
                 continue;
-            bool essential = starred && way->essential && dtype == NN_F32;
+            bool essential = way->stars > 0 && stars >= way->stars && dtype == NN_F32;
             add_case((test_case){way->run, size, essential, row, text, dtype, way->number, NULL},
-                     "%s/%s(%s) %s %s", family, row->name, text + starred, nn_dtype_name(dtype),
+                     "%s/%s(%s) %s %s", family, row->name, text + stars, nn_dtype_name(dtype),
                      way->name);
         }
     }

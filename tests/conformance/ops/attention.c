@@ -120,7 +120,7 @@ static const char *const attention_calls[] = {
     "1x3x2 1x2x2 1x2x2 3x2:bool=1,1,0,0,0,1", "1x4x8 1x3x8 1x3x8 causal offset=-2",
     "2x2x1x3x4 2x2x1x2x4 2x2x1x2x4",
     // Queries, keys and head sizes around the edges of tiles.
-    "*1x2x17x16 1x2x19x16 1x2x19x16", "1x2x33x32 1x2x33x32 1x2x33x32 causal",
+    "**1x2x17x16 1x2x19x16 1x2x19x16", "1x2x33x32 1x2x33x32 1x2x33x32 causal",
     "1x2x64x64 1x2x64x64 1x2x64x64 causal", "1x1x65x24 1x1x129x24 1x1x129x40",
     "1x4x1x32 1x2x70x32 1x2x70x32 causal offset=69", "1x2x35x7 1x2x67x7 1x2x67x5 35x67:bool",
     "1x1x31x128 1x1x37x128 1x1x37x128", "1x1x9x200 1x1x11x200 1x1x11x136",

@@ -124,7 +124,7 @@ static const char *const image_calls[] = {
     "1x4x5x5 6x2x3x3 6 groups=2 stride=2 pad=2,1 dilation=2,1", "2x3x4x4 3x1x3x3 3 groups=3 pad=1",
     "1x3x4x4 6x1x2x2 none groups=3", "1x2x2x2 2x2x3x3 none pad=3", "1x3x7x7 2x3x1x1 none stride=3",
     // Channels and pixels around the edges of tiles.
-    "*2x5x9x11 17x5x3x3 17 pad=1", "3x1x14x14 16x1x5x5 16 pad=2",
+    "**2x5x9x11 17x5x3x3 17 pad=1", "3x1x14x14 16x1x5x5 16 pad=2",
     "2x3x17x15 33x3x3x3 none stride=2", "2x17x7x9 7x17x3x3 none", "1x32x8x8 32x32x3x3 none pad=1",
     "2x33x7x5 65x33x1x1 65", "2x16x9x9 32x16x1x1 none stride=2",
     "2x19x9x10 19x1x3x3 19 groups=19 pad=1", "1x32x11x9 32x1x5x5 none groups=32 stride=2 pad=2",

@@ -304,6 +304,6 @@ void add_graph_cases(void)
     };
     for (const graph_family *family = families; family < families + COUNT(families); family++)
         for (int i = 1; i <= family->count; i++)
-            add_case((test_case){check_graph, family->size, family == families && i <= 2, family},
+            add_case((test_case){check_graph, family->size, family == families && i == 1, family},
                      "graph/%s %03d", family->name, i);
 }
