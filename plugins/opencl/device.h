@@ -22,7 +22,7 @@ struct api_device {
     cl_device_id id;
     cl_context context;
     cl_command_queue queue;
-    const char *build_options;
+    char build_options[96];
     bool software;
     uint64_t buffers_made;
     staging stagings[RING_LENGTH];
