@@ -201,7 +201,7 @@ static void add_tiles(gpu_builder *builder, const gpu_product *product, gpu_tili
     gpu_constant(builder, "QUAD", gpu_min(tile->depth / 4, 4));
     gpu_define(builder, "STEP_LOOP", software ? "NO_UNROLL" : "UNROLL");
     gpu_constant(builder, "DRAIN_BURST", software ? 1 : brief ? 8 : 4);
-    gpu_define(builder, "DRAIN_LOOP", wide && brief && !software ? "UNROLL" : "NO_UNROLL");
+    gpu_constant(builder, "BURSTS", wide && brief && !software);
     define_types(builder, product, wide);
     int64_t groups = define_grid(builder, product, tiling);
     product->define_factors(builder, product);
