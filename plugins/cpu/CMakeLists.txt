@@ -15,14 +15,14 @@ nn_add_plugin(cpu ${sources})
 target_include_directories(nngrad-cpu PRIVATE .)
 target_link_libraries(nngrad-cpu PRIVATE PkgConfig::HWLOC PkgConfig::SLEEF Threads::Threads m)
 # Tiles hold whichever type a program puts in them.
-target_compile_options(nngrad-cpu PRIVATE -fno-strict-aliasing)
+target_compile_options(nngrad-cpu PRIVATE -fno-strict-aliasing -fopenmp-simd)
 
 # Compiles simd/ for one instruction set, at both widths. isa.c chooses among them at run time.
 function(add_instruction_set isa)
   foreach(bits 32 64)
     set(target cpu-${isa}-${bits})
     add_library(${target} OBJECT simd/blocks.c simd/elements.c simd/functions.c simd/products.c
-                                 simd/rows.c simd/table.c)
+                                 simd/random.c simd/rows.c simd/table.c)
     target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/core/include)
     target_compile_definitions(${target} PRIVATE ISA=${isa} ISA_${isa} BITS=${bits})
     target_compile_options(${target} PRIVATE ${ARGN} -ffp-contract=fast -fopenmp-simd

@@ -193,6 +193,17 @@ static inline lookahead area_of_block(matrix x, int64_t rows, int64_t columns, i
                             : (lookahead){x.data, runs, stride * bytes, length * bytes};
 }
 
+// One of `parts` shares of an area. It may have no rows.
+static inline lookahead share_of_area(lookahead area, int64_t part, int64_t parts)
+{
+    bool single = area.rows == 1;
+    span share = part_of(single ? area.bytes : area.rows, part, parts, single ? CACHE_LINE : 1);
+    area.data += share.first * (single ? 1 : area.stride);
+    area.rows = single ? share.count > 0 : share.count;
+    area.bytes = single ? share.count : area.bytes;
+    return area;
+}
+
 // Copies elements of any size as they are.
 void copy_block(const nn_queue *queue, int64_t bytes, matrix to, matrix from, int64_t rows,
                 int64_t columns);

@@ -40,12 +40,16 @@ static void write_indices(matrix to, nn_dtype type, int64_t first, const binding
 {
     int64_t stride = bound->column_stride;
     for (int64_t i = 0; i < rows; i++, first += bound->row_stride) {
-        if (type == NN_I64)
+        char *row = corner(to, i, 0, dtype_bytes(type)).data;
+        if (type == NN_I64) {
+#pragma omp simd
             for (int64_t j = 0; j < columns; j++)
-                ((int64_t *)to.data)[i * to.row_stride + j] = first + j * stride;
-        else
-            for (int64_t j = 0; j < columns; j++)
-                ((int32_t *)to.data)[i * to.row_stride + j] = (int32_t)(first + j * stride);
+                ((int64_t *)row)[j] = first + j * stride;
+        } else {
+#pragma omp simd
+            for (int32_t j = 0; j < (int32_t)columns; j++)
+                ((uint32_t *)row)[j] = (uint32_t)first + (uint32_t)j * (uint32_t)stride;
+        }
     }
 }
 
@@ -114,7 +118,7 @@ static void run_step(runner *runner, const step *step, const region *tile, int64
         for (int i = 0; i < NN_MAX_ARGUMENTS; i++)
             arguments[i] = values[step->arguments[i]];
         routines_for(runner->queue, (nn_dtype)step->number.integer)
-            ->elements->random((int32_t *)values[step->value], arguments, count);
+            ->random((int32_t *)values[step->value], arguments, count);
     } else if (place && (step->in_place || step->kind == STEP_AIM)) {
         values[step->value] = place;
     } else {

@@ -116,48 +116,41 @@ static void multiply(const stripe *at, area c, area a, area b, int64_t packed, i
     }
 }
 
-// The number of keys that a query of the block sees.
-static int64_t visible_keys(const stripe *at, int64_t row)
-{
-    return clamp(at->queries.first + row + at->plan->diagonal + 1, 0, at->plan->keys);
-}
-
 static void choose_block(stripe *at, int64_t block)
 {
     at->queries = block_of(at->plan->queries, block, at->plan->block);
-    at->keys = max(visible_keys(at, at->queries.count - 1), 1);
+    at->keys = clamp(at->queries.first + at->queries.count + at->plan->diagonal, 1, at->plan->keys);
 }
 
-static void compute_scores(const stripe *at)
+static score_block compute_scores(const stripe *at)
 {
     const attention *plan = at->plan;
     const nn_view *mask = plan->mask;
     load_queries(at, QUERIES, plan->q);
     multiply(at, SCORES, QUERIES, KEYS_ACROSS, plan->size, plan->size, at->keys);
-    for (int64_t i = 0; i < at->queries.count; i++) {
-        int64_t visible = visible_keys(at, i);
-        if (mask) {
-            int64_t offset = at->batch * mask->strides[0] + at->head * mask->strides[1] +
-                             (at->queries.first + i) * mask->strides[2];
-            load_block(at->task->queue, mask->dtype, area_of(at, MASK_ROW),
-                       (matrix){address_of(at->task, mask) + offset * dtype_bytes(mask->dtype), 0,
-                                mask->strides[3]},
-                       1, visible);
-        }
-        plan->kit->rows->scale_scores(
-            row_of(at, SCORES, i), mask ? area_of(at, MASK_ROW).data : NULL, visible, plan->scale);
+    for (int64_t i = 0; mask && i < at->queries.count; i++) {
+        int64_t offset = at->batch * mask->strides[0] + at->head * mask->strides[1] +
+                         (at->queries.first + i) * mask->strides[2];
+        matrix row = {address_of(at->task, mask) + offset * dtype_bytes(mask->dtype), 0,
+                      mask->strides[3]};
+        load_block(at->task->queue, mask->dtype, area_of(at, MASK_ROW), row, 1, at->keys);
+        plan->kit->rows->add_mask(row_of(at, SCORES, i), area_of(at, MASK_ROW).data, at->keys,
+                                  plan->scale);
     }
+    return (score_block){area_of(at, SCORES).data,
+                         at->queries.count,
+                         at->keys,
+                         plan->score_stride,
+                         at->queries.first + plan->diagonal + 1,
+                         mask ? 1 : plan->scale};
 }
 
-static void clear_hidden(const stripe *at, area area, int64_t row, int64_t visible)
+// The block's part of the logsumexps.
+static char *totals_of(const stripe *at, char *all)
 {
-    int64_t bytes = at->plan->kit->bytes;
-    memset(row_of(at, area, row) + visible * bytes, 0, (size_t)((at->keys - visible) * bytes));
-}
-
-static int64_t statistic_of(const stripe *at, int64_t row)
-{
-    return (at->batch * at->plan->heads + at->head) * at->plan->queries + at->queries.first + row;
+    int64_t first =
+        (at->batch * at->plan->heads + at->head) * at->plan->queries + at->queries.first;
+    return all + first * at->plan->kit->bytes;
 }
 
 // ---- Forward ------------------------------------------------------------------------------------
@@ -165,14 +158,8 @@ static int64_t statistic_of(const stripe *at, int64_t row)
 static void attend_block(const stripe *at)
 {
     const attention *plan = at->plan;
-    compute_scores(at);
-    for (int64_t i = 0; i < at->queries.count; i++) {
-        int64_t visible = visible_keys(at, i);
-        char *row = row_of(at, SCORES, i);
-        double total = plan->kit->rows->softmax(row, row, visible, false);
-        clear_hidden(at, SCORES, i, total == -INFINITY ? 0 : visible);
-        write_real(output_of(at->task, 1), statistic_of(at, i), plan->type, total);
-    }
+    score_block scores = compute_scores(at);
+    plan->kit->rows->weigh_scores(&scores, totals_of(at, output_of(at->task, 1)));
     multiply(at, RESULT, SCORES, VALUES, plan->keys, at->keys, plan->value_size);
     store_queries(at, at->task->launch->outputs[0]);
 }
@@ -224,19 +211,15 @@ static void differentiate_block(const stripe *at)
     const attention *plan = at->plan;
     const nn_launch *launch = at->task->launch;
     const row_routines *rows = plan->kit->rows;
-    compute_scores(at);
+    score_block scores = compute_scores(at);
     load_queries(at, UPSTREAM, launch->inputs[0]);
     load_queries(at, RESULT, launch->inputs[4]);
     multiply(at, SCORE_GRADS, UPSTREAM, VALUES, plan->value_size, plan->value_size, at->keys);
-    for (int64_t i = 0; i < at->queries.count; i++) {
-        double total = read_real(input_of(at->task, 5), statistic_of(at, i), plan->type);
-        int64_t visible = total == -INFINITY ? 0 : visible_keys(at, i);
-        double delta = rows->dot(row_of(at, UPSTREAM, i), row_of(at, RESULT, i), plan->value_size);
-        rows->score_grad(row_of(at, SCORES, i), row_of(at, SCORE_GRADS, i), visible, total, delta,
-                         plan->scale);
-        clear_hidden(at, SCORES, i, visible);
-        clear_hidden(at, SCORE_GRADS, i, visible);
-    }
+    double deltas[MOST_SCORE_ROWS];
+    for (int64_t i = 0; i < at->queries.count; i++)
+        deltas[i] = rows->dot(row_of(at, UPSTREAM, i), row_of(at, RESULT, i), plan->value_size);
+    rows->score_grad(&scores, area_of(at, SCORE_GRADS).data, totals_of(at, input_of(at->task, 5)),
+                     deltas, plan->scale);
     multiply(at, RESULT, SCORE_GRADS, KEYS_DOWN, plan->keys, at->keys, plan->size);
     store_queries(at, launch->outputs[0]);
     add_transposed(at, KEY_GRADS, SCORE_GRADS, QUERIES, plan->size);
@@ -298,7 +281,7 @@ static attention *read_launch(builder *builder, int32_t first_input, int32_t mas
     plan->scale = launch->attributes[NN_ATTENTION_SCALE].real;
     bool causal = launch->attributes[NN_ATTENTION_CAUSAL].integer == 1;
     plan->diagonal = causal ? launch->attributes[NN_ATTENTION_DIAGONAL].integer : plan->keys;
-    plan->block = causal && plan->keys < SHORT ? GRAIN : 3 * GRAIN;
+    plan->block = causal && plan->keys < SHORT ? GRAIN : MOST_SCORE_ROWS;
     plan->blocks = divide_up(plan->queries, plan->block);
     plan->stride = round_up(max(plan->size, plan->value_size), GRAIN);
     plan->score_stride = padded_stride(round_up(plan->keys, GRAIN), plan->kit->bytes);

@@ -81,7 +81,8 @@ static void pack_weights(const void *state, const task *task)
 // ---- Multiplying --------------------------------------------------------------------------------
 
 static void multiply_class(const convolution *plan, const task *task, const pixel_class *class,
-                           band band, int64_t group, span columns)
+                           band band, int64_t group, span columns, const lookahead *areas,
+                           int32_t area_count)
 {
     int64_t bytes = plan->kit->bytes;
     int64_t rows = clamp(class->rows - band.steps.first, 0, band.steps.count);
@@ -105,6 +106,8 @@ static void multiply_class(const convolution *plan, const task *task, const pixe
         p.a_steps = class->a_steps + k;
         p.b = workspace_of(task) + (first + k * plan->panel) * bytes;
         p.accumulate = k > 0;
+        p.ahead = areas;
+        p.ahead_count = k + step >= class->depth ? area_count : 0;
         (plan->depthwise ? plan->kit->products->depthwise : plan->kit->products->multiply)(&p);
     }
 }
@@ -112,24 +115,27 @@ static void multiply_class(const convolution *plan, const task *task, const pixe
 static void convolve_block(const convolution *plan, const task *task, int64_t number)
 {
     const banding *bands = &plan->bands;
+    int64_t group = take_coordinate(&number, plan->groups);
     band band = band_of(bands, take_coordinate(&number, bands->count));
     span columns =
         block_of(plan->targets, take_coordinate(&number, plan->column_blocks), plan->width);
-    int64_t group = number;
+
     stage_band(bands, task->queue, task->scratch + plan->staged_offset, input_of(task, 0), band,
                plan->depthwise ? columns : (span){group * plan->sources, plan->sources});
-    for (int64_t i = 0; i < plan->class_count; i++)
-        multiply_class(plan, task, &plan->classes[i], band, group, columns);
-
     const sweep *down = &bands->down;
     int64_t top = band.steps.first * down->period;
     int64_t height = min(band.steps.count * down->period, down->targets - top);
     int64_t width = bands->across.targets;
-    run_epilogue((runner *)task->scratch,
-                 (matrix){task->scratch + plan->c_offset, plan->c_stride, 1},
-                 (region){{(band.images.first * down->targets + top) * width,
-                           band.images.count * height * width},
-                          {group * plan->targets + columns.first, columns.count}});
+    region results = {
+        {(band.images.first * down->targets + top) * width, band.images.count * height * width},
+        {group * plan->targets + columns.first, columns.count}};
+    runner *epilogue = (runner *)task->scratch;
+    lookahead areas[MOST_AREAS];
+    int32_t area_count = look_ahead(epilogue, results, areas, MOST_AREAS);
+    for (int64_t i = 0; i < plan->class_count; i++)
+        multiply_class(plan, task, &plan->classes[i], band, group, columns, areas,
+                       i == 0 ? area_count : 0);
+    run_epilogue(epilogue, (matrix){task->scratch + plan->c_offset, plan->c_stride, 1}, results);
 }
 
 static void convolve(const void *state, const task *task)
@@ -223,7 +229,7 @@ static void choose_blocks(const builder *builder, convolution *plan)
         min(plan->targets, even_block(plan->targets, MOST_WIDTH, products->panel_columns));
     int64_t classes = bands->down.period * bands->across.period;
     int64_t spread = bands->down.advance * bands->across.advance;
-    int64_t staged = spread * min(plan->depthwise ? width : plan->sources, MOST_WIDTH);
+    int64_t staged = spread * min(bands->all_channels, MOST_WIDTH);
     int64_t pixels = max(room / max(width * classes, staged), 2 * LEAST_PIXELS);
     int64_t enough = builder->threads > 1 ? 4 * builder->threads : 1;
     for (;;) {

@@ -138,8 +138,14 @@ static void choose_blocks(const builder *builder, weight_gradient *plan, double 
     choose_bands(bands, PIXELS * (staged < GRAIN ? 4 : 1), staged);
     plan->depth = even_block(bands->images * bands->steps * bands->across.steps, PIXELS, 1);
     int64_t tasks = min(count_tasks(builder, cost, INT32_MAX), 2 * builder->threads);
-    plan->outlet.parts =
-        clamp(builder->threads > 1 ? divide_up(tasks, plan->blocks) : 1, 1, bands->count);
+    int64_t parts = builder->threads > 1 ? divide_up(tasks, plan->blocks) : 1;
+    // Narrow groups share cache lines, so they take turns on a part that stays in L2.
+    if (plan->groups > 1 && plan->inputs < GRAIN) {
+        const nn_view *x = builder->launch->inputs[0];
+        parts =
+            max(parts, count_elements(x, 0, 4) * plan->kit->bytes * 2 / builder->queue->l2_bytes);
+    }
+    plan->outlet.parts = clamp(parts, 1, bands->count);
     // With few rows, packing dy would cost as much as using it.
     plan->packs_dy = is_narrow(bands->dtype) || plan->outputs % products->lanes != 0 ||
                      (!plan->depthwise && plan->channels * plan->taps > 6 * STRIP_ROWS);

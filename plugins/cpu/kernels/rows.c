@@ -52,6 +52,8 @@ static rowwise *plan_rows(builder *builder, row_function *function, double vecto
     if (builder->launch->epilogue) {
         plan->epilogue = compile_epilogue(builder, 1, x->dtype);
         cost += whole_cost(plan->epilogue);
+        if (plan->epilogue->transposes && row_bytes <= builder->queue->l2_bytes / GRAIN)
+            plan->band = round_up(plan->band, GRAIN);
         scratch = plan->epilogue->scratch_bytes + plan->band * row_bytes;
     }
     add_job(builder, run_rows, plan, count_tasks(builder, cost, plan->rows), cost, scratch);

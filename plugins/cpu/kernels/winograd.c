@@ -63,6 +63,52 @@ void enter_tiles(const mosaic *tiles, const tiled_image *image, const task *task
     }
 }
 
+// The pixel rows that a range of tiles covers, in images of this height.
+static span rows_under(const mosaic *tiles, span range, int64_t height)
+{
+    int64_t ends[2];
+    for (int end = 0; end < 2; end++) {
+        int64_t row = (range.first + end * (range.count - 1)) / tiles->across;
+        ends[end] =
+            row / tiles->down * height + min((row % tiles->down + end) * WINOGRAD_TILE, height);
+    }
+    return (span){ends[0], ends[1] - ends[0]};
+}
+
+lookahead area_of_tiles(const mosaic *tiles, const tiled_image *image, const task *task, span range,
+                        span channels)
+{
+    if (range.count <= 0)
+        return (lookahead){0};
+    span rows = rows_under(tiles, range, image->height);
+    matrix pixels = {input_of(task, image->input), image->channels, 1};
+    return area_of_block(corner(pixels, rows.first * image->width, channels.first, sizeof(float)),
+                         rows.count * image->width, channels.count, sizeof(float));
+}
+
+void multiply_points(const task *task, product p, const int64_t point_strides[3],
+                     const lookahead *later, int32_t later_count)
+{
+    lookahead areas[MOST_AREAS + 2];
+    int64_t a_bytes = point_strides[0] * (int64_t)sizeof(float);
+    int64_t b_bytes = point_strides[1] * (int64_t)sizeof(float);
+    bool far = WINOGRAD_POINTS * (a_bytes + b_bytes) > task->queue->l2_bytes;
+    p.ahead = areas;
+    for (int64_t point = 0; point < WINOGRAD_POINTS; point++) {
+        p.ahead_count = 0;
+        if (far && point + 1 < WINOGRAD_POINTS) {
+            areas[p.ahead_count++] = (lookahead){p.b + b_bytes, 1, 0, b_bytes};
+            areas[p.ahead_count++] = (lookahead){p.a + a_bytes, 1, 0, a_bytes};
+        }
+        for (int32_t i = 0; i < later_count; i++)
+            areas[p.ahead_count++] = share_of_area(later[i], point, WINOGRAD_POINTS);
+        task->queue->isa->narrow->products->multiply(&p);
+        p.a += a_bytes;
+        p.b += b_bytes;
+        p.c += point_strides[2] * (int64_t)sizeof(float);
+    }
+}
+
 // ---- Running ------------------------------------------------------------------------------------
 
 typedef struct winograd {
@@ -167,37 +213,6 @@ static lookahead next_weights(const winograd *plan, const task *task, int64_t co
                          targets.count, bytes);
 }
 
-static void multiply_points(const winograd *plan, const task *task, const float *image,
-                            const float *weights, product p, lookahead later)
-{
-    int64_t panel = plan->kit->products->panel_columns;
-    p.a_steps = task->queue->unit_steps;
-    p.a_stride = plan->image.stride;
-    p.b_panel = plan->depth_block * panel;
-    p.b_stride = panel;
-    p.c_stride = plan->sums.stride;
-    for (int64_t point = 0; point < WINOGRAD_POINTS; point++) {
-        const float *a = image + point * plan->image.point_stride;
-        const float *b = weights + point * plan->weight_point_stride;
-        lookahead next[] = {{(const char *)(b + plan->weight_point_stride), 1, 0,
-                             plan->weight_point_stride * (int64_t)sizeof *b},
-                            {(const char *)(a + plan->image.point_stride), 1, 0,
-                             p.rows * p.a_stride * (int64_t)sizeof *a}};
-        if (later.rows > 0) {
-            // Weights that this task transformed are near already, unlike the next ones.
-            span share = part_of(later.rows, point, WINOGRAD_POINTS, 1);
-            next[0] = (lookahead){later.data + share.first * later.stride, max(share.count, 1),
-                                  later.stride, later.bytes};
-        }
-        p.a = (const char *)a;
-        p.b = (const char *)b;
-        p.c = task->scratch + plan->sums_offset + point * plan->sums.point_stride * sizeof(float);
-        p.ahead = next;
-        p.ahead_count = point + 1 < WINOGRAD_POINTS ? 2 : 0;
-        plan->kit->products->multiply(&p);
-    }
-}
-
 // Transforms back some tiles that lie side by side, from row `first` of the sums.
 static void leave_tiles(const winograd *plan, const task *task, span tiles, int64_t first,
                         span columns)
@@ -224,24 +239,58 @@ static void leave_tiles(const winograd *plan, const task *task, span tiles, int6
             (region){{(rest * plan->height + top + i) * plan->width + left, width}, columns});
 }
 
+// What a block's products fetch meanwhile: what the next transform reads, and the epilogue's
+// operands.
+static int32_t list_lookahead(const winograd *plan, const task *task, int64_t tile_block,
+                              int64_t column_block, int64_t depth, lookahead *areas)
+{
+    if (plan->shares_image) {
+        areas[0] = next_weights(plan, task, column_block, depth);
+        return 1;
+    }
+    if (plan->column_blocks > 1 || plan->depth_blocks > 1)
+        return 0;
+    areas[0] = area_of_tiles(&plan->tiles, &plan->source, task,
+                             block_of(plan->tiles.count, tile_block + 1, plan->tile_block),
+                             (span){0, plan->source.channels});
+    span rows = rows_under(&plan->tiles, block_of(plan->tiles.count, tile_block, plan->tile_block),
+                           plan->height);
+    region results = {{rows.first * plan->width, rows.count * plan->width}, {0, plan->channels}};
+    return 1 + look_ahead((const runner *)task->scratch, results, areas + 1, MOST_AREAS - 1);
+}
+
 static void convolve_block(const winograd *plan, const task *task, int64_t tile_block,
                            int64_t column_block)
 {
     span tiles = block_of(plan->tiles.count, tile_block, plan->tile_block);
     span columns = block_of(plan->channels, column_block, plan->column_block);
     float *own = (float *)(task->scratch + plan->own_offset);
+    int64_t panel = plan->kit->products->panel_columns;
+    const int64_t point_strides[] = {plan->image.point_stride, plan->weight_point_stride,
+                                     plan->sums.point_stride};
     for (int64_t depth = 0; depth < plan->depth_blocks; depth++) {
         span sources = block_of(plan->source.channels, depth, plan->depth_block);
-        product p = {tiles.count, columns.count, sources.count, .accumulate = depth > 0};
-        if (plan->shares_image) {
+        if (plan->shares_image)
             enter_weights(plan, task, own, sources, columns);
-            multiply_points(plan, task, shared_image(plan, task, tile_block, depth), own, p,
-                            next_weights(plan, task, column_block, depth));
-        } else {
+        else
             enter_tiles(&plan->tiles, &plan->source, task, own, plan->image, tiles, sources);
-            multiply_points(plan, task, own, shared_weights(plan, task, column_block, depth), p,
-                            (lookahead){0});
-        }
+        product p = {
+            .rows = tiles.count,
+            .columns = columns.count,
+            .depth = sources.count,
+            .a = (char *)(plan->shares_image ? shared_image(plan, task, tile_block, depth) : own),
+            .a_steps = task->queue->unit_steps,
+            .a_stride = plan->image.stride,
+            .b = (char *)(plan->shares_image ? own
+                                             : shared_weights(plan, task, column_block, depth)),
+            .b_panel = plan->depth_block * panel,
+            .b_stride = panel,
+            .c = task->scratch + plan->sums_offset,
+            .c_stride = plan->sums.stride,
+            .accumulate = depth > 0};
+        lookahead later[MOST_AREAS];
+        multiply_points(task, p, point_strides, later,
+                        list_lookahead(plan, task, tile_block, column_block, depth, later));
     }
     for (int64_t done = 0, count; done < tiles.count; done += count) {
         int64_t first = tiles.first + done;

@@ -37,6 +37,15 @@ point_layout lay_out_points(int64_t rows, int64_t channels);
 void enter_tiles(const mosaic *tiles, const tiled_image *image, const task *task, float *points,
                  point_layout layout, span range, span channels);
 
+// Roughly the memory that enter_tiles reads.
+lookahead area_of_tiles(const mosaic *tiles, const tiled_image *image, const task *task, span range,
+                        span channels);
+
+// Runs the product for each point, whose A, B and C lie `point_strides` apart, and meanwhile
+// fetches the `later` areas.
+void multiply_points(const task *task, product p, const int64_t point_strides[3],
+                     const lookahead *later, int32_t later_count);
+
 enum {
     FILTER_TAPS = WINOGRAD_TAPS * WINOGRAD_TAPS,
     WINOGRAD_DEPTH = 512, // the most channels that enter_tiles takes at once

@@ -18,7 +18,6 @@ typedef struct weight_gradient {
 static void add_tiles(const weight_gradient *plan, const task *task, span tiles, span inputs,
                       span outputs, bool accumulate)
 {
-    const int64_t bytes = sizeof(float);
     product p = {.rows = inputs.count,
                  .columns = outputs.count,
                  .depth = tiles.count,
@@ -33,18 +32,13 @@ static void add_tiles(const weight_gradient *plan, const task *task, span tiles,
                  .accumulate = accumulate};
     enter_tiles(&plan->tiles, &plan->x, task, (float *)p.a, plan->x_points, tiles, inputs);
     enter_tiles(&plan->tiles, &plan->dy, task, (float *)p.b, plan->dy_points, tiles, outputs);
-    for (int point = 0; point < WINOGRAD_POINTS; point++) {
-        lookahead next[] = {
-            {p.b + plan->dy_points.point_stride * bytes, 1, 0, p.depth * p.b_stride * bytes},
-            {p.a + plan->x_points.point_stride * bytes, 1, 0,
-             p.depth * plan->x_points.stride * bytes}};
-        p.ahead = next;
-        p.ahead_count = point + 1 < WINOGRAD_POINTS ? 2 : 0;
-        plan->kit->products->multiply(&p);
-        p.a = next[1].data;
-        p.b = next[0].data;
-        p.c += plan->sums.point_stride * bytes;
-    }
+    span next = {tiles.first + tiles.count,
+                 min(tiles.count, plan->tiles.count - tiles.first - tiles.count)};
+    const lookahead later[] = {area_of_tiles(&plan->tiles, &plan->x, task, next, inputs),
+                               area_of_tiles(&plan->tiles, &plan->dy, task, next, outputs)};
+    const int64_t point_strides[] = {plan->x_points.point_stride, plan->dy_points.point_stride,
+                                     plan->sums.point_stride};
+    multiply_points(task, p, point_strides, later, 2);
 }
 
 static void deliver_block(const weight_gradient *plan, const task *task, span inputs, span outputs,

@@ -44,6 +44,9 @@ static void transpose(real *to, int64_t to_stride, const real *from, int64_t fro
         int64_t j = pulled_back(column, LANES, columns);
         for (int64_t row = 0; row < rows; row += QUAD) {
             int64_t i = pulled_back(row, QUAD, rows);
+            // The hardware cannot follow so many runs that are pages apart.
+            for (int k = 0; k < LANES && row % LINE == 0 && from_stride >= 32 * LINE; k++)
+                __builtin_prefetch(from + (j + k) * from_stride + i + 2 * LINE, 0, 2);
             vector x[QUAD];
             load_transposed(x, from + j * from_stride + i, from_stride);
             UNROLL

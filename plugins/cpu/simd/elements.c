@@ -255,61 +255,6 @@ static void most_of_reals(void *out, const void *block, int64_t rows, int64_t co
     extreme_of_reals(out, block, rows, columns, 1);
 }
 
-// ---- Philox4x32-10 (Salmon et al., 2011) --------------------------------------------------------
-
-// GRAIN generators side by side: four words of counter, then two of key.
-static void philox(uint32_t state[6][GRAIN])
-{
-    for (int round = 0; round < 10; round++) {
-#pragma omp simd
-        for (int i = 0; i < GRAIN; i++) {
-            uint64_t first = (uint64_t)0xD2511F53 * state[0][i];
-            uint64_t second = (uint64_t)0xCD9E8D57 * state[2][i];
-            state[0][i] = (uint32_t)(second >> 32) ^ state[1][i] ^ state[4][i];
-            state[1][i] = (uint32_t)second;
-            state[2][i] = (uint32_t)(first >> 32) ^ state[3][i] ^ state[5][i];
-            state[3][i] = (uint32_t)first;
-            state[4][i] += 0x9E3779B9;
-            state[5][i] += 0xBB67AE85;
-        }
-    }
-}
-
-// Whether each four neighbours of the next 4 * GRAIN elements draw on one block of the generator.
-static bool in_fours(const void *const *arguments, int64_t at)
-{
-    const unsigned_word *n = (const unsigned_word *)arguments[0] + at;
-    unsigned_word differences = n[0] & 3;
-    for (int i = 0; i < 4 * GRAIN; i++)
-        differences |= n[i] ^ (n[0] + i);
-    for (int argument = 1; argument < 5; argument++) {
-        const uint32_t *x = (const uint32_t *)arguments[argument] + at;
-        for (int i = 0; i < 4 * GRAIN; i++)
-            differences |= x[i] ^ x[0];
-    }
-    return differences == 0;
-}
-
-static void random_words(int32_t *out, const void *const *arguments, int64_t count)
-{
-    const unsigned_word *n = arguments[0];
-    for (int64_t at = 0; at < count;) {
-        int shift = at + 4 * GRAIN <= count && in_fours(arguments, at) ? 2 : 0;
-        uint32_t state[6][GRAIN];
-        for (int i = 0; i < GRAIN; i++) {
-            int64_t element = at + (i << shift);
-            uint64_t block = n[element] / 4;
-            state[0][i] = (uint32_t)block;
-            state[1][i] = (uint32_t)(block >> 32);
-            for (int argument = 1; argument < 5; argument++)
-                state[1 + argument][i] = ((const uint32_t *)arguments[argument])[element];
-        }
-        philox(state);
-        for (int i = 0; i < GRAIN << shift; i++, at++)
-            out[at] = (int32_t)state[n[at] & 3][i >> shift];
-    }
-}
-
 const element_routines NAMED(elements) = {
     .reals.instructions = {[NN_INSTR_SELECT] = select_any,
                            [NN_INSTR_ADD] = add_reals,
@@ -364,5 +309,4 @@ const element_routines NAMED(elements) = {
 #endif
     .reals.folds = {sum_of_reals, product_of_reals, least_of_reals, most_of_reals},
     .words.folds = {sum_of_words, product_of_words, least_of_words, most_of_words},
-    .pairs = {PAIR_ROW(add), PAIR_ROW(subtract), PAIR_ROW(multiply)},
-    .random = random_words};
+    .pairs = {PAIR_ROW(add), PAIR_ROW(subtract), PAIR_ROW(multiply)}};

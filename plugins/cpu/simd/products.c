@@ -158,6 +158,8 @@ INLINE fetcher start_fetching(const product *p, int64_t panels)
 
 INLINE void fetch_next(fetcher *state, strip *rows)
 {
+    while (state->area < state->end && state->area->rows == 0)
+        state->area++;
     if (state->area == state->end) {
         rows->pace = 0;
         return;
@@ -168,7 +170,10 @@ INLINE void fetch_next(fetcher *state, strip *rows)
     state->done += state->quota;
     if (left > state->quota)
         return;
-    rows->pace = (state->pace * left + state->quota - 1) / state->quota;
+    while (left <= state->quota / 2 && rows->pace > 1) {
+        left *= 2;
+        rows->pace /= 2;
+    }
     state->done = 0;
     if (++state->row == state->area->rows) {
         state->row = 0;
@@ -193,7 +198,7 @@ static void multiply(const product *p)
         for (int64_t panel = 0; panel < panels; panel++) {
             fetch_next(&ahead, &rows);
             prefetch_strip(p, &rows, panel * share, (panel + 1) * share);
-            if (p->depth >= GRAIN)
+            if (p->depth >= 8 * GRAIN || p->accumulate)
                 prefetch_sums(&rows, panel * PANEL_COLUMNS);
             tiles[panel + 1 < panels ? PANEL_VECTORS - 1 : last_width][(height - 1) / 2](
                 p, &rows, (const real *)p->b + panel * p->b_panel, panel * PANEL_COLUMNS);

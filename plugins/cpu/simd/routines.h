@@ -36,8 +36,10 @@ typedef struct element_routines {
     // (a op b) op c on reals, where each op counts from NN_INSTR_ADD; and lastly c - (a op b).
     element_loop *pairs[3][4];
     element_loop *widen[DTYPE_COUNT]; // from each narrow dtype, to 32 bits
-    void (*random)(int32_t *out, const void *const *arguments, int64_t count);
 } element_routines;
+
+// NN_INSTR_RANDOM, in random.c. The first argument has the routines' width.
+typedef void random_loop(int32_t *out, const void *const *arguments, int64_t count);
 
 // ---- blocks.c -----------------------------------------------------------------------------------
 
@@ -61,6 +63,8 @@ typedef struct lookahead {
     const char *data;
     int64_t rows, stride, bytes;
 } lookahead;
+
+enum { MOST_AREAS = 16 }; // more than a product has time to fetch
 
 // C = A B. The rows and the columns of A are each found through a table, so that A can be a matrix
 // with any strides, or the windows of an image, or those transposed.
@@ -101,7 +105,18 @@ typedef struct row_statistics {
     double rstd;
 } row_statistics;
 
-// Each works on one row of `n` elements. An output may be the first input.
+enum { MOST_SCORE_ROWS = 3 * GRAIN };
+
+// Attention's scores, in rows that are padded to whole vectors. Row i sees its first `visible` + i
+// columns, and the others become zero.
+typedef struct score_block {
+    char *data;
+    int64_t rows, columns, stride;
+    int64_t visible;
+    double scale; // still to be applied
+} score_block;
+
+// A row has `n` elements.
 typedef struct row_routines {
     double (*logsumexp)(const void *x, int64_t n);
     // Returns the logsumexp.
@@ -111,11 +126,13 @@ typedef struct row_routines {
                            double epsilon, bool centred);
     void (*norm_grad)(void *dx, const void *dy, const void *x, const void *weight, int64_t n,
                       row_statistics statistics, bool centred);
-    // scores = scale * scores + mask, where `mask` may be NULL.
-    void (*scale_scores)(void *scores, const void *mask, int64_t n, double scale);
-    // Turns scores into probabilities p, and dp into scale * p * (dp - delta).
-    void (*score_grad)(void *scores, void *dp, int64_t n, double logsumexp, double delta,
-                       double scale);
+    // scores = scale * scores + mask, in whole vectors.
+    void (*add_mask)(void *scores, const void *mask, int64_t n, double scale);
+    // Turns scores into probabilities, and gives each row's logsumexp.
+    void (*weigh_scores)(const score_block *scores, void *totals);
+    // The same from the logsumexps, and turns their gradients dp into scale * p * (dp - delta).
+    void (*score_grad)(const score_block *scores, void *dp, const void *totals,
+                       const double *deltas, double scale);
     double (*dot)(const void *a, const void *b, int64_t n);
 } row_routines;
 
@@ -161,6 +178,7 @@ typedef struct routines {
     int64_t bytes; // of an element
     const element_routines *elements;
     element_loop *const *functions; // by opcode, from NN_INSTR_EXP on
+    random_loop *random;
     const block_routines *blocks;
     const product_routines *products;
     const row_routines *rows;

@@ -161,28 +161,72 @@ static void norm_grad(void *out, const void *upstream, const void *in, const voi
     }
 }
 
-// ---- Attention: its rows are padded to whole vectors --------------------------------------------
+// ---- Attention ----------------------------------------------------------------------------------
 
-static void scale_scores(void *row, const void *bias, int64_t n, double scale)
+static void add_mask(void *row, const void *bias, int64_t n, double scale)
 {
     real *scores = row;
     for (int64_t i = 0; i < n; i += LANES)
-        store(scores + i,
-              load(scores + i) * (real)scale + (bias ? load((const real *)bias + i) : splat(0)));
+        store(scores + i, load(scores + i) * (real)scale + load((const real *)bias + i));
 }
 
-static void score_grad(void *row, void *upstream, int64_t n, double total, double delta,
-                       double scale)
+// The lanes from column j on that row i sees.
+INLINE mask seen(const score_block *block, int64_t i, int64_t j)
 {
-    real *scores = row;
-    real *dp = upstream;
-    for (int64_t i = 0; i < n; i += LANES) {
-        vector p = bounded_exp(load(scores + i) - (real)total);
-        mask inside = first_lanes(n - i < LANES ? n - i : LANES);
-        store(scores + i, choose(inside, p, splat(0)));
-        store(dp + i, choose(inside, p * (load(dp + i) - (real)delta) * (real)scale, splat(0)));
+    int64_t visible =
+        (block->visible + i < block->columns ? block->visible + i : block->columns) - j;
+    return first_lanes(visible < 0 ? 0 : visible < LANES ? visible : LANES);
+}
+
+// Each pass goes through all rows, so that one row's sum across lanes overlaps the next row.
+static void weigh_scores(const score_block *scores, void *totals)
+{
+    const score_block block = *scores;
+    real *shifts = totals;
+    real sums[MOST_SCORE_ROWS];
+    for (int64_t i = 0; i < block.rows; i++) {
+        real *row = (real *)block.data + i * block.stride;
+        vector most = splat(-INFINITY);
+        for (int64_t j = 0; j < block.columns; j += LANES) {
+            vector x =
+                choose(seen(&block, i, j), load(row + j) * (real)block.scale, splat(-INFINITY));
+            store(row + j, x);
+            most = larger(x, most);
+        }
+        real shift = largest_lane(most);
+        shifts[i] = shift == -INFINITY ? 0 : shift;
+    }
+    for (int64_t i = 0; i < block.rows; i++) {
+        real *row = (real *)block.data + i * block.stride;
+        sums[i] = (real)sum_exponentials(row, row, (block.columns + LANES - 1) / LANES * LANES,
+                                         shifts[i]);
+    }
+    for (int64_t i = 0; i < block.rows; i++) {
+        real *row = (real *)block.data + i * block.stride;
+        real scale = sums[i] == 0 ? 0 : 1 / sums[i];
+        for (int64_t j = 0; j < block.columns; j += LANES)
+            store(row + j, load(row + j) * scale);
+        shifts[i] += BY_WIDTH(logf, log)(sums[i]);
     }
 }
 
-const row_routines NAMED(rows) = {logsumexp, softmax,      softmax_grad, norm,
-                                  norm_grad, scale_scores, score_grad,   dot};
+static void score_grad(const score_block *scores, void *upstream, const void *totals,
+                       const double *deltas, double scale)
+{
+    const score_block block = *scores;
+    for (int64_t i = 0; i < block.rows; i++) {
+        real *row = (real *)block.data + i * block.stride;
+        real *dp = (real *)upstream + i * block.stride;
+        real total = ((const real *)totals)[i];
+        real delta = (real)deltas[i];
+        for (int64_t j = 0; j < block.columns; j += LANES) {
+            mask inside = seen(&block, i, j) & (splat(total) != -INFINITY);
+            vector p = bounded_exp(load(row + j) * (real)block.scale - total);
+            store(row + j, choose(inside, p, splat(0)));
+            store(dp + j, choose(inside, p * (load(dp + j) - delta) * (real)scale, splat(0)));
+        }
+    }
+}
+
+const row_routines NAMED(rows) = {logsumexp, softmax,      softmax_grad, norm, norm_grad,
+                                  add_mask,  weigh_scores, score_grad,   dot};
