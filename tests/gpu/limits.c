@@ -93,6 +93,14 @@ static void a_long_softmax_counts_every_term(void **state)
     assert_true(all_equal(nn_softmax(row, 1), 1.0F / (1 << 22)));
 }
 
+static void a_selection_that_resembles_a_minimum_keeps_nan(void **state)
+{
+    nn_tensor a = nn_from_f32(*state, (const float[]){NAN, 1, 1, 3}, NN_SHAPE(4));
+    nn_tensor b = nn_from_f32(*state, (const float[]){2, NAN, 2, 2}, NN_SHAPE(4));
+    assert_values(nn_where(nn_less(a, b), a, b), 0, 2, NAN, 1, 2);
+    assert_values(nn_where(nn_less_equal(a, b), b, a), 0, NAN, 1, 2, 3);
+}
+
 static void an_unknown_limits_mode_is_refused(void **state)
 {
     (void)state;
@@ -114,6 +122,7 @@ int main(void)
         BOTH_LIMITS(rows_around_the_subgroup_sizes_sum_to_their_length),
         BOTH_LIMITS(a_long_inner_product_counts_every_term),
         BOTH_LIMITS(a_long_softmax_counts_every_term),
+        CONTEXT_TEST(a_selection_that_resembles_a_minimum_keeps_nan),
         cmocka_unit_test(an_unknown_limits_mode_is_refused),
     };
     return RUN_TESTS(tests);
