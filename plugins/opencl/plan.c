@@ -20,6 +20,11 @@ struct api_plan {
 
 // ---- Programs -----------------------------------------------------------------------------------
 
+const char *api_build_options(const api_device *device)
+{
+    return device->build_options;
+}
+
 static void add_build_log(const api_device *device, cl_program program, gpu_text *log)
 {
     size_t size = 0;

@@ -82,6 +82,12 @@ static gpu_blob pack_binary(const api_device *device, const void *code, uint64_t
     return (gpu_blob){bytes, start + cache_bytes};
 }
 
+const char *api_build_options(const api_device *device)
+{
+    (void)device;
+    return "-std=450core --target-env=vulkan1.1 -O0"; // what `translate` sets
+}
+
 // shaderc's own optimiser stays off: it takes long, and every driver has a better one.
 static shaderc_compilation_result_t translate(const api_device *device, const gpu_source *source)
 {

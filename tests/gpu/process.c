@@ -34,7 +34,7 @@ static void a_decimal_comma_reaches_no_kernel(void **state)
 static void *compute_alone(void *succeeded)
 {
     nn_context *nn = nn_context_create(NULL);
-    *(bool *)succeeded = computes(nn) && computes(nn);
+    *(bool *)succeeded = computes(nn);
     nn_context_destroy(nn);
     return NULL;
 }

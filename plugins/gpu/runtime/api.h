@@ -35,6 +35,9 @@ nn_status api_wait(api_device *device);
 
 // ---- Kernels ------------------------------------------------------------------------------------
 
+// Stands for all that the compiler is told besides the source.
+const char *api_build_options(const api_device *device);
+
 // These two run on several threads at once, and so never call the host. Both give NULL on failure.
 // `binary` is left empty if the driver has none to give.
 api_kernel *api_compile(api_device *device, const gpu_source *source, gpu_blob *binary,

@@ -36,8 +36,7 @@ typedef struct gpu_device_list {
 void gpu_set_pci_address(gpu_description *description, uint32_t domain, uint32_t bus,
                          uint32_t device, uint32_t function);
 
-// Differs whenever the same source could compile to something else. The library's version stands
-// for its build options.
+// Of the device, its driver and the library's version.
 gpu_digest gpu_device_digest(const gpu_description *description);
 
 // Brings the traits within the kernels' own bounds, and applies NN_GPU_LIMITS.

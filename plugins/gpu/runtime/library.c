@@ -39,7 +39,8 @@ void gpu_library_open(gpu_library *library, const nn_host *host, api_device *dev
                       const gpu_description *description)
 {
     *library = (gpu_library){.host = host, .device = device};
-    library->identity = gpu_digest_add(gpu_device_digest(description), api_name, strlen(api_name));
+    const char *options = api_build_options(device);
+    library->identity = gpu_digest_add(gpu_device_digest(description), options, strlen(options));
 }
 
 void gpu_library_close(gpu_library *library)

@@ -9,7 +9,7 @@ typedef struct library_entry library_entry;
 typedef struct gpu_library {
     const nn_host *host;
     api_device *device;
-    gpu_digest identity; // of the device and its driver
+    gpu_digest identity; // of the device, its driver and the build options
     library_entry *entries;
     int32_t count;
     int64_t clock;
