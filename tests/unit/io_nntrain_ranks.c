@@ -93,22 +93,48 @@ static void a_rank_with_other_options_or_data_ends_the_job(void **state)
                    "rank 1 failed: absent.csv");
 }
 
-static void a_killed_job_resumes_with_another_number_of_ranks(void **state)
+#define SAVING PLAIN_MODEL "--optimizer sgd --checkpoint run.safetensors "
+
+// Rank 1 of a job without end gets a signal, once there is a checkpoint.
+static command_result run_until_signal(const char *name)
 {
-#define LONG_RUN PLAIN_MODEL "--optimizer sgd --epochs 60 --checkpoint run.safetensors "
-    write_text("doomed.sh", "\"$@\" &\n"
-                            "while kill -0 $! && [ ! -e run.safetensors ]; do sleep 0.002; done\n"
-                            "kill -KILL $!\n"
-                            "wait $!\n");
-    command_result killed =
-        run_command(MPIRUN "-n 1 " RANK LONG_RUN ": -n 1 sh doomed.sh " RANK LONG_RUN);
-    assert_int_equal(killed.status, 128 + 9);
-    command_result resumed =
-        run_command(MPIRUN "-n 3 " RANK LONG_RUN "--resume --out many.safetensors");
+    write_text("doomed.sh",
+               formatted("\"$@\" &\n"
+                         "while kill -0 $! && [ ! -e run.safetensors ]; do sleep 0.01; done\n"
+                         "kill -%s $!\n"
+                         "wait $!\n",
+                         name));
+    const char *rank = RANK SAVING "--epochs 1000000";
+    return run_command("rm -f run.safetensors; " MPIRUN "-n 1 %s : -n 1 sh doomed.sh %s", rank,
+                       rank);
+}
+
+static void assert_resumes_on_three_ranks(nn_context *nn)
+{
+    const nn_array *history =
+        nn_arrays_get(nn_arrays_read(nn, temporary_path("run.safetensors")), "history");
+    assert_non_null(history);
+    int epochs = (int)history->shape.sizes[0] + 3;
+    command_result resumed = run_command(
+        MPIRUN "-n 3 " RANK SAVING "--epochs %d --resume --out many.safetensors", epochs);
     assert_succeeded(resumed);
     assert_contains(resumed.err, "resuming from");
-    assert_succeeded(run_command(TRAIN LONG_RUN "--out one.safetensors"));
-    assert_same_weights(*state, "many.safetensors", "one.safetensors");
+    assert_succeeded(run_command(TRAIN SAVING "--epochs %d --out one.safetensors", epochs));
+    assert_same_weights(nn, "many.safetensors", "one.safetensors");
+}
+
+static void a_killed_job_resumes_with_another_number_of_ranks(void **state)
+{
+    assert_int_equal(run_until_signal("KILL").status, 128 + 9);
+    assert_resumes_on_three_ranks(*state);
+}
+
+static void sigterm_to_one_rank_stops_all_at_a_checkpoint(void **state)
+{
+    command_result stopped = run_until_signal("TERM");
+    assert_int_equal(stopped.status, 128 + 15);
+    assert_contains(stopped.err, "resume it from run.safetensors");
+    assert_resumes_on_three_ranks(*state);
 }
 
 #define TEST(test) cmocka_unit_test_setup_teardown(test, set_up, context_teardown)
@@ -120,6 +146,7 @@ int main(void)
         TEST(batch_norm_and_dropout_train_on_uneven_shares),
         TEST(a_rank_with_other_options_or_data_ends_the_job),
         TEST(a_killed_job_resumes_with_another_number_of_ranks),
+        TEST(sigterm_to_one_rank_stops_all_at_a_checkpoint),
     };
     if (run_command("test -e " BUILD_DIRECTORY "/lib/libnngrad-mpi.so && command -v mpirun")
             .status != 0) {
