@@ -9,6 +9,9 @@
 
 #include <nngrad/plugin.h>
 
+// An exported name can be taken over by another library's: the C library has an `advance`.
+#pragma GCC visibility push(hidden)
+
 // Registers live on the stack. The core splits programs that need more.
 #define MAX_INSTRUCTIONS 256
 
@@ -60,5 +63,7 @@ typedef struct routine {
 
 enum { KERNEL_COUNT = 9 };
 extern const nn_kernel *const kernels[KERNEL_COUNT];
+
+#pragma GCC visibility pop
 
 #endif
