@@ -1,0 +1,33 @@
+// Compiled steps: a function of tensors, traced once and then replayed.
+#ifndef NNGRAD_COMPILE_H
+#define NNGRAD_COMPILE_H
+
+#include <nngrad/tensor.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+// Builds its outputs from its inputs. It reports a failure through the context.
+typedef void (*nn_function)(void *user, const nn_tensor *inputs, nn_tensor *outputs);
+
+typedef struct nn_compiled nn_compiled;
+
+// The function is traced at the first call with each set of shapes, dtypes, layer modes and frozen
+// flags. Replays read and advance variables; all else that it captured is constant. Reading a
+// value inside it is an error. Returns NULL on failure. The context owns the result.
+NN_API nn_compiled *nn_compile(nn_context *nn, nn_function function, void *user,
+                               int32_t input_count, int32_t output_count);
+
+// Runs the step, and does not wait for the device. The outputs are new handles in the current
+// scope, with no history; no later call overwrites them. A replay builds no graph and allocates
+// nothing. Inside another trace, the function becomes part of that trace.
+NN_API nn_status nn_call(nn_compiled *step, const nn_tensor *inputs, nn_tensor *outputs);
+
+NN_API void nn_compiled_destroy(nn_compiled *step);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,201 @@
+// The ops of neural networks: convolution, pooling, activations, norms, attention, losses.
+//
+// They follow the rules at the top of ops.h. Images are [N, C, H, W] and signals [N, C, L]; the
+// batch axis may be left out. A weight or bias that is called optional may be NN_NO_TENSOR.
+#ifndef NNGRAD_FUNCTIONAL_H
+#define NNGRAD_FUNCTIONAL_H
+
+#include <nngrad/tensor.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+// ---- Convolution --------------------------------------------------------------------------------
+
+// Pairs are {height, width}. A 1-D op reads only the first of each.
+typedef struct nn_conv_options {
+    size_t size;
+    int64_t stride[2];         // default 1
+    int64_t padding[2];        // zeros at both ends
+    int64_t padding_end[2];    // at the bottom and right, if that differs; default -1: the same
+    int64_t dilation[2];       // default 1
+    int64_t output_padding[2]; // only transposed: more rows and columns at the end
+    int64_t groups;            // default 1; the number of channels for a depthwise convolution
+} nn_conv_options;
+
+NN_API void nn_conv_options_init(nn_conv_options *options, size_t size);
+
+// Cross-correlates x with weight [O, C / groups, KH, KW], or [O, C / groups, K] in 1-D. The
+// optional bias is [O], or has the shape of one output sample for a bias at each position.
+NN_API nn_tensor nn_conv1d(nn_tensor x, nn_tensor weight, nn_tensor bias,
+                           const nn_conv_options *options);
+NN_API nn_tensor nn_conv2d(nn_tensor x, nn_tensor weight, nn_tensor bias,
+                           const nn_conv_options *options);
+
+// The gradient of a convolution with respect to its input. The weight is [C, O / groups, ...].
+NN_API nn_tensor nn_conv_transpose1d(nn_tensor x, nn_tensor weight, nn_tensor bias,
+                                     const nn_conv_options *options);
+NN_API nn_tensor nn_conv_transpose2d(nn_tensor x, nn_tensor weight, nn_tensor bias,
+                                     const nn_conv_options *options);
+
+// ---- Pooling ------------------------------------------------------------------------------------
+
+// Pairs are {height, width}. A 1-D op reads only the first of each.
+typedef struct nn_pool_options {
+    size_t size;
+    int64_t stride[2];      // default 0: the window's size
+    int64_t padding[2];     // at both ends
+    int64_t padding_end[2]; // at the bottom and right, if that differs; default -1: the same
+    int64_t dilation[2];    // default 1
+    bool ceil_mode;         // keeps a last window that starts in the image but reaches past its end
+    bool count_padding;     // whether padding counts in an average's divisor; default true
+} nn_pool_options;
+
+NN_API void nn_pool_options_init(nn_pool_options *options, size_t size);
+
+// The maximum of each window, or its first NaN. The first of equal maxima gets the gradient.
+NN_API nn_tensor nn_max_pool1d(nn_tensor x, int64_t length, const nn_pool_options *options);
+NN_API nn_tensor nn_max_pool2d(nn_tensor x, int64_t height, int64_t width,
+                               const nn_pool_options *options);
+
+// Where each of those maxima is in its plane: h * W + w. Values and indices cost one pass together.
+NN_API nn_tensor nn_max_pool1d_indices(nn_tensor x, int64_t length, const nn_pool_options *options);
+NN_API nn_tensor nn_max_pool2d_indices(nn_tensor x, int64_t height, int64_t width,
+                                       const nn_pool_options *options);
+
+// Planes of zeros of this size, with each element of x at its index.
+NN_API nn_tensor nn_max_unpool1d(nn_tensor x, nn_tensor indices, int64_t length);
+NN_API nn_tensor nn_max_unpool2d(nn_tensor x, nn_tensor indices, int64_t height, int64_t width);
+
+// The mean of each window.
+NN_API nn_tensor nn_avg_pool1d(nn_tensor x, int64_t length, const nn_pool_options *options);
+NN_API nn_tensor nn_avg_pool2d(nn_tensor x, int64_t height, int64_t width,
+                               const nn_pool_options *options);
+
+// Means over windows that are chosen so that the result has this size.
+NN_API nn_tensor nn_adaptive_avg_pool1d(nn_tensor x, int64_t length);
+NN_API nn_tensor nn_adaptive_avg_pool2d(nn_tensor x, int64_t height, int64_t width);
+
+// ---- Activations --------------------------------------------------------------------------------
+
+NN_API nn_tensor nn_step(nn_tensor x); // 1 where x > 0, else 0
+NN_API nn_tensor nn_relu(nn_tensor x);
+NN_API nn_tensor nn_leaky_relu(nn_tensor x, double slope);
+NN_API nn_tensor nn_prelu(nn_tensor x, nn_tensor slopes); // one slope, or one for each of axis 1
+NN_API nn_tensor nn_elu(nn_tensor x, double alpha);
+NN_API nn_tensor nn_gelu(nn_tensor x);      // the exact form, with erf
+NN_API nn_tensor nn_gelu_tanh(nn_tensor x); // the approximation with tanh
+NN_API nn_tensor nn_silu(nn_tensor x);
+NN_API nn_tensor nn_sigmoid(nn_tensor x);
+NN_API nn_tensor nn_softplus(nn_tensor x); // log(1 + exp(x))
+NN_API nn_tensor nn_softmax(nn_tensor x, int32_t axis);
+NN_API nn_tensor nn_log_softmax(nn_tensor x, int32_t axis);
+
+// ---- Norms --------------------------------------------------------------------------------------
+
+// Each is (x - mean) / sqrt(variance + epsilon) * weight + bias. Weight and bias are optional.
+
+// For x [N, C, ...], with given statistics, as in evaluation. All other tensors are [C].
+NN_API nn_tensor nn_batch_norm(nn_tensor x, nn_tensor mean, nn_tensor variance, nn_tensor weight,
+                               nn_tensor bias, double epsilon);
+
+// The same with the batch's own statistics, as in training: one value a channel is an error.
+// `mean` and `variance`, unless NULL, get what running statistics need: constants [C], the variance
+// unbiased, and f32 for bf16 and f16.
+NN_API nn_tensor nn_batch_norm_training(nn_tensor x, nn_tensor weight, nn_tensor bias,
+                                        double epsilon, nn_tensor *mean, nn_tensor *variance);
+
+// Over the last `axis_count` axes, whose sizes weight and bias have. RMS norm takes the mean as 0.
+NN_API nn_tensor nn_layer_norm(nn_tensor x, int32_t axis_count, nn_tensor weight, nn_tensor bias,
+                               double epsilon);
+NN_API nn_tensor nn_rms_norm(nn_tensor x, int32_t axis_count, nn_tensor weight, double epsilon);
+
+// For x [N, C, ...], over each sample's groups of C / groups channels. Weight and bias are [C].
+NN_API nn_tensor nn_group_norm(nn_tensor x, int64_t groups, nn_tensor weight, nn_tensor bias,
+                               double epsilon);
+
+// x / max(norm of this order along the axis, epsilon).
+NN_API nn_tensor nn_normalize(nn_tensor x, double order, int32_t axis, double epsilon);
+
+// In training, zeroes each element with this probability and scales the others up. Otherwise x.
+NN_API nn_tensor nn_dropout(nn_tensor x, double probability, bool training);
+
+// ---- Attention ----------------------------------------------------------------------------------
+
+typedef struct nn_attention_options {
+    size_t size;
+    // Optional; broadcasts to [..., H, Tq, Tk]. Bool: true where a query may look. Float: added to
+    // the scores.
+    nn_tensor mask;
+    double scale;          // of the scores. Default NaN: 1 / sqrt(D)
+    double dropout;        // probability, on the weights; default 0
+    int64_t causal_offset; // with a key-value cache: the number of keys before the first query
+    bool causal;           // query i sees only the keys up to i + causal_offset
+} nn_attention_options;
+
+NN_API void nn_attention_options_init(nn_attention_options *options, size_t size);
+
+// softmax(scale * q k' + mask) v for q [..., H, Tq, D], k [..., Hk, Tk, D], v [..., Hk, Tk, Dv].
+// Hk divides H: neighbouring heads share keys. Rank 2 is one head. A query that sees no key gives
+// zeros.
+NN_API nn_tensor nn_attention(nn_tensor q, nn_tensor k, nn_tensor v,
+                              const nn_attention_options *options);
+
+// Rotary position embedding of x [..., T, D], where row t is at position `first_position` + t.
+// Pair i turns by position * base^(-2i / D); `base` is often 10000. It is elements i and i + D / 2
+// (as in Hugging Face's Llama), or 2i and 2i + 1 if interleaved.
+NN_API nn_tensor nn_rotary(nn_tensor x, int64_t first_position, double base, bool interleaved);
+
+// ---- Losses -------------------------------------------------------------------------------------
+
+typedef enum nn_loss_reduction {
+    NN_LOSS_MEAN = 0,
+    NN_LOSS_SUM = 1,
+    NN_LOSS_NONE = 2
+} nn_loss_reduction;
+
+// Setting a field that a loss has no use for is an error.
+typedef struct nn_loss_options {
+    size_t size;
+    nn_loss_reduction reduction;
+    // Optional. In cross-entropy and NLL: one for each class. Elsewhere it broadcasts to the
+    // elements' losses and multiplies them.
+    nn_tensor weight;
+    nn_tensor positive_weight; // optional, in BCE: multiplies the term of the positive class
+    int64_t ignore_index;      // cross-entropy and NLL: a target that counts for nothing; -100
+    double label_smoothing;    // cross-entropy: the share that goes evenly to all classes; 0
+    double delta;              // Huber: where the loss turns linear; 1
+} nn_loss_options;
+
+NN_API void nn_loss_options_init(nn_loss_options *options, size_t size);
+
+// Prediction and target have one shape: [N, 1] against [N] is an error, not a broadcast.
+NN_API nn_tensor nn_mse_loss(nn_tensor prediction, nn_tensor target,
+                             const nn_loss_options *options);
+NN_API nn_tensor nn_mae_loss(nn_tensor prediction, nn_tensor target,
+                             const nn_loss_options *options);
+NN_API nn_tensor nn_huber_loss(nn_tensor prediction, nn_tensor target,
+                               const nn_loss_options *options);
+
+// Binary cross-entropy. From probabilities, each logarithm is at least -100.
+NN_API nn_tensor nn_bce_loss(nn_tensor probabilities, nn_tensor target,
+                             const nn_loss_options *options);
+NN_API nn_tensor nn_bce_with_logits_loss(nn_tensor logits, nn_tensor target,
+                                         const nn_loss_options *options);
+
+// For logits [C], [N, C] or [N, C, ...]. The target holds class indices, and lacks the class axis;
+// or it holds float distributions, in the logits' shape. With indices, the mean is over the weights
+// of the targets that count, and is 0 if there are none.
+NN_API nn_tensor nn_cross_entropy(nn_tensor logits, nn_tensor target,
+                                  const nn_loss_options *options);
+
+// The same from log-probabilities, with class indices.
+NN_API nn_tensor nn_nll_loss(nn_tensor log_probabilities, nn_tensor target,
+                             const nn_loss_options *options);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

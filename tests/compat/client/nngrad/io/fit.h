@@ -1,0 +1,70 @@
+// The whole training loop for a model and a dataset, with checkpoints and a plot.
+#ifndef NNGRAD_IO_FIT_H
+#define NNGRAD_IO_FIT_H
+
+#include <nngrad/group.h>
+#include <nngrad/io/model.h>
+#include <nngrad/train.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct nn_progress {
+    size_t size;
+    int64_t epoch; // from 1
+    int64_t epochs;
+    int64_t samples_done; // in this epoch
+    int64_t samples;
+    int64_t best_epoch; // whose weights early stopping will keep; 0 without it
+    double loss;        // the mean over this epoch so far
+    double seconds;     // spent on this epoch by this call, validation included
+    double samples_per_second;
+    const nn_scores *scores; // only at the end of an epoch, once its checkpoint is written
+    bool last;               // at the end of the last epoch
+} nn_progress;
+
+// Called after every update and every epoch. Returning false writes the checkpoint and ends nn_fit
+// with NN_ERROR_INTERRUPTED: that is how to answer a signal.
+typedef bool (*nn_progress_function)(void *user, const nn_progress *progress);
+
+typedef struct nn_fit_options {
+    size_t size;
+    int64_t epochs;       // default 0: chosen by the amount of data, with early stopping
+    int64_t batch;        // default 128. A last batch of one sample joins the one before it
+    int64_t accumulate;   // batches to an update; default 1
+    int64_t warmup_steps; // updates over which the rate rises; default 0
+    // Stop after so many epochs with no lower validation loss, and keep the best weights. 0: never.
+    int64_t patience;
+    double rate;            // default 1e-3
+    double weight_decay;    // default -1: the rule's own
+    double momentum;        // default -1: 0.9 for SGD, and 0 for RMSprop
+    double clip;            // the largest joint norm of the gradients; default 0: no limit
+    double label_smoothing; // default 0
+    uint64_t seed;          // of the order of the samples
+    nn_rule rule;           // any but L-BFGS; default NN_ADAMW
+    nn_decay decay;         // to zero over the run, or by steps to a tenth after each third of it
+    const char *checkpoint; // a file to write after each epoch
+    bool resume;            // go on from that file, if it exists
+    nn_progress_function progress;
+    void *user;
+    // Optional: processes that all call nn_fit with the same data and options, and share out each
+    // batch and the validation. Each is told the progress of all. Rank 0 writes the checkpoint.
+    nn_group *group;
+} nn_fit_options;
+
+NN_API void nn_fit_options_init(nn_fit_options *options, size_t size);
+
+// Trains the parameters that are not frozen, while other threads prepare the next batches. A loss
+// or weight that is not finite is an error, and reaches no checkpoint. A resumed run ends with the
+// same bits as one never stopped; its data, model and options must be the same, `epochs` aside.
+NN_API nn_status nn_fit(nn_model *model, nn_dataset *data, const nn_fit_options *options);
+
+// Draws the loss, and the accuracy or RMSE, of each epoch of the last nn_fit, as SVG.
+NN_API nn_status nn_model_plot(nn_model *model, const char *path);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

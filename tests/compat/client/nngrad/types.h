@@ -1,0 +1,104 @@
+// Plain types that programs and plugins share: status codes, dtypes, shapes, devices.
+#ifndef NNGRAD_TYPES_H
+#define NNGRAD_TYPES_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#if defined(__GNUC__)
+#define NN_API __attribute__((visibility("default")))
+#else
+#define NN_API
+#endif
+
+#define NN_MAX_RANK 8
+
+// What a call returns, and what a failed context remembers. Zero is success.
+typedef enum nn_status {
+    NN_OK = 0,
+    NN_ERROR_ARGUMENT = 1,    // a value, option or axis that makes no sense
+    NN_ERROR_SHAPE = 2,       // shapes that do not fit together
+    NN_ERROR_DTYPE = 3,       // a dtype that the op does not take
+    NN_ERROR_HANDLE = 4,      // a freed tensor, or one of another context
+    NN_ERROR_INDEX = 5,       // an index out of range, found at run time
+    NN_ERROR_MEMORY = 6,      // host or device memory, or the memory limit
+    NN_ERROR_BACKEND = 7,     // no such backend, or its driver failed
+    NN_ERROR_UNSUPPORTED = 8, // beyond what the device or the library can do
+    NN_ERROR_STATE = 9,       // a call at the wrong time, such as a read during a trace
+    NN_ERROR_INTERRUPTED = 10,
+    NN_ERROR_DEVICE_LOST = 11, // the only error that nn_clear_error cannot clear
+    NN_ERROR_FILE = 12,        // a file could not be opened, read or written
+    NN_ERROR_FORMAT = 13       // a file's content is wrong
+} nn_status;
+
+// Element types. A bool takes one byte, 0 or 1.
+typedef enum nn_dtype {
+    NN_F32 = 0,
+    NN_F64 = 1,
+    NN_BF16 = 2,
+    NN_F16 = 3,
+    NN_I64 = 4,
+    NN_I32 = 5,
+    NN_U8 = 6,
+    NN_BOOL = 7
+} nn_dtype;
+
+// The sizes of a tensor, outermost first. Sizes past the rank are ignored.
+typedef struct nn_shape {
+    int32_t rank;
+    int64_t sizes[NN_MAX_RANK];
+} nn_shape;
+
+// A list of axes. A negative axis counts from the end. A count of -1 means every axis.
+typedef struct nn_axes {
+    int32_t count;
+    int32_t axes[NN_MAX_RANK];
+} nn_axes;
+
+// NN_SHAPE(128, 784) and NN_AXES(0, -1) spell these structs in place.
+#ifdef __cplusplus
+extern "C++" {
+template <typename... Size> constexpr nn_shape nn_shape_literal(Size... sizes)
+{
+    return nn_shape{sizeof...(sizes), {static_cast<int64_t>(sizes)...}};
+}
+template <typename... Axis> constexpr nn_axes nn_axes_literal(Axis... axes)
+{
+    return nn_axes{sizeof...(axes), {static_cast<int32_t>(axes)...}};
+}
+}
+#define NN_SHAPE(...) nn_shape_literal(__VA_ARGS__)
+#define NN_AXES(...) nn_axes_literal(__VA_ARGS__)
+#define NN_SCALAR_SHAPE (nn_shape{0, {0}})
+#define NN_ALL_AXES (nn_axes{-1, {0}})
+#else
+#define NN_COUNT_(...) ((int32_t)(sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t)))
+#define NN_SHAPE(...) ((nn_shape){NN_COUNT_(__VA_ARGS__), {__VA_ARGS__}})
+#define NN_AXES(...) ((nn_axes){NN_COUNT_(__VA_ARGS__), {__VA_ARGS__}})
+#define NN_SCALAR_SHAPE ((nn_shape){0, {0}})
+#define NN_ALL_AXES ((nn_axes){-1, {0}})
+#endif
+
+typedef enum nn_device_kind {
+    NN_DEVICE_CPU = 0,
+    NN_DEVICE_GPU = 1,
+    NN_DEVICE_SOFTWARE = 2 // a GPU API that runs on the CPU; never chosen unless named
+} nn_device_kind;
+
+typedef enum nn_pinning {
+    NN_PIN_AUTO = 0, // one worker a core, if the pool is alone and covers the process's CPU mask
+    NN_PIN_ALWAYS = 1,
+    NN_PIN_NEVER = 2
+} nn_pinning;
+
+typedef enum nn_log_level {
+    NN_LOG_NONE = 0,
+    NN_LOG_WARNING = 1,
+    NN_LOG_INFO = 2,
+    NN_LOG_DEBUG = 3
+} nn_log_level;
+
+typedef void (*nn_log_function)(void *user, nn_log_level level, const char *message);
+
+#endif
