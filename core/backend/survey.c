@@ -61,8 +61,9 @@ static bool scan_folder(survey *self, const char *folder)
     int32_t first = self->plugins.count;
     bool ok = true;
     for (const struct dirent *entry = NULL; ok && (entry = readdir(directory));) {
-        // libnngrad-io is named like a plugin, and a folder of libraries may be searched.
-        if (name_length(entry->d_name) && strcmp(entry->d_name, "libnngrad-io.so") != 0)
+        // Two libraries are named like plugins, and their folder may be searched.
+        if (name_length(entry->d_name) && strcmp(entry->d_name, "libnngrad-io.so") != 0 &&
+            strcmp(entry->d_name, "libnngrad-mpi.so") != 0)
             ok = add_plugin(self, text_format(&self->texts, "%s/%s", folder, entry->d_name));
     }
     closedir(directory);
