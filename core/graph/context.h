@@ -61,6 +61,7 @@ struct nn_context {
 
     // What the next run has to take along. Each entry holds a reference.
     LIST(variable *) touched; // assigned, or used by the current trace
+    int64_t assignments;      // made to those
     node_list kept;
     node_list wanted;
     nn_tensor random_state;

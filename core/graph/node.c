@@ -18,6 +18,7 @@ static void pass_upstream(const op_args *g, nn_tensor *gradients)
 const op_def op_data = {.name = "data", .form = FORM_DATA};
 const op_def op_placeholder = {.name = "placeholder", .form = FORM_DATA};
 const op_def op_scalar = {.name = "scalar", .form = FORM_SCALAR};
+const op_def op_traced_number = {.name = "placeholder", .form = FORM_SCALAR};
 const op_def op_literal = {.name = "literal", .form = FORM_LITERAL};
 const op_def op_output = {.name = "output", .form = FORM_OUTPUT};
 const op_def op_detach = {.name = "detach", .form = FORM_ALIAS};

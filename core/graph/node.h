@@ -128,6 +128,8 @@ static inline bool node_is_empty(const node *self)
 
 // Ops that the graph itself needs. A placeholder is data that only a trace or the planner binds.
 extern const op_def op_data, op_placeholder, op_scalar, op_literal, op_output;
+// The placeholder for a plain number. It has FORM_SCALAR, but only a replay knows its value.
+extern const op_def op_traced_number;
 // Aliases. Gradients stop at the first. The planner never merges what is computed from the last
 // with what is computed from its input.
 extern const op_def op_detach, op_identity, op_opaque;

@@ -98,10 +98,31 @@ nn_status nn_assign(nn_tensor target, nn_tensor value)
     if (assigned) {
         node_release(c.nn, self->assigned);
         self->assigned = assigned;
+        c.nn->assignments++;
         if (target.slot == c.nn->random_state.slot)
             c.nn->draws = 0;
     }
     return call_end(c);
+}
+
+void variable_set(nn_tensor x, nn_tensor uploaded)
+{
+    nn_context *nn = x.context;
+    if (nn_assign(x, uploaded) != NN_OK || nn->tracing)
+        return;
+    variable *self = variable_of(nn, x);
+    self->assigned->storage = storage_retain(node_of(nn, uploaded)->storage);
+    variable_adopt(nn, self);
+}
+
+void variable_adopt(nn_context *nn, variable *self)
+{
+    if (!self->assigned)
+        return;
+    node_drop_inputs(nn, self->assigned);
+    node_release(nn, self->stored);
+    self->stored = self->assigned;
+    self->assigned = NULL;
 }
 
 void variable_cancel(nn_tensor x)
@@ -115,6 +136,7 @@ void variable_cancel(nn_tensor x)
 
 void variables_cancel_all(nn_context *nn)
 {
+    nn->assignments = 0;
     while (nn->touched.count > 0) {
         variable *self = nn->touched.items[--nn->touched.count];
         node_release(nn, self->assigned);

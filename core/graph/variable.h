@@ -25,6 +25,10 @@ nn_tensor variable_create(nn_context *nn, nn_tensor value);
 // Another such handle on the same variable, which lives until its last handle is released.
 nn_tensor variable_share(nn_tensor x);
 
+// Assigns a setting that was just uploaded, with the variable's type. Outside a trace that takes no
+// run, so it changes no plan, and no failure takes it back.
+void variable_set(nn_tensor x, nn_tensor uploaded);
+
 // Forgets the variable's pending assignment, if any. Ops that already read it are unaffected.
 void variable_cancel(nn_tensor x);
 
@@ -33,6 +37,7 @@ void variables_cancel_all(nn_context *nn);
 
 node *variable_value(nn_context *nn, variable *self);
 node *variable_placeholder(nn_context *nn, variable *self);
+void variable_adopt(nn_context *nn, variable *self); // its pending value, which has been computed
 void variable_release(nn_context *nn, variable *self);
 
 // A mode is host-side state that decides which graph gets built: training or evaluation, frozen,

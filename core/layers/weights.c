@@ -1,6 +1,7 @@
 // The values of a whole model: initialising, copying, blending and converting them.
 #include "graph/variable.h"
 #include "layers/state.h"
+#include "runtime/evaluate.h"
 
 #include <nngrad/ops.h>
 #include <nngrad/random.h>
@@ -53,6 +54,7 @@ nn_status nn_initialize(nn_layer *layer, const char *pattern, nn_initializer sch
                       nn_initial_weight(c.nn, scheme, nn_dtype_of(weight), nn_shape_of(weight)));
     }
     nn_state_destroy(parameters);
+    evaluate_pending(c.nn); // or a step that fails would take the new values back
     return call_end(c);
 }
 
@@ -129,6 +131,7 @@ static nn_status blend(const char *name, nn_layer *target, nn_layer *source, dou
         blend_states(ours, theirs, weight);
     nn_state_destroy(ours);
     nn_state_destroy(theirs);
+    evaluate_pending(c.nn); // or a step that fails would take the new values back
     return call_end(c);
 }
 

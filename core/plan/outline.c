@@ -78,7 +78,8 @@ static bool enter(nn_context *nn, outline *self, node *subject, bool is_trace)
         return true;
     subject->walk = nn->walk;
     bool is_end = node_is_empty(subject) || (!is_number(subject) && is_computed(nn, subject));
-    if (!is_end && subject->op != &op_placeholder)
+    bool is_unbound = subject->op == &op_traced_number && !is_trace;
+    if (!is_end && !is_unbound && subject->op != &op_placeholder)
         return LIST_PUSH(&nn->memory, self->stack, ((outline_frame){subject, 0}));
     if (!is_end && !is_trace)
         fail(nn, NN_ERROR_STATE,

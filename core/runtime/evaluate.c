@@ -168,19 +168,6 @@ static void add_commits(nn_context *nn)
     }
 }
 
-static void adopt_assigned(nn_context *nn)
-{
-    for (int32_t i = 0; i < nn->touched.count; i++) {
-        variable *self = nn->touched.items[i];
-        if (!self->assigned)
-            continue;
-        node_drop_inputs(nn, self->assigned);
-        node_release(nn, self->stored);
-        self->stored = self->assigned;
-        self->assigned = NULL;
-    }
-}
-
 static bool run_pending(nn_context *nn, const nn_tensor *tensors, int32_t count)
 {
     if (!store_first_values(nn))
@@ -211,9 +198,9 @@ bool evaluate(nn_context *nn, const nn_tensor *tensors, int32_t count)
     int32_t draws = nn->draws;
     settle_draws(nn);
     bool ran = run_pending(nn, tensors, count);
-    if (ran)
-        adopt_assigned(nn);
-    else
+    for (int32_t i = 0; ran && i < nn->touched.count; i++)
+        variable_adopt(nn, nn->touched.items[i]);
+    if (!ran)
         nn->draws = draws;
     // After a failure the assignments are taken back, or every later run would fail the same way.
     variables_cancel_all(nn);

@@ -1,8 +1,26 @@
 // Scopes, and tensors that outlive them.
 #include "runtime/evaluate.h"
 
+// Each pending value holds on to its graph, so a loop inside an outer scope may pile up only so
+// many.
+enum { MOST_PENDING = 1024 };
+
+static bool is_outermost(const nn_context *nn)
+{
+    return nn->level == 0;
+}
+
+static bool has_too_much_pending(const nn_context *nn)
+{
+    return nn->call_level == 0 &&
+           nn->assignments + nn->kept.count + nn->wanted.count > MOST_PENDING;
+}
+
 nn_scope nn_scope_begin(nn_context *nn)
 {
+    // A failure inside the scope must not take back what was assigned before it.
+    if (is_usable(nn) && is_outermost(nn) && nn->touched.count)
+        evaluate_pending(nn);
     if (!is_usable(nn))
         return (nn_scope){nn, 0, 0}; // nothing can be made in it
     open_scope opened = {nn->level + 1, ++nn->scope_serial};
@@ -10,11 +28,6 @@ nn_scope nn_scope_begin(nn_context *nn)
         return (nn_scope){nn, 0, 0};
     nn->level++;
     return (nn_scope){nn, (uint32_t)nn->scopes.count, opened.serial};
-}
-
-static bool is_outermost(const nn_context *nn)
-{
-    return nn->level == 0;
 }
 
 static void end_scope(nn_scope scope, nn_tensor *results, int32_t count)
@@ -35,7 +48,8 @@ static void end_scope(nn_scope scope, nn_tensor *results, int32_t count)
         return;
     }
     level_end(nn, level, results, count);
-    if (is_outermost(nn) && (nn->touched.count || nn->kept.count || nn->wanted.count))
+    bool has_pending = nn->touched.count || nn->kept.count || nn->wanted.count;
+    if (has_pending && (is_outermost(nn) || has_too_much_pending(nn)))
         evaluate_pending(nn);
 }
 

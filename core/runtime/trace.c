@@ -13,9 +13,11 @@ static void add_placeholders(nn_context *nn, trace *self, const nn_tensor *input
             return;
         bool is_number = is_plain_number(given);
         self->inputs[i] = (traced_input){given->type, is_number, given->weak, NN_NONE};
-        placeholders[i] = is_number
-                              ? add_scalar(nn, given->type.dtype, given->attributes[0], given->weak)
-                              : add_node(nn, &op_placeholder, given->type, NULL, 0, NULL, 0);
+        const op_def *op = is_number ? &op_traced_number : &op_placeholder;
+        node *made = node_create(nn, op, &given->type, 1, NULL, 0, given->attributes, is_number);
+        if (made)
+            made->weak = is_number && given->weak;
+        placeholders[i] = handle_create(nn, made, NULL, nn->level);
     }
 }
 

@@ -30,7 +30,7 @@ void nn_seed(nn_context *nn, uint64_t seed)
 {
     call c = call_begin(nn, "seed");
     if (is_usable(nn))
-        nn_assign(nn->random_state, random_state_for(nn, seed));
+        variable_set(nn->random_state, random_state_for(nn, seed));
     call_end(c);
 }
 

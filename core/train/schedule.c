@@ -3,6 +3,8 @@
 
 #include "base/options.h"
 
+#include <float.h>
+
 static const nn_schedule_options defaults;
 
 void nn_schedule_options_init(nn_schedule_options *options, size_t size)
@@ -97,8 +99,12 @@ nn_status nn_set_learning_rate(nn_optimizer *optimizer, int32_t group, double ra
         check_group(optimizer, group);
     for (int32_t i = 0; i < optimizer->groups.count; i++) {
         nn_tensor target = optimizer->groups.items[i].rate;
-        if (group == -1 || group == i)
-            nn_assign(target, nn_full(c.nn, nn_dtype_of(target), NN_SCALAR_SHAPE, rate));
+        if (group != -1 && group != i)
+            continue;
+        float narrow = (float)fmin(rate, FLT_MAX);
+        bool is_wide = nn_dtype_of(target) == NN_F64;
+        variable_set(target, is_wide ? nn_from_f64(c.nn, &rate, NN_SCALAR_SHAPE)
+                                     : nn_from_f32(c.nn, &narrow, NN_SCALAR_SHAPE));
     }
     return call_end(c);
 }

@@ -90,8 +90,11 @@ nn_status nn_apply_gradients(nn_optimizer *optimizer)
     call c = call_begin(optimizer->nn, "apply_gradients");
     check_first_order(optimizer);
     combine_gradients(optimizer);
-    if (nn_failed(c.nn))
+    if (nn_failed(c.nn)) {
+        // What a failed run left in their place is an earlier step's.
+        nn_discard_gradients(optimizer);
         return call_end(c);
+    }
     bool may_skip = optimizer->skips_non_finite || is_given(optimizer->loss_scale);
     nn_tensor allowed = may_skip ? gradients_are_finite(optimizer) : NN_NO_TENSOR;
     for (int32_t i = 0; i < optimizer->groups.count; i++)

@@ -174,6 +174,25 @@ static void a_trace_that_fails_changes_nothing(void **state)
     assert_values(v, 0, 1);
 }
 
+static void raise_to(void *user, const nn_tensor *inputs, nn_tensor *outputs)
+{
+    (void)user;
+    outputs[0] = nn_pow(inputs[0], inputs[1]);
+}
+
+static void a_trace_never_holds_the_first_value_of_a_number(void **state)
+{
+    nn_context *nn = *state;
+    nn_compiled *step = nn_compile(nn, raise_to, NULL, 2, 1);
+    for (int exponent = 2; exponent < 5; exponent++) {
+        nn_tensor power;
+        nn_call(step, (nn_tensor[]){FLOATS(nn, 2, -3), nn_integer(nn, exponent)}, &power);
+        assert_values(power, 1e-5, pow(2, exponent), pow(-3, exponent));
+    }
+    call_with(nn_compile(nn, keep_input, NULL, 1, 1), nn_scalar(nn, 2));
+    assert_error(nn, NN_ERROR_STATE, "keep", "outputs");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -184,6 +203,7 @@ int main(void)
         CONTEXT_TEST(replays_draw_what_plain_calls_would),
         CONTEXT_TEST(a_step_inside_a_step_becomes_part_of_it),
         CONTEXT_TEST(a_trace_that_fails_changes_nothing),
+        CONTEXT_TEST(a_trace_never_holds_the_first_value_of_a_number),
     };
     return RUN_TESTS(tests);
 }

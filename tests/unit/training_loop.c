@@ -275,12 +275,46 @@ static void a_failed_allocation_is_an_error_and_leaks_nothing(void **state)
     }
 }
 
+static void a_new_learning_rate_needs_no_new_plan(void **state)
+{
+    nn_context *nn = *state;
+    nn_layer *model = small_network(nn);
+    nn_optimizer *adam = nn_adam(model, 0.1, NULL);
+    train_small(adam, model, 1);
+    int64_t plans = counters_of(nn).plans;
+    nn_set_learning_rate(adam, -1, 0.25);
+    train_small(adam, model, 1);
+    assert_int_equal(counters_of(nn).plans, plans);
+    assert_close(nn_learning_rate(adam, 0), 0.25, 0);
+}
+
+static void unread_statistics_do_not_pile_up_inside_an_outer_scope(void **state)
+{
+    nn_context *nn = *state;
+    enum { PASSES = 3000 };
+    nn_layer *norm = nn_batch_norm_layer(nn, 3, NULL);
+    nn_scope outer = nn_scope_begin(nn);
+    int64_t most[2] = {0};
+    for (int pass = 0; pass < PASSES; pass++) {
+        nn_scope scope = nn_scope_begin(nn);
+        nn_forward(norm, wave(nn, 1, NN_SHAPE(2, 3)));
+        nn_scope_end(scope);
+        int64_t *half = &most[pass >= PASSES / 2];
+        *half = counters_of(nn).nodes > *half ? counters_of(nn).nodes : *half;
+    }
+    nn_scope_end(outer);
+    assert_true(most[1] <= most[0]);
+    assert_values(nn_layer_variable(norm, "num_batches_tracked"), 0, PASSES);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         CONTEXT_TEST(the_plain_loop_plans_once_and_runs_one_plan_a_step),
         CONTEXT_TEST(memory_stays_flat_over_100000_steps),
         CONTEXT_TEST(memory_stays_flat_over_a_million_forward_passes),
+        CONTEXT_TEST(unread_statistics_do_not_pile_up_inside_an_outer_scope),
+        CONTEXT_TEST(a_new_learning_rate_needs_no_new_plan),
         CONTEXT_TEST(compiled_halves_of_a_step_match_the_plain_loop),
         CONTEXT_TEST(a_replayed_training_step_allocates_nothing),
         CONTEXT_TEST(a_bad_label_changes_no_weight_and_no_moment),
