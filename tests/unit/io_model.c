@@ -284,6 +284,22 @@ static void early_stopping_keeps_the_best_weights(void **state)
     assert_close(scores.loss, best.loss, 0);
 }
 
+static void a_last_activation_never_hides_half_of_the_answers(void **state)
+{
+    nn_dataset_options options = options_for("y");
+    options.validation = 0;
+    nn_dataset *data = parse(*state, "x,y\n-2.5,no\n-1,no\n1.5,yes\n2,yes\n", &options);
+    nn_model *model = nn_model_create(data, "linear:1,sigmoid");
+    nn_fit_options fit = fit_options(100, 0.1);
+    nn_fit(model, data, &fit);
+    assert_string_equal(predictions(model, "x\n-2\n2\n", NULL, false), "y\nno\nyes\n");
+    nn_model_create(data, "linear:1,relu");
+    assert_error(*state, NN_ERROR_ARGUMENT, "layer 2", "never negative", "two classes");
+    options.task = NN_TASK_REGRESSION;
+    nn_model_create(parse(*state, TRAINING, &options), "linear:1,sigmoid");
+    assert_error(*state, NN_ERROR_ARGUMENT, "layer 2", "standardised");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -299,6 +315,7 @@ int main(void)
         CONTEXT_TEST(accumulated_batches_equal_one_large_batch),
         CONTEXT_TEST(a_last_batch_of_one_does_not_stop_batch_norm),
         CONTEXT_TEST(early_stopping_keeps_the_best_weights),
+        CONTEXT_TEST(a_last_activation_never_hides_half_of_the_answers),
     };
     return RUN_TESTS(tests);
 }

@@ -261,6 +261,7 @@ static void a_failure_leaves_the_last_good_checkpoint(void **state)
     assert_succeeded(run_command("rm last; %s --epochs 1; cp last earlier", train));
     assert_refused(run_command("ulimit -f 8; %s --epochs 2", train), "last: cannot write it");
     assert_same_files("last", "earlier");
+    assert_refused(run_command("%s --epochs 2 --precision bf16", train), "is fp32, not bf16");
     assert_succeeded(run_command("sed -i 2d shop.csv; truncate -s 999 earlier"));
     assert_refused(run_command("%s --epochs 2", train), "is from another run");
     assert_refused(run_command("%s --checkpoint earlier", train), "earlier: is cut short");

@@ -250,6 +250,19 @@ static bool fill_in_classes(nn_model *model, int64_t outputs)
     return covers;
 }
 
+static bool is_never_negative(const char *name)
+{
+    return strcmp(name, "sigmoid") == 0 || strcmp(name, "relu") == 0 ||
+           strcmp(name, "softplus") == 0;
+}
+
+// After one score for two classes, the loss and the predictions apply the sigmoid themselves.
+static bool is_implied_at_end(const nn_model *model, const item *layer, span text)
+{
+    return span_resembles(text, "sigmoid") && model_classifies(model) && layer->name &&
+           shapes_equal(layer->shape, NN_SHAPE(1));
+}
+
 static bool check_end(nn_model *model, const item *last, bool integer_classes)
 {
     if (last->shape.rank != 1)
@@ -257,6 +270,10 @@ static bool check_end(nn_model *model, const item *last, bool integer_classes)
                     shape_text(last->shape).text);
     int64_t outputs = last->shape.sizes[0];
     bool classifies = model_classifies(model);
+    if (is_never_negative(last->name) && (!classifies || outputs == 1))
+        return FAIL(&last->to, NN_ERROR_ARGUMENT, "leave it out: it is never negative, but %s",
+                    classifies ? "the first of two classes needs a score below 0"
+                               : "the targets are standardised to a mean of 0");
     if (outputs == last->outputs || (classifies && last->outputs == 2 && outputs == 1))
         return true;
     if (classifies && integer_classes && strcmp(last->name, "linear") == 0 &&
@@ -282,6 +299,8 @@ nn_layer *build_layer_list(nn_model *model, const char *list, bool integer_class
     text_buffer full = {0};
     for (int position = 1; rest.text && !nn_failed(nn); position++) {
         span text = next_part(&rest, ',');
+        if (!rest.text && is_implied_at_end(model, &layer, text))
+            break;
         subject = (short_text){""};
         append_text(subject.text, sizeof subject.text, "layer %d, \"%.*s\"", position, SHOWN(text));
         nn_layer *made = make_layer(&layer, text);

@@ -45,16 +45,18 @@ static json_t *describe_settings(const run *fit)
 {
     static const char *const rules[] = {"sgd", "adam", "adamw", "adagrad", "rmsprop"};
     static const char *const decays[] = {"constant", "step", "cosine", "linear"};
+    static const char *const precisions[] = {"fp32", "bf16", "f16"};
     const nn_fit_options *given = &fit->options;
     return json_pack(
-        "{s:s, s:I, s:s, s:s, s:I, s:I, s:I, s:I, s:f, s:f, s:f, s:f, s:f, s:I, s:I}", "model",
+        "{s:s, s:I, s:s, s:s, s:I, s:I, s:I, s:I, s:f, s:f, s:f, s:f, s:f, s:s, s:I, s:I}", "model",
         nn_model_layers(fit->model), "seed", (json_int_t)given->seed, "optimizer",
         rules[given->rule], "schedule", decays[given->decay], "batch", (json_int_t)given->batch,
         "accumulate", (json_int_t)given->accumulate, "warmup", (json_int_t)given->warmup_steps,
         "patience", (json_int_t)given->patience, "rate", given->rate, "weight decay",
         given->weight_decay, "momentum", given->momentum, "clip", given->clip, "label smoothing",
-        given->label_smoothing, "training samples", (json_int_t)fit->data->training_count,
-        "checksum of the data", data_checksum(fit));
+        given->label_smoothing, "precision", precisions[nn_context_precision(fit->to.nn)],
+        "training samples", (json_int_t)fit->data->training_count, "checksum of the data",
+        data_checksum(fit));
 }
 
 static short_text setting_text(const json_t *value)
@@ -130,8 +132,6 @@ bool join_group(run *fit)
         nn_group_agree(group, json_object_iter_key(at), value.text, strlen(value.text));
     }
     json_decref(settings);
-    nn_precision precision = nn_context_precision(fit->to.nn);
-    nn_group_agree(group, "precision", &precision, sizeof precision);
     nn_group_agree(group, "epochs", &fit->options.epochs, sizeof(int64_t));
     nn_group_agree(group, "validation samples", &fit->data->validation_count, sizeof(int64_t));
     nn_group_agree(group, "where they resume: all must read the same checkpoint", &fit->position,
