@@ -5,6 +5,12 @@ if(CMAKE_C_FLAGS MATCHES "-fsanitize|--coverage")
 endif()
 
 include(CheckLanguage)
+foreach(language CXX Fortran)
+  if(NOT CMAKE_${language}_COMPILER) # look again, since it may have been installed by now
+    unset(CMAKE_${language}_COMPILER CACHE)
+  endif()
+endforeach()
+
 check_language(CXX)
 nn_optional_part(c++-example CMAKE_CXX_COMPILER g++)
 if(CMAKE_CXX_COMPILER)
