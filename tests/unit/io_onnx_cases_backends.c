@@ -1,7 +1,8 @@
 // ONNX's own operator tests, from the folder that NN_ONNX_CASES names. Skipped without it.
 //
 // Each case is a folder with model.onnx and test_data_set_0/{input,output}_N.pb. It must pass, or
-// be refused as unsupported. NN_ONNX_FILTER picks cases by a part of their name.
+// be refused as unsupported, as at most 3% may be. NN_ONNX_FILTER picks cases by a part of their
+// name.
 #include "support/support.h"
 
 #include <nngrad/io/onnx.h>
@@ -82,6 +83,8 @@ static void each_case_passes_or_is_refused(void **state)
     print_message("%d passed, %d refused, %d wrong\n", passed, refused, wrong);
     assert_true(passed > 0);
     assert_int_equal(wrong, 0);
+    if (!filter && nn_supports_dtype(nn, NN_F64) && nn_supports_dtype(nn, NN_I64))
+        assert_true(passed >= 0.97 * (passed + refused));
 }
 
 int main(void)

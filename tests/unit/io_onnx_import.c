@@ -94,6 +94,73 @@ static void batch_norm_and_dropout_follow_the_mode(void **state)
     assert_values(nn_max(nn_forward(dropout, x), NN_ALL_AXES, false), 0, 2);
 }
 
+static void a_node_that_was_left_in_evaluation_mode_stays_so(void **state)
+{
+    nn_context *nn = *state;
+    nn_layer *model = parse(
+        nn, MODEL(15, WEIGHT("scale", NN_SHAPE(1), 1), WEIGHT("bias", NN_SHAPE(1), 0),
+                  WEIGHT("mean", NN_SHAPE(1), 1), WEIGHT("variance", NN_SHAPE(1), 4),
+                  NUMBER("ratio", 0), initializer("on", ONNX_BOOL, NN_SCALAR_SHAPE, RAW(char, 1)),
+                  node("BatchNormalization", "x scale bias mean variance", "z"),
+                  node("Dropout", "z ratio on", "y")));
+    assert_true(nn_is_training(model));
+    assert_values(nn_forward(model, SHAPED(FLOATS(3, 7), 2, 1)), 1e-5, 1, 3);
+}
+
+static blob text_attribute(const char *name, const char *value)
+{
+    return bytes_field(5, JOIN(text_field(1, name), text_field(4, value), number_field(20, 3)));
+}
+
+static nn_tensor resized(nn_context *nn, int64_t size, float scale)
+{
+    blob how = JOIN(text_attribute("coordinate_transformation_mode", "asymmetric"),
+                    text_attribute("nearest_mode", "floor"));
+    blob file = MODEL(11, WEIGHT("roi", NN_SHAPE(2), 0, 1), WEIGHT("scales", NN_SHAPE(1), scale),
+                      node_with("Resize", "x roi scales", "y", how));
+    return nn_forward(parse(nn, file), nn_arange(nn, NN_F32, 0, (double)size, 1));
+}
+
+static void resize_sees_through_the_rounding_of_its_scale(void **state)
+{
+    nn_context *nn = *state;
+    assert_values(resized(nn, 9, 1.0F / 3), 0, 0, 3, 6);
+    assert_values(resized(nn, 10, 0.7F), 0, 0, 1, 2, 4, 5, 7, 8);
+}
+
+static void an_attention_mask_follows_the_opset(void **state)
+{
+    nn_context *nn = *state;
+    blob graph =
+        JOIN(WEIGHT("zeros", NN_SHAPE(1, 1, 2, 1), 0, 0), WEIGHT("mask", NN_SHAPE(2, 1), 0, 0),
+             node("Attention", "zeros zeros x mask", "y"));
+    nn_tensor values = SHAPED(FLOATS(2, 4), 1, 1, 2, 1);
+    assert_values(nn_forward(parse(nn, MODEL(23, graph)), values), 1e-6, 3, 3);
+    assert_values(nn_forward(parse(nn, MODEL(24, graph)), values), 1e-6, 2, 2);
+}
+
+// From "x" to "y", both declared as [1, 2].
+static blob for_one_sample(blob graph)
+{
+    blob sizes = JOIN(bytes_field(1, number_field(1, 1)), bytes_field(1, number_field(1, 2)));
+    blob type =
+        bytes_field(2, bytes_field(1, JOIN(number_field(1, ONNX_FLOAT), bytes_field(2, sizes))));
+    return model_file(13, JOIN(graph, bytes_field(11, JOIN(text_field(1, "x"), type)),
+                               bytes_field(12, JOIN(text_field(1, "y"), type))));
+}
+
+static void a_model_for_one_sample_never_mixes_a_batch(void **state)
+{
+    nn_context *nn = *state;
+    nn_tensor x = SHAPED(FLOATS(1, 3, 10, 20, 5, 5), 3, 2);
+    blob centre = node("Sub", "x mean", "y");
+    blob of_rows = node_with("ReduceMean", "x", "mean", list_attribute("axes", 1));
+    assert_values(nn_forward(parse(nn, for_one_sample(JOIN(of_rows, centre))), x), 0, -1, 1, -5, 5,
+                  0, 0);
+    nn_forward(parse(nn, for_one_sample(JOIN(node("ReduceMean", "x", "mean"), centre))), x);
+    assert_error(nn, NN_ERROR_UNSUPPORTED, "(ReduceMean)", "mixes the 3 samples", "symbolic");
+}
+
 // The name of the last step before any views.
 static const char *last_step(nn_tensor y)
 {
@@ -251,6 +318,8 @@ static void an_inconsistent_graph_names_its_node(void **state)
     assert_error(nn, NN_ERROR_FORMAT, "(Tanh)", "second time");
     parse(nn, MODEL(13, node("Add", "x", "y")));
     assert_error(nn, NN_ERROR_FORMAT, "(Add)", "1 inputs");
+    nn_forward(parse(nn, MODEL(13, node("Unsqueeze", "x", "y"))), FLOATS(1));
+    assert_error(nn, NN_ERROR_FORMAT, "(Unsqueeze)", "axes");
     parse(nn, MODEL(13, node("Relu", "x", "z")));
     assert_error(nn, NN_ERROR_FORMAT, "output \"y\"");
     parse(nn, MODEL(13, WEIGHT("w", NN_SHAPE(1000000, 1000000), 1), node("Mul", "x w", "y")));
@@ -329,6 +398,10 @@ int main(void)
         CONTEXT_TEST(softmax_follows_the_opset),
         CONTEXT_TEST(shapes_are_computed_on_the_host),
         CONTEXT_TEST(batch_norm_and_dropout_follow_the_mode),
+        CONTEXT_TEST(a_node_that_was_left_in_evaluation_mode_stays_so),
+        CONTEXT_TEST(resize_sees_through_the_rounding_of_its_scale),
+        CONTEXT_TEST(an_attention_mask_follows_the_opset),
+        CONTEXT_TEST(a_model_for_one_sample_never_mixes_a_batch),
         CONTEXT_TEST(spelled_out_gelu_is_recognised),
         CONTEXT_TEST(spelled_out_layer_norm_and_attention_are_recognised),
         CONTEXT_TEST(external_data_is_confined_to_the_models_folder),

@@ -55,7 +55,8 @@ typedef struct step {
     int32_t *outputs;
     int32_t input_count;
     int32_t output_count;
-    bool is_resolved; // while loading: its output is stored
+    bool is_resolved;   // while loading: its output is stored
+    bool says_training; // a batch norm or dropout that was exported in that mode
 } step;
 
 // An input or output of the graph.

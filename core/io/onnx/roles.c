@@ -67,8 +67,10 @@ bool assign_roles(model *self)
         else if (tensor->role == ROLE_CONSTANT)
             prepare_constant(self, tensor);
     }
-    for (int32_t i = 0; i < self->step_count; i++)
-        self->is_for_training = self->is_for_training || says_training(self, &self->steps[i]);
+    for (step *current = self->steps; current < self->steps + self->step_count; current++) {
+        current->says_training = says_training(self, current);
+        self->is_for_training = self->is_for_training || current->says_training;
+    }
     return !nn_failed(self->to.nn);
 }
 

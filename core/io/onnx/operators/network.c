@@ -71,6 +71,14 @@ static nn_tensor blended(nn_tensor running, nn_tensor batch, double momentum)
                    nn_dtype_of(running));
 }
 
+// A node that was left in evaluation mode, in a model that was exported for training, stays so.
+static bool is_training(const use *u)
+{
+    bool names_no_mode = step_is(u->step, "Dropout") && u->model->opset < 12;
+    return nn_is_training(u->layer) &&
+           (u->step->says_training || names_no_mode || !u->model->is_for_training);
+}
+
 static bool is_buffer(const use *u, int32_t index)
 {
     return u->model->slots[u->step->inputs[index]].role == ROLE_BUFFER;
@@ -85,9 +93,7 @@ static nn_tensor batch_normalization(const use *u)
     nn_tensor x = operand(u, 0);
     nn_tensor batch = nn_rank(x) == 1 ? nn_unsqueeze(x, 1) : x;
     bool owns_statistics = is_buffer(u, 3) && is_buffer(u, 4);
-    bool training = owns_statistics
-                        ? nn_is_training(u->layer)
-                        : integer_attribute(u, "training_mode", 0) || u->step->output_count > 1;
+    bool training = owns_statistics ? is_training(u) : u->step->says_training;
     set_output(u, 1, operand(u, 3));
     set_output(u, 2, operand(u, 4));
     if (!training)
@@ -206,7 +212,7 @@ static nn_tensor dropout(const use *u)
 {
     nn_tensor x = operand(u, 0);
     bool is_told = has_input(u, 2) && !u->model->slots[u->step->inputs[2]].is_stored;
-    bool training = is_told ? integer_input(u, 2, 0) : nn_is_training(u->layer);
+    bool training = is_told ? integer_input(u, 2, 0) : is_training(u);
     double ratio = training ? real_input(u, 1, real_attribute(u, "ratio", 0.5)) : 0;
     if (is_told && ratio != 0 && has_attribute(u, "seed"))
         return unsupported(u, "another generator's numbers for a given seed cannot be reproduced");
@@ -252,11 +258,12 @@ static nn_tensor attention(const use *u)
     options.scale = real_attribute(u, "scale", NAN);
     options.causal = integer_attribute(u, "is_causal", 0);
     options.causal_offset = has_input(u, 4) ? nn_size(operand(u, 4), 2) : 0;
-    if (has_input(u, 3)) { // keys past its end are hidden
-        nn_tensor mask = operand(u, 3);
-        options.mask = nn_pad(mask, -1, 0, nn_size(cached[0], 2) - nn_size(mask, -1),
-                              NN_PAD_CONSTANT, nn_dtype_of(mask) == NN_BOOL ? 0 : -INFINITY);
-    }
+    options.mask = operand(u, 3);
+    int64_t hidden =
+        input_shape(u, 3).rank > 0 ? nn_size(cached[0], 2) - nn_size(options.mask, -1) : 0;
+    if (u->model->opset >= 24 && hidden > 0) // keys past the mask's end; before, it broadcast
+        options.mask = nn_pad(options.mask, -1, 0, hidden, NN_PAD_CONSTANT,
+                              nn_dtype_of(options.mask) == NN_BOOL ? 0 : -INFINITY);
     nn_tensor y =
         nn_attention(with_heads(u, operand(u, 0), "q_num_heads"), cached[0], cached[1], &options);
     return with_heads_like(y, operand(u, 0));

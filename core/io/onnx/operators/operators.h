@@ -18,6 +18,7 @@
 typedef struct value {
     nn_tensor tensor;
     const known *host;
+    bool holds_samples; // it follows from an input that has more of them than it declares
 } value;
 
 // One node in one call.

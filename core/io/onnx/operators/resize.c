@@ -61,8 +61,17 @@ static int32_t index_within(double place, int64_t size)
     return (int32_t)fmin(fmax(place, 0), (double)(size - 1));
 }
 
+// A scale such as 1/3 or 0.7 is stored in f32. A place or a length that misses a multiple of one
+// half by no more than that rounding was meant to hit it.
+static double as_meant(double value)
+{
+    double half = round(2 * value) / 2;
+    return fabs(value - half) <= fmin(0x1p-24 * (fabs(value) + 1), 0x1p-10) ? half : value;
+}
+
 static double rounded(const method *how, const stretch *s, double place)
 {
+    place = as_meant(place);
     if (how->rounding == HALVES_DOWN || how->rounding == HALVES_UP)
         return how->rounding == HALVES_DOWN ? ceil(place - 0.5) : floor(place + 0.5);
     bool is_before_opset_11 = how->rounding == ABSENT;
@@ -200,11 +209,13 @@ static int32_t read_stretches(const use *u, const method *how, stretch *axes)
                    : s->size > 0 ? (double)item_or(sizes, i, 0) / (double)s->size
                                  : 1;
         if (!isnormal(s->scale) || s->scale < 0 || s->scale * (double)s->size > MOST_TAPS ||
-            s->size > INT32_MAX || !isfinite(s->crop[1] - s->crop[0]))
+            s->size > INT32_MAX || (s->size == 0 && item_or(sizes, i, 0) != 0) ||
+            !isfinite(s->crop[1] - s->crop[0]))
             malformed(u, "axis %d of %s cannot be scaled by %g", s->axis, shape_text(shape).text,
                       s->scale);
         else
-            s->count = has_scales ? (int64_t)(s->scale * (double)s->size) : item_or(sizes, i, 0);
+            s->count =
+                has_scales ? (int64_t)as_meant(s->scale * (double)s->size) : item_or(sizes, i, 0);
     }
     if (!has_scales && count > 0 && !nn_failed(u->nn))
         keep_aspect_ratio(u, axes, count);

@@ -45,6 +45,28 @@ static void check_samples(const use *u, const port *declared, nn_shape wanted, n
                u->samples, u->model->slots[declared->slot].name, shape_text(shape).text);
 }
 
+// A node that reduces, picks from or reshapes the one sample that it expects would mix a batch's.
+// That shows as a result with no axis for them.
+static void follow_samples(const use *u)
+{
+    bool reads_samples = false;
+    int32_t count = step_is(u->step, "CastLike") ? 1 : u->step->input_count;
+    for (int32_t i = 0; i < count; i++)
+        reads_samples |= has_input(u, i) && u->values[u->step->inputs[i]].holds_samples;
+    for (int32_t i = 0; reads_samples && i < u->step->output_count; i++) {
+        value *result = has_output(u, i) ? &u->values[u->step->outputs[i]] : NULL;
+        if (!result || !result->tensor.context || (i > 0 && step_is(u->step, "BatchNormalization")))
+            continue;
+        nn_shape shape = nn_shape_of(result->tensor);
+        result->holds_samples = shape.rank > 0 && shape.sizes[0] % u->samples == 0;
+        for (int32_t axis = 1; axis < shape.rank; axis++)
+            result->holds_samples |= shape.sizes[axis] == u->samples;
+        if (!result->holds_samples)
+            unsupported(u, "its result %s mixes the %" PRId64 " samples", shape_text(shape).text,
+                        u->samples);
+    }
+}
+
 // An input takes its declared dtype, unless the weights were converted to the one that it has.
 static nn_tensor checked_input(const use *u, const port *declared, nn_tensor x)
 {
@@ -89,6 +111,7 @@ static void run_step(const use *u)
     } else {
         nn_tensor fused = recognise(u);
         set_output(u, 0, fused.context ? fused : u->step->op->build(u));
+        follow_samples(u);
     }
     if (nn_failed(u->nn))
         name_failed_node(u);
@@ -108,12 +131,17 @@ void run_model(nn_layer *layer, const nn_tensor *inputs, nn_tensor *outputs)
         return;
     for (int32_t i = 0; i < source->names.count; i++) {
         const slot *tensor = &source->slots[i];
-        u.values[i] =
-            (value){is_variable(tensor) ? nn_weight(layer, tensor->variable) : tensor->constant,
-                    tensor->host};
+        u.values[i] = (value){.tensor = is_variable(tensor) ? nn_weight(layer, tensor->variable)
+                                                            : tensor->constant,
+                              .host = tensor->host};
     }
-    for (int32_t i = 0; i < source->input_count; i++)
-        u.values[source->inputs[i].slot].tensor = checked_input(&u, &source->inputs[i], inputs[i]);
+    for (int32_t i = 0; i < source->input_count; i++) {
+        const port *declared = &source->inputs[i];
+        value *given = &u.values[declared->slot];
+        given->tensor = checked_input(&u, declared, inputs[i]);
+        given->holds_samples =
+            u.samples > 1 && has_one_sample(declared) && nn_size(given->tensor, 0) > 1;
+    }
     for (u.step = source->steps; u.step < source->steps + source->step_count && !nn_failed(u.nn);
          u.step++)
         if (!u.step->is_resolved)

@@ -61,6 +61,8 @@ static nn_shape shape_for_squeeze(const use *u, nn_shape old)
 static nn_shape shape_for_unsqueeze(const use *u, nn_shape old)
 {
     integers added = integer_list(u, "axes", 1);
+    if (!added.is_given)
+        malformed(u, "the axes are missing");
     if (added.count > NN_MAX_RANK - old.rank) {
         unsupported(u, "%s cannot have %d more axes: the greatest rank is %d", shape_text(old).text,
                     added.count, NN_MAX_RANK);
