@@ -19,7 +19,7 @@ typedef struct bench_settings {
     bool json;
     bool profile;
     bool vary;
-    bool silent; // prints no results
+    bool silent;   // prints no results
     int loop;      // a loop_kind
     int precision; // an nn_precision
     double seconds;
