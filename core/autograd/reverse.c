@@ -42,10 +42,19 @@ static bool is_differentiable(const node *subject)
     return has_float && (op->gradient || op->decompose || op->form == FORM_OUTPUT);
 }
 
+static bool is_visited(const reverse_pass *pass, const node *subject)
+{
+    return table_get(&pass->positions, (uint64_t)subject->serial) != NN_NONE;
+}
+
 static visit *visit_of(const reverse_pass *pass, const node *subject)
 {
-    int32_t position = table_get(&pass->positions, (uint64_t)subject->serial);
-    return position < 0 ? NULL : &pass->visits.items[position];
+    return &pass->visits.items[table_get(&pass->positions, (uint64_t)subject->serial)];
+}
+
+static bool leads_to_x(const reverse_pass *pass, const node *subject)
+{
+    return is_visited(pass, subject) && visit_of(pass, subject)->flows;
 }
 
 static bool add_sums(reverse_pass *pass, int32_t count)
@@ -59,7 +68,7 @@ static bool add_sums(reverse_pass *pass, int32_t count)
 static bool reach(reverse_pass *pass, node *subject)
 {
     heap *memory = &pass->nn->memory;
-    if (subject->serial < pass->oldest || visit_of(pass, subject))
+    if (subject->serial < pass->oldest || is_visited(pass, subject))
         return true;
     visit reached = {.subject = subject, .upstream = pass->sums.count};
     return add_sums(pass, subject->result_count) && LIST_PUSH(memory, pass->visits, reached) &&
@@ -96,10 +105,8 @@ static bool find_paths(reverse_pass *pass)
             return false;
         here->target = target_of(pass, subject->serial);
         here->flows = here->target != NN_NONE || target_of(pass, subject->variable) != NN_NONE;
-        for (int32_t k = 0; k < subject->input_count && is_differentiable(subject); k++) {
-            const visit *input = visit_of(pass, subject->inputs[k]);
-            here->flows = here->flows || (input && input->flows);
-        }
+        for (int32_t k = 0; k < subject->input_count && is_differentiable(subject); k++)
+            here->flows = here->flows || leads_to_x(pass, subject->inputs[k]);
     }
     return true;
 }
@@ -152,8 +159,8 @@ static bool prepare_rule(reverse_pass *pass, const visit *here, nn_tensor *handl
     const node *subject = here->subject;
     bool any_needed = false;
     for (int32_t i = 0; i < subject->input_count; i++) {
-        const visit *input = visit_of(pass, subject->inputs[i]);
-        needed[i] = input && input->flows && nn_dtype_is_float(input->subject->type.dtype);
+        const node *input = subject->inputs[i];
+        needed[i] = leads_to_x(pass, input) && nn_dtype_is_float(input->type.dtype);
         any_needed = any_needed || needed[i];
     }
     node *read = any_needed ? replica_of(nn, &pass->copies, here->subject) : NULL;
@@ -222,9 +229,9 @@ static void flow_back(reverse_pass *pass, const visit *here)
     if (target_of(pass, subject->variable) != NN_NONE)
         add_to_sum(pass, target_of(pass, subject->variable), sum);
     if (subject->op->form == FORM_OUTPUT) {
-        const visit *whole = visit_of(pass, subject->inputs[0]);
-        if (whole)
-            add_to_sum(pass, whole->upstream + (int32_t)subject->attributes[0].integer, sum);
+        int32_t index = (int32_t)subject->attributes[0].integer;
+        if (is_visited(pass, subject->inputs[0]))
+            add_to_sum(pass, visit_of(pass, subject->inputs[0])->upstream + index, sum);
     } else if (is_differentiable(subject)) {
         apply_rule(pass, here);
     }
@@ -253,7 +260,7 @@ static bool start_pass(reverse_pass *pass, const nn_tensor *ys, const nn_tensor 
     }
     for (int32_t i = 0; i < y_count; i++) {
         node *y = is_given(cotangents[i]) ? node_of(nn, ys[i]) : NULL;
-        if (y && reach(pass, y) && visit_of(pass, y))
+        if (y && reach(pass, y) && is_visited(pass, y))
             add_to_sum(pass, visit_of(pass, y)->upstream, node_of(nn, cotangents[i]));
     }
     return is_usable(nn) && find_paths(pass);

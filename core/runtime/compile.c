@@ -168,7 +168,7 @@ static void replay(nn_compiled *step, trace *self, nn_tensor *outputs)
     for (int32_t i = 0; i < self->mode_count; i++)
         if (self->modes[i].written)
             *self->modes[i].mode = self->modes[i].after;
-    for (int32_t i = 0; i < step->traced.output_count; i++) {
+    for (int32_t i = 0; outputs && i < step->traced.output_count; i++) {
         const traced_output *output = &self->outputs[i];
         storage *result =
             output->target == NN_NONE ? NULL : take_result(nn, work, output->target, true);
