@@ -68,9 +68,12 @@ void vulkan_dispose(api_device *device, garbage *item)
 // Waits for a batch, and empties it.
 static VkResult retire(api_device *device, batch *self)
 {
-    VkResult result = device->lost ? VK_ERROR_DEVICE_LOST : VK_SUCCESS;
-    if (self->submitted && result == VK_SUCCESS)
+    // Work may still use its garbage after the device is lost. Vulkan promises that the wait ends.
+    VkResult result = VK_SUCCESS;
+    if (self->submitted)
         result = vkWaitForFences(device->handle, 1, &self->fence, VK_TRUE, UINT64_MAX);
+    if (device->lost)
+        result = VK_ERROR_DEVICE_LOST;
     if (self->submitted && result == VK_SUCCESS)
         result = vkResetFences(device->handle, 1, &self->fence);
     for (int i = 0; i < self->readback_count && self->submitted && result == VK_SUCCESS; i++)
