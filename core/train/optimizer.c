@@ -231,7 +231,7 @@ nn_status nn_optimizer_add_variables(nn_optimizer *optimizer, const nn_tensor *v
     check_options(c.nn, optimizer->rule, rate, &chosen);
     check_variables(optimizer, variables, count);
     // Left pending, the draws of the starting weights would give the first step a plan of its own.
-    if (evaluate_pending(c.nn) == NN_OK)
+    if (evaluate_pending(c.nn) == NN_OK && (variables || count == 0))
         add_group(optimizer, variables, count, rate, &chosen);
     return call_end(c);
 }

@@ -80,6 +80,8 @@ static bool take_targets(nn_dataset *data, const nn_array *x[PARTS], const nn_ar
                          const char *name)
 {
     for (int part = 0; part < PARTS && x[part]; part++) {
+        if (!y[part])
+            return BAD_FILE(&data->to, "has %ssamples, but no targets", part ? "test " : "");
         if (!y[part]->shape.rank || y[part]->shape.sizes[0] != x[part]->shape.sizes[0])
             return BAD_FILE(&data->to, "has %" PRId64 " %ssamples, but targets of shape %s",
                             x[part]->shape.sizes[0], part ? "test " : "",
@@ -102,7 +104,7 @@ static bool take_targets(nn_dataset *data, const nn_array *x[PARTS], const nn_ar
 bool take_arrays(nn_dataset *data, const nn_array *x[PARTS], const nn_array *y[PARTS],
                  const request *asked)
 {
-    if (nn_failed(data->to.nn) || !take_samples(data, x))
+    if (nn_failed(data->to.nn) || !x[TRAINING_PART] || !take_samples(data, x))
         return false;
     if (asked->form && asked->form->kind == SAMPLES_PIXELS &&
         nn_dtype_is_float(x[TRAINING_PART]->dtype))

@@ -293,6 +293,7 @@ nn_layer *build_layer_list(nn_model *model, const char *list, bool integer_class
     model->form.flatten = span_resembles(next_part(&first, ':'), "linear");
     short_text subject;
     item layer = {.to = {.nn = nn, .subject = subject.text},
+                  .name = "",
                   .shape = recipe_input_shape(&model->form),
                   .outputs = recipe_output_count(&model->form)};
     nn_layer *network = nn_sequential(nn);

@@ -149,9 +149,11 @@ static bool check_width(const loader *load)
 
 static bool note_line(nn_table *table, int64_t line)
 {
-    const line_jump *last = table->jump_count ? &table->jumps[table->jump_count - 1] : NULL;
-    if (last && line - last->line == table->rows - last->row)
-        return true;
+    if (table->jump_count > 0) {
+        line_jump last = table->jumps[table->jump_count - 1];
+        if (line - last.line == table->rows - last.row)
+            return true;
+    }
     if (!RESERVE(&table->to, table->jumps, table->jump_capacity, table->jump_count + 1))
         return false;
     table->jumps[table->jump_count++] = (line_jump){table->rows, line};

@@ -170,7 +170,7 @@ INLINE real largest_lane(vector x)
 {
     UNROLL
     for (int half = LANES / 2; half > 0; half /= 2) {
-        vector other;
+        vector other = x;
         UNROLL
         for (int i = 0; i < LANES; i++)
             other[i] = x[i ^ half];

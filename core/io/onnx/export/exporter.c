@@ -223,7 +223,7 @@ static void write_graph(exporter *e, nn_layer *layer, const nn_tensor *examples,
     }
     for (int32_t i = 0; i < e->traces[0].count && !nn_failed(w->to.nn); i++)
         e->values[i] = translate(e, i);
-    for (int32_t i = 0; i < output_count && !nn_failed(w->to.nn); i++) {
+    for (int32_t i = 0; e->traces[0].outputs && i < output_count && !nn_failed(w->to.nn); i++) {
         const char *name = nn_layer_output_name(layer, i);
         for (int32_t k = 0; k < count; k++) // as a recurrent layer's state is on both sides
             if (strcmp(text_of(name), nn_layer_input_name(layer, k)) == 0)

@@ -234,7 +234,8 @@ static void add_metadata(writer *w, const nn_onnx_options *options)
     Onnx__StringStringEntryProto **all =
         pile_take(&w->memory, own_count + (size_t)options->metadata_count, sizeof *all);
     size_t count = 0;
-    for (int32_t i = 0; i < options->metadata_count && !nn_failed(w->to.nn); i++) {
+    for (int32_t i = 0; options->metadata && i < options->metadata_count && !nn_failed(w->to.nn);
+         i++) {
         Onnx__StringStringEntryProto entry = ONNX__STRING_STRING_ENTRY_PROTO__INIT;
         entry.key = field(options->metadata[2 * i]);
         entry.value = field(options->metadata[2 * i + 1]);

@@ -365,6 +365,8 @@ static const known *fold_map(const use *u, int32_t kind)
 static const known *fold_where(const use *u)
 {
     const known *parts[] = {host_input(u, 0), host_input(u, 1), host_input(u, 2)};
+    if (!parts[0] || !parts[1] || !parts[2])
+        return NULL;
     nn_shape shape = parts[0]->shape;
     if (parts[0]->dtype != NN_BOOL || parts[1]->dtype != parts[2]->dtype ||
         !broadcast_shapes(&shape, parts[1]->shape) || !broadcast_shapes(&shape, parts[2]->shape))
