@@ -6,6 +6,7 @@
 #include "ops/internal.h"
 
 #include <nngrad/autograd.h>
+#include <nngrad/probe.h>
 
 struct nn_op {
     owned link;
@@ -60,28 +61,8 @@ static void destroy_op(owned *link)
 // A plugin would take such an op for the built-in kernel.
 static bool is_reserved(const char *name)
 {
-    static const char *const reserved[] = {"map",
-                                           "reduce",
-                                           "scan",
-                                           "matmul",
-                                           "gather",
-                                           "scatter",
-                                           "unfold",
-                                           "fold",
-                                           "conv",
-                                           "conv_input_grad",
-                                           "conv_weight_grad",
-                                           "max_pool",
-                                           "max_pool_grad",
-                                           "softmax",
-                                           "softmax_grad",
-                                           "cross_entropy",
-                                           "layer_norm",
-                                           "layer_norm_grad",
-                                           "attention",
-                                           "attention_grad"};
-    for (int32_t i = 0; i < COUNT_OF(reserved); i++)
-        if (strcmp(name, reserved[i]) == 0)
+    for (int32_t i = 0; nn_kernel_name(i); i++)
+        if (strcmp(name, nn_kernel_name(i)) == 0)
             return true;
     return false;
 }

@@ -8,7 +8,7 @@ enum { MOST_VIEWS = 32, MOST_INSTRUCTIONS = 256 };
 
 enum { LEAST_ALIGNMENT = 64 }; // a cache line, so that threads do not share one across buffers
 
-enum { SCALAR_SEARCH_DEPTH = 16, DESCRIPTION_BYTES = 512 };
+enum { SCALAR_SEARCH_DEPTH = 16 };
 
 void abandon(planner *p)
 {

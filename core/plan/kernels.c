@@ -80,16 +80,11 @@ program fuse_reduce(planner *p, value *subject)
 
 // ---- Kernels ------------------------------------------------------------------------------------
 
-static bool is_scatter(const value *subject)
-{
-    return strcmp(subject->op->kernel, "scatter") == 0;
-}
-
 // A task with new buffers for its results, and no inputs yet.
 static task *kernel_task(planner *p, const value *subject)
 {
     const op_def *op = subject->op;
-    int32_t input_count = subject->input_count - is_scatter(subject);
+    int32_t input_count = subject->input_count - is_kernel(subject, "scatter");
     int32_t output_count = op->has_epilogue ? 0 : subject->result_count;
     task *work = task_create(p, TASK_KERNEL, input_count + output_count);
     work->kernel = subject->kernel;
@@ -165,7 +160,7 @@ program fuse_kernel(planner *p, value *subject)
     const program *tail = &work->parts[PART_TAIL];
     program formula = tail->count ? formula_of_access(p, &tail->shape, tail->steps[1].place)
                                   : kernel_output(p, work, 0);
-    if (is_scatter(subject)) {
+    if (is_kernel(subject, "scatter")) {
         store_formula(p, &subject->inputs[2]->formula, formula_as_load(&formula), false);
         work->overwrites = true;
     }

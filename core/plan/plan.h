@@ -50,6 +50,8 @@ int32_t fault_tag(nn_context *nn, const char *origin);
 
 plan *plan_build(nn_context *nn, const outline *wanted);
 
+enum { DESCRIPTION_BYTES = 512 };
+
 // Fills in all of `time` but the seconds. The description goes to `text`.
 void describe_launch(const nn_context *nn, const plan *self, int32_t position, char *text,
                      size_t text_bytes, nn_kernel_time *time);

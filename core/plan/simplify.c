@@ -34,7 +34,7 @@ static bool is_everywhere(const value *self, int64_t number)
                                                : self->attributes[0].integer == number;
 }
 
-static bool is_kernel(const value *self, const char *name)
+bool is_kernel(const value *self, const char *name)
 {
     return self->op->kernel && strcmp(self->op->kernel, name) == 0;
 }

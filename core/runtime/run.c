@@ -1,8 +1,6 @@
 // Running a plan, and waiting for the device.
 #include "runtime/run.h"
 
-enum { DESCRIPTION_BYTES = 512 };
-
 void release_results(nn_context *nn, plan *self)
 {
     for (int32_t i = 0; i < self->result_count; i++) {
