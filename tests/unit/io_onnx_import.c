@@ -128,6 +128,38 @@ static void resize_sees_through_the_rounding_of_its_scale(void **state)
     assert_values(resized(nn, 10, 0.7F), 0, 0, 1, 2, 4, 5, 7, 8);
 }
 
+static void the_sign_of_nan_is_nan(void **state)
+{
+    nn_context *nn = *state;
+    nn_layer *model = parse(nn, MODEL(13, node("Sign", "x", "y")));
+    assert_values(nn_forward(model, FLOATS(-2, 0, 3, NAN)), 0, -1, 0, 1, NAN);
+}
+
+// Between 0 and 3 lie 0.75 and 2.25.
+static void resized_bytes_are_rounded_to_nearest(void **state)
+{
+    nn_context *nn = *state;
+    blob linear =
+        bytes_field(5, JOIN(text_field(1, "mode"), text_field(4, "linear"), number_field(20, 3)));
+    nn_layer *model =
+        parse(nn, MODEL(13, WEIGHT("roi", NN_SHAPE(2), 0, 1), WEIGHT("scales", NN_SHAPE(1), 2),
+                        node_with("Cast", "x", "bytes", integer_attribute("to", ONNX_UINT8)),
+                        node_with("Resize", "bytes roi scales", "wide", linear),
+                        node_with("Cast", "wide", "y", integer_attribute("to", ONNX_FLOAT))));
+    assert_values(nn_forward(model, FLOATS(0, 3)), 0, 0, 1, 2, 3);
+}
+
+static void a_sequence_of_length_zero_keeps_its_first_state(void **state)
+{
+    nn_context *nn = *state;
+    nn_layer *model =
+        parse(nn, MODEL(14, WEIGHT("w", NN_SHAPE(1, 1, 1), 1), WEIGHT("bias", NN_SHAPE(1, 2), 0, 0),
+                        INTEGERS("lengths", NN_SHAPE(2), 0, 1),
+                        WEIGHT("first", NN_SHAPE(1, 2, 1), 0.5F, 0.5F),
+                        node("RNN", "x w w bias lengths first", "steps y")));
+    assert_values(nn_forward(model, filled(nn, NN_SHAPE(1, 2, 1), 1)), 1e-6, 0.5, tanh(1.5));
+}
+
 static void an_attention_mask_follows_the_opset(void **state)
 {
     nn_context *nn = *state;
@@ -307,6 +339,23 @@ static void all_missing_operators_come_in_one_message(void **state)
     assert_error(nn, NN_ERROR_UNSUPPORTED, "\"w\"", "INT8");
 }
 
+static void missing_options_are_refused_at_load_too(void **state)
+{
+    nn_context *nn = *state;
+    blob cube = bytes_field(5, JOIN(text_field(1, "kernel_shape"), number_field(8, 2),
+                                    number_field(8, 2), number_field(8, 2), number_field(20, 7)));
+    blob leaky = bytes_field(
+        5, JOIN(text_field(1, "activations"), text_field(9, "LeakyRelu"), number_field(20, 8)));
+    assert_null(parse(
+        nn,
+        MODEL(23, node_with("MaxPool", "x", "a", cube), node("Attention", "a a a", "b k v scores"),
+              node_with("BatchNormalization", "b x x x x", "c", integer_attribute("spatial", 0)),
+              node_with("RNN", "c x x", "d", leaky), node("Det", "d", "y"))));
+    assert_error(nn, NN_ERROR_UNSUPPORTED, "MaxPool with a 3-D window",
+                 "Attention with qk_matmul_output", "BatchNormalization with spatial = 0",
+                 "RNN with an activation", "Det");
+}
+
 static void an_inconsistent_graph_names_its_node(void **state)
 {
     nn_context *nn = *state;
@@ -400,6 +449,9 @@ int main(void)
         CONTEXT_TEST(batch_norm_and_dropout_follow_the_mode),
         CONTEXT_TEST(a_node_that_was_left_in_evaluation_mode_stays_so),
         CONTEXT_TEST(resize_sees_through_the_rounding_of_its_scale),
+        CONTEXT_TEST(the_sign_of_nan_is_nan),
+        CONTEXT_TEST(resized_bytes_are_rounded_to_nearest),
+        CONTEXT_TEST(a_sequence_of_length_zero_keeps_its_first_state),
         CONTEXT_TEST(an_attention_mask_follows_the_opset),
         CONTEXT_TEST(a_model_for_one_sample_never_mixes_a_batch),
         CONTEXT_TEST(spelled_out_gelu_is_recognised),
@@ -407,6 +459,7 @@ int main(void)
         CONTEXT_TEST(external_data_is_confined_to_the_models_folder),
         CONTEXT_TEST(external_data_is_found_in_a_cache_of_links),
         CONTEXT_TEST(all_missing_operators_come_in_one_message),
+        CONTEXT_TEST(missing_options_are_refused_at_load_too),
         CONTEXT_TEST(an_inconsistent_graph_names_its_node),
         CONTEXT_TEST(every_cut_file_is_refused),
         CONTEXT_TEST(a_changed_byte_gives_a_result_or_a_message),

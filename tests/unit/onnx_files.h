@@ -9,7 +9,7 @@ typedef struct blob {
     size_t size;
 } blob;
 
-enum { ONNX_FLOAT = 1, ONNX_INT8 = 3, ONNX_INT64 = 7, ONNX_BOOL = 9 };
+enum { ONNX_FLOAT = 1, ONNX_UINT8 = 2, ONNX_INT8 = 3, ONNX_INT64 = 7, ONNX_BOOL = 9 };
 
 #define JOIN(...) joined(ARRAY(blob, __VA_ARGS__))
 

@@ -54,11 +54,16 @@ static bool check_operators(model *self, const Onnx__GraphProto *graph)
     for (size_t i = 0; i < graph->n_node; i++) {
         const Onnx__NodeProto *node = graph->node[i];
         bool is_standard = is_standard_domain(node->domain);
-        if (is_standard && find_operator(text_of(node->op_type)))
+        const onnx_operator *op = is_standard ? find_operator(text_of(node->op_type)) : NULL;
+        const char *option = op && op->missing_option ? op->missing_option(node) : NULL;
+        if (op && !option)
             continue;
         short_text name;
-        snprintf(name.text, sizeof name.text, "%.90s%s%.90s", is_standard ? "" : node->domain,
-                 is_standard ? "" : ".", text_of(node->op_type));
+        if (option)
+            snprintf(name.text, sizeof name.text, "%s with %s", op->name, option);
+        else
+            snprintf(name.text, sizeof name.text, "%.90s%s%.90s", is_standard ? "" : node->domain,
+                     is_standard ? "" : ".", text_of(node->op_type));
         names_add(&self->to, &missing, span_of(name.text));
     }
     char list[MESSAGE_BYTES - 256] = "";

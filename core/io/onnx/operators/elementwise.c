@@ -27,6 +27,13 @@ static nn_tensor quotient(nn_tensor a, nn_tensor b)
     return nn_dtype_is_float(nn_dtype_of(a)) ? nn_div(a, b) : nn_trunc_div(a, b);
 }
 
+// nn_sign, like PyTorch, gives 0 for NaN.
+static nn_tensor sign(nn_tensor x)
+{
+    nn_tensor plain = nn_sign(x);
+    return nn_dtype_is_float(nn_dtype_of(x)) ? nn_where(nn_isnan(x), x, plain) : plain;
+}
+
 static nn_tensor modulo(const use *u)
 {
     return (integer_attribute(u, "fmod", 0) ? nn_fmod : nn_mod)(operand(u, 0), operand(u, 1));
@@ -279,7 +286,7 @@ const onnx_operator elementwise_operators[] = {
     UNARY("Relu", nn_relu),
     UNARY("Round", nn_round),
     UNARY("Sigmoid", nn_sigmoid),
-    UNARY("Sign", nn_sign),
+    UNARY("Sign", sign),
     UNARY("Sin", nn_sin),
     UNARY("Sinh", nn_sinh),
     UNARY("Softplus", nn_softplus),

@@ -84,12 +84,16 @@ static bool is_buffer(const use *u, int32_t index)
     return u->model->slots[u->step->inputs[index]].role == ROLE_BUFFER;
 }
 
+static const char *missing_norm_option(const Onnx__NodeProto *node)
+{
+    const Onnx__AttributeProto *spatial = find_attribute(node, "spatial");
+    return spatial && spatial->i != 1 ? "spatial = 0" : NULL;
+}
+
 // With statistics of its own, the node follows the layer's mode and updates them as PyTorch does:
 // from the unbiased variance. Its outputs follow ONNX, which takes the biased one.
 static nn_tensor batch_normalization(const use *u)
 {
-    if (integer_attribute(u, "spatial", 1) != 1)
-        return unsupported(u, "spatial = 0 is not supported");
     nn_tensor x = operand(u, 0);
     nn_tensor batch = nn_rank(x) == 1 ? nn_unsqueeze(x, 1) : x;
     bool owns_statistics = is_buffer(u, 3) && is_buffer(u, 4);
@@ -242,10 +246,18 @@ static nn_tensor with_heads_like(nn_tensor y, nn_tensor original)
     return nn_rank(original) == 3 ? nn_flatten(nn_transpose(y, 1, 2), 2, 3) : y;
 }
 
+static const char *missing_attention_option(const Onnx__NodeProto *node)
+{
+    const Onnx__AttributeProto *cap = find_attribute(node, "softcap");
+    if (cap && (cap->f != 0 || cap->i != 0))
+        return "softcap";
+    if (node->n_output > 3 && node->output[3][0])
+        return "qk_matmul_output";
+    return node->n_input > 6 && node->input[6][0] ? "nonpad_kv_seqlen" : NULL;
+}
+
 static nn_tensor attention(const use *u)
 {
-    if (real_attribute(u, "softcap", 0) != 0 || has_output(u, 3) || has_input(u, 6))
-        return unsupported(u, "softcap, qk_matmul_output and nonpad_kv_seqlen are not supported");
     nn_tensor cached[2];
     for (int32_t i = 0; i < 2; i++) {
         cached[i] = with_heads(u, operand(u, 1 + i), "kv_num_heads");
@@ -318,7 +330,7 @@ const onnx_operator network_operators[] = {
     {"LogSoftmax", 1, 1, 1, softmax, .attributes = "axis"},
     {"Hardmax", 1, 1, 1, softmax, .attributes = "axis"},
     {"BatchNormalization", 5, 5, 5, batch_normalization,
-     .attributes = "epsilon momentum spatial training_mode"},
+     .attributes = "epsilon momentum spatial training_mode", .missing_option = missing_norm_option},
     {"InstanceNormalization", 3, 3, 1, instance_normalization, .attributes = "epsilon"},
     {"GroupNormalization", 3, 3, 1, group_normalization,
      .attributes = "epsilon num_groups stash_type"},
@@ -330,7 +342,7 @@ const onnx_operator network_operators[] = {
     {"Dropout", 1, 3, 2, dropout, "ratio seed", .settings = FROM_INPUT(1)},
     {"Attention", 3, 7, 4, attention,
      "is_causal kv_num_heads q_num_heads qk_matmul_output_mode scale softcap softmax_precision",
-     .settings = FROM_INPUT(3)},
+     .settings = FROM_INPUT(3), .missing_option = missing_attention_option},
     {"RotaryEmbedding", 3, 4, 1, rotary_embedding, "interleaved num_heads rotary_embedding_dim",
      .settings = FROM_INPUT(1)},
     {"NegativeLogLikelihoodLoss", 2, 3, 1, class_loss, "ignore_index reduction",

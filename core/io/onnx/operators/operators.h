@@ -42,6 +42,8 @@ struct onnx_operator {
     nn_tensor (*build)(const use *u); // returns the first output
     const char *attributes;           // all that it knows, with spaces between them
     uint32_t settings;                // a bit for each input that is never a weight
+    // Names an option of the node that is not supported, or gives NULL. May itself be NULL.
+    const char *(*missing_option)(const Onnx__NodeProto *node);
     // For a function that serves several operators.
     nn_tensor (*unary)(nn_tensor x);
     nn_tensor (*binary)(nn_tensor a, nn_tensor b);

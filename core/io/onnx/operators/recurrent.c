@@ -1,6 +1,8 @@
 // RNN, GRU and LSTM, unrolled over time.
 #include "onnx/operators/operators.h"
 
+#include <stdio.h>
+
 enum { INPUT, WEIGHT, RECURRENT_WEIGHT, BIAS, LENGTHS, FIRST_HIDDEN, FIRST_CELL, PEEPHOLES };
 enum { MOST_ACTIVATIONS = 3, MOST_STEPS = 1 << 20 };
 
@@ -91,25 +93,36 @@ static state advance_lstm(const direction *self, nn_tensor projected, state old)
 
 // ---- A sequence ---------------------------------------------------------------------------------
 
-// Any operator with one input and no attributes will do.
+// Any operator with one input and no attributes will do. Else NULL.
+static const onnx_operator *activation_named(ProtobufCBinaryData text)
+{
+    short_text name;
+    snprintf(name.text, sizeof name.text, "%.*s", text.len < 60 ? (int)text.len : 60,
+             text.len ? (const char *)text.data : "");
+    const onnx_operator *op = find_operator(name.text);
+    return op && op->unary ? op : NULL;
+}
+
+static const char *missing_activation(const Onnx__NodeProto *node)
+{
+    const Onnx__AttributeProto *listed = find_attribute(node, "activations");
+    for (size_t i = 0; listed && i < listed->n_strings; i++)
+        if (!activation_named(listed->strings[i]))
+            return "an activation that is unknown, or takes an alpha or a beta";
+    return NULL;
+}
+
 static void read_activations(const use *u, const cell_kind *kind, int32_t side, direction *self)
 {
     const Onnx__AttributeProto *listed = find_attribute(u->step->node, "activations");
     for (int32_t i = 0; i < kind->activation_count; i++) {
         size_t place = (size_t)side * (size_t)kind->activation_count + (size_t)i;
-        const char *name = kind->activations[i];
-        if (listed) {
-            ProtobufCBinaryData text =
-                place < listed->n_strings ? listed->strings[place] : (ProtobufCBinaryData){0};
-            name =
-                text.len
-                    ? text_of(pile_print(u->memory, "%.*s", (int)text.len, (const char *)text.data))
-                    : "";
-        }
-        const onnx_operator *op = find_operator(name);
-        self->activations[i] = op && op->unary ? op->unary : nn_tanh;
-        if (!op || !op->unary)
-            unsupported(u, "the activation \"%.60s\" is not supported", name);
+        bool is_listed = listed && place < listed->n_strings;
+        if (listed && !is_listed)
+            malformed(u, "each direction needs %d activations", kind->activation_count);
+        const onnx_operator *op = is_listed ? activation_named(listed->strings[place])
+                                            : find_operator(kind->activations[i]);
+        self->activations[i] = op->unary;
     }
 }
 
@@ -214,9 +227,11 @@ static nn_tensor recurrent(const use *u)
 enum { STARTING_VALUES = 1U << LENGTHS | 1U << FIRST_HIDDEN | 1U << FIRST_CELL };
 
 const onnx_operator recurrent_operators[] = {
-    {"RNN", 3, 6, 2, recurrent, RECURRENT_ATTRIBUTES, .settings = STARTING_VALUES},
+    {"RNN", 3, 6, 2, recurrent, RECURRENT_ATTRIBUTES, .settings = STARTING_VALUES,
+     .missing_option = missing_activation},
     {"GRU", 3, 6, 2, recurrent, RECURRENT_ATTRIBUTES "linear_before_reset",
-     .settings = STARTING_VALUES},
-    {"LSTM", 3, 8, 3, recurrent, RECURRENT_ATTRIBUTES "input_forget", .settings = STARTING_VALUES},
+     .settings = STARTING_VALUES, .missing_option = missing_activation},
+    {"LSTM", 3, 8, 3, recurrent, RECURRENT_ATTRIBUTES "input_forget", .settings = STARTING_VALUES,
+     .missing_option = missing_activation},
     {0},
 };

@@ -223,15 +223,27 @@ static nn_tensor max_unpool(const use *u)
     return y;
 }
 
+// A convolution may leave its window's size to the weight; read_geometry then refuses it.
+static const char *missing_window(const Onnx__NodeProto *node)
+{
+    const Onnx__AttributeProto *sizes = find_attribute(node, "kernel_shape");
+    return sizes && sizes->n_ints > 2 ? "a 3-D window" : NULL;
+}
+
 #define WINDOW_ATTRIBUTES "auto_pad dilations kernel_shape pads strides "
 
 const onnx_operator window_operators[] = {
     {"AveragePool", 1, 1, 1, average_pool,
-     .attributes = WINDOW_ATTRIBUTES "ceil_mode count_include_pad"},
-    {"Conv", 2, 3, 1, convolution, .attributes = WINDOW_ATTRIBUTES "group"},
+     .attributes = WINDOW_ATTRIBUTES "ceil_mode count_include_pad",
+     .missing_option = missing_window},
+    {"Conv", 2, 3, 1, convolution, .attributes = WINDOW_ATTRIBUTES "group",
+     .missing_option = missing_window},
     {"ConvTranspose", 2, 3, 1, transposed_convolution,
-     .attributes = WINDOW_ATTRIBUTES "group output_padding output_shape"},
-    {"MaxPool", 1, 1, 2, max_pool, .attributes = WINDOW_ATTRIBUTES "ceil_mode storage_order"},
-    {"MaxUnpool", 2, 3, 1, max_unpool, .attributes = "kernel_shape pads strides"},
+     .attributes = WINDOW_ATTRIBUTES "group output_padding output_shape",
+     .missing_option = missing_window},
+    {"MaxPool", 1, 1, 2, max_pool, .attributes = WINDOW_ATTRIBUTES "ceil_mode storage_order",
+     .missing_option = missing_window},
+    {"MaxUnpool", 2, 3, 1, max_unpool, .attributes = "kernel_shape pads strides",
+     .missing_option = missing_window},
     {0},
 };
