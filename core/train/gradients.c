@@ -56,9 +56,11 @@ nn_status nn_accumulate(nn_optimizer *optimizer, nn_tensor loss)
     trainable list = list_trainable(optimizer);
     reverse_from_loss(is_given(scale) ? nn_mul(widened(loss), scale) : loss, list.variables,
                       list.count, list.gradients);
+    bool reaches_any = false;
     for (int32_t i = 0; i < list.count && !nn_failed(c.nn); i++) {
         if (!is_given(list.gradients[i]))
             continue;
+        reaches_any = true;
         nn_tensor gradient = list.gradients[i];
         if (is_given(scale))
             gradient = nn_mul(widened(gradient), nn_reciprocal(scale));
@@ -66,6 +68,11 @@ nn_status nn_accumulate(nn_optimizer *optimizer, nn_tensor loss)
             gradient = nn_add(list.members[i]->gradient, gradient);
         hold(optimizer, list.members[i], gradient);
     }
+    if (!reaches_any && !optimizer->combine) // other processes may have gradients
+        fail(c.nn, NN_ERROR_ARGUMENT,
+             "the loss has a gradient for none of the optimizer's %d variables, of which %d are "
+             "frozen: was it computed from another model, or detached?",
+             optimizer->members.count, optimizer->members.count - list.count);
     heap_free(heap_of(c.nn), list.variables);
     mode_write(c.nn, &optimizer->is_combined, false);
     nn_want(loss);

@@ -129,6 +129,10 @@ static void bad_options_and_losses_are_refused(void **state)
     assert_error(nn, NN_ERROR_SHAPE, "minimize", "[5, 2]");
     nn_minimize(nn_lbfgs(model, 1, NULL), small_loss(model));
     assert_error(nn, NN_ERROR_STATE, "nn_minimize_function");
+    nn_minimize(nn_sgd(model, 0.1, NULL), small_loss(small_network(nn)));
+    assert_error(nn, NN_ERROR_ARGUMENT, "minimize", "none of the optimizer's", "another model");
+    nn_minimize(nn_sgd(model, 0.1, NULL), nn_detach(small_loss(model)));
+    assert_error(nn, NN_ERROR_ARGUMENT, "none of the optimizer's");
     assert_same_weights(model, small_network(nn), 0);
 }
 

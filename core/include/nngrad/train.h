@@ -97,7 +97,8 @@ typedef nn_tensor (*nn_loss_function)(void *user);
 // values, so it cannot be part of a compiled step.
 NN_API double nn_minimize_function(nn_optimizer *optimizer, nn_loss_function loss, void *user);
 
-// Adds the gradients of a loss with one element to those that the optimizer holds.
+// Adds the gradients of a loss with one element to those that the optimizer holds. A loss that
+// reaches none of its variables is an error, unless a combiner is set.
 NN_API nn_status nn_accumulate(nn_optimizer *optimizer, nn_tensor loss);
 
 // Updates each variable that has a gradient, and forgets the gradients, on a failed context too. If
