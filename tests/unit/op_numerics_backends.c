@@ -170,6 +170,16 @@ static void a_narrow_uniform_draw_never_rounds_up_to_its_end(void **state)
     assert_values(nn_max(x, NN_ALL_AXES, false), 0, high - 1);
 }
 
+static void doubles_round_half_to_even_at_any_size(void **state)
+{
+    nn_context *nn = *state;
+    if (!nn_supports_dtype(nn, NN_F64))
+        skip();
+    nn_tensor x =
+        upload(nn, NN_F64, ARRAY(double, 0.5, 1.5, -2.5, 33554431.3, 1e10 + 0.5, 0x1p52 + 1));
+    assert_values(nn_round(x), 0, 0, 2, -2, 33554431, 1e10, 0x1p52 + 1);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -188,6 +198,7 @@ int main(void)
         CONTEXT_TEST(batch_norm_keeps_its_digits_far_from_zero),
         CONTEXT_TEST(sorting_is_stable_and_puts_nan_last),
         CONTEXT_TEST(a_narrow_uniform_draw_never_rounds_up_to_its_end),
+        CONTEXT_TEST(doubles_round_half_to_even_at_any_size),
     };
     return RUN_TESTS(tests);
 }

@@ -27,7 +27,7 @@ static const struct {
     [NN_INSTR_OR] = {"#0 | #1", NULL, "#0 || #1"},
     [NN_INSTR_XOR] = {"#0 ^ #1", NULL, "#0 != #1"},
     [NN_INSTR_FLOOR] = {"floor(#0)", NULL, NULL},
-    [NN_INSTR_ROUND] = {"rint(#0)", NULL, NULL},
+    [NN_INSTR_ROUND] = {"round_#T(#0)", NULL, NULL},
     [NN_INSTR_SQRT] = {"sqrt_#T(#0)", NULL, NULL},
     [NN_INSTR_LDEXP] = {"scale_#T(#0, #1)", NULL, NULL},
     [NN_INSTR_EXPONENT] = {"exponent_#A(#0)", NULL, NULL},

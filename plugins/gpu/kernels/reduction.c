@@ -5,7 +5,8 @@
 
 extern const char gpu_reduction_source[];
 
-#define LONGEST_RUN 1024     // terms that one thread adds in turn, which bounds the rounding error
+#define LONGEST_RUN 1024 // terms that one thread adds
+#define BLOCK 64 // of those, summed apart to bound the rounding error; a multiple of any round
 #define RUN_WORTH_CUTTING 64 // a shorter run takes less time than a second dispatch
 #define SHORTEST_RUN 16
 #define LINE_THREADS 32  // that read one cache line together
@@ -181,6 +182,7 @@ static void finish_pass(gpu_builder *builder, const gpu_reduction *self, layout 
     if (layout.lane_shift > 0)
         write_exchange(builder, self);
     gpu_constant(builder, "HAS_LANES", layout.lane_shift > 0);
+    gpu_constant(builder, "BLOCK", BLOCK);
     gpu_constant(builder, "ROUND", terms_per_round(traits, self, layout));
     gpu_divisor(builder, "blocks", blocks);
     gpu_argument(builder, "lane_shift", layout.lane_shift);
