@@ -27,6 +27,7 @@ typedef struct draft {
     const nn_queue *queue;
     const nn_program *source;
     const nn_dtype *result_types;
+    bool faultless;
     program *program;
     int32_t count;
     draft_step steps[MAX_VALUES];
@@ -149,6 +150,11 @@ static int16_t add_instruction(draft *draft, const nn_instruction *instruction)
     for (int32_t i = 0; i < instruction->argument_count; i++)
         step.arguments[i] = draft->value_of[instruction->arguments[i]];
     int16_t first = step.arguments[0];
+    if (instruction->opcode == NN_INSTR_SELECT && draft->steps[first].step.kind == STEP_FAULTED) {
+        program->tests_fault = true;
+        if (draft->faultless)
+            return step.arguments[2];
+    }
     switch (instruction->opcode) {
     case NN_INSTR_LOAD:
         first = add_view_step(draft, STEP_LOAD, program->views[number].view->dtype, number);
@@ -379,17 +385,11 @@ const program *compile_program(builder *builder, const nn_program *source, progr
     program->yields = plan_memory(builder, accumulators * (int64_t)sizeof(int16_t));
     program->yield_types = plan_memory(builder, accumulators * (int64_t)sizeof(nn_dtype));
 
-    draft draft;
-    draft.queue = builder->queue;
-    draft.source = source;
-    draft.result_types = layout.result_types;
-    draft.program = program;
-    draft.count = 0;
-    for (int32_t i = 0; i < source->instruction_count; i++) {
-        draft.uses[i] = 0;
+    draft draft = {builder->queue, source, layout.result_types, layout.faultless,
+                   .program = program};
+    for (int32_t i = 0; i < source->instruction_count; i++)
         for (int32_t j = 0; j < source->instructions[i]->argument_count; j++)
             draft.uses[source->instructions[i]->arguments[j]]++;
-    }
     for (int32_t i = 0; i < source->instruction_count; i++)
         draft.value_of[i] = add_instruction(&draft, source->instructions[i]);
     program->value_count = draft.count;
@@ -398,6 +398,12 @@ const program *compile_program(builder *builder, const nn_program *source, progr
     lay_out_scratch(builder, &draft);
     order_steps(builder, &draft);
     program->cost = estimate_cost(&draft);
+    for (int32_t i = 0; i < draft.count; i++)
+        program->loop_count +=
+            draft.steps[i].level == PER_TILE && draft.steps[i].step.kind == STEP_LOOP;
+    program->streams = program->rows == 1 && program->result_count == 0 &&
+                       program->loop_count > 2 &&
+                       program->columns * program->view_count * 4 > builder->queue->l2_bytes;
     if (draft.count == 2 && draft.steps[0].step.kind == STEP_LOAD &&
         draft.steps[0].step.view == program->view_count && draft.steps[1].step.kind == STEP_STORE)
         program->plain_store = &program->views[draft.steps[1].step.view];

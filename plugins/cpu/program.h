@@ -45,6 +45,9 @@ typedef struct program {
     int64_t rows, columns;
     int64_t tile;    // elements
     bool transposes; // some view runs along the rows, so tiles should be tall as well as wide
+    bool streams; // it is one long row that is too large for L2, with loops to hide the wait behind
+    bool tests_fault;
+    int32_t loop_count; // for each tile
     int32_t view_count, result_count, value_count;
     program_view *views; // the results follow these in a runner's bindings
     step *steps;
@@ -63,6 +66,7 @@ typedef struct program_layout {
     bool flipped;  // the other way round
     int32_t result_count;
     const nn_dtype *result_types;
+    bool faultless; // it will run only while the device holds no fault record
 } program_layout;
 
 const program *compile_program(builder *builder, const nn_program *source, program_layout layout);

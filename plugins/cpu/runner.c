@@ -197,18 +197,50 @@ void bind_result(runner *runner, int32_t number, matrix result, region block)
         result.row_stride, result.column_stride};
 }
 
-void run_tile(runner *runner, region tile)
+static inline void prepare_columns(runner *runner, const region *tile)
 {
     const program *program = runner->program;
     const region *prepared = &runner->prepared;
-    level from = PER_TILE;
-    if (tile.columns.first != prepared->columns.first ||
-        tile.columns.count != prepared->columns.count || tile.rows.count > prepared->rows.count) {
-        runner->prepared = tile;
-        from = PER_COLUMN_RANGE;
-    }
-    run_steps(runner, program->steps + program->level_ends[from - 1],
+    if (tile->columns.first == prepared->columns.first &&
+        tile->columns.count == prepared->columns.count && tile->rows.count <= prepared->rows.count)
+        return;
+    runner->prepared = *tile;
+    run_steps(runner, program->steps + program->level_ends[ONCE],
+              program->steps + program->level_ends[PER_COLUMN_RANGE], tile);
+}
+
+void run_tile(runner *runner, region tile)
+{
+    const program *program = runner->program;
+    prepare_columns(runner, &tile);
+    run_steps(runner, program->steps + program->level_ends[PER_COLUMN_RANGE],
               program->steps + program->level_ends[PER_TILE], &tile);
+}
+
+// A tile's loops take turns at the memory, in bursts too short for the processor's own prefetcher.
+// So each asks for a share of the next tile.
+static void run_tile_and_fetch(runner *runner, region tile, region next)
+{
+    const program *program = runner->program;
+    lookahead areas[MOST_AREAS];
+    int32_t count = look_ahead(runner, next, areas, MOST_AREAS);
+    int64_t longest = 0;
+    for (int32_t i = 0; i < count; i++)
+        longest = max(longest, areas[i].bytes);
+    int64_t share = round_up(divide_up(longest, program->loop_count), CACHE_LINE);
+    int64_t done = 0;
+    prepare_columns(runner, &tile);
+    for (int32_t i = program->level_ends[PER_COLUMN_RANGE]; i < program->level_ends[PER_TILE];
+         i++) {
+        const step *step = &program->steps[i];
+        if (step->kind == STEP_LOOP) {
+            for (const lookahead *area = areas; area < areas + count; area++)
+                for (int64_t at = done; at < min(done + share, area->bytes); at += CACHE_LINE)
+                    __builtin_prefetch(area->data + at, 0, 2);
+            done += share;
+        }
+        run_steps(runner, step, step + 1, &tile);
+    }
 }
 
 void run_block(runner *runner, region block)
@@ -231,10 +263,17 @@ void run_block(runner *runner, region block)
         height = 1;
     else if (height > GRAIN && width % GRAIN != 0)
         height &= -GRAIN;
-    for (int64_t i = 0; i < rows; i += height)
-        for (int64_t j = 0; j < columns; j += width)
-            run_tile(runner, (region){{block.rows.first + i, min(height, rows - i)},
-                                      {block.columns.first + j, min(width, columns - j)}});
+    for (int64_t i = 0; i < rows; i += height) {
+        for (int64_t j = 0; j < columns; j += width) {
+            region tile = {{block.rows.first + i, min(height, rows - i)},
+                           {block.columns.first + j, min(width, columns - j)}};
+            if (program->streams && j + 2 * width <= columns)
+                run_tile_and_fetch(runner, tile,
+                                   (region){tile.rows, {tile.columns.first + width, width}});
+            else
+                run_tile(runner, tile);
+        }
+    }
 }
 
 int32_t look_ahead(const runner *runner, region block, lookahead *areas, int32_t most)
@@ -244,7 +283,7 @@ int32_t look_ahead(const runner *runner, region block, lookahead *areas, int32_t
     for (int32_t i = 0; i < program->view_count && count < most; i++) {
         const binding *bound = &runner->bindings[i];
         if (!bound->memory || !program->views[i].flat || bound->column_stride != 1 ||
-            bound->row_stride == 0)
+            (bound->row_stride == 0 && !program->streams))
             continue;
         int64_t bytes = dtype_bytes(program->views[i].view->dtype);
         matrix whole = {bound->memory + bound->offset * bytes, bound->row_stride, 1};

@@ -9,9 +9,17 @@ region share_of_domain(const task *task, int64_t rows, int64_t columns)
     return (region){part_of(rows, task->index, task->count, multiple), {0, columns}};
 }
 
+// An update selects each old value if there is a fault, which is a quarter of Adam's time. So it is
+// also compiled without those selections.
+typedef struct versions {
+    const program *faultless, *general;
+} versions;
+
 static void map(const void *state, const task *task)
 {
-    const program *body = state;
+    const versions *plan = state;
+    bool faulted = atomic_load_explicit(&task->queue->faulted, memory_order_relaxed);
+    const program *body = faulted ? plan->general : plan->faultless;
     runner *runner = start_runner(body, task, 0);
     region share = share_of_domain(task, body->rows, body->columns);
     if (share.rows.count > 0 && share.columns.count > 0)
@@ -33,9 +41,14 @@ void plan_map(builder *builder)
     int32_t split = source->domain.rank - 1;
     while (split > 0 && lines_up(source, split - 1))
         split--;
-    const program *body = compile_program(builder, source, (program_layout){.split = split});
+    versions *plan = plan_memory(builder, sizeof *plan);
+    const program *body = plan->faultless =
+        compile_program(builder, source, (program_layout){.split = split, .faultless = true});
+    plan->general = body->tests_fault
+                        ? compile_program(builder, source, (program_layout){.split = split})
+                        : body;
     int64_t count = body->rows * body->columns;
     double cost = whole_cost(body);
-    add_job(builder, map, body, count_tasks(builder, cost, count / GRAIN), cost,
-            body->scratch_bytes);
+    add_job(builder, map, plan, count_tasks(builder, cost, count / GRAIN), cost,
+            max(body->scratch_bytes, plan->general->scratch_bytes));
 }

@@ -36,8 +36,12 @@ static void choose_packing(const builder *builder, const matmul *plan, tiling *t
     t->dots = wide && a->size <= FEW_ROWS && a->depth_stride == 1 && b->depth_stride == 1 &&
               plan->depth >= plan->kit->products->lanes;
     int64_t depth = divide_up(plan->depth, t->parts);
-    bool b_is_near = depth * llabs(b->depth_stride) * bytes <= l1 ||
-                     (llabs(b->depth_stride) * bytes <= 256 && a->size <= 16 * STRIP_ROWS);
+    // Read in place, short rows crowd into few sets of L1. That matters if each is used many times.
+    bool crowds = depth > USUAL_DEPTH && t->width > 2 * plan->kit->products->panel_columns &&
+                  t->height > 4 * STRIP_ROWS;
+    bool b_is_near =
+        depth * llabs(b->depth_stride) * bytes <= l1 ||
+        (llabs(b->depth_stride) * bytes <= 256 && a->size <= 16 * STRIP_ROWS && !crowds);
     t->packs_b =
         !t->dots && !(wide && b->stride == 1 && b->size % plan->kit->products->lanes == 0 &&
                       (b_is_near || (t->height <= 2 * STRIP_ROWS && t->height == a->size)));
@@ -45,7 +49,7 @@ static void choose_packing(const builder *builder, const matmul *plan, tiling *t
     if (!t->packs_b && !t->dots && !b_is_near)
         most = 2 * GRAIN; // as many rows of B as the prefetcher can follow
     // A strided strip touches a cache line for each step of depth.
-    bool a_is_near = llabs(a->depth_stride) * bytes <= 256 && t->width <= 64;
+    bool a_is_near = llabs(a->depth_stride) * bytes <= 256 && t->width <= 64 && !crowds;
     t->packs_a = !wide || (a->depth_stride != 1 && !a_is_near);
     if (a->depth_stride != 1 && !t->packs_a)
         most = min(most, max(l1 / 2 / max(llabs(a->depth_stride) * bytes, 1), 4 * GRAIN));
