@@ -180,6 +180,14 @@ static void doubles_round_half_to_even_at_any_size(void **state)
     assert_values(nn_round(x), 0, 0, 2, -2, 33554431, 1e10, 0x1p52 + 1);
 }
 
+static void exp_keeps_its_digits_far_from_zero(void **state)
+{
+    nn_context *nn = *state;
+    nn_tensor x = FLOATS(-69, 9, 72, 80);
+    nn_tensor exact = FLOATS((float)exp(-69), (float)exp(9), (float)exp(72), (float)exp(80));
+    assert_values(nn_div(nn_exp(x), exact), 3e-7, 1, 1, 1, 1);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -199,6 +207,7 @@ int main(void)
         CONTEXT_TEST(sorting_is_stable_and_puts_nan_last),
         CONTEXT_TEST(a_narrow_uniform_draw_never_rounds_up_to_its_end),
         CONTEXT_TEST(doubles_round_half_to_even_at_any_size),
+        CONTEXT_TEST(exp_keeps_its_digits_far_from_zero),
     };
     return RUN_TESTS(tests);
 }
