@@ -8,7 +8,9 @@ exported() {
         LC_ALL=C sort
 }
 
-diff "$(dirname "$0")/symbols.txt" <(exported "$1/libnngrad.so" "$1/libnngrad-io.so")
+list=$(dirname "$0")/symbols.txt
+diff <(grep -v ^nn_mpi_ "$list") <(exported "$1/libnngrad.so" "$1/libnngrad-io.so")
+[[ ! -e $1/libnngrad-mpi.so ]] || diff <(grep ^nn_mpi_ "$list") <(exported "$1/libnngrad-mpi.so")
 for plugin in "$1"/nngrad/*.so; do
     diff <(echo nn_plugin_entry) <(exported "$plugin")
 done

@@ -111,8 +111,8 @@ NN_API bool nn_is_variable(nn_tensor x);
 NN_API bool nn_is_same(nn_tensor a, nn_tensor b);
 
 // Gives the variable a new value of its shape and dtype. Later ops see it at once. It is computed
-// with the next run, or when the outermost scope ends. Gradients do not flow through it. If
-// that run fails, the assignment is taken back.
+// with the next run, or when the outermost scope begins or ends. Gradients do not flow through it.
+// If that run fails, the assignment is taken back.
 NN_API nn_status nn_assign(nn_tensor variable, nn_tensor value);
 
 // Optimizers skip a frozen variable, and keep no state for it.

@@ -97,11 +97,12 @@ typedef nn_tensor (*nn_loss_function)(void *user);
 // values, so it cannot be part of a compiled step.
 NN_API double nn_minimize_function(nn_optimizer *optimizer, nn_loss_function loss, void *user);
 
-// Adds the gradients of a loss with one element to those that the optimizer holds.
+// Adds the gradients of a loss with one element to those that the optimizer holds. A loss that
+// reaches none of its variables is an error, unless a combiner is set.
 NN_API nn_status nn_accumulate(nn_optimizer *optimizer, nn_tensor loss);
 
-// Updates each variable that has a gradient, and forgets the gradients. After an error between the
-// halves of a step, discard them: some may not have been computed.
+// Updates each variable that has a gradient, and forgets the gradients, on a failed context too. If
+// you clear an error between the halves of a step, discard them: some may not have been computed.
 NN_API nn_status nn_apply_gradients(nn_optimizer *optimizer);
 NN_API void nn_discard_gradients(nn_optimizer *optimizer);
 
