@@ -32,7 +32,7 @@ static inline int64_t round_up(int64_t a, int64_t multiple)
 // The size, a multiple of `multiple`, of the fewest equal blocks of about `most` that cover `size`.
 static inline int64_t even_block(int64_t size, int64_t most, int64_t multiple)
 {
-    return round_up(divide_up(size, divide_up(size, max(most, 1))), multiple);
+    return round_up(divide_up(size, max(divide_up(size, max(most, 1)), 1)), multiple);
 }
 
 typedef struct span {

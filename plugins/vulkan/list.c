@@ -248,18 +248,19 @@ static void describe(VkPhysicalDevice physical, const properties *all, gpu_descr
 
 bool vulkan_survey(VkPhysicalDevice physical, survey *result)
 {
-    extension_list list = {0};
-    vkEnumerateDeviceExtensionProperties(physical, NULL, &list.count, NULL);
-    list.items = calloc((size_t)list.count + 1, sizeof *list.items);
-    if (!list.items)
+    uint32_t count = 0;
+    vkEnumerateDeviceExtensionProperties(physical, NULL, &count, NULL);
+    VkExtensionProperties *items = calloc((size_t)count + 1, sizeof *items);
+    if (!items)
         return false;
-    vkEnumerateDeviceExtensionProperties(physical, NULL, &list.count, list.items);
+    vkEnumerateDeviceExtensionProperties(physical, NULL, &count, items);
+    extension_list list = {.items = items, .count = count};
 
     properties all = {0};
     *result = (survey){0};
     read_properties(physical, &list, &all);
     read_features(physical, &list, result);
-    free(list.items);
+    free(items);
     describe(physical, &all, &result->description);
     read_traits(&all, result);
     find_matrix_units(physical, result);

@@ -121,7 +121,9 @@ static nn_status add_slab(api_device *device, VkDeviceSize piece_bytes, int coun
 static nn_buffer *take_piece(api_device *device, VkDeviceSize piece_bytes)
 {
     for (slab *each = device->slabs; each; each = each->next) {
-        int vacant = ~each->taken ? __builtin_ctzll(~each->taken) : SLAB_PIECES;
+        if (each->taken == UINT64_MAX)
+            continue;
+        int vacant = __builtin_ctzll(~each->taken);
         if (each->pieces[0].range.range == piece_bytes && vacant < each->piece_count) {
             each->taken |= UINT64_C(1) << vacant;
             return &each->pieces[vacant];

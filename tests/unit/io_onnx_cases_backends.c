@@ -62,7 +62,10 @@ static void each_case_passes_or_is_refused(void **state)
     DIR *folders = root ? opendir(root) : NULL;
     if (!root)
         skip();
-    assert_non_null(folders);
+    if (!folders) {
+        fail_msg("NN_ONNX_CASES=%s is no folder", root);
+        return;
+    }
     int passed = 0;
     int refused = 0;
     int wrong = 0;

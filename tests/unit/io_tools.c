@@ -40,7 +40,7 @@ static double last_member(const char *json, const char *name)
     for (const char *at = json; (at = strstr(at, key)); at++)
         found = at + strlen(key);
     assert_non_null(found);
-    return strtod(found, NULL);
+    return found ? strtod(found, NULL) : NAN;
 }
 
 static const char *output_of(command_result result)

@@ -82,10 +82,11 @@ static bool next_member(const char *object, member *current)
     const char *name = current->name ? skip_sign(current->value + current->value_length, ',')
                                      : skip_sign(object, '{');
     const char *name_end = skip_string(name);
-    if (!name_end)
-        return false;
     const char *value = skip_sign(name_end, ':');
-    *current = (member){name, (int)(name_end - name), value, (int)(skip_value(value, 0) - value)};
+    const char *value_end = skip_value(value, 0);
+    if (!name || !value || !value_end)
+        return false;
+    *current = (member){name, (int)(name_end - name), value, (int)(value_end - value)};
     return true;
 }
 

@@ -37,11 +37,13 @@ static void find_selected(report *found, const char *backend)
 {
     nn_context *nn = open_device(backend);
     found->error = copy_error(nn);
-    for (int32_t i = found->device_count - 1; i >= 0 && !found->selected; i--) {
-        found->devices[i].selected =
-            strcmp(found->devices[i].info->id, nn_context_device_id(nn)) == 0;
-        found->selected = found->devices[i].selected ? &found->devices[i] : NULL;
-    }
+    device_report *last = NULL;
+    for (device_report *device = found->devices; device->info; device++)
+        if (strcmp(device->info->id, nn_context_device_id(nn)) == 0)
+            last = device;
+    if (last)
+        last->selected = true;
+    found->selected = last;
     nn_context_destroy(nn);
 }
 

@@ -50,8 +50,10 @@ bool assign_roles(model *self)
 {
     for (const step *user = self->steps; user < self->steps + self->step_count; user++) {
         for (int32_t i = 0; i < user->input_count && !user->is_resolved; i++) {
-            slot *tensor = user->inputs[i] == ABSENT ? NULL : &self->slots[user->inputs[i]];
-            if (tensor && tensor->is_stored && role_in(user, i, tensor) > tensor->role)
+            if (user->inputs[i] == ABSENT)
+                continue;
+            slot *tensor = &self->slots[user->inputs[i]];
+            if (tensor->is_stored && role_in(user, i, tensor) > tensor->role)
                 tensor->role = role_in(user, i, tensor);
         }
     }

@@ -169,7 +169,7 @@ static void reduce(const void *state, const task *task)
     span along = part_of(plan->length, part, plan->parts, GRAIN);
     span share = block_of(plan->kept, index, plan->block);
     int64_t tile = plan->body->tile;
-    int64_t step = plan->vertical ? tile : max(tile / along.count, 1);
+    int64_t step = plan->vertical ? tile : max(tile / max(along.count, 1), 1);
     for (int64_t done = 0; done < share.count; done += RESULTS) {
         region block = {{0, 1}, {share.first + done, min(RESULTS, share.count - done)}};
         span kept = block.columns;

@@ -183,7 +183,7 @@ static void weigh_scores(const score_block *scores, void *totals)
 {
     const score_block block = *scores;
     real *shifts = totals;
-    real sums[MOST_SCORE_ROWS];
+    real sums[MOST_SCORE_ROWS] = {0};
     for (int64_t i = 0; i < block.rows; i++) {
         real *row = (real *)block.data + i * block.stride;
         vector most = splat(-INFINITY);

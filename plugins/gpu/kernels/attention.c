@@ -256,6 +256,10 @@ static void finish_tiled(gpu_builder *builder, const problem *work, const char *
     tiling tiles = choose_tiles(traits, work, suits_matrices(traits, work));
     if (!tiles.threads)
         tiles = choose_tiles(traits, work, false);
+    if (!tiles.threads) {
+        gpu_refuse(builder, NN_ERROR_UNSUPPORTED, "no tile of attention fits in shared memory");
+        return;
+    }
     define_tiles(builder, work, &tiles);
     define_sizes(builder, work, &tiles);
     define_operands(builder, work, tiles.matrices);

@@ -31,8 +31,8 @@ static layout choose_layout(const gpu_traits *traits, const gpu_reduction *self)
     int64_t lanes = gpu_max(busy / self->rows, self->along ? LINE_THREADS : 1);
     lanes = gpu_min(gpu_max(lanes, self->length / LONGEST_RUN), gpu_divide_up(self->length, 4));
     layout made = {.pieces = 1};
-    made.lane_shift =
-        (int32_t)gpu_min(gpu_log2_up(lanes), thread_shift - gpu_log2_up(side_by_side));
+    int64_t most_shift = gpu_max(thread_shift - gpu_log2_up(side_by_side), 0);
+    made.lane_shift = (int32_t)gpu_min(gpu_log2_up(lanes), most_shift);
     made.inner_shift = self->along ? 0 : thread_shift - made.lane_shift;
 
     int64_t run = gpu_divide_up(self->length, INT64_C(1) << made.lane_shift);

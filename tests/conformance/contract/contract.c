@@ -99,10 +99,10 @@ static void expect_content(device *self, nn_buffer *buffer, const void *expected
     uint8_t *got = scratch((size_t)bytes + 1);
     got[bytes] = 0xA5;
     check(self, self->plugin->read(self->queue, got, buffer, bytes));
+    const uint8_t *wanted = memcpy(scratch((size_t)bytes), expected, (size_t)bytes);
     for (int64_t i = 0; i < bytes; i++)
-        expect(got[i] == ((const uint8_t *)expected)[i],
-               "%s: byte %" PRId64 " of %" PRId64 " is %d, expected %d", what, i, bytes, got[i],
-               ((const uint8_t *)expected)[i]);
+        expect(got[i] == wanted[i], "%s: byte %" PRId64 " of %" PRId64 " is %d, expected %d", what,
+               i, bytes, got[i], wanted[i]);
     expect(got[bytes] == 0xA5, "%s: a read of %" PRId64 " bytes wrote past them", what, bytes);
 }
 

@@ -83,12 +83,15 @@ static void long_sums_do_not_stall(void)
                 nn_sum(upload_list(NN_BF16, NN_SHAPE(4096), "1"), NN_ALL_AXES, false), "4096");
 }
 
-static void expect_integers(const char *what, nn_tensor x, const int64_t *expected)
+#define expect_integers(what, x, ...)                                                              \
+    compare_integers(what, x, (int64_t[]){__VA_ARGS__}, sizeof((int64_t[]){__VA_ARGS__}) / 8)
+
+static void compare_integers(const char *what, nn_tensor x, const int64_t *expected, int64_t count)
 {
     int64_t got[4] = {0};
-    nn_to_i64(x, got, nn_element_count(x));
+    nn_to_i64(x, got, count);
     expect_no_error(context(USUAL));
-    for (int64_t i = 0; i < nn_element_count(x); i++)
+    for (int64_t i = 0; i < count; i++)
         expect(got[i] == expected[i], "%s: element %" PRId64 " is %" PRId64 ", expected %" PRId64,
                what, i, got[i], expected[i]);
 }
@@ -99,24 +102,23 @@ static void i64_keeps_every_bit(void)
     const int64_t big = INT64_C(1) << 60;
     nn_context *nn = context(USUAL);
     nn_tensor x = nn_from_i64(nn, (int64_t[]){big, big + 1, -big - 3}, NN_SHAPE(3));
-    expect_integers("add", nn_add(x, nn_integer(nn, big + 5)),
-                    (int64_t[]){2 * big + 5, 2 * big + 6, 2});
-    expect_integers("mul", nn_mul(x, nn_integer(nn, 16)), (int64_t[]){0, 16, -48});
-    expect_integers("floor_div", nn_floor_div(x, nn_integer(nn, 3)),
-                    (int64_t[]){big / 3, big / 3, -(big / 3) - 2});
-    expect_integers("sum", nn_sum(x, NN_ALL_AXES, false), (int64_t[]){big - 2});
-    expect_integers("argmax", nn_argmax(x, NN_ALL_AXES, false), (int64_t[]){1});
-    expect_integers("cumsum", nn_cumsum(x, 0), (int64_t[]){big, 2 * big + 1, big - 2});
-    expect_integers("sort", nn_sort(x, 0, true), (int64_t[]){big + 1, big, -big - 3});
+    expect_integers("add", nn_add(x, nn_integer(nn, big + 5)), 2 * big + 5, 2 * big + 6, 2);
+    expect_integers("mul", nn_mul(x, nn_integer(nn, 16)), 0, 16, -48);
+    expect_integers("floor_div", nn_floor_div(x, nn_integer(nn, 3)), big / 3, big / 3,
+                    -(big / 3) - 2);
+    expect_integers("sum", nn_sum(x, NN_ALL_AXES, false), big - 2);
+    expect_integers("argmax", nn_argmax(x, NN_ALL_AXES, false), 1);
+    expect_integers("cumsum", nn_cumsum(x, 0), big, 2 * big + 1, big - 2);
+    expect_integers("sort", nn_sort(x, 0, true), big + 1, big, -big - 3);
 }
 
 static void i32_wraps_and_never_traps(void)
 {
     nn_tensor x = nn_from_i32(context(USUAL), (int32_t[]){INT32_MIN, INT32_MAX, 7}, NN_SHAPE(3));
     nn_tensor y = upload_list(NN_I32, NN_SHAPE(3), "-1,1,0");
-    expect_integers("add", nn_add(x, y), (int64_t[]){INT32_MAX, INT32_MIN, 7});
-    expect_integers("trunc_div", nn_trunc_div(x, y), (int64_t[]){INT32_MIN, INT32_MAX, 0});
-    expect_integers("abs", nn_abs(x), (int64_t[]){INT32_MIN, INT32_MAX, 7});
+    expect_integers("add", nn_add(x, y), INT32_MAX, INT32_MIN, 7);
+    expect_integers("trunc_div", nn_trunc_div(x, y), INT32_MIN, INT32_MAX, 0);
+    expect_integers("abs", nn_abs(x), INT32_MIN, INT32_MAX, 7);
 }
 
 void add_limit_cases(void)

@@ -74,8 +74,9 @@ static nn_status open_device(const nn_host *host, int32_t index, nn_limits *limi
 {
     (void)index;
     nn_queue *self = calloc(1, sizeof *self);
-    nn_status status =
-        self ? inner.open(host, next.device, limits, &self->inner) : out_of_memory(host);
+    if (!self)
+        return out_of_memory(host);
+    nn_status status = inner.open(host, next.device, limits, &self->inner);
     if (status != NN_OK) {
         free(self);
         return status;
@@ -271,8 +272,9 @@ static nn_status check_buffer(nn_queue *queue, const nn_plan *plan, int32_t posi
     int64_t bytes = run->buffers[slot]->bytes + 2 * queue->guard;
     uint8_t *after = NULL;
     uint8_t *written = calloc(1, (size_t)bytes);
-    nn_status status = written ? fetch(queue, run->buffers[slot], bytes - queue->guard, &after)
-                               : out_of_memory(queue->host);
+    if (!written)
+        return out_of_memory(queue->host);
+    nn_status status = fetch(queue, run->buffers[slot], bytes - queue->guard, &after);
     view_use accesses[MAX_ACCESSES];
     for (int i = list_accesses(plan->launches[position], accesses); status == NN_OK && i-- > 0;)
         if (accesses[i].writes && accesses[i].view->slot == slot)

@@ -227,7 +227,7 @@ static nn_tensor resize(const use *u)
     nn_tensor x = operand(u, 0);
     nn_dtype dtype = nn_dtype_of(x);
     method how = method_of(u);
-    stretch axes[NN_MAX_RANK];
+    stretch axes[NN_MAX_RANK] = {0};
     int32_t count = read_stretches(u, &how, axes);
     nn_tensor outside = NN_NO_TENSOR;
     for (const stretch *s = axes; s < axes + count; s++) {
