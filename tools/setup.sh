@@ -2,7 +2,8 @@
 # The packages that nngrad needs, and the set-up that tools/quickstart and tools/check share.
 
 build_packages=(build-essential cmake ninja-build pkg-config libhwloc-dev libsleef-dev
-    zlib1g-dev libjansson-dev libpng-dev libjpeg-dev)
+    zlib1g-dev libjansson-dev libzip-dev libexpat1-dev libutf8proc-dev libuchardet-dev
+    libpng-dev libjpeg-dev)
 # Each turns on one part: OpenCL, Vulkan, ONNX, DLPack, MPI. PoCL and lavapipe stand in for a GPU.
 optional_packages=(ocl-icd-opencl-dev pocl-opencl-icd
     libvulkan-dev libshaderc-dev glslang-dev spirv-tools mesa-vulkan-drivers
