@@ -1,6 +1,7 @@
 // Datasets: the choice of a reader, missing values, and the split.
 #include "data/dataset.h"
-#include "arrays/picture.h"
+#include "data/from_arrays.h"
+#include "data/from_table.h"
 
 #include <nngrad/data.h>
 
@@ -8,7 +9,6 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 static const double DEFAULT_VALIDATION = 0.2;
 
@@ -24,12 +24,11 @@ static void free_dataset(void *object)
 {
     nn_dataset *data = object;
     nn_table_destroy(data->table);
-    for (int32_t i = 0; i < COUNT_OF(data->files); i++)
-        nn_arrays_destroy(data->files[i]);
+    if (data->source.close)
+        data->source.close(data->source.state);
     names_free(&data->paths);
     names_free(&data->classes);
     free(data->inputs);
-    free(data->cache);
     free(data->targets);
     free(data->target_name);
     free(data->dropped);
@@ -52,23 +51,11 @@ void dataset_warn(nn_dataset *data, const char *format, ...)
     append_text(data->warnings, sizeof data->warnings, "%s\n", printable(line));
 }
 
-bool dataset_sample(const nn_dataset *data, const reporter *to, int64_t row, double *values)
+bool dataset_drop(nn_dataset *data, int64_t row)
 {
-    int64_t count = shape_elements(data->sample);
-    if (data->table) {
-        for (int64_t i = 0; i < count; i++)
-            values[i] = table_cell(data->table, row, data->inputs[i]);
-        return true;
-    }
-    if (data->paths.count)
-        return picture_sample(data, to, row, values);
-    bool test = row >= data->test_start;
-    const nn_array *part = &data->parts[test];
-    int64_t first = (test ? row - data->test_start : row) * count;
-    int64_t planes = data->channels_last ? data->sample.sizes[0] : 1;
-    for (int64_t i = 0; i < planes; i++)
-        array_to_f64(part, first + i, planes, count / planes, values + i * (count / planes));
-    return true;
+    if (!data->dropped)
+        data->dropped = allocate(&data->to, (size_t)data->count, sizeof *data->dropped);
+    return data->dropped && (data->dropped[row] = true);
 }
 
 // ---- Missing values -----------------------------------------------------------------------------
@@ -83,10 +70,12 @@ static bool refuse_value(const nn_dataset *data, int64_t row, int64_t position, 
                         nn_table_line(data->table, row),
                         position < 0 ? data->target_name
                                      : nn_table_column_name(data->table, data->inputs[position]));
-    bool test = row >= data->test_start;
+    static const char *const places[PARTS] = {"", " of the validation part", " of the test part"};
+    int part = TRAINING_PART;
+    while (row >= data->part_counts[part])
+        row -= data->part_counts[part++];
     return BAD_FILE(&data->to, "the %s at index %" PRId64 "%s holds %s",
-                    position < 0 ? "target" : "sample", test ? row - data->test_start : row,
-                    test && data->test_start ? " of the test part" : "",
+                    position < 0 ? "target" : "sample", row, places[part],
                     isnan(value) ? "NaN (see --missing)" : "an infinity");
 }
 
@@ -106,12 +95,12 @@ static bool count_gaps(const nn_dataset *data, int64_t row, const double *values
 
 static bool find_missing(nn_dataset *data, double *values)
 {
-    bool may_lack = data->table || nn_dtype_is_float(data->parts[TRAINING_PART].dtype) ||
-                    nn_dtype_is_float(data->parts[TEST_PART].dtype);
-    int64_t count = may_lack && !data->paths.count ? shape_elements(data->sample) : 0;
+    int64_t count = data->source.may_lack ? shape_elements(data->sample) : 0;
     int64_t filled = 0;
     int64_t dropped = 0;
     for (int64_t row = 0; row < data->count; row++) {
+        if (data->dropped[row])
+            continue;
         int64_t gaps;
         int64_t target_gaps = 0;
         if ((count && !dataset_sample(data, &data->to, row, values)) ||
@@ -133,7 +122,8 @@ static bool find_missing(nn_dataset *data, double *values)
 static bool mark_missing(nn_dataset *data)
 {
     double *values = allocate(&data->to, (size_t)shape_elements(data->sample), sizeof *values);
-    data->dropped = allocate(&data->to, (size_t)data->count, sizeof *data->dropped);
+    if (!data->dropped)
+        data->dropped = allocate(&data->to, (size_t)data->count, sizeof *data->dropped);
     bool good = values && data->dropped && find_missing(data, values);
     free(values);
     return good;
@@ -159,12 +149,13 @@ static bool split(nn_dataset *data, const request *asked)
         data->validation_count = list_rows(data, 0, data->count, data->rows);
         return true;
     }
-    int64_t count = list_rows(data, 0, data->test_start, data->rows);
+    int64_t count = list_rows(data, 0, data->part_counts[TRAINING_PART], data->rows);
     if (!count)
         return BAD_FILE(&data->to, "no sample is left to train on");
     double share = asked->options.validation;
-    if (share < 0 && data->test_start < data->count) {
-        data->validation_count = list_rows(data, data->test_start, data->count, data->rows + count);
+    if (share < 0 && data->part_counts[TRAINING_PART] < data->count) {
+        data->validation_count =
+            list_rows(data, data->part_counts[TRAINING_PART], data->count, data->rows + count);
         data->training_count = count;
         return true;
     }
@@ -242,6 +233,8 @@ static nn_dataset *finish(nn_dataset *data, const request *asked)
         report(&data->to, NN_ERROR_FORMAT, "holds no samples");
     if (asked->options.id && !data->table)
         report(&data->to, NN_ERROR_ARGUMENT, "is no table, so it has no ID column");
+    if (!data->part_counts[TRAINING_PART])
+        data->part_counts[TRAINING_PART] = data->count;
     if (!nn_failed(nn) && mark_missing(data) && (!data->targets || settle_targets(data, task)) &&
         split(data, asked))
         dataset_summarize(data);
@@ -252,19 +245,6 @@ static nn_dataset *finish(nn_dataset *data, const request *asked)
     return data;
 }
 
-static bool read_file(nn_dataset *data, input file, const char *path, const request *asked)
-{
-    if (!input_gunzip(&data->to, &file)) {
-        input_close(&file);
-        return false;
-    }
-    if (picture_recognize(&file))
-        return read_one_picture(data, file, asked);
-    if (arrays_recognize(&file))
-        return read_array_samples(data, file, path, asked);
-    return read_table_samples(data, file, asked);
-}
-
 nn_dataset *dataset_read(nn_context *nn, const char *path, input memory,
                          const nn_dataset_options *options, const recipe *form)
 {
@@ -272,14 +252,7 @@ nn_dataset *dataset_read(nn_context *nn, const char *path, input memory,
     nn_dataset *data = begin(nn, path ? path : "data in memory", options, &asked);
     if (!data)
         return NULL;
-    struct stat status;
-    input file = memory;
-    if (path && stat(path, &status) == 0 && S_ISDIR(status.st_mode)) {
-        if (!read_idx_folder(data, path, &asked) && !nn_failed(nn))
-            read_picture_folder(data, path, &asked);
-    } else if (memory.data || input_open(&data->to, path, &file)) {
-        read_file(data, file, path, &asked);
-    }
+    read_samples(data, path, memory, &asked);
     return finish(data, &asked);
 }
 

@@ -6,7 +6,17 @@
 #include "data/recipe.h"
 #include "table/table.h"
 
-enum { TRAINING_PART, TEST_PART, PARTS };
+enum { TRAINING_PART, VALIDATION_PART, TEST_PART, PARTS };
+
+// How a reader gives out its samples.
+typedef struct sample_source {
+    // A sample's raw values, with text as the number of its word. Threads may ask for different
+    // rows at once, each with a reporter of its own.
+    bool (*sample)(const nn_dataset *data, const reporter *to, int64_t row, double *values);
+    void (*close)(void *state); // may be NULL
+    void *state;
+    bool may_lack; // a value may be NaN or infinite, so all are looked through once
+} sample_source;
 
 struct nn_dataset {
     reporter to;
@@ -14,19 +24,15 @@ struct nn_dataset {
     sample_kind kind;
     nn_shape sample;
     int64_t count;
-    int64_t test_start; // the data's own test part is the samples from here on
+    // The data's own parts, which follow one another. A reader that leaves them all 0 has one part.
+    int64_t part_counts[PARTS];
 
-    // The samples are in a table, in arrays, or in picture files.
-    nn_table *table;
+    sample_source source;
+    nn_table *table; // if the samples are its rows
     int32_t *inputs; // the table's column for each of a sample's values
     int32_t id_column;
-    nn_arrays *files[2 * PARTS];
-    nn_array parts[PARTS];
-    bool channels_last;
     bool raw_inputs;
-    names paths;
-    uint8_t *cache; // the first `cache_slots` pictures, each after a byte that says if it is there
-    int64_t cache_slots;
+    names paths; // if the samples are picture files
     int64_t cache_bytes;
     bool size_given;
 
@@ -59,38 +65,19 @@ typedef struct request {
 nn_dataset *dataset_read(nn_context *nn, const char *path, input memory,
                          const nn_dataset_options *options, const recipe *form);
 
-// A sample's raw values, with text as the number of its word. Threads may ask for different rows at
-// once, each with a reporter of its own.
-bool dataset_sample(const nn_dataset *data, const reporter *to, int64_t row, double *values);
+static inline bool dataset_sample(const nn_dataset *data, const reporter *to, int64_t row,
+                                  double *values)
+{
+    return data->source.sample(data, to, row, values);
+}
+
+// For a reader that has counted all its samples: leaves this one out. It keeps its row.
+bool dataset_drop(nn_dataset *data, int64_t row);
 
 void dataset_summarize(nn_dataset *data);
 void dataset_warn(nn_dataset *data, const char *format, ...) PRINTF_LIKE(2, 3);
 
-// The readers. Those given a file take it over.
-bool read_table_samples(nn_dataset *data, input file, const request *asked);
-bool read_array_samples(nn_dataset *data, input file, const char *path, const request *asked);
-bool read_one_picture(nn_dataset *data, input file, const request *asked);
-bool read_picture_folder(nn_dataset *data, const char *folder, const request *asked);
-bool take_arrays(nn_dataset *data, const nn_array *x[PARTS], const nn_array *y[PARTS],
-                 const request *asked);
-
-// Returns false, with no failure, if the folder holds no IDX file.
-bool read_idx_folder(nn_dataset *data, const char *folder, const request *asked);
-
-// Has the pictures decoded to this [channels, height, width] from now on. A size below 1 stays.
-bool reshape_pictures(nn_dataset *data, nn_shape sample);
-bool picture_sample(const nn_dataset *data, const reporter *to, int64_t row, double *values);
-
-// Refuses a column that would train without complaint but teach nothing, such as dates or IDs.
-bool check_column(const nn_table *table, int32_t column, bool only_input);
-
 // Adds warnings, once, for a dataset whose inputs are in the order of the recipe.
 void count_unseen(nn_dataset *data, const recipe *form);
-
-// Decides the task, and for classification numbers the classes in order.
-bool settle_targets(nn_dataset *data, nn_task task);
-
-// The entries of a folder that are not hidden, in byte order.
-bool list_folder(const reporter *to, const char *folder, names *entries);
 
 #endif

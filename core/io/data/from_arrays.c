@@ -1,9 +1,47 @@
 // Samples from arrays: an npz or safetensors file, a single array, or a folder of IDX files.
-#include "data/dataset.h"
+#include "data/from_arrays.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+
+typedef struct array_samples {
+    nn_arrays *files[2 * PARTS];
+    nn_array parts[PARTS];
+    bool channels_last;
+} array_samples;
+
+static bool array_sample(const nn_dataset *data, const reporter *to, int64_t row, double *values)
+{
+    (void)to;
+    const array_samples *stored = data->source.state;
+    int part = TRAINING_PART;
+    while (row >= data->part_counts[part])
+        row -= data->part_counts[part++];
+    int64_t count = shape_elements(data->sample);
+    int64_t planes = stored->channels_last ? data->sample.sizes[0] : 1;
+    for (int64_t i = 0; i < planes; i++)
+        array_to_f64(&stored->parts[part], row * count + i, planes, count / planes,
+                     values + i * (count / planes));
+    return true;
+}
+
+static void close_arrays(void *state)
+{
+    array_samples *stored = state;
+    for (int32_t i = 0; stored && i < COUNT_OF(stored->files); i++)
+        nn_arrays_destroy(stored->files[i]);
+    free(stored);
+}
+
+// NULL on failure.
+static array_samples *samples_of(nn_dataset *data)
+{
+    if (!data->source.state)
+        data->source = (sample_source){array_sample, close_arrays,
+                                       .state = allocate(&data->to, 1, sizeof(array_samples))};
+    return data->source.state;
+}
 
 static nn_shape without_first_axis(nn_shape shape)
 {
@@ -20,12 +58,13 @@ static bool may_be_channels(int64_t size)
 static void choose_sample_shape(nn_dataset *data, nn_shape stored)
 {
     const int64_t *sizes = stored.sizes;
-    data->channels_last = stored.rank == 3 && may_be_channels(sizes[2]) && sizes[0] > 4;
+    bool channels_last = samples_of(data)->channels_last =
+        stored.rank == 3 && may_be_channels(sizes[2]) && sizes[0] > 4;
     if (stored.rank == 0)
         data->sample = NN_SHAPE(1);
     else if (stored.rank == 2)
         data->sample = NN_SHAPE(1, sizes[0], sizes[1]);
-    else if (data->channels_last)
+    else if (channels_last)
         data->sample = NN_SHAPE(sizes[2], sizes[0], sizes[1]);
     else
         data->sample = stored;
@@ -41,10 +80,10 @@ static bool take_samples(nn_dataset *data, const nn_array *x[PARTS])
         if (!shapes_equal(without_first_axis(array->shape), without_first_axis(x[0]->shape)))
             return BAD_FILE(&data->to, "the training samples are %s, but the test samples are %s",
                             shape_text(x[0]->shape).text, shape_text(array->shape).text);
-        data->parts[part] = *array;
-        data->count += x[part] ? array->shape.sizes[0] : 0;
+        samples_of(data)->parts[part] = *array;
+        data->source.may_lack |= nn_dtype_is_float(array->dtype);
+        data->count += data->part_counts[part] = x[part] ? array->shape.sizes[0] : 0;
     }
-    data->test_start = x[TRAINING_PART]->shape.sizes[0];
     choose_sample_shape(data, without_first_axis(x[TRAINING_PART]->shape));
     bool pixels = x[TRAINING_PART]->dtype == NN_U8 && data->sample.rank == 3;
     data->kind = pixels ? SAMPLES_PIXELS : SAMPLES_ARRAY;
@@ -79,7 +118,9 @@ static bool copy_targets(nn_dataset *data, const nn_array *y, double *targets)
 static bool take_targets(nn_dataset *data, const nn_array *x[PARTS], const nn_array *y[PARTS],
                          const char *name)
 {
-    for (int part = 0; part < PARTS && x[part]; part++) {
+    for (int part = 0; part < PARTS; part++) {
+        if (!x[part])
+            continue;
         if (!y[part])
             return BAD_FILE(&data->to, "has %ssamples, but no targets", part ? "test " : "");
         if (!y[part]->shape.rank || y[part]->shape.sizes[0] != x[part]->shape.sizes[0])
@@ -97,14 +138,15 @@ static bool take_targets(nn_dataset *data, const nn_array *x[PARTS], const nn_ar
     data->target_name = copy_text(&data->to, name);
     data->targets = allocate(&data->to, (size_t)(data->count * data->target_count), sizeof(double));
     return data->targets && copy_targets(data, y[TRAINING_PART], data->targets) &&
-           (!x[TEST_PART] || copy_targets(data, y[TEST_PART],
-                                          data->targets + data->test_start * data->target_count));
+           (!x[TEST_PART] ||
+            copy_targets(data, y[TEST_PART],
+                         data->targets + data->part_counts[TRAINING_PART] * data->target_count));
 }
 
 bool take_arrays(nn_dataset *data, const nn_array *x[PARTS], const nn_array *y[PARTS],
                  const request *asked)
 {
-    if (nn_failed(data->to.nn) || !x[TRAINING_PART] || !take_samples(data, x))
+    if (nn_failed(data->to.nn) || !x[TRAINING_PART] || !samples_of(data) || !take_samples(data, x))
         return false;
     if (asked->form && asked->form->kind == SAMPLES_PIXELS &&
         nn_dtype_is_float(x[TRAINING_PART]->dtype))
@@ -128,10 +170,15 @@ static const nn_array *find_array(nn_arrays *arrays, const char *stem, const cha
 
 bool read_array_samples(nn_dataset *data, input file, const char *path, const request *asked)
 {
-    nn_arrays *arrays = data->files[0] = arrays_from_input(data->to.nn, file, path);
+    if (!samples_of(data)) {
+        input_close(&file);
+        return false;
+    }
+    nn_arrays *arrays = samples_of(data)->files[0] = arrays_from_input(data->to.nn, file, path);
     if (!arrays)
         return false;
-    const char *suffixes[PARTS] = {find_array(arrays, "x", "_train") ? "_train" : "", "_test"};
+    const char *suffixes[PARTS] = {find_array(arrays, "x", "_train") ? "_train" : "", NULL,
+                                   "_test"};
     if (!find_array(arrays, "x", "_test"))
         suffixes[TEST_PART] = find_array(arrays, "x", "_val") ? "_val" : NULL;
     if (asked->form && suffixes[TEST_PART]) {
@@ -141,7 +188,9 @@ bool read_array_samples(nn_dataset *data, input file, const char *path, const re
     const char *stem = asked->options.target ? asked->options.target : "y";
     const nn_array *x[PARTS] = {0};
     const nn_array *y[PARTS] = {0};
-    for (int part = 0; part < PARTS && suffixes[part]; part++) {
+    for (int part = 0; part < PARTS; part++) {
+        if (!suffixes[part])
+            continue;
         x[part] = find_array(arrays, "x", suffixes[part]);
         y[part] = asked->wants_targets ? find_array(arrays, stem, suffixes[part]) : NULL;
         if (!asked->wants_targets && nn_arrays_count(arrays) == 1)
@@ -166,7 +215,9 @@ static int idx_slot(const char *name)
 {
     bool named = has_suffix(name, "ubyte") || has_suffix(name, "ubyte.gz") ||
                  has_suffix(name, ".idx") || has_suffix(name, ".idx.gz");
-    int part = strstr(name, "train") ? 0 : strstr(name, "t10k") || strstr(name, "test") ? 1 : -1;
+    int part = strstr(name, "train")                          ? 0
+               : strstr(name, "t10k") || strstr(name, "test") ? TEST_PART
+                                                              : -1;
     int role = strstr(name, "images") ? IMAGES : strstr(name, "labels") ? LABELS : -1;
     return named && part >= 0 && role >= 0 ? part * ROLES + role : -1;
 }
@@ -193,16 +244,19 @@ static bool find_idx_files(nn_dataset *data, const names *entries, const char *f
 static const nn_array *read_idx(nn_dataset *data, const char *folder, const char *found[], int slot)
 {
     static const char *const usual[] = {"train-images-idx3", "train-labels-idx1",
-                                        "t10k-images-idx3", "t10k-labels-idx1"};
+                                        [TEST_PART * ROLES] = "t10k-images-idx3",
+                                        "t10k-labels-idx1"};
     if (!found[slot]) {
         report(&data->to, NN_ERROR_FILE, "the file %s-ubyte, gzipped or not, is missing",
                usual[slot]);
         return NULL;
     }
     char *path = path_inside(&data->to, folder, found[slot]);
-    data->files[slot] = path ? arrays_read(data->to.nn, path) : NULL;
+    nn_arrays *arrays = path && samples_of(data)
+                            ? samples_of(data)->files[slot] = arrays_read(data->to.nn, path)
+                            : NULL;
     free(path);
-    return nn_arrays_get(data->files[slot], NULL);
+    return nn_arrays_get(arrays, NULL);
 }
 
 bool read_idx_folder(nn_dataset *data, const char *folder, const request *asked)
@@ -214,7 +268,8 @@ bool read_idx_folder(nn_dataset *data, const char *folder, const request *asked)
     int first = asked->form && has_test ? TEST_PART : TRAINING_PART;
     const nn_array *x[PARTS] = {0};
     const nn_array *y[PARTS] = {0};
-    for (int part = first; any && part <= has_test; part++) {
+    for (int part = first; any && part <= (has_test ? TEST_PART : TRAINING_PART);
+         part += TEST_PART) {
         x[part - first] = read_idx(data, folder, found, part * ROLES + IMAGES);
         if (asked->wants_targets)
             y[part - first] = read_idx(data, folder, found, part * ROLES + LABELS);

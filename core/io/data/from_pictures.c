@@ -1,6 +1,6 @@
 // Samples from picture files, which are decoded when they are needed.
 #include "arrays/picture.h"
-#include "data/dataset.h"
+#include "data/from_arrays.h"
 
 #include <dirent.h>
 #include <inttypes.h>
@@ -116,8 +116,10 @@ static bool find_pictures(search *find, const char *folder, bool for_model)
     char *test = training ? find_subfolder(&data->to, folder, test_names) : NULL;
     // Without a test folder beside it, "train" is a class like any other.
     bool good = (test && for_model) || add_folder(find, test ? training : folder, NULL, 0);
-    data->test_start = data->count;
+    int64_t first_part = data->count;
     good = good && (!test || add_folder(find, test, NULL, 0));
+    data->part_counts[TRAINING_PART] = first_part;
+    data->part_counts[TEST_PART] = first_part ? data->count - first_part : 0;
     free(training);
     free(test);
     return good;
@@ -146,11 +148,18 @@ static void fit_to_sample(picture *image, nn_shape sample, uint8_t *planes)
     free(image->pixels);
 }
 
-bool picture_sample(const nn_dataset *data, const reporter *to, int64_t row, double *values)
+// The first pictures, each after a byte that says if it is there.
+typedef struct picture_cache {
+    int64_t slots;
+    uint8_t bytes[];
+} picture_cache;
+
+static bool picture_sample(const nn_dataset *data, const reporter *to, int64_t row, double *values)
 {
+    picture_cache *cache = data->source.state;
     int64_t count = shape_elements(data->sample);
-    bool cached = row < data->cache_slots;
-    uint8_t *slot = cached ? data->cache + row * (count + 1) : allocate(to, (size_t)count + 1, 1);
+    bool cached = row < cache->slots;
+    uint8_t *slot = cached ? cache->bytes + row * (count + 1) : allocate(to, (size_t)count + 1, 1);
     picture image;
     if (slot && !*slot &&
         decode_file(to, names_at(&data->paths, (int32_t)row), longer_side(data->sample), &image)) {
@@ -201,12 +210,15 @@ static bool take_model_shape(nn_dataset *data, const recipe *form)
 static bool make_cache(nn_dataset *data, int64_t least_slots)
 {
     int64_t slots = least_slots + data->cache_bytes / (shape_elements(data->sample) + 1);
-    free(data->cache);
+    slots = slots < data->count ? slots : data->count;
+    free(data->source.state);
     data->kind = SAMPLES_PIXELS;
-    data->cache_slots = slots < data->count ? slots : data->count;
-    data->cache =
-        allocate(&data->to, (size_t)data->cache_slots, (size_t)shape_elements(data->sample) + 1);
-    return data->cache != NULL;
+    picture_cache *cache = allocate(
+        &data->to, 1, sizeof *cache + (size_t)(slots * (shape_elements(data->sample) + 1)));
+    data->source = (sample_source){picture_sample, free, .state = cache};
+    if (cache)
+        cache->slots = slots;
+    return cache != NULL;
 }
 
 bool read_picture_folder(nn_dataset *data, const char *folder, const request *asked)
@@ -243,7 +255,7 @@ bool reshape_pictures(nn_dataset *data, nn_shape sample)
 bool read_one_picture(nn_dataset *data, input file, const request *asked)
 {
     picture image;
-    data->count = data->test_start = 1;
+    data->count = 1;
     bool good =
         (!asked->wants_targets ||
          BAD_FILE(&data->to, "is one picture: give a folder with a subfolder for each class")) &&
@@ -251,8 +263,9 @@ bool read_one_picture(nn_dataset *data, input file, const request *asked)
         names_add(&data->to, &data->paths, span_of(data->to.subject)) >= 0 &&
         picture_decode(&data->to, file, longer_side(data->sample), &image);
     if (good) {
-        fit_to_sample(&image, data->sample, data->cache + 1);
-        *data->cache = true;
+        picture_cache *cache = data->source.state;
+        fit_to_sample(&image, data->sample, cache->bytes + 1);
+        *cache->bytes = true;
     }
     input_close(&file);
     return good;

@@ -1,5 +1,5 @@
 // Samples from the columns of a CSV file.
-#include "data/dataset.h"
+#include "data/from_table.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -51,12 +51,21 @@ static bool take_targets(nn_dataset *data, int32_t column)
     return !nn_failed(data->to.nn);
 }
 
+static bool table_sample(const nn_dataset *data, const reporter *to, int64_t row, double *values)
+{
+    (void)to;
+    for (int64_t i = 0; i < data->sample.sizes[0]; i++)
+        values[i] = table_cell(data->table, row, data->inputs[i]);
+    return true;
+}
+
 static bool load(nn_dataset *data, csv *source, int32_t id)
 {
     data->table = csv_load(source);
     if (!data->table)
         return false;
-    data->count = data->test_start = data->table->rows;
+    data->source = (sample_source){table_sample, .may_lack = true};
+    data->count = data->table->rows;
     data->id_column = id < 0 ? -1 : column_at(data->table, id);
     return data->count || BAD_FILE(&data->to, "has a header, but no rows");
 }

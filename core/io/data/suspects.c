@@ -1,5 +1,5 @@
 // Columns that would train without complaint but teach nothing: dates, IDs, numbers with units.
-#include "data/dataset.h"
+#include "data/from_table.h"
 
 #include <inttypes.h>
 #include <math.h>

@@ -1,5 +1,5 @@
 // Tells classification from regression, and numbers the classes.
-#include "data/dataset.h"
+#include "data/from_table.h"
 
 #include <math.h>
 #include <stdlib.h>

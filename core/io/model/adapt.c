@@ -1,4 +1,5 @@
 // Fits a trained network to new data: the form of its inputs, and its last layer.
+#include "data/from_arrays.h"
 #include "model/model.h"
 
 #include <nngrad/io/onnx.h>

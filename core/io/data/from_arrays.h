@@ -1,0 +1,22 @@
+// Samples from arrays and from picture files. A reader that is given a file takes it over.
+#ifndef IO_DATA_FROM_ARRAYS_H
+#define IO_DATA_FROM_ARRAYS_H
+
+#include "data/dataset.h"
+
+bool read_array_samples(nn_dataset *data, input file, const char *path, const request *asked);
+bool read_one_picture(nn_dataset *data, input file, const request *asked);
+bool read_picture_folder(nn_dataset *data, const char *folder, const request *asked);
+bool take_arrays(nn_dataset *data, const nn_array *x[PARTS], const nn_array *y[PARTS],
+                 const request *asked);
+
+// Returns false, with no failure, if the folder holds no IDX file.
+bool read_idx_folder(nn_dataset *data, const char *folder, const request *asked);
+
+// Has the pictures decoded to this [channels, height, width] from now on. A size below 1 stays.
+bool reshape_pictures(nn_dataset *data, nn_shape sample);
+
+// The entries of a folder that are not hidden, in byte order.
+bool list_folder(const reporter *to, const char *folder, names *entries);
+
+#endif
