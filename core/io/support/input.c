@@ -1,78 +1,53 @@
 // The bytes of a file, mapped or in memory, and their decompression.
 #include "support/input.h"
+#include "support/memory.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 #include <unistd.h>
 #define ZLIB_CONST
 #include <zlib.h>
 
-enum { READ_STEP = 1 << 16, GZIP_WINDOW = 16 + MAX_WBITS, RAW_WINDOW = -MAX_WBITS };
-
-// What a pipe or a compressed stream may grow to: half of the machine's memory.
-static size_t growth_limit(void)
-{
-    return (size_t)sysconf(_SC_PHYS_PAGES) / 2 * (size_t)sysconf(_SC_PAGESIZE);
-}
+enum { READ_STEP = 1 << 16, RAW_WINDOW = -MAX_WBITS };
 
 static bool make_room(const reporter *to, input *growing, size_t *capacity)
 {
-    if (growing->bytes > growth_limit())
+    if (growing->bytes + READ_STEP > *capacity && growing->bytes > memory_limit() / 2)
         return FAIL(to, NN_ERROR_MEMORY, "its content takes more than half of the memory");
     return RESERVE(to, growing->data, *capacity, growing->bytes + READ_STEP);
 }
 
-static bool read_stream(const reporter *to, int descriptor, input *file)
+bool input_from_spool(const reporter *to, spool *file, input *whole)
 {
-    size_t capacity = 0;
-    file->owner = INPUT_ALLOCATED;
-    while (make_room(to, file, &capacity)) {
-        ssize_t got = read(descriptor, (uint8_t *)file->data + file->bytes, READ_STEP);
-        if (got == 0)
-            return true;
-        if (got > 0)
-            file->bytes += (size_t)got;
-        else if (errno != EINTR)
-            return FAIL_SYSTEM(to, "read it");
+    *whole = (input){0};
+    void *map = file->stored && file->stored == file->bytes
+                    ? mmap(NULL, file->bytes, PROT_READ, MAP_PRIVATE, file->descriptor, 0)
+                    : MAP_FAILED;
+    bool good = true;
+    if (map != MAP_FAILED) {
+        *whole = (input){map, file->bytes, INPUT_MAPPED};
+    } else if (!file->has_file && !file->capacity) {
+        *whole = input_borrow(file->memory, file->bytes);
+    } else if (file->bytes > memory_limit() / 2) {
+        good = FAIL(to, NN_ERROR_MEMORY, "its content takes more than half of the memory");
+    } else {
+        uint8_t *copy = allocate(to, file->bytes, 1);
+        *whole = (input){copy, file->bytes, INPUT_ALLOCATED};
+        good = copy && spool_read(to, file, 0, file->bytes, copy);
     }
-    return false;
-}
-
-static bool load(const reporter *to, int descriptor, input *file)
-{
-    struct stat status;
-    if (fstat(descriptor, &status) != 0)
-        return FAIL_SYSTEM(to, "read it");
-    if (S_ISDIR(status.st_mode))
-        return FAIL(to, NN_ERROR_FILE, "is a folder, not a file");
-    if (S_ISREG(status.st_mode) && status.st_size > 0) {
-        void *map = mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
-        if (map != MAP_FAILED) {
-            *file = (input){map, (size_t)status.st_size, INPUT_MAPPED};
-            return true;
-        }
-    }
-    return read_stream(to, descriptor, file);
+    spool_close(file);
+    if (!good)
+        input_close(whole);
+    return good;
 }
 
 bool input_open(const reporter *to, const char *path, input *file)
 {
+    spool opened;
     *file = (input){0};
-    if (!path)
-        return BAD_ARGUMENT(to, "the path is NULL");
-    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
-    if (descriptor < 0)
-        return FAIL_SYSTEM(to, "open it");
-    bool loaded = load(to, descriptor, file);
-    close(descriptor);
-    if (!loaded)
-        input_close(file);
-    return loaded;
+    return spool_open(to, path, &opened) && input_from_spool(to, &opened, file);
 }
 
 // Grows the result as data arrives, so that a false size in a header costs no memory.
@@ -91,11 +66,9 @@ static bool run_inflate(const reporter *to, z_stream *stream, input packed, size
         result->bytes += READ_STEP - stream->avail_out;
         if (result->bytes > limit)
             return BAD_FILE(to, "the compressed data holds more than its header says");
-        if (status == Z_STREAM_END && !INPUT_STARTS_WITH(&packed, "\x1f\x8b"))
+        if (status == Z_STREAM_END)
             return true;
-        if (status == Z_STREAM_END) // gzip files may be concatenated
-            inflateReset(stream);
-        else if (status == Z_MEM_ERROR)
+        if (status == Z_MEM_ERROR)
             return OUT_OF_MEMORY(to);
         else if (status == Z_BUF_ERROR)
             return BAD_FILE(to, "the compressed data is cut short");
@@ -121,16 +94,13 @@ static bool expand(const reporter *to, input packed, int window, size_t limit, i
 
 bool input_gunzip(const reporter *to, input *file)
 {
-    // A safetensors file starts with a length that may look like gzip's mark; its header follows.
-    bool sized_json = file->bytes > 8 && file->data[8] == '{';
-    if (!INPUT_STARTS_WITH(file, "\x1f\x8b\x08") || sized_json)
-        return true;
-    input plain;
-    if (!expand(to, *file, GZIP_WINDOW, SIZE_MAX, &plain))
+    spool content = spool_borrow(file->data, file->bytes);
+    if (!spool_gunzip(to, &content))
         return false;
+    if (content.memory == file->data)
+        return true;
     input_close(file);
-    *file = plain;
-    return true;
+    return input_from_spool(to, &content, file);
 }
 
 bool input_inflate(const reporter *to, input packed, size_t bytes, input *result)

@@ -2,7 +2,7 @@
 #ifndef IO_SUPPORT_INPUT_H
 #define IO_SUPPORT_INPUT_H
 
-#include "support/report.h"
+#include "support/spool.h"
 
 // Deflate cannot shrink data by more than this, so a larger claim is false.
 enum { DEFLATE_MAX_RATIO = 1032 };
@@ -17,6 +17,9 @@ typedef struct input {
 
 // Maps a plain file, and reads anything else, such as a pipe. A failure leaves nothing to close.
 bool input_open(const reporter *to, const char *path, input *file);
+
+// All of a spool at once, for a format that cannot be read in pieces. Closes the spool.
+bool input_from_spool(const reporter *to, spool *file, input *whole);
 
 static inline input input_borrow(const void *data, size_t bytes)
 {

@@ -280,6 +280,7 @@ static bool read_table(loader *load)
         const tally *met = &load->tallies[i];
         if (is_mostly_words(met)) {
             load->table->columns[i].text = true;
+            load->table->columns[i].kind = COLUMN_TEXT;
             again |= met->numbers + met->markers + met->other_marked.count > 0;
         } else if (!check_numbers(load, i, proved)) {
             return false;
@@ -306,10 +307,12 @@ static bool choose_columns(loader *load)
                             i + 1, head->twin, name);
         if (names_add(source->to, &table->names, span_of(name)) < 0)
             return false;
-        table->columns[table->width++] = (table_column){.text = head->role == ROLE_TEXT,
-                                                        .declared = head->role != ROLE_DETECT,
-                                                        .unnamed = head->unnamed,
-                                                        .position = i};
+        table->columns[table->width++] =
+            (table_column){.kind = head->role == ROLE_TEXT ? COLUMN_TEXT : COLUMN_NUMBERS,
+                           .text = head->role == ROLE_TEXT,
+                           .declared = head->role != ROLE_DETECT,
+                           .unnamed = head->unnamed,
+                           .position = i};
     }
     // Short rows stay within a small factor of the header, so that memory follows the file's size.
     if (load->least_fields < source->names.count / 2)

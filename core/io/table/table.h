@@ -56,7 +56,14 @@ int32_t detect_layout(csv *source, const char *known);
 
 bool report_bad_quote(const scanner *scan, scan_result result);
 
+// A date is seconds since 1970, and a time of day is seconds since midnight.
+typedef enum column_kind { COLUMN_NUMBERS, COLUMN_TEXT, COLUMN_DATES, COLUMN_TIMES } column_kind;
+
+enum { READING_BYTES = 32 };
+
 typedef struct table_column {
+    column_kind kind;
+    char reading[READING_BYTES]; // how its cells were read, so that another file is read alike
     names words; // a cell of text holds the number of its word
     bool text;
     bool declared; // the caller chose its kind
