@@ -50,8 +50,6 @@ VECTOR_LOOP(exp_loop, vector_exp(a))
 VECTOR_LOOP(tanh_loop, vector_tanh(a))
 LIBRARY_LOOP(log, u35)
 LIBRARY_LOOP(expm1, u10)
-LIBRARY_LOOP(sin, u35)
-LIBRARY_LOOP(cos, u35)
 LIBRARY_LOOP(atan, u35)
 #if BITS == 32
 INLINE vector polynomial(const float coefficients[7], vector x)
@@ -83,17 +81,43 @@ LIBRARY_LOOP(erf, u10)
 #endif
 
 #ifdef SLEEF
+INLINE bool any_lane(mask condition)
+{
+    return add_lanes(choose(condition, splat(1), splat(0))) > 0;
+}
+
+// SLEEF's sine and cosine have three ways to reduce an angle, which round differently, and pick one
+// for the whole vector. So each range gets a call of its own, or a result would depend on its
+// neighbours, and on whatever an earlier kernel left in the unused lanes.
+INLINE vector range_by_range(vector (*function)(vector), vector x)
+{
+    const vector medium = splat(BY_WIDTH(125, 15));
+    const vector large = splat(BY_WIDTH(39000, 1e14));
+    vector size = with_sign(x, sign_of(x));
+    mask is_small = size < medium;
+    vector y = function(choose(is_small, x, splat(0)));
+    if (!any_lane(~is_small))
+        return y;
+    mask is_large = ~(size < large);
+    y = choose(is_small, y, function(choose(is_small | is_large, medium, x)));
+    return any_lane(is_large) ? choose(is_large, function(choose(is_large, x, large)), y) : y;
+}
+VECTOR_LOOP(sin_loop, range_by_range(SLEEF(sin, u35), a))
+VECTOR_LOOP(cos_loop, range_by_range(SLEEF(cos, u35), a))
+
 // SLEEF's log1p overflows near the largest number, and flushes to zero near the least.
 static vector vector_log1p(vector x)
 {
     mask huge = x > (real)0x1p60;
     vector y = SLEEF(log1p, u10)(x);
-    if (add_lanes(choose(huge, splat(1), splat(0))) > 0)
+    if (any_lane(huge))
         y = choose(huge, SLEEF(log, u35)(x), y);
     return choose(with_sign(x, sign_of(x)) < (real)0x1p-60, x, y);
 }
 VECTOR_LOOP(log1p_loop, vector_log1p(a))
 #else
+LIBRARY_LOOP(sin, u35)
+LIBRARY_LOOP(cos, u35)
 LIBRARY_LOOP(log1p, u10)
 #endif
 
