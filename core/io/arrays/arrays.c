@@ -1,6 +1,7 @@
 // Sets of named arrays, and the choice of a reader or a writer for a file.
 #include "arrays/arrays.h"
 #include "arrays/picture.h"
+#include "support/archive.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -20,9 +21,11 @@ nn_arrays *arrays_create(nn_context *nn, const char *subject)
 static void free_arrays(void *object)
 {
     nn_arrays *arrays = object;
-    for (size_t i = 0; i < arrays->block_count; i++)
-        input_close(&arrays->blocks[i]);
-    free(arrays->blocks);
+    for (array_store *store; (store = arrays->stores); free(store)) {
+        arrays->stores = store->next;
+        spool_close(&store->bytes);
+        input_close(&store->block);
+    }
     free(arrays->entries);
     names_free(&arrays->names);
     json_decref(arrays->metadata);
@@ -51,20 +54,33 @@ void nn_arrays_destroy(nn_arrays *arrays)
         free_arrays(arrays);
 }
 
-bool arrays_adopt(nn_arrays *arrays, input block)
+static spool *add_store(nn_arrays *arrays, spool bytes, input block)
 {
-    if (!RESERVE(&arrays->to, arrays->blocks, arrays->block_capacity, arrays->block_count + 1)) {
+    array_store *store = allocate(&arrays->to, 1, sizeof *store);
+    if (!store) {
+        spool_close(&bytes);
         input_close(&block);
-        return false;
+        return NULL;
     }
-    arrays->blocks[arrays->block_count++] = block;
-    return true;
+    *store = (array_store){bytes, block, arrays->stores};
+    arrays->stores = store;
+    return &store->bytes;
 }
 
-void *arrays_allocate(nn_arrays *arrays, size_t bytes)
+spool *arrays_keep(nn_arrays *arrays, spool bytes)
+{
+    return add_store(arrays, bytes, (input){0});
+}
+
+spool *arrays_adopt(nn_arrays *arrays, input block)
+{
+    return add_store(arrays, spool_borrow(block.data, block.bytes), block);
+}
+
+spool *arrays_allocate(nn_arrays *arrays, size_t bytes)
 {
     void *block = allocate(&arrays->to, bytes, 1);
-    return block && arrays_adopt(arrays, (input){block, bytes, INPUT_ALLOCATED}) ? block : NULL;
+    return block ? arrays_adopt(arrays, (input){block, bytes, INPUT_ALLOCATED}) : NULL;
 }
 
 static bool check_new_name(const nn_arrays *arrays, span name)
@@ -94,70 +110,63 @@ array_entry *arrays_append(nn_arrays *arrays, span name, nn_shape shape, stored_
 
 // ---- Reading ------------------------------------------------------------------------------------
 
-static bool read_picture(nn_arrays *arrays, input file)
+static bool read_picture(nn_arrays *arrays, spool *file)
 {
     picture image;
-    if (!picture_decode(&arrays->to, file, 0, &image))
+    input whole;
+    if (!input_from_spool(&arrays->to, file, &whole) || !arrays_adopt(arrays, whole) ||
+        !picture_decode(&arrays->to, whole, 0, &image))
         return false;
     size_t plane = (size_t)image.width * (size_t)image.height;
-    uint8_t *planes = arrays_allocate(arrays, plane * (size_t)image.channels);
+    spool *planes = arrays_allocate(arrays, plane * (size_t)image.channels);
     if (planes)
-        picture_resize(&image, image.channels, image.height, image.width, planes);
+        picture_resize(&image, image.channels, image.height, image.width, planes->memory);
     free(image.pixels);
-    stored_elements stored = {.data = planes, .type = element_of_dtype(NN_U8)};
+    stored_elements stored = {.file = planes, .type = element_of_dtype(NN_U8)};
     return planes && arrays_append(arrays, span_of("image"),
                                    NN_SHAPE(image.channels, image.height, image.width), stored);
 }
 
-static bool is_npy(const input *file)
+static bool is_npy(const spool *file)
 {
-    return INPUT_STARTS_WITH(file, "\x93NUMPY");
+    return SPOOL_STARTS_WITH(file, "\x93NUMPY");
 }
 
-static bool is_zip(const input *file)
+bool arrays_recognize(const spool *file)
 {
-    return INPUT_STARTS_WITH(file, "PK\3\4") || INPUT_STARTS_WITH(file, "PK\5\6");
+    return safetensors_recognize(file) || is_npy(file) || archive_recognize(file) ||
+           idx_recognize(file) || picture_recognize(file);
 }
 
-bool arrays_recognize(const input *file)
+static bool load(nn_arrays *arrays, spool *file, const char *path)
 {
-    return safetensors_recognize(file) || is_npy(file) || is_zip(file) || idx_recognize(file) ||
-           picture_recognize(file);
-}
-
-static bool load(nn_arrays *arrays, input file, const char *path)
-{
-    if (!input_gunzip(&arrays->to, &file)) {
-        input_close(&file);
+    if (!file || !spool_gunzip(&arrays->to, file))
         return false;
-    }
-    if (!arrays_adopt(arrays, file))
-        return false;
-    if (file.bytes == 0)
+    if (file->bytes == 0)
         return BAD_FILE(&arrays->to, "the file is empty");
-    if (safetensors_recognize(&file))
-        return safetensors_read(arrays, file);
-    if (is_npy(&file))
-        return npy_read(arrays, file, span_of("array"));
-    if (is_zip(&file))
-        return npz_read(arrays, file);
-    if (idx_recognize(&file))
-        return idx_read(arrays, file);
-    if (picture_recognize(&file))
+    if (picture_recognize(file))
         return read_picture(arrays, file);
-    if (INPUT_STARTS_WITH(&file, "{") || INPUT_STARTS_WITH(&file, "\xEF\xBB\xBF{"))
+    if (safetensors_recognize(file))
+        return safetensors_read(arrays, file);
+    if (is_npy(file))
+        return npy_read(arrays, file, 0, file->bytes, span_of("array"));
+    if (archive_recognize(file))
+        return npz_read(arrays, file);
+    if (idx_recognize(file))
+        return idx_read(arrays, file);
+    if (SPOOL_STARTS_WITH(file, "{") || SPOOL_STARTS_WITH(file, "\xEF\xBB\xBF{"))
         return shard_index_read(arrays, file, path);
-    if (INPUT_STARTS_WITH(&file, "version https://git-lfs"))
+    if (SPOOL_STARTS_WITH(file, "version https://git-lfs"))
         return BAD_FILE(&arrays->to, "is a Git LFS pointer, not the data: run `git lfs pull`");
-    return BAD_FILE(&arrays->to, "is not a safetensors, npy, npz, IDX, PNG or JPEG file");
+    return BAD_FILE(&arrays->to, "is not a safetensors, npy, npz or IDX file, nor a picture");
 }
 
-nn_arrays *arrays_from_input(nn_context *nn, input file, const char *path)
+nn_arrays *arrays_from_spool(nn_context *nn, spool file, const char *path)
 {
     nn_arrays *arrays = arrays_create(nn, path ? path : "arrays in memory");
     if (!arrays)
-        input_close(&file);
-    else if (load(arrays, file, path))
+        spool_close(&file);
+    else if (load(arrays, arrays_keep(arrays, file), path))
         return arrays;
     nn_arrays_destroy(arrays);
     return NULL;
@@ -165,10 +174,13 @@ nn_arrays *arrays_from_input(nn_context *nn, input file, const char *path)
 
 nn_arrays *arrays_read(nn_context *nn, const char *path)
 {
-    reporter to = {.nn = nn, .subject = path ? path : "arrays_read"};
+    nn_arrays *arrays = arrays_create(nn, path ? path : "arrays_read");
     input file;
-    return !nn_failed(nn) && input_open(&to, path, &file) ? arrays_from_input(nn, file, path)
-                                                          : NULL;
+    if (arrays && input_open(&arrays->to, path, &file) &&
+        load(arrays, arrays_adopt(arrays, file), path))
+        return arrays;
+    nn_arrays_destroy(arrays);
+    return NULL;
 }
 
 nn_arrays *nn_arrays_read(nn_context *nn, const char *path)
@@ -178,7 +190,7 @@ nn_arrays *nn_arrays_read(nn_context *nn, const char *path)
 
 nn_arrays *nn_arrays_parse(nn_context *nn, const void *data, size_t bytes)
 {
-    return give_to_context(arrays_from_input(nn, input_borrow(data, bytes), NULL));
+    return give_to_context(arrays_from_spool(nn, spool_borrow(data, bytes), NULL));
 }
 
 int32_t nn_arrays_count(const nn_arrays *arrays)
@@ -196,32 +208,43 @@ bool nn_arrays_has(const nn_arrays *arrays, const char *name)
     return arrays && name && names_find(&arrays->names, span_of(name)) >= 0;
 }
 
-static bool make_native(nn_arrays *arrays, array_entry *entry)
+static bool make_row_major(nn_arrays *arrays, array_entry *entry)
 {
-    if (!entry->stored.type)
+    stored_elements *stored = &entry->stored;
+    if (!stored->type)
         return FAIL(&arrays->to, NN_ERROR_UNSUPPORTED,
                     "\"%s\" has elements of type %s, which cannot be read: save it as numbers "
                     "of a plain type",
                     entry->array.name, entry->type_name);
-    if (elements_are_native(&entry->stored)) {
-        entry->array.data = entry->stored.data;
+    if (!stored->column_major)
         return true;
-    }
-    void *converted = arrays_allocate(arrays, entry->array.bytes);
-    if (!converted)
+    spool *rows = arrays_keep(arrays, (spool){0});
+    if (!rows || !elements_transpose(&arrays->to, stored, entry->array.shape, rows))
         return false;
-    if (!elements_convert(&entry->stored, entry->array.shape, converted))
-        return FAIL(&arrays->to, NN_ERROR_UNSUPPORTED, "\"%s\" holds a number too large for i64",
-                    entry->array.name);
-    entry->array.data = converted;
+    *stored = (stored_elements){rows, .type = stored->type, .big_endian = stored->big_endian};
     return true;
+}
+
+const array_entry *arrays_rows_at(nn_arrays *arrays, int32_t index)
+{
+    array_entry *entry = &arrays->entries[index];
+    entry->array.name = names_at(&arrays->names, index);
+    return make_row_major(arrays, entry) ? entry : NULL;
 }
 
 const nn_array *arrays_at(nn_arrays *arrays, int32_t index)
 {
-    array_entry *entry = &arrays->entries[index];
-    entry->array.name = names_at(&arrays->names, index);
-    return entry->array.data || make_native(arrays, entry) ? &entry->array : NULL;
+    if (!arrays_rows_at(arrays, index))
+        return NULL;
+    const stored_elements *stored = &arrays->entries[index].stored;
+    nn_array *array = &arrays->entries[index].array;
+    if (!array->data)
+        array->data = elements_in_place(stored);
+    spool *copy = array->data ? NULL : arrays_allocate(arrays, array->bytes);
+    if (copy)
+        array->data =
+            elements_view(&arrays->to, stored, 0, shape_elements(array->shape), copy->memory);
+    return array->data ? array : NULL;
 }
 
 const nn_array *nn_arrays_get(nn_arrays *arrays, const char *name)
@@ -280,12 +303,12 @@ static bool add_copy(nn_arrays *arrays, const char *name, nn_tensor x, const voi
         return BAD_ARGUMENT(&arrays->to, "\"%s\" has an invalid dtype or shape", name);
     if (bytes && !data && !nn_is_valid(x))
         return BAD_ARGUMENT(&arrays->to, "\"%s\" has no data", name);
-    uint8_t *copy = arrays_allocate(arrays, bytes);
-    if (!copy || (nn_is_valid(x) && nn_to_data(x, copy, bytes) != NN_OK))
+    spool *copy = arrays_allocate(arrays, bytes);
+    if (!copy || (nn_is_valid(x) && nn_to_data(x, copy->memory, bytes) != NN_OK))
         return false;
     if (data)
-        memcpy(copy, data, bytes);
-    stored_elements stored = {.data = copy, .type = type};
+        memcpy(copy->memory, data, bytes);
+    stored_elements stored = {.file = copy, .type = type};
     return arrays_append(arrays, span_of(name), shape, stored) != NULL;
 }
 

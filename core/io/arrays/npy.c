@@ -81,30 +81,42 @@ static bool parse_description(span dictionary, npy_description *description)
            parse_shape(value_of(dictionary, "shape"), &description->shape);
 }
 
-// Turns strings of `width` bytes or UTF-32 characters into zero-terminated UTF-8.
-static bool append_strings(nn_arrays *arrays, span name, nn_shape shape, stored_elements stored,
-                           int64_t width)
+// A string of `width` bytes or UTF-32 characters.
+static void string_to_utf8(const stored_elements *stored, const uint8_t *at, size_t width,
+                           char *target)
 {
-    int64_t count = shape_elements(shape);
-    int unit = stored.type->bytes;
-    int64_t room = 4 * width + 1;
-    char *strings = arrays_allocate(arrays, (size_t)(count * room));
-    if (!strings)
-        return false;
-    for (int64_t i = 0; i < count; i++) {
-        const uint8_t *at = stored.data + i * width * unit;
-        char *target = strings + i * room;
-        bool utf8 = unit == 1 && utf8_is_valid((span){(const char *)at, (size_t)width});
-        if (utf8)
-            memcpy(target, at, (size_t)width);
-        for (int64_t j = 0; j < width && !utf8; j++, at += unit) {
-            uint64_t code =
-                stored.big_endian ? read_big_endian(at, unit) : read_little_endian(at, unit);
-            target += utf8_encode((uint32_t)code, target);
-        }
+    int unit = stored->type->bytes;
+    bool utf8 = unit == 1 && utf8_is_valid((span){(const char *)at, width});
+    if (utf8)
+        memcpy(target, at, width);
+    for (size_t i = 0; i < width && !utf8; i++, at += unit) {
+        uint64_t code =
+            stored->big_endian ? read_big_endian(at, unit) : read_little_endian(at, unit);
+        target += utf8_encode((uint32_t)code, target);
     }
-    shape.sizes[shape.rank++] = room;
-    stored = (stored_elements){.data = (uint8_t *)strings, .type = element_of_dtype(NN_U8)};
+}
+
+// Turns strings into zero-terminated UTF-8.
+static bool append_strings(nn_arrays *arrays, span name, nn_shape shape, stored_elements stored,
+                           size_t width)
+{
+    const reporter *to = &arrays->to;
+    size_t bytes = width * (size_t)stored.type->bytes;
+    size_t room = 4 * width + 1;
+    spool *strings = arrays_keep(arrays, (spool){0});
+    uint8_t *scratch = allocate(to, room + bytes, 1); // a string as UTF-8, then as it is stored
+    bool good = strings && scratch;
+    for (size_t i = 0; good && i < (size_t)shape_elements(shape); i++) {
+        memset(scratch, 0, room);
+        good = spool_read(to, stored.file, stored.offset + i * bytes, bytes, scratch + room);
+        string_to_utf8(&stored, scratch + room, width, (char *)scratch);
+        good = good && spool_append(to, strings, scratch, room);
+    }
+    free(scratch);
+    if (!good)
+        return false;
+    shape.sizes[shape.rank++] = (int64_t)room;
+    stored = (stored_elements){.file = strings, .type = element_of_dtype(NN_U8)};
     array_entry *entry = arrays_append(arrays, name, shape, stored);
     if (entry)
         entry->array.text = true;
@@ -123,26 +135,27 @@ static int64_t text_width(const npy_description *description)
 }
 
 static bool append_elements(nn_arrays *arrays, span name, const npy_description *description,
-                            input body)
+                            spool *file, size_t begin, size_t end)
 {
     const char *type = description->type;
     nn_shape shape = description->shape;
     int64_t width = text_width(description);
     const char *unit = type[1] == 'U' ? "u4" : "u1";
     stored_elements stored = {
-        .data = body.data,
+        .file = file,
+        .offset = begin,
         .type = strchr("<>|=", type[0]) ? element_by_numpy_name(width ? unit : type + 1) : NULL,
         .big_endian = type[0] == '>',
-        .column_major = description->column_major,
+        .column_major = description->column_major && shape_elements(shape) > 1,
     };
     size_t bytes;
     if (stored.type &&
         (!shape_bytes(shape, (size_t)(stored.type->bytes * (width ? width : 1)), &bytes) ||
-         bytes > body.bytes))
+         bytes > end - begin))
         return BAD_FILE(&arrays->to, "is cut short: \"%.*s\" is %s %s, but has %zu bytes",
-                        SHOWN(name), type, shape_text(shape).text, body.bytes);
+                        SHOWN(name), type, shape_text(shape).text, end - begin);
     if (stored.type && width)
-        return append_strings(arrays, name, shape, stored, width);
+        return append_strings(arrays, name, shape, stored, (size_t)width);
     array_entry *entry = arrays_append(arrays, name, shape, stored);
     if (entry)
         append_text(entry->type_name, sizeof entry->type_name, "%s",
@@ -150,25 +163,29 @@ static bool append_elements(nn_arrays *arrays, span name, const npy_description 
     return entry != NULL;
 }
 
-bool npy_read(nn_arrays *arrays, input file, span name)
+bool npy_read(nn_arrays *arrays, spool *file, size_t begin, size_t end, span name)
 {
     const reporter *to = &arrays->to;
-    if (!INPUT_STARTS_WITH(&file, "\x93NUMPY") || file.bytes < LENGTH_AT + sizeof(uint32_t))
+    uint8_t head[LENGTH_AT + sizeof(uint32_t)];
+    if (end - begin < sizeof head || !spool_read(to, file, begin, sizeof head, head) ||
+        memcmp(head, "\x93NUMPY", VERSION_AT) != 0)
         return BAD_FILE(to, "\"%.*s\" has no npy header", SHOWN(name));
-    int version = file.data[VERSION_AT];
+    int version = head[VERSION_AT];
     if (version < 1 || version > 3)
         return FAIL(to, NN_ERROR_UNSUPPORTED, "npy version %d is unknown", version);
     int length_bytes = version == 1 ? 2 : 4;
-    size_t start = LENGTH_AT + (size_t)length_bytes;
-    size_t length = read_little_endian(file.data + LENGTH_AT, length_bytes);
-    if (length > file.bytes - start)
+    size_t start = begin + LENGTH_AT + (size_t)length_bytes;
+    size_t length = read_little_endian(head + LENGTH_AT, length_bytes);
+    if (length > end - start)
         return BAD_FILE(to, "is cut short inside the header of \"%.*s\"", SHOWN(name));
     npy_description description = {0};
-    if (!parse_description((span){(const char *)file.data + start, length}, &description))
-        return BAD_FILE(to, "the header of \"%.*s\" is malformed, or has more than %d axes",
-                        SHOWN(name), NN_MAX_RANK);
-    input body = {.data = file.data + start + length, .bytes = file.bytes - start - length};
-    return append_elements(arrays, name, &description, body);
+    char *dictionary = allocate(to, length, 1);
+    bool good = dictionary && spool_read(to, file, start, length, dictionary) &&
+                (parse_description((span){dictionary, length}, &description) ||
+                 BAD_FILE(to, "the header of \"%.*s\" is malformed, or has more than %d axes",
+                          SHOWN(name), NN_MAX_RANK));
+    free(dictionary);
+    return good && append_elements(arrays, name, &description, file, start + length, end);
 }
 
 // ---- Writing ------------------------------------------------------------------------------------

@@ -1,238 +1,236 @@
-// NumPy's npz format: a ZIP archive of npy files, stored or deflated, with or without ZIP64.
+// NumPy's npz format, through libzip: a ZIP archive of npy files, stored or deflated.
 #include "arrays/arrays.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <zlib.h>
+#include <zip.h>
 
-// The fixed part of each record, in bytes.
-enum { LOCAL_BYTES = 30, CENTRAL_BYTES = 46, END_BYTES = 22, LOCATOR_BYTES = 20, END64_BYTES = 56 };
-enum { MAX_COMMENT = 0xFFFF, STORED = 0, DEFLATED = 8, ZIP64_FIELD = 1, ZIP64_VERSION = 45 };
-enum { FLAG_ENCRYPTED = 1, FLAG_UTF8 = 1 << 11, FIRST_DAY_OF_1980 = 0x21 };
+enum { PIECE_BYTES = 1 << 16, MEMBER_ALIGNMENT = 8 };
 
-typedef struct member {
-    span name;
-    uint64_t flags;
-    uint64_t method;
-    uint64_t checksum;
-    uint64_t bytes;
-    uint64_t packed_bytes;
-    uint64_t offset; // of its local header
-} member;
+// The file of an archive as libzip sees it: a spool to read, or a stream to write.
+typedef struct archive_file {
+    const reporter *to;
+    spool *bytes;
+    size_t position;
+    FILE *stream;
+    zip_error_t error;
+} archive_file;
 
-// The record at this offset if it lies in the file and has this signature, and else NULL.
-static const uint8_t *record_at(input file, uint64_t offset, size_t bytes, const char *signature)
+static zip_int64_t refuse(archive_file *file, int code)
 {
-    bool inside = offset <= file.bytes && bytes <= file.bytes - offset;
-    return inside && memcmp(file.data + offset, signature, 4) == 0 ? file.data + offset : NULL;
+    zip_error_set(&file->error, code, errno);
+    return -1;
 }
 
-static bool find_directory(input file, uint64_t *offset, uint64_t *count)
+static zip_int64_t serve_reading(void *state, void *data, zip_uint64_t length,
+                                 zip_source_cmd_t command)
 {
-    for (size_t back = END_BYTES; back <= file.bytes && back <= END_BYTES + MAX_COMMENT; back++) {
-        size_t at = file.bytes - back;
-        const uint8_t *end = record_at(file, at, END_BYTES, "PK\5\6");
-        if (!end)
-            continue;
-        const uint8_t *locator = record_at(file, at - LOCATOR_BYTES, LOCATOR_BYTES, "PK\6\7");
-        const uint8_t *wide =
-            locator ? record_at(file, read_little_endian(locator + 8, 8), END64_BYTES, "PK\6\6")
-                    : NULL;
-        *count = wide ? read_little_endian(wide + 32, 8) : read_little_endian(end + 10, 2);
-        *offset = wide ? read_little_endian(wide + 48, 8) : read_little_endian(end + 16, 4);
-        return true;
+    archive_file *file = state;
+    size_t size = file->bytes->bytes;
+    switch (command) {
+    case ZIP_SOURCE_READ:
+        length = length < size - file->position ? length : size - file->position;
+        if (!spool_read(file->to, file->bytes, file->position, length, data))
+            return refuse(file, ZIP_ER_READ);
+        file->position += length;
+        return (zip_int64_t)length;
+    case ZIP_SOURCE_SEEK: {
+        zip_int64_t position =
+            zip_source_seek_compute_offset(file->position, size, data, length, &file->error);
+        file->position = position < 0 ? file->position : (size_t)position;
+        return position < 0 ? -1 : 0;
     }
-    return false;
-}
-
-// A 32-bit field that is all ones has its value in the ZIP64 extra field.
-static void read_wide_fields(const uint8_t *extra, size_t bytes, member *entry)
-{
-    while (bytes >= 4) {
-        size_t length = read_little_endian(extra + 2, 2);
-        if (length > bytes - 4)
-            return;
-        uint64_t *fields[] = {&entry->bytes, &entry->packed_bytes, &entry->offset};
-        size_t used = 0;
-        for (int i = 0; i < COUNT_OF(fields) && read_little_endian(extra, 2) == ZIP64_FIELD; i++) {
-            if (*fields[i] == UINT32_MAX && used + 8 <= length) {
-                *fields[i] = read_little_endian(extra + 4 + used, 8);
-                used += 8;
-            }
-        }
-        extra += 4 + length;
-        bytes -= 4 + length;
+    case ZIP_SOURCE_TELL:
+        return (zip_int64_t)file->position;
+    case ZIP_SOURCE_STAT:
+        *(zip_stat_t *)data = (zip_stat_t){.valid = ZIP_STAT_SIZE, .size = size};
+        return sizeof(zip_stat_t);
+    case ZIP_SOURCE_ERROR:
+        return zip_error_to_data(&file->error, data, length);
+    case ZIP_SOURCE_SUPPORTS:
+        return ZIP_SOURCE_SUPPORTS_SEEKABLE;
+    default:
+        return 0;
     }
 }
 
-// Sizes come from the central directory, because NumPy leaves those of local headers all ones.
-static bool next_member(input file, uint64_t *offset, member *entry)
+// `what` is the start of a sentence.
+static bool report_zip(const reporter *to, zip_error_t *error, nn_status code, const char *what)
 {
-    const uint8_t *at = record_at(file, *offset, CENTRAL_BYTES, "PK\1\2");
-    if (!at)
-        return false;
-    size_t name_bytes = read_little_endian(at + 28, 2);
-    size_t extra_bytes = read_little_endian(at + 30, 2);
-    *offset += CENTRAL_BYTES + name_bytes + extra_bytes + read_little_endian(at + 32, 2);
-    if (*offset > file.bytes)
-        return false;
-    *entry = (member){
-        .name = {(const char *)at + CENTRAL_BYTES, name_bytes},
-        .flags = read_little_endian(at + 8, 2),
-        .method = read_little_endian(at + 10, 2),
-        .checksum = read_little_endian(at + 16, 4),
-        .packed_bytes = read_little_endian(at + 20, 4),
-        .bytes = read_little_endian(at + 24, 4),
-        .offset = read_little_endian(at + 42, 4),
-    };
-    read_wide_fields(at + CENTRAL_BYTES + name_bytes, extra_bytes, entry);
-    return true;
+    if (zip_error_code_zip(error) == ZIP_ER_MEMORY)
+        return OUT_OF_MEMORY(to);
+    return FAIL(to, code, "%s: %s", what, zip_error_strerror(error));
 }
 
-static bool read_member(nn_arrays *arrays, input file, const member *entry)
+static zip_t *open_archive(archive_file *file, zip_source_callback serve, int flags)
 {
-    const reporter *to = &arrays->to;
-    const uint8_t *local = record_at(file, entry->offset, LOCAL_BYTES, "PK\3\4");
-    uint64_t start = local ? entry->offset + LOCAL_BYTES + read_little_endian(local + 26, 2) +
-                                 read_little_endian(local + 28, 2)
-                           : UINT64_MAX;
-    if (start > file.bytes || entry->packed_bytes > file.bytes - start)
-        return BAD_FILE(to, "\"%.*s\" lies outside the file", SHOWN(entry->name));
-    if ((entry->flags & FLAG_ENCRYPTED) || (entry->method != STORED && entry->method != DEFLATED))
-        return FAIL(to, NN_ERROR_UNSUPPORTED, "\"%.*s\" is encrypted, or not packed by deflate",
-                    SHOWN(entry->name));
-    input content = {.data = file.data + start, .bytes = entry->packed_bytes};
-    if (entry->method == DEFLATED &&
-        !(input_inflate(to, content, entry->bytes, &content) && arrays_adopt(arrays, content)))
+    zip_error_t error;
+    zip_error_init(&error);
+    zip_source_t *source = zip_source_function_create(serve, file, &error);
+    zip_t *archive = source ? zip_open_from_source(source, flags, &error) : NULL;
+    if (!archive) {
+        report_zip(file->to, &error, NN_ERROR_FORMAT, "is cut short, or its directory is damaged");
+        zip_source_free(source);
+    }
+    zip_error_fini(&error);
+    return archive;
+}
+
+// ---- Reading ------------------------------------------------------------------------------------
+
+typedef struct npz_reader {
+    nn_arrays *arrays;
+    archive_file file;
+    zip_t *archive;
+    spool *unpacked; // the compressed members, one after another
+    uint8_t *piece;
+} npz_reader;
+
+// Passes over a member, so that libzip compares its checksum, and appends it to `copy`, if any.
+static bool unpack(npz_reader *reader, const zip_stat_t *member, spool *copy)
+{
+    const reporter *to = reader->file.to;
+    short_text what = {""};
+    append_text(what.text, sizeof what.text, "\"%.60s\" is damaged or cannot be unpacked",
+                member->name);
+    zip_file_t *content = zip_fopen_index(reader->archive, member->index, 0);
+    if (!content)
+        return report_zip(to, zip_get_error(reader->archive), NN_ERROR_FORMAT, what.text);
+    uint64_t total = 0;
+    zip_int64_t got = 0;
+    bool good = true;
+    while (good && total <= member->size &&
+           (got = zip_fread(content, reader->piece, PIECE_BYTES)) > 0) {
+        total += (uint64_t)got;
+        good = !copy || spool_append(to, copy, reader->piece, (size_t)got);
+    }
+    if (got < 0)
+        good = report_zip(to, zip_file_get_error(content), NN_ERROR_FORMAT, what.text);
+    zip_fclose(content);
+    return good && (total == member->size || BAD_FILE(to, "%s: its size is wrong", what.text));
+}
+
+// A stored member is used where it is: it ends where libzip has stopped reading it.
+static bool read_member(npz_reader *reader, const zip_stat_t *member)
+{
+    spool *copy = member->comp_method == ZIP_CM_STORE ? NULL : reader->unpacked;
+    if ((copy &&
+         !spool_append(reader->file.to, copy, reader->piece, -copy->bytes % MEMBER_ALIGNMENT)) ||
+        !unpack(reader, member, copy))
         return false;
-    if (crc32_z(0, content.data, content.bytes) != entry->checksum)
-        return BAD_FILE(to, "\"%.*s\" is damaged: its checksum is wrong", SHOWN(entry->name));
-    span name = {entry->name.text, entry->name.length - strlen(".npy")};
-    return npy_read(arrays, content, name);
+    size_t end = copy ? copy->bytes : reader->file.position;
+    span name = {member->name, strlen(member->name) - strlen(".npy")};
+    return npy_read(reader->arrays, copy ? copy : reader->file.bytes, end - member->size, end,
+                    name);
 }
 
-static bool ends_with(span name, const char *suffix)
+// Names the other ZIP files that people mistake for arrays.
+static bool refuse_other_archives(const reporter *to, const char *name)
 {
-    size_t length = strlen(suffix);
-    return name.length >= length && memcmp(name.text + name.length - length, suffix, length) == 0;
-}
-
-// Names the other ZIP files that people mistake for data.
-static bool refuse_other_archives(const reporter *to, span name)
-{
-    if (ends_with(name, "data.pkl"))
+    if (has_suffix(name, "data.pkl"))
         return BAD_FILE(to, "is a PyTorch pickle: save it with safetensors.torch.save_file");
-    if (ends_with(name, "workbook.xml") || span_is(name, "content.xml"))
+    if (has_suffix(name, "workbook.xml") || strcmp(name, "content.xml") == 0)
         return BAD_FILE(to, "is a spreadsheet's own format: save it as CSV");
     return true;
 }
 
-bool npz_read(nn_arrays *arrays, input file)
+static bool read_members(npz_reader *reader)
 {
-    uint64_t offset;
-    uint64_t count;
-    if (!find_directory(file, &offset, &count))
-        return BAD_FILE(&arrays->to, "is cut short: its ZIP directory is missing");
-    size_t unclaimed = file.bytes;
-    for (uint64_t i = 0; i < count; i++) {
-        member entry;
-        if (!next_member(file, &offset, &entry))
-            return BAD_FILE(&arrays->to, "its ZIP directory is damaged");
+    const reporter *to = reader->file.to;
+    zip_int64_t count = zip_get_num_entries(reader->archive, 0);
+    size_t unclaimed = reader->file.bytes->bytes;
+    for (zip_int64_t i = 0; i < count; i++) {
+        zip_stat_t member;
+        if (zip_stat_index(reader->archive, (zip_uint64_t)i, 0, &member) != 0)
+            return report_zip(to, zip_get_error(reader->archive), NN_ERROR_FORMAT,
+                              "its directory is damaged");
         // Members that shared bytes would let a small file claim any amount of memory.
-        if (entry.packed_bytes > unclaimed)
-            return BAD_FILE(&arrays->to, "its members claim more bytes than the file holds");
-        unclaimed -= entry.packed_bytes;
-        if (!refuse_other_archives(&arrays->to, entry.name) ||
-            (ends_with(entry.name, ".npy") && !read_member(arrays, file, &entry)))
+        if (member.comp_size > unclaimed)
+            return BAD_FILE(to, "its members claim more bytes than the file holds");
+        unclaimed -= member.comp_size;
+        if (!refuse_other_archives(to, member.name) ||
+            (has_suffix(member.name, ".npy") && !read_member(reader, &member)))
             return false;
     }
-    return !count || arrays->names.count ||
-           BAD_FILE(&arrays->to, "is a ZIP archive with no npy file in it: unpack it");
+    return !count || reader->arrays->names.count ||
+           BAD_FILE(to, "is a ZIP archive with no npy file in it: unpack it");
+}
+
+bool npz_read(nn_arrays *arrays, spool *file)
+{
+    npz_reader reader = {arrays, .file = {.to = &arrays->to, .bytes = file}};
+    reader.archive = open_archive(&reader.file, serve_reading, ZIP_RDONLY);
+    reader.unpacked = arrays_keep(arrays, (spool){0});
+    reader.piece = allocate(&arrays->to, PIECE_BYTES, 1);
+    bool good = reader.archive && reader.unpacked && reader.piece && read_members(&reader);
+    free(reader.piece);
+    zip_discard(reader.archive);
+    return good;
 }
 
 // ---- Writing ------------------------------------------------------------------------------------
 
-// Writes a member's local or central header. Every size is ZIP64, so no archive is too large.
-static void write_header(output *file, const member *entry, bool central)
+static zip_int64_t serve_writing(void *state, void *data, zip_uint64_t length,
+                                 zip_source_cmd_t command)
 {
-    int wide_fields = central ? 3 : 2;
-    output_write(file, central ? "PK\1\2" : "PK\3\4", 4);
-    if (central)
-        output_little_endian(file, ZIP64_VERSION, 2);
-    output_little_endian(file, ZIP64_VERSION, 2);
-    output_little_endian(file, FLAG_UTF8, 2);
-    output_little_endian(file, STORED, 4); // and the time of day
-    output_little_endian(file, FIRST_DAY_OF_1980, 2);
-    output_little_endian(file, entry->checksum, 4);
-    output_little_endian(file, UINT64_MAX, 8); // both sizes
-    output_little_endian(file, entry->name.length + strlen(".npy"), 2);
-    output_little_endian(file, 4 + 8 * (uint64_t)wide_fields, 2);
-    if (central) {
-        output_little_endian(file, 0, 6); // comment length, disk, internal attributes
-        output_little_endian(file, 0, 4); // external attributes
-        output_little_endian(file, UINT32_MAX, 4);
+    archive_file *file = state;
+    const zip_source_args_seek_t *seek = data;
+    switch (command) {
+    case ZIP_SOURCE_WRITE:
+        return fwrite(data, 1, length, file->stream) == length ? (zip_int64_t)length
+                                                               : refuse(file, ZIP_ER_WRITE);
+    case ZIP_SOURCE_SEEK_WRITE:
+        return fseeko(file->stream, seek->offset, seek->whence) ? refuse(file, ZIP_ER_SEEK) : 0;
+    case ZIP_SOURCE_TELL_WRITE:
+        return ftello(file->stream) < 0 ? refuse(file, ZIP_ER_TELL) : ftello(file->stream);
+    case ZIP_SOURCE_SUPPORTS:
+        return ZIP_SOURCE_SUPPORTS_WRITABLE;
+    default:
+        return serve_reading(state, data, length, command);
     }
-    output_print(file, "%s.npy", entry->name.text);
-    output_little_endian(file, ZIP64_FIELD, 2);
-    output_little_endian(file, 8 * (uint64_t)wide_fields, 2);
-    output_little_endian(file, entry->bytes, 8);
-    output_little_endian(file, entry->bytes, 8);
-    if (central)
-        output_little_endian(file, entry->offset, 8);
 }
 
-static bool write_member(output *file, const nn_array *array, member *entry)
+// The header and the elements must last until the archive is closed.
+static bool add_member(const reporter *to, zip_t *archive, const nn_array *array,
+                       npy_header *header)
 {
-    npy_header header;
-    if (!array || !npy_make_header(&file->to, array, &header))
+    enum { FIRST_DAY_OF_1980 = 0x21 }; // so that equal arrays give equal files
+    if (!array || !npy_make_header(to, array, header))
         return false;
     if (strlen(array->name) > UINT16_MAX - strlen(".npy"))
-        return BAD_ARGUMENT(&file->to, "a name is too long for a ZIP archive");
-    uLong checksum = crc32_z(0, (const uint8_t *)header.data, header.bytes);
-    *entry = (member){
-        .name = span_of(array->name),
-        .checksum = crc32_z(checksum, array->data, array->bytes),
-        .bytes = header.bytes + array->bytes,
-        .offset = file->written,
-    };
-    write_header(file, entry, false);
-    output_write(file, header.data, header.bytes);
-    output_write(file, array->data, array->bytes);
-    return true;
-}
-
-static void write_end(output *file, uint64_t directory, uint64_t count)
-{
-    uint64_t end = file->written;
-    if (count) { // NumPy knows an empty archive by its plain end record
-        output_write(file, "PK\6\6", 4);
-        output_little_endian(file, END64_BYTES - 12, 8);
-        output_little_endian(file, ZIP64_VERSION << 16 | ZIP64_VERSION, 4);
-        output_little_endian(file, 0, 8); // disk numbers
-        output_little_endian(file, count, 8);
-        output_little_endian(file, count, 8);
-        output_little_endian(file, end - directory, 8);
-        output_little_endian(file, directory, 8);
-        output_write(file, "PK\6\7\0\0\0", 8);
-        output_little_endian(file, end, 8);
-        output_little_endian(file, 1, 4); // disks
-    }
-    output_write(file, "PK\5\6\0\0\0", 8);
-    output_little_endian(file, count ? UINT32_MAX : 0, 4);
-    output_little_endian(file, count ? UINT64_MAX : 0, 8);
-    output_little_endian(file, 0, 2); // comment length
+        return BAD_ARGUMENT(to, "a name is too long for a ZIP archive");
+    zip_buffer_fragment_t parts[] = {{(uint8_t *)header->data, header->bytes},
+                                     {(uint8_t *)array->data, array->bytes}};
+    char *name = format_text(to, "%s.npy", array->name);
+    zip_source_t *content = name ? zip_source_buffer_fragment(archive, parts, 2, 0) : NULL;
+    zip_int64_t index = content ? zip_file_add(archive, name, content, ZIP_FL_ENC_UTF_8) : -1;
+    free(name);
+    if (index < 0)
+        zip_source_free(content);
+    return (index >= 0 &&
+            zip_set_file_compression(archive, (zip_uint64_t)index, ZIP_CM_STORE, 0) == 0 &&
+            zip_file_set_dostime(archive, (zip_uint64_t)index, 0, FIRST_DAY_OF_1980, 0) == 0) ||
+           report_zip(to, zip_get_error(archive), NN_ERROR_FILE, "cannot write it");
 }
 
 void npz_write(nn_arrays *arrays, output *file)
 {
+    static const char EMPTY_ARCHIVE[22] = "PK\5\6"; // which libzip would not write
     int32_t count = arrays->names.count;
-    member *entries = allocate(&file->to, (size_t)count, sizeof *entries);
-    bool good = entries != NULL;
-    for (int32_t i = 0; i < count && good; i++)
-        good = write_member(file, arrays_at(arrays, i), &entries[i]);
-    uint64_t directory = file->written;
-    for (int32_t i = 0; i < count && good; i++)
-        write_header(file, &entries[i], true);
-    write_end(file, directory, (uint64_t)count);
-    free(entries);
+    if (!count) {
+        output_write(file, EMPTY_ARCHIVE, sizeof EMPTY_ARCHIVE);
+        return;
+    }
+    archive_file target = {.to = &file->to, .bytes = &(spool){0}, .stream = file->stream};
+    zip_t *archive = open_archive(&target, serve_writing, ZIP_TRUNCATE);
+    npy_header *headers = allocate(&file->to, (size_t)count, sizeof *headers);
+    bool good = archive && headers;
+    for (int32_t i = 0; good && i < count; i++)
+        good = add_member(&file->to, archive, arrays_at(arrays, i), &headers[i]);
+    if (good && zip_close(archive) != 0)
+        good = report_zip(&file->to, zip_get_error(archive), NN_ERROR_FILE, "cannot write it");
+    if (!good)
+        zip_discard(archive);
+    free(headers);
 }

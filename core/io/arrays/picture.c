@@ -11,9 +11,9 @@ static bool is_png(const input *file)
     return INPUT_STARTS_WITH(file, "\x89PNG\r\n\x1a\n");
 }
 
-bool picture_recognize(const input *file)
+bool picture_recognize(const spool *file)
 {
-    return is_png(file) || INPUT_STARTS_WITH(file, "\xFF\xD8\xFF");
+    return SPOOL_STARTS_WITH(file, "\x89PNG\r\n\x1a\n") || SPOOL_STARTS_WITH(file, "\xFF\xD8\xFF");
 }
 
 bool picture_check_size(const reporter *to, uint64_t width, uint64_t height, uint64_t file_holds)
@@ -31,7 +31,8 @@ bool picture_check_size(const reporter *to, uint64_t width, uint64_t height, uin
 bool picture_decode(const reporter *to, input file, int32_t enough, picture *image)
 {
     *image = (picture){0};
-    if (!picture_recognize(&file))
+    spool bytes = spool_borrow(file.data, file.bytes);
+    if (!picture_recognize(&bytes))
         return BAD_FILE(to, "%s", file.bytes ? "is neither PNG nor JPEG" : "the file is empty");
     if (!(is_png(&file) ? decode_png(to, file, image) : decode_jpeg(to, file, enough, image))) {
         free(image->pixels);

@@ -15,7 +15,7 @@ typedef struct picture {
     int32_t orientation; // of the stored pixels, as EXIF numbers them; 0 or 1 is upright
 } picture;
 
-bool picture_recognize(const input *file);
+bool picture_recognize(const spool *file);
 
 // A JPEG is decoded at a smaller scale if both sides then keep `enough` pixels; 0 asks for all.
 // A failure leaves nothing to free.

@@ -37,13 +37,30 @@ typedef struct extent {
     const char *name;
 } extent;
 
-bool safetensors_recognize(const input *file)
+json_t *read_json(const reporter *to, const spool *file, size_t offset, size_t bytes,
+                  const char *what)
 {
-    return file->bytes > LENGTH_BYTES && file->data[LENGTH_BYTES] == '{' &&
-           read_little_endian(file->data, LENGTH_BYTES) >> 48 == 0 && !idx_recognize(file);
+    if (bytes > MAX_HEADER_BYTES) {
+        report(to, NN_ERROR_FORMAT, "%s is longer than %d bytes", what, MAX_HEADER_BYTES);
+        return NULL;
+    }
+    char *text = allocate(to, bytes, 1);
+    json_t *value = text && spool_read(to, file, offset, bytes, text)
+                        ? parse_json(to, (span){text, bytes}, what)
+                        : NULL;
+    free(text);
+    return value;
 }
 
-static bool read_entry(nn_arrays *arrays, json_t *description, input body, extent *place)
+bool safetensors_recognize(const spool *file)
+{
+    uint8_t head[LENGTH_BYTES + 1];
+    return read_head(file, head, sizeof head) && head[LENGTH_BYTES] == '{' &&
+           read_little_endian(head, LENGTH_BYTES) >> 48 == 0 && !idx_recognize(file);
+}
+
+// `body` is where the bytes after the header begin.
+static bool read_entry(nn_arrays *arrays, json_t *description, stored_elements body, extent *place)
 {
     const reporter *to = &arrays->to;
     const char *name = place->name;
@@ -57,16 +74,17 @@ static bool read_entry(nn_arrays *arrays, json_t *description, input body, exten
         return BAD_FILE(to, "\"%s\" has an invalid shape, or more than %d axes", name, NN_MAX_RANK);
     if (place->begin < 0 || place->end < place->begin)
         return BAD_FILE(to, "\"%s\" has invalid data offsets", name);
-    if ((uint64_t)place->end > body.bytes)
+    size_t body_bytes = body.file->bytes - body.offset;
+    if ((uint64_t)place->end > body_bytes)
         return BAD_FILE(to, "is cut short: \"%s\" ends at byte %lld of the data, which has %zu",
-                        name, place->end, body.bytes);
+                        name, place->end, body_bytes);
     const element_type *type = element_by_safetensors_name(type_name);
     size_t bytes;
     if (type && (!shape_bytes(shape, (size_t)type->bytes, &bytes) ||
                  bytes != (size_t)(place->end - place->begin)))
         return BAD_FILE(to, "\"%s\" is %s %s, which does not match its %lld bytes", name, type_name,
                         shape_text(shape).text, place->end - place->begin);
-    stored_elements stored = {.data = body.data + place->begin, .type = type};
+    stored_elements stored = {body.file, body.offset + (size_t)place->begin, .type = type};
     array_entry *entry = arrays_append(arrays, span_of(name), shape, stored);
     if (entry)
         append_text(entry->type_name, sizeof entry->type_name, "%s", type_name);
@@ -101,7 +119,7 @@ static bool check_disjoint(const reporter *to, extent *places, size_t count)
     return true;
 }
 
-static bool read_entries(nn_arrays *arrays, json_t *header, input body)
+static bool read_entries(nn_arrays *arrays, json_t *header, stored_elements body)
 {
     extent *places = allocate(&arrays->to, json_object_size(header), sizeof *places);
     size_t count = 0;
@@ -118,18 +136,17 @@ static bool read_entries(nn_arrays *arrays, json_t *header, input body)
     return good;
 }
 
-bool safetensors_read(nn_arrays *arrays, input file)
+bool safetensors_read(nn_arrays *arrays, spool *file)
 {
-    uint64_t length = read_little_endian(file.data, LENGTH_BYTES);
-    size_t rest = file.bytes - LENGTH_BYTES;
+    uint64_t length;
+    if (!spool_read(&arrays->to, file, 0, LENGTH_BYTES, &length))
+        return false;
+    size_t rest = file->bytes - LENGTH_BYTES;
     if (length > rest)
         return BAD_FILE(&arrays->to, "is cut short: its header claims %" PRIu64 " bytes of %zu",
                         length, rest);
-    if (length > MAX_HEADER_BYTES)
-        return BAD_FILE(&arrays->to, "its header is longer than %d bytes", MAX_HEADER_BYTES);
-    span text = {(const char *)file.data + LENGTH_BYTES, length};
-    json_t *header = parse_json(&arrays->to, text, "its header");
-    input body = {.data = file.data + LENGTH_BYTES + length, .bytes = rest - length};
+    json_t *header = read_json(&arrays->to, file, LENGTH_BYTES, length, "its header");
+    stored_elements body = {.file = file, .offset = LENGTH_BYTES + length};
     bool good = header && read_entries(arrays, header, body);
     json_decref(header);
     return good;

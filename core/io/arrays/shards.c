@@ -14,9 +14,10 @@ static bool read_shard(nn_arrays *arrays, const char *index_path, const char *na
         return false;
     const char *subject = arrays->to.subject;
     arrays->to.subject = path;
-    input file;
-    bool good = input_open(&arrays->to, path, &file) && arrays_adopt(arrays, file) &&
-                (safetensors_recognize(&file) || BAD_FILE(&arrays->to, "is not safetensors")) &&
+    input mapped;
+    spool *file = input_open(&arrays->to, path, &mapped) ? arrays_adopt(arrays, mapped) : NULL;
+    bool good = file &&
+                (safetensors_recognize(file) || BAD_FILE(&arrays->to, "is not safetensors")) &&
                 safetensors_read(arrays, file);
     arrays->to.subject = subject;
     free(path);
@@ -40,11 +41,10 @@ static bool read_shards(nn_arrays *arrays, json_t *map, const char *path, names 
     return true;
 }
 
-bool shard_index_read(nn_arrays *arrays, input file, const char *path)
+bool shard_index_read(nn_arrays *arrays, const spool *file, const char *path)
 {
-    size_t mark = file.data[0] == '{' ? 0 : strlen("\xEF\xBB\xBF");
-    span text = {(const char *)file.data + mark, file.bytes - mark};
-    json_t *index = parse_json(&arrays->to, text, "the index");
+    size_t mark = SPOOL_STARTS_WITH(file, "{") ? 0 : strlen("\xEF\xBB\xBF");
+    json_t *index = read_json(&arrays->to, file, mark, file->bytes - mark, "the index");
     json_t *map = json_object_get(index, "weight_map");
     names opened = {0};
     bool good = false;

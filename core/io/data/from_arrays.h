@@ -4,11 +4,16 @@
 
 #include "data/dataset.h"
 
-bool read_array_samples(nn_dataset *data, input file, const char *path, const request *asked);
-bool read_one_picture(nn_dataset *data, input file, const request *asked);
+bool read_array_samples(nn_dataset *data, spool file, const char *path, const request *asked);
+bool read_one_picture(nn_dataset *data, spool file, const request *asked);
 bool read_picture_folder(nn_dataset *data, const char *folder, const request *asked);
 bool take_arrays(nn_dataset *data, const nn_array *x[PARTS], const nn_array *y[PARTS],
                  const request *asked);
+
+// The same from the entries of sets that the dataset keeps. keep_arrays gives NULL on failure.
+bool take_entries(nn_dataset *data, const array_entry *x[PARTS], const array_entry *y[PARTS],
+                  const request *asked);
+nn_arrays *keep_arrays(nn_dataset *data, nn_arrays *arrays);
 
 // Returns false, with no failure, if the folder holds no IDX file.
 bool read_idx_folder(nn_dataset *data, const char *folder, const request *asked);

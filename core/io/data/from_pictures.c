@@ -252,8 +252,11 @@ bool reshape_pictures(nn_dataset *data, nn_shape sample)
     return make_cache(data, 0);
 }
 
-bool read_one_picture(nn_dataset *data, input file, const request *asked)
+bool read_one_picture(nn_dataset *data, spool bytes, const request *asked)
 {
+    input file;
+    if (!input_from_spool(&data->to, &bytes, &file))
+        return false;
     picture image;
     data->count = 1;
     bool good =

@@ -5,17 +5,18 @@
 
 #include <sys/stat.h>
 
-static bool read_file(nn_dataset *data, input file, const char *path, const request *asked)
+static bool read_file(nn_dataset *data, spool file, const char *path, const request *asked)
 {
-    if (!input_gunzip(&data->to, &file)) {
-        input_close(&file);
+    if (!spool_gunzip(&data->to, &file)) {
+        spool_close(&file);
         return false;
     }
     if (picture_recognize(&file))
         return read_one_picture(data, file, asked);
     if (arrays_recognize(&file))
         return read_array_samples(data, file, path, asked);
-    return read_table_samples(data, file, asked);
+    input whole;
+    return input_from_spool(&data->to, &file, &whole) && read_table_samples(data, whole, asked);
 }
 
 bool read_samples(nn_dataset *data, const char *path, input memory, const request *asked)
@@ -24,7 +25,7 @@ bool read_samples(nn_dataset *data, const char *path, input memory, const reques
     if (path && stat(path, &status) == 0 && S_ISDIR(status.st_mode))
         return read_idx_folder(data, path, asked) ||
                (!nn_failed(data->to.nn) && read_picture_folder(data, path, asked));
-    input file = memory;
-    return (memory.data || input_open(&data->to, path, &file)) &&
+    spool file = spool_borrow(memory.data, memory.bytes);
+    return (memory.data || spool_open(&data->to, path, &file)) &&
            read_file(data, file, path, asked);
 }

@@ -27,9 +27,10 @@ void model_describe(nn_model *model, nn_arrays *arrays)
 static void embed_onnx(nn_model *model, nn_arrays *arrays)
 {
     input file;
-    if (arrays && onnx_encode(model->network, &file) && arrays_adopt(arrays, file))
+    spool *bytes = arrays && onnx_encode(model->network, &file) ? arrays_adopt(arrays, file) : NULL;
+    if (bytes)
         arrays_append(arrays, span_of(ONNX_ARRAY), NN_SHAPE((int64_t)file.bytes),
-                      (stored_elements){.data = file.data, .type = element_of_dtype(NN_U8)});
+                      (stored_elements){.file = bytes, .type = element_of_dtype(NN_U8)});
 }
 
 static void save_safetensors(nn_model *model, const char *path)
