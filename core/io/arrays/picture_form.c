@@ -20,10 +20,10 @@ bool picture_form_from_json(const reporter *to, json_t *description, picture_for
     *form = (picture_form){0};
     int opacity = 0;
     int aligned = 0;
-    bool good = !description ||
-                json_unpack(description, "{s:F, s:[FF!], s:F, s:b, s:b}", "crop", &form->crop,
-                            "levels", &form->black, &form->white, "shade", &form->shade, "opacity",
-                            &opacity, "aligned", &aligned) == 0;
+    bool good =
+        !description || json_unpack(description, "{s:F, s:[FF!], s:F, s:b, s:b}", "crop",
+                                    &form->crop, "levels", &form->black, &form->white, "shade",
+                                    &form->shade, "opacity", &opacity, "aligned", &aligned) == 0;
     form->opacity = opacity;
     form->aligned = aligned;
     good = good && (form->crop == 0 || (form->crop >= SMALLEST_CROP && form->crop <= 1)) &&

@@ -64,7 +64,7 @@ enum { READING_BYTES = 32 };
 typedef struct table_column {
     column_kind kind;
     char reading[READING_BYTES]; // how its cells were read, so that another file is read alike
-    names words; // a cell of text holds the number of its word
+    names words;                 // a cell of text holds the number of its word
     bool text;
     bool declared; // the caller chose its kind
     bool unnamed;
