@@ -1,6 +1,6 @@
 // Sets of named arrays, and the choice of a reader or a writer for a file.
 #include "arrays/arrays.h"
-#include "arrays/picture.h"
+#include "arrays/picture_survey.h"
 #include "support/archive.h"
 
 #include <stdlib.h>
@@ -110,21 +110,29 @@ array_entry *arrays_append(nn_arrays *arrays, span name, nn_shape shape, stored_
 
 // ---- Reading ------------------------------------------------------------------------------------
 
+static bool append_picture(nn_arrays *arrays, const picture *image)
+{
+    picture_survey survey = {0};
+    survey_picture(&survey, image);
+    picture_form form = survey_form(&survey, false);
+    nn_shape shape = NN_SHAPE(survey.colour ? 3 : 1, survey.height, survey.width);
+    stored_elements stored = {
+        .file = arrays_allocate(arrays, (size_t)shape_elements(shape) * picture_level_bytes(&form)),
+        .type = element_of_dtype(picture_form_is_deep(&form) ? NN_F32 : NN_U8)};
+    return stored.file && picture_fit(&arrays->to, image, &form, shape, stored.file->memory) &&
+           arrays_append(arrays, span_of("image"), shape, stored);
+}
+
 static bool read_picture(nn_arrays *arrays, spool *file)
 {
-    picture image;
-    input whole;
-    if (!input_from_spool(&arrays->to, file, &whole) || !arrays_adopt(arrays, whole) ||
-        !picture_decode(&arrays->to, whole, 0, &image))
-        return false;
-    size_t plane = (size_t)image.width * (size_t)image.height;
-    spool *planes = arrays_allocate(arrays, plane * (size_t)image.channels);
-    if (planes)
-        picture_resize(&image, image.channels, image.height, image.width, planes->memory);
+    picture image = {0};
+    input whole = {0};
+    bool good = input_from_spool(&arrays->to, file, &whole) &&
+                picture_decode(&arrays->to, whole, &(picture_form){.aligned = true}, 0, &image) &&
+                append_picture(arrays, &image);
+    input_close(&whole);
     free(image.pixels);
-    stored_elements stored = {.file = planes, .type = element_of_dtype(NN_U8)};
-    return planes && arrays_append(arrays, span_of("image"),
-                                   NN_SHAPE(image.channels, image.height, image.width), stored);
+    return good;
 }
 
 static bool is_npy(const spool *file)

@@ -1,23 +1,119 @@
-// Pictures: the choice of a decoder, turning them upright, and resizing them.
-#include "arrays/picture.h"
+// The formats of pictures, and the choice of a decoder.
+#include "arrays/decoders.h"
+#include "arrays/elements.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
-enum { FIRST_TRANSPOSED = 5 };
+#ifndef HAVE_PNG
+#define decode_png NULL
+#endif
+#ifndef HAVE_JPEG
+#define decode_jpeg NULL
+#endif
+#ifndef HAVE_WEBP
+#define decode_webp NULL
+#endif
+#ifndef HAVE_TIFF
+#define decode_tiff NULL
+#endif
+#ifndef HAVE_STB
+#define decode_bmp_or_gif NULL
+#endif
 
-static bool is_png(const input *file)
+typedef struct picture_format {
+    const char *name;
+    const char *magic; // '?' is any byte
+    size_t magic_bytes;
+    bool (*decode)(const picture_file *file, picture *image);
+    const char *package;
+} picture_format;
+
+#define MAGIC(literal) literal, sizeof(literal) - 1
+
+static const picture_format formats[] = {
+    {"PNG", MAGIC("\x89PNG\r\n\x1a\n"), decode_png, "libpng-dev"},
+    {"JPEG", MAGIC("\xFF\xD8\xFF"), decode_jpeg, "libjpeg-dev"},
+    {"WebP", MAGIC("RIFF????WEBP"), decode_webp, "libwebp-dev"},
+    {"TIFF", MAGIC("II*\0"), decode_tiff, "libtiff-dev"},
+    {"TIFF", MAGIC("MM\0*"), decode_tiff, "libtiff-dev"},
+    {"TIFF", MAGIC("II+\0"), decode_tiff, "libtiff-dev"},
+    {"TIFF", MAGIC("MM\0+"), decode_tiff, "libtiff-dev"},
+    {"BMP", MAGIC("BM?????????????\0\0\0"), decode_bmp_or_gif, "libstb-dev"},
+    {"GIF", MAGIC("GIF87a"), decode_bmp_or_gif, "libstb-dev"},
+    {"GIF", MAGIC("GIF89a"), decode_bmp_or_gif, "libstb-dev"},
+};
+
+static const picture_format *format_of(const spool *file)
 {
-    return INPUT_STARTS_WITH(file, "\x89PNG\r\n\x1a\n");
+    char head[18];
+    size_t present = file->bytes < sizeof head ? file->bytes : sizeof head;
+    if (!read_head(file, head, present))
+        return NULL;
+    // A safetensors file starts with a length, which may look like any mark.
+    if (present > 8 && memcmp(head + 4, "\0\0\0\0{", 5) == 0)
+        return NULL;
+    for (const picture_format *format = formats; format < formats + COUNT_OF(formats); format++) {
+        bool matches = format->magic_bytes <= present;
+        for (size_t i = 0; matches && i < format->magic_bytes; i++)
+            matches = format->magic[i] == '?' || format->magic[i] == head[i];
+        if (matches)
+            return format;
+    }
+    return NULL;
+}
+
+static const picture_format *format_of_input(input file)
+{
+    spool bytes = spool_borrow(file.data, file.bytes);
+    return format_of(&bytes);
 }
 
 bool picture_recognize(const spool *file)
 {
-    return SPOOL_STARTS_WITH(file, "\x89PNG\r\n\x1a\n") || SPOOL_STARTS_WITH(file, "\xFF\xD8\xFF");
+    return format_of(file) != NULL;
 }
+
+bool picture_has_suffix(const char *path)
+{
+    static const char *const suffixes[] = {".png", ".jpg",  ".jpeg", ".jpe", ".jfif", ".webp",
+                                           ".tif", ".tiff", ".bmp",  ".dib", ".gif"};
+    const char *dot = strrchr(path, '.');
+    return dot && span_is_among(span_of(dot), suffixes, COUNT_OF(suffixes));
+}
+
+bool picture_check_build(const reporter *to, input file)
+{
+    const picture_format *format = format_of_input(file);
+    return !format || format->decode ||
+           FAIL(to, NN_ERROR_UNSUPPORTED, "this build reads no %s: build with %s", format->name,
+                format->package);
+}
+
+bool picture_decode(const reporter *to, input file, const picture_form *form, int32_t enough,
+                    picture *image)
+{
+    *image = (picture){0};
+    const picture_format *format = format_of_input(file);
+    if (!format)
+        return BAD_FILE(to, "%s",
+                        file.bytes ? "is not a PNG, JPEG, WebP, TIFF, BMP or GIF picture"
+                                   : "the file is empty");
+    if (picture_check_build(to, file) &&
+        format->decode(&(picture_file){to, file, form, enough}, image))
+        return true;
+    free(image->pixels);
+    image->pixels = NULL;
+    return false;
+}
+
+// ---- For the decoders ---------------------------------------------------------------------------
 
 bool picture_check_size(const reporter *to, uint64_t width, uint64_t height, uint64_t file_holds)
 {
+    if (!width || !height)
+        return BAD_FILE(to, "has no pixels");
     if (width * height > file_holds)
         return BAD_FILE(to, "is cut short: it cannot hold %" PRIu64 " x %" PRIu64 " pixels", width,
                         height);
@@ -28,108 +124,31 @@ bool picture_check_size(const reporter *to, uint64_t width, uint64_t height, uin
     return true;
 }
 
-bool picture_decode(const reporter *to, input file, int32_t enough, picture *image)
+bool picture_allocate(const reporter *to, picture *image, uint32_t width, uint32_t height)
 {
-    *image = (picture){0};
-    spool bytes = spool_borrow(file.data, file.bytes);
-    if (!picture_recognize(&bytes))
-        return BAD_FILE(to, "%s", file.bytes ? "is neither PNG nor JPEG" : "the file is empty");
-    if (!(is_png(&file) ? decode_png(to, file, image) : decode_jpeg(to, file, enough, image))) {
-        free(image->pixels);
-        return false;
-    }
-    if (image->orientation >= FIRST_TRANSPOSED) {
-        int32_t stored_height = image->height;
-        image->height = image->width;
-        image->width = stored_height;
-    }
-    return true;
+    image->width = (int32_t)width;
+    image->height = (int32_t)height;
+    image->pixels = allocate(to, (size_t)width * height,
+                             (size_t)image->channels * (image->deep ? sizeof(float) : 1));
+    return image->pixels != NULL;
 }
 
-// The upright picture as steps through the stored pixels.
-typedef struct view {
-    const uint8_t *corner;
-    ptrdiff_t down;
-    ptrdiff_t across;
-} view;
-
-static view upright_view(const picture *image)
+// EXIF is a TIFF structure, and the orientation is in its first directory.
+int32_t exif_orientation(const uint8_t *exif, size_t bytes)
 {
-    static const bool flips_across[] = {0, 0, 1, 1, 0, 0, 1, 1, 0};
-    static const bool flips_down[] = {0, 0, 0, 1, 1, 0, 0, 1, 1};
-    ptrdiff_t pixel = image->channels;
-    view seen = {image->pixels, pixel * image->width, pixel};
-    if (image->orientation >= FIRST_TRANSPOSED)
-        seen = (view){image->pixels, pixel, pixel * image->height};
-    if (flips_across[image->orientation]) {
-        seen.corner += seen.across * (image->width - 1);
-        seen.across = -seen.across;
+    enum { HEADER_BYTES = 8, ENTRY_BYTES = 12, ORIENTATION_TAG = 0x112 };
+    static const char signature[] = "Exif\0";
+    if (bytes >= sizeof signature && memcmp(exif, signature, sizeof signature) == 0) {
+        exif += sizeof signature;
+        bytes -= sizeof signature;
     }
-    if (flips_down[image->orientation]) {
-        seen.corner += seen.down * (image->height - 1);
-        seen.down = -seen.down;
-    }
-    return seen;
-}
-
-// The source pixels under a triangle around one target pixel. The triangle widens when the
-// picture shrinks, so that every source pixel counts.
-typedef struct window {
-    int32_t first;
-    int32_t end;
-    double center;
-    double slope;
-} window;
-
-static window window_at(int32_t position, int32_t source_size, int32_t target_size)
-{
-    double scale = (double)source_size / target_size;
-    double reach = scale > 1 ? scale : 1;
-    double center = (position + 0.5) * scale;
-    int32_t first = (int32_t)(center - reach + 0.5);
-    int32_t end = (int32_t)(center + reach + 0.5);
-    return (window){first > 0 ? first : 0, end < source_size ? end : source_size, center - 0.5,
-                    1 / reach};
-}
-
-static double window_weight(const window *range, int32_t position)
-{
-    return 1 - __builtin_fabs(position - range->center) * range->slope;
-}
-
-static void blend(const view *seen, int32_t channels, window rows, window columns, double rgb[3])
-{
-    ptrdiff_t next = channels == 3;
-    double sums[3] = {0};
-    double total = 0;
-    for (int32_t y = rows.first; y < rows.end; y++) {
-        double row_weight = window_weight(&rows, y);
-        for (int32_t x = columns.first; x < columns.end; x++) {
-            const uint8_t *pixel = seen->corner + y * seen->down + x * seen->across;
-            double weight = row_weight * window_weight(&columns, x);
-            total += weight;
-            for (int channel = 0; channel < 3; channel++)
-                sums[channel] += weight * pixel[channel * next];
-        }
-    }
-    for (int channel = 0; channel < 3; channel++)
-        rgb[channel] = sums[channel] / total;
-}
-
-void picture_resize(const picture *image, int32_t channels, int32_t height, int32_t width,
-                    uint8_t *planes)
-{
-    view seen = upright_view(image);
-    ptrdiff_t plane = (ptrdiff_t)height * width;
-    for (int32_t y = 0; y < height; y++) {
-        window rows = window_at(y, image->height, height);
-        for (int32_t x = 0; x < width; x++, planes++) {
-            double rgb[3];
-            blend(&seen, image->channels, rows, window_at(x, image->width, width), rgb);
-            if (channels == 1) // the luma of ITU-R 601
-                rgb[0] = 0.299 * rgb[0] + 0.587 * rgb[1] + 0.114 * rgb[2];
-            for (int channel = 0; channel < (channels == 1 ? 1 : 3); channel++)
-                planes[channel * plane] = (uint8_t)(rgb[channel] + 0.5);
-        }
-    }
+    if (bytes < HEADER_BYTES || (*exif != 'M' && *exif != 'I'))
+        return 0;
+    uint64_t (*number)(const uint8_t *, int) = *exif == 'M' ? read_big_endian : read_little_endian;
+    uint64_t at = number(exif + 4, 4) + 2;
+    uint64_t count = at <= bytes ? number(exif + at - 2, 2) : 0;
+    for (; count && at + ENTRY_BYTES <= bytes; count--, at += ENTRY_BYTES)
+        if (number(exif + at, 2) == ORIENTATION_TAG && number(exif + at + 8, 2) <= 8)
+            return (int32_t)number(exif + at + 8, 2);
+    return 0;
 }

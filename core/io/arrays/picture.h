@@ -1,33 +1,62 @@
-// Pictures: decoding PNG and JPEG, turning them upright, and resizing them.
+// Pictures: decoding them, and fitting them to the shape of a sample.
 #ifndef IO_ARRAYS_PICTURE_H
 #define IO_ARRAYS_PICTURE_H
 
+#include "arrays/picture_form.h"
 #include "support/input.h"
 
 // 16,384 squared: past any camera, and 768 MB as RGB.
 enum { PICTURE_MAX_PIXELS = 1 << 28 };
 
+// A picture as its file stores it. Its levels run from 0 to 255, and a deep one's have fractions.
 typedef struct picture {
-    uint8_t *pixels;  // interleaved channels, as stored; the caller frees them
-    int32_t channels; // 1 or 3
-    int32_t height;   // as shown
+    void *pixels;     // interleaved bytes, or floats if it is deep; the caller frees them
+    bool deep;        // it has more than 8 bits
+    int32_t channels; // grey or RGB, then the opacity if the count is even; not premultiplied
+    int32_t height;
     int32_t width;
-    int32_t orientation; // of the stored pixels, as EXIF numbers them; 0 or 1 is upright
+    int32_t orientation; // as EXIF numbers them; 0 or 1 is upright
+    // The share of the last row and column that lies outside a picture decoded at a smaller scale.
+    double spare_row;
+    double spare_column;
 } picture;
 
+static inline float picture_level(const picture *image, ptrdiff_t index)
+{
+    return image->deep ? ((const float *)image->pixels)[index]
+                       : (float)((const uint8_t *)image->pixels)[index];
+}
+
+static inline float picture_luma(const float rgb[3]) // of ITU-R 601
+{
+    return rgb[1] + 0.299F * (rgb[0] - rgb[1]) + 0.114F * (rgb[2] - rgb[1]);
+}
+
+// Whether its rows are shown as columns.
+static inline bool picture_is_turned(const picture *image)
+{
+    return image->orientation >= 5;
+}
+
 bool picture_recognize(const spool *file);
+bool picture_has_suffix(const char *path);
+
+// Fails, naming the package, if the file is a picture whose library this build lacks.
+bool picture_check_build(const reporter *to, input file);
 
 // A JPEG is decoded at a smaller scale if both sides then keep `enough` pixels; 0 asks for all.
 // A failure leaves nothing to free.
-bool picture_decode(const reporter *to, input file, int32_t enough, picture *image);
+bool picture_decode(const reporter *to, input file, const picture_form *form, int32_t enough,
+                    picture *image);
 
-// Fills [channels, height, width] with the upright picture, stretched to fit, and grey or RGB.
-void picture_resize(const picture *image, int32_t channels, int32_t height, int32_t width,
-                    uint8_t *planes);
+// Fills a sample, [1 to 4 channels, height, width], with the upright picture: as floats if the form
+// is deep, and else as bytes.
+bool picture_fit(const reporter *to, const picture *image, const picture_form *form,
+                 nn_shape sample, void *planes);
 
-// For the decoders: checks the size against the limit and against what the file can hold.
-bool picture_check_size(const reporter *to, uint64_t width, uint64_t height, uint64_t file_holds);
-bool decode_png(const reporter *to, input file, picture *image);
-bool decode_jpeg(const reporter *to, input file, int32_t enough, picture *image);
+static inline size_t picture_level_bytes(const picture_form *form)
+{
+    return picture_form_is_deep(form) ? sizeof(float) : 1;
+}
 
 #endif

@@ -1,7 +1,9 @@
 // Samples from arrays, which stay in their file if memory is short.
 #include "data/from_arrays.h"
+#include "arrays/picture.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -11,18 +13,75 @@ typedef struct array_samples {
     nn_arrays *files[2 * PARTS];
     int file_count;
     stored_elements parts[PARTS];
+    nn_shape sample; // before any fitting, with its channels first
     bool channels_last;
+    bool past_bytes; // 16-bit pixels have a level above 255
 } array_samples;
 
-static bool array_sample(const nn_dataset *data, const reporter *to, int64_t row, double *values)
+// ---- Samples ------------------------------------------------------------------------------------
+
+// Reads the sample as it is stored. Gives its part's elements, or NULL on failure.
+static const stored_elements *read_row(const nn_dataset *data, const reporter *to, int64_t row,
+                                       double *values)
 {
     const array_samples *stored = data->source.state;
     int part = TRAINING_PART;
     while (row >= data->part_counts[part])
         row -= data->part_counts[part++];
-    int64_t count = shape_elements(data->sample);
-    return elements_to_f64(to, &stored->parts[part], row * count, count,
-                           stored->channels_last ? data->sample.sizes[0] : 1, values);
+    int64_t count = shape_elements(stored->sample);
+    int64_t planes = stored->channels_last ? stored->sample.sizes[0] : 1;
+    const stored_elements *elements = &stored->parts[part];
+    return elements_to_f64(to, elements, row * count, count, planes, values) ? elements : NULL;
+}
+
+// How many of these elements' units make one level of a picture.
+static double units_a_level(const nn_dataset *data, const stored_elements *elements)
+{
+    const array_samples *stored = data->source.state;
+    bool deep = picture_form_is_deep(&data->pictures) || stored->past_bytes;
+    return deep && elements->type->dtype != NN_U8 ? DEEP_LEVELS_A_LEVEL : 1;
+}
+
+static bool fitted_sample(const nn_dataset *data, const reporter *to, int64_t row, double *values)
+{
+    nn_shape shape = ((const array_samples *)data->source.state)->sample;
+    picture image = {.deep = true,
+                     .channels = (int32_t)shape.sizes[0],
+                     .height = (int32_t)shape.sizes[1],
+                     .width = (int32_t)shape.sizes[2]};
+    int64_t count = shape_elements(shape);
+    int64_t plane = count / image.channels;
+    double *numbers = allocate(to, (size_t)count, sizeof *numbers);
+    float *levels = allocate(to, (size_t)(count + shape_elements(data->sample)), sizeof *levels);
+    const stored_elements *elements = numbers && levels ? read_row(data, to, row, numbers) : NULL;
+    double unit = elements ? units_a_level(data, elements) : 1;
+    for (int64_t i = 0; elements && i < count; i++)
+        levels[i % plane * image.channels + i / plane] = (float)(numbers[i] / unit);
+    image.pixels = levels;
+    picture_form form = data->pictures;
+    if (shape.sizes[1] == data->sample.sizes[1] && shape.sizes[2] == data->sample.sizes[2])
+        form.crop = 0; // it has been cut to size already
+    bool good = elements && picture_fit(to, &image, &form, data->sample, levels + count);
+    if (good)
+        planes_to_values(data, levels + count, values);
+    free(numbers);
+    free(levels);
+    return good;
+}
+
+static bool array_sample(const nn_dataset *data, const reporter *to, int64_t row, double *values)
+{
+    const array_samples *stored = data->source.state;
+    if (!shapes_equal(stored->sample, data->sample))
+        return fitted_sample(data, to, row, values);
+    const stored_elements *elements = read_row(data, to, row, values);
+    bool deep = picture_form_is_deep(&data->pictures);
+    if (!elements || !(deep || stored->past_bytes))
+        return elements != NULL;
+    double unit = units_a_level(data, elements);
+    for (int64_t i = shape_elements(data->sample); i--;)
+        values[i] = deep ? picture_form_level(&data->pictures, values[i] / unit) : values[i] / unit;
+    return true;
 }
 
 static void close_arrays(void *state)
@@ -99,8 +158,54 @@ static bool take_samples(nn_dataset *data, const array_entry *x[PARTS])
         data->count += data->part_counts[part] = array->shape.sizes[0];
     }
     choose_sample_shape(data, without_first_axis(first->shape));
-    data->kind = first->dtype == NN_U8 && data->sample.rank == 3 ? SAMPLES_PIXELS : SAMPLES_ARRAY;
+    samples_of(data)->sample = data->sample;
     return data->sample.sizes[0] <= INT32_MAX || BAD_FILE(&data->to, "a sample is too large");
+}
+
+// ---- Pixels -------------------------------------------------------------------------------------
+
+// Spreads 16-bit pixels over the levels, from the darkest to the lightest.
+static bool measure_levels(nn_dataset *data)
+{
+    int64_t count = shape_elements(data->sample);
+    double *values = allocate(&data->to, (size_t)count, sizeof *values);
+    double darkest = INFINITY;
+    double lightest = -INFINITY;
+    bool good = values != NULL;
+    for (int64_t row = 0; good && row < data->part_counts[TRAINING_PART]; row++) {
+        good = read_row(data, &data->to, row, values);
+        for (int64_t i = 0; i < count; i++) {
+            darkest = values[i] < darkest ? values[i] : darkest;
+            lightest = values[i] > lightest ? values[i] : lightest;
+        }
+    }
+    free(values);
+    samples_of(data)->past_bytes = lightest > UINT8_MAX;
+    data->pictures.black = darkest / DEEP_LEVELS_A_LEVEL;
+    data->pictures.white = fmax(lightest, darkest + 1) / DEEP_LEVELS_A_LEVEL;
+    return good;
+}
+
+// Samples of three axes are pictures if they are u8 or u16, and if a model takes them so.
+static bool take_pixels(nn_dataset *data, const element_type *type, const recipe *form)
+{
+    bool for_pixels = form && form->kind == SAMPLES_PIXELS;
+    bool deep = type == element_by_numpy_name("u2") && (form ? for_pixels : !data->raw_inputs);
+    bool pixels = data->sample.rank == 3 && (type->dtype == NN_U8 || deep);
+    data->kind = pixels ? SAMPLES_PIXELS : SAMPLES_ARRAY;
+    data->pictures.aligned = pixels;
+    if (pixels && deep && !measure_levels(data))
+        return false;
+    if (!for_pixels)
+        return true;
+    data->pictures = form->pictures;
+    if (pixels && form->pictures.resizes_arrays && is_grey_or_rgb(data->sample) &&
+        is_grey_or_rgb(form->sample))
+        data->sample = form->sample;
+    if (nn_dtype_is_float(type->dtype))
+        dataset_warn(data, "the samples are floats; the model was trained on pixels from 0 to %d",
+                     picture_form_is_deep(&form->pictures) ? UINT16_MAX : UINT8_MAX);
+    return true;
 }
 
 // ---- Targets ------------------------------------------------------------------------------------
@@ -166,11 +271,9 @@ static bool take_targets(nn_dataset *data, const array_entry *y[PARTS], const ch
 bool take_entries(nn_dataset *data, const array_entry *x[PARTS], const array_entry *y[PARTS],
                   const request *asked)
 {
-    if (nn_failed(data->to.nn) || !x[TRAINING_PART] || !take_samples(data, x))
+    if (nn_failed(data->to.nn) || !x[TRAINING_PART] || !take_samples(data, x) ||
+        !take_pixels(data, x[TRAINING_PART]->stored.type, asked->form))
         return false;
-    if (asked->form && asked->form->kind == SAMPLES_PIXELS &&
-        nn_dtype_is_float(x[TRAINING_PART]->array.dtype))
-        dataset_warn(data, "the samples are floats; the model was trained on pixels from 0 to 255");
     const char *name = asked->options.target;
     return !y[TRAINING_PART] || take_targets(data, y, name ? name : "y");
 }

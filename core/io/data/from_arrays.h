@@ -18,8 +18,20 @@ nn_arrays *keep_arrays(nn_dataset *data, nn_arrays *arrays);
 // Returns false, with no failure, if the folder holds no IDX file.
 bool read_idx_folder(nn_dataset *data, const char *folder, const request *asked);
 
-// Has the pictures decoded to this [channels, height, width] from now on. A size below 1 stays.
-bool reshape_pictures(nn_dataset *data, nn_shape sample);
+// Has pictures, in files or in arrays, fitted in this form to [channels, height, width] from now
+// on. A size below 1 stays, and so does a size that the user gave. Other samples are left alone.
+bool reshape_pictures(nn_dataset *data, nn_shape sample, const picture_form *form);
+
+static inline bool is_grey_or_rgb(nn_shape sample)
+{
+    return sample.rank == 3 && (sample.sizes[0] == 1 || sample.sizes[0] == 3);
+}
+
+// Widens what picture_fit made of one of the dataset's samples.
+void planes_to_values(const nn_dataset *data, const void *planes, double *values);
+
+// Lists the paths of a folder's pictures, with their classes and parts.
+bool find_pictures(nn_dataset *data, const char *path, const request *asked);
 
 // The entries of a folder that are not hidden, in byte order.
 bool list_folder(const reporter *to, const char *folder, names *entries);
