@@ -33,6 +33,7 @@ struct nn_dataset {
     int32_t id_column;
     bool raw_inputs;
     names paths; // if the samples are picture files
+    picture_form pictures;
     int64_t cache_bytes;
     bool size_given;
 

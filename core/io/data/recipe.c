@@ -131,6 +131,7 @@ bool recipe_learn(nn_dataset *data, recipe *learned)
 {
     const reporter *to = &data->to;
     *learned = (recipe){.kind = data->kind, .sample = data->sample, .missing = data->missing};
+    learned->pictures = data->pictures;
     if (nn_failed(to->nn))
         return false;
     if (!data->targets || !data->training_count)

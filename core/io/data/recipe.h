@@ -2,6 +2,7 @@
 #ifndef IO_DATA_RECIPE_H
 #define IO_DATA_RECIPE_H
 
+#include "arrays/picture_form.h"
 #include "support/json.h"
 #include "support/names.h"
 
@@ -27,6 +28,7 @@ typedef struct recipe {
     sample_kind kind; // pixels run from 0 to 255
     nn_shape sample;  // with one feature for each place on its first axis
     bool flatten;     // the network takes it as a vector
+    picture_form pictures;
     nn_missing missing;
     features inputs;
     features outputs; // for classification, one whose categories are the classes

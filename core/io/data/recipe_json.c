@@ -36,6 +36,8 @@ json_t *recipe_to_json(const recipe *form)
     json_t *described = json_pack("{s:s, s:b, s:s}", "kind", kind_names[form->kind], "flatten",
                                   form->flatten, "missing", missing_names[form->missing]);
     described = json_with_member(described, "shape", shape_to_json(form->sample));
+    if (form->kind == SAMPLES_PIXELS)
+        described = json_with_member(described, "pictures", picture_form_to_json(&form->pictures));
     described = json_with_member(described, "inputs", describe_features(&form->inputs));
     return json_with_member(described, "outputs", describe_features(&form->outputs));
 }
@@ -105,6 +107,8 @@ bool recipe_from_json(const reporter *to, json_t *description, recipe *form)
                 read_features(to, json_object_get(description, "inputs"), kind == SAMPLES_TABLE,
                               &form->inputs) &&
                 read_features(to, json_object_get(description, "outputs"), true, &form->outputs) &&
+                picture_form_from_json(to, json_object_get(description, "pictures"),
+                                       &form->pictures) &&
                 is_consistent(form);
     return good || BAD_FILE(to, "the description of its inputs and outputs is damaged");
 }

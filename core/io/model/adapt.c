@@ -26,8 +26,9 @@ static bool learn_for_graph(nn_model *model, nn_dataset *data, nn_layer *network
         return FAIL(to, NN_ERROR_UNSUPPORTED, "has %d inputs, and a dataset can feed only one",
                     nn_layer_input_count(network));
     nn_shape declared = nn_onnx_input_shape(network, 0);
-    if (data->paths.count && declared.rank == 4 &&
-        !reshape_pictures(data, NN_SHAPE(declared.sizes[1], declared.sizes[2], declared.sizes[3])))
+    if (declared.rank == 4 &&
+        !reshape_pictures(data, NN_SHAPE(declared.sizes[1], declared.sizes[2], declared.sizes[3]),
+                          &data->pictures))
         return false;
     if (!recipe_learn(data, &model->form))
         return false;
@@ -65,8 +66,8 @@ static bool learn_for_model(nn_model *model, nn_dataset *data, recipe *old, cons
                             bool *keeps_outputs)
 {
     recipe *form = &model->form;
-    if ((data->paths.count && old->kind == SAMPLES_PIXELS &&
-         !reshape_pictures(data, old->sample)) ||
+    picture_form pictures = picture_form_continued(&old->pictures, &data->pictures);
+    if ((old->kind == SAMPLES_PIXELS && !reshape_pictures(data, old->sample, &pictures)) ||
         !recipe_learn(data, form))
         return false;
     if (!have_same_inputs(old, form))
