@@ -102,6 +102,15 @@ static nn_layer *with_recipe(const reporter *to, nn_layer *network, const char *
     return NULL;
 }
 
+// With the variables that were stored beside it.
+static nn_layer *embedded_network(nn_arrays *arrays, const nn_array *file, const char *prefix)
+{
+    nn_layer *parsed = nn_onnx_parse(arrays->to.nn, file->data, file->bytes);
+    nn_layer *network = nn_onnx_for_stored(parsed, arrays, prefix);
+    nn_layer_destroy(parsed);
+    return network;
+}
+
 static nn_layer *network_from_arrays(nn_arrays *arrays, recipe *form)
 {
     const char *description = nn_arrays_metadata(arrays, DATA_KEY);
@@ -111,8 +120,8 @@ static nn_layer *network_from_arrays(nn_arrays *arrays, recipe *form)
         return NULL;
     const nn_array *file = embedded ? nn_arrays_get(arrays, ONNX_ARRAY) : NULL;
     const char *prefix = nn_arrays_metadata(arrays, CHECKPOINT_KEY) ? "model." : "";
-    nn_layer *network = file ? nn_onnx_parse(arrays->to.nn, file->data, file->bytes)
-                             : layers_from_arrays(arrays, prefix);
+    nn_layer *network =
+        file ? embedded_network(arrays, file, prefix) : layers_from_arrays(arrays, prefix);
     return with_recipe(&arrays->to, network, description, form);
 }
 

@@ -71,6 +71,71 @@ const char *nn_onnx_head_pattern(const nn_layer *layer)
     return NULL;
 }
 
+nn_onnx_ending nn_onnx_ending_of(const nn_layer *layer)
+{
+    (void)layer;
+    return NN_ONNX_SCORES;
+}
+
+nn_status nn_onnx_set_ending(nn_layer *layer, nn_onnx_ending ending)
+{
+    (void)ending;
+    return refuse(nn_layer_context(layer));
+}
+
+nn_tensor nn_onnx_scores(nn_layer *layer, const nn_tensor *inputs, int32_t count)
+{
+    nn_tensor scores = {.context = nn_layer_context(layer)};
+    nn_forward_many(layer, inputs, count, &scores, 1);
+    return scores;
+}
+
+int32_t nn_onnx_tensor_count(const nn_layer *layer)
+{
+    (void)layer;
+    return 0;
+}
+
+const char *nn_onnx_tensor_name(const nn_layer *layer, int32_t index)
+{
+    nn_onnx_input_dtype(layer, index);
+    return "";
+}
+
+nn_shape nn_onnx_tensor_shape(const nn_layer *layer, int32_t index)
+{
+    return nn_onnx_input_shape(layer, index);
+}
+
+nn_onnx_role nn_onnx_tensor_role(const nn_layer *layer, int32_t index)
+{
+    nn_onnx_input_dtype(layer, index);
+    return NN_ONNX_MISSING;
+}
+
+const char *nn_onnx_tensor_reason(const nn_layer *layer, int32_t index)
+{
+    return nn_onnx_tensor_name(layer, index);
+}
+
+const char *nn_onnx_role_name(nn_onnx_role role)
+{
+    (void)role;
+    return "";
+}
+
+nn_layer *nn_onnx_with_role(nn_layer *layer, const char *pattern, nn_onnx_role role)
+{
+    (void)role;
+    return nn_onnx_read(nn_layer_context(layer), pattern);
+}
+
+nn_layer *nn_onnx_for_stored(nn_layer *layer, const nn_arrays *stored, const char *prefix)
+{
+    (void)stored;
+    return nn_onnx_read(nn_layer_context(layer), prefix);
+}
+
 void nn_onnx_options_init(nn_onnx_options *options, size_t size)
 {
     export_sized(options, size,

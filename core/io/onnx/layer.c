@@ -1,5 +1,6 @@
 // An ONNX model as a layer.
 #include "onnx/operators/operators.h"
+#include "onnx/roles/roles.h"
 
 #include <nngrad/io/onnx.h>
 
@@ -61,13 +62,76 @@ static nn_layer *layer_without_variables(imported user)
     return layer;
 }
 
-static void add_variable(nn_layer *layer, const slot *tensor, nn_tensor value)
+static nn_tensor fresh_value(const model *source, int32_t slot_number)
 {
-    (tensor->role == ROLE_PARAMETER ? nn_add_parameter : nn_add_buffer)(layer, tensor->name, value);
+    nn_array array = source->slots[slot_number].array;
+    int32_t axis = source->head.weight_axis;
+    if (slot_number == source->head.bias)
+        return nn_zeros(source->to.nn, array.dtype, array.shape);
+    nn_shape shape = array.shape;
+    shape.sizes[0] = array.shape.sizes[axis];
+    shape.sizes[axis] = array.shape.sizes[0];
+    return nn_transpose(nn_initial_weight(source->to.nn, NN_INIT_DEFAULT, array.dtype, shape), 0,
+                        axis);
 }
 
-static nn_layer *finished(nn_context *nn, nn_layer *layer)
+// The variable of another layer that a slot's value comes from, or NULL.
+static const slot *variable_behind(const nn_layer *layer, int32_t slot_number)
 {
+    const model *source = imported_of(layer)->model;
+    while (slot_number != ABSENT && !source->slots[slot_number].is_stored)
+        slot_number = step_input(producer_of(source, slot_number), 0);
+    bool is_found = slot_number != ABSENT && is_variable(&source->slots[slot_number]);
+    return is_found ? &source->slots[slot_number] : NULL;
+}
+
+static void add_variable(nn_layer *layer, int32_t slot_number, nn_layer *old, bool is_fresh)
+{
+    const model *source = imported_of(layer)->model;
+    const slot *tensor = &source->slots[slot_number];
+    nn_tensor start;
+    if (is_fresh)
+        start = nn_cast(fresh_value(source, slot_number),
+                        nn_dtype_of(stored_value(old, imported_of(old)->model->head.weight)));
+    else
+        start = old ? nn_detach(stored_value(old, slot_number))
+                    : upload_array(&source->to, &tensor->array);
+    (tensor->role == ROLE_PARAMETER ? nn_add_parameter : nn_add_buffer)(layer, tensor->name, start);
+    const slot *before = old && !is_fresh ? variable_behind(old, slot_number) : NULL;
+    if (before && before->role == ROLE_PARAMETER && tensor->role == ROLE_PARAMETER)
+        nn_set_frozen(nn_weight(layer, tensor->variable),
+                      nn_is_frozen(nn_layer_variable(old, before->name)));
+}
+
+// After the variables, whose numbers they would change.
+static void add_aliases(nn_layer *layer, const model *source)
+{
+    for (int32_t i = 0; i < source->names.count; i++) {
+        const step *maker = producer_of(source, i);
+        const slot *tied = is_alias(maker) ? &source->slots[maker->inputs[0]] : NULL;
+        if (tied && is_variable(tied))
+            (tied->role == ROLE_PARAMETER ? nn_add_parameter : nn_add_buffer)(
+                layer, source->slots[i].name, nn_weight(layer, tied->variable));
+    }
+}
+
+nn_layer *layer_of_model(model *source, nn_layer *old, bool has_fresh_head)
+{
+    if (!source)
+        return NULL;
+    nn_context *nn = source->to.nn;
+    nn_layer *layer = layer_without_variables((imported){.model = source});
+    for (int32_t i = 0; i < source->names.count && !nn_failed(nn); i++) {
+        if (!is_variable(&source->slots[i]))
+            continue;
+        nn_scope scope = nn_scope_begin(nn);
+        add_variable(layer, i, old,
+                     has_fresh_head && (i == source->head.weight || i == source->head.bias));
+        nn_scope_end(scope);
+    }
+    add_aliases(layer, source);
+    nn_set_training(layer, old ? nn_is_training(old) : source->is_for_training);
+    model_release(source);
     if (!nn_failed(nn))
         return layer;
     nn_layer_destroy(layer);
@@ -78,39 +142,38 @@ static nn_layer *finished(nn_context *nn, nn_layer *layer)
 static void drop_stored_weights(model *source)
 {
     const Onnx__GraphProto *graph = source->proto->graph;
-    bool *is_shared = pile_take(&source->memory, (size_t)source->names.count, sizeof *is_shared);
-    for (int32_t i = source->step_count - 1; is_shared && i >= 0; i--) {
-        const step *current = &source->steps[i];
-        if (current->is_resolved && current->input_count > 0)
-            is_shared[current->inputs[0]] |=
-                is_shared[current->outputs[0]] || !is_variable(&source->slots[current->outputs[0]]);
-    }
-    for (size_t i = 0; is_shared && i < graph->n_initializer; i++) { // these are the first slots
-        if (is_variable(&source->slots[i]) && !is_shared[i]) {
+    for (size_t i = 0; i < graph->n_initializer; i++) { // these are the first slots
+        const slot *tensor = &source->slots[i];
+        if ((is_variable(tensor) || tensor->role == ROLE_COPY) && !tensor->is_shared) {
             free(graph->initializer[i]->raw_data.data);
             graph->initializer[i]->raw_data = (ProtobufCBinaryData){0};
         }
     }
+    for (slot *tensor = source->slots; tensor < source->slots + source->names.count; tensor++)
+        if (is_variable(tensor) || tensor->role == ROLE_COPY)
+            tensor->array.data = NULL;
 }
 
 static nn_layer *import(const reporter *to, input file, const char *path)
 {
-    model *source = model_load(to, file, path);
-    if (!source)
-        return NULL;
-    nn_layer *layer = layer_without_variables((imported){.model = source});
-    for (slot *tensor = source->slots; tensor < source->slots + source->names.count; tensor++) {
-        if (!is_variable(tensor))
-            continue;
-        nn_tensor value = upload_array(to, &tensor->array);
-        add_variable(layer, tensor, value);
-        nn_release(value);
-        tensor->array.data = NULL;
-    }
-    drop_stored_weights(source);
-    nn_set_training(layer, source->is_for_training);
-    model_release(source);
-    return finished(to->nn, layer);
+    model *plain = model_load(to, file, path);
+    model *source = plain ? model_copy(plain) : NULL;
+    model_release(plain);
+    if (source)
+        assign_roles(source);
+    nn_layer *layer = layer_of_model(model_finish(source), NULL, false);
+    if (layer)
+        drop_stored_weights(source);
+    return layer;
+}
+
+model *copy_of_model(const nn_layer *layer, const char *call)
+{
+    reporter to = {.nn = nn_layer_context(layer), .subject = call};
+    if (layer && !imported_of(layer))
+        report(&to, NN_ERROR_UNSUPPORTED, "this %s layer was not read from an ONNX file",
+               nn_layer_kind(layer));
+    return layer && !nn_failed(to.nn) ? model_copy(imported_of(layer)->model) : NULL;
 }
 
 nn_layer *nn_onnx_read(nn_context *nn, const char *path)
@@ -142,11 +205,7 @@ static port port_of(const nn_layer *layer, bool is_input, int32_t index)
                    is_input ? "input" : "output", index);
         return (port){.shape.rank = -1};
     }
-    port found = is_input ? source->inputs[index] : source->outputs[index];
-    int32_t axis = source->head.output_axis + (source->head.output_axis < 0 ? found.shape.rank : 0);
-    if (!is_input && index == 0 && self->head_outputs > 0 && axis >= 0 && axis < found.shape.rank)
-        found.shape.sizes[axis] = self->head_outputs;
-    return found;
+    return is_input ? source->inputs[index] : source->outputs[index];
 }
 
 nn_dtype nn_onnx_input_dtype(const nn_layer *layer, int32_t index)
@@ -176,20 +235,47 @@ const char *nn_onnx_metadata(const nn_layer *layer, const char *key)
     return proto && key ? entry_value(proto->metadata_props, proto->n_metadata_props, key) : NULL;
 }
 
-// ---- A new head ---------------------------------------------------------------------------------
+// ---- The last steps -----------------------------------------------------------------------------
+
+nn_onnx_ending nn_onnx_ending_of(const nn_layer *layer)
+{
+    const imported *self = imported_of(layer);
+    return self ? self->model->ending.kind : NN_ONNX_SCORES;
+}
+
+nn_status nn_onnx_set_ending(nn_layer *layer, nn_onnx_ending kind)
+{
+    if (!layer)
+        return NN_ERROR_ARGUMENT;
+    reporter to = {.nn = nn_layer_context(layer), .subject = "onnx_set_ending"};
+    if ((unsigned)kind > NN_ONNX_LOG_SOFTMAX)
+        report(&to, NN_ERROR_ARGUMENT, "%d is no ending", (int)kind);
+    model *changed = copy_of_model(layer, to.subject);
+    if (changed)
+        change_ending(changed, kind);
+    changed = model_finish(changed);
+    if (changed) {
+        imported *self = nn_layer_user(layer);
+        model_release(self->model);
+        self->model = changed;
+    }
+    return nn_error_code(to.nn);
+}
+
+nn_tensor nn_onnx_scores(nn_layer *layer, const nn_tensor *inputs, int32_t count)
+{
+    imported *self = imported_of(layer) ? nn_layer_user(layer) : &(imported){0};
+    nn_tensor scores = {.context = nn_layer_context(layer)};
+    self->gives_scores = true;
+    nn_forward_many(layer, inputs, count, &scores, 1);
+    self->gives_scores = false;
+    return scores;
+}
 
 const char *nn_onnx_head_pattern(const nn_layer *layer)
 {
     const imported *self = imported_of(layer);
     return self ? self->model->head.pattern : NULL;
-}
-
-static nn_tensor fresh_weight(nn_tensor old, int32_t axis, int64_t outputs)
-{
-    nn_shape shape = nn_shape_of(nn_transpose(old, 0, axis));
-    shape.sizes[0] = outputs;
-    return nn_transpose(nn_initial_weight(old.context, NN_INIT_DEFAULT, nn_dtype_of(old), shape), 0,
-                        axis);
 }
 
 nn_layer *nn_onnx_with_new_head(nn_layer *layer, int64_t outputs)
@@ -203,26 +289,8 @@ nn_layer *nn_onnx_with_new_head(nn_layer *layer, int64_t outputs)
         report(&to, NN_ERROR_UNSUPPORTED,
                "this %s layer does not end in a Gemm, MatMul or Conv with weights of its own",
                nn_layer_kind(layer));
-    if (nn_failed(to.nn))
-        return NULL;
-    model *source = imported_of(layer)->model;
-    nn_layer *copy = layer_without_variables((imported){source, outputs});
-    for (int32_t i = 0; i < source->names.count; i++) {
-        const slot *tensor = &source->slots[i];
-        if (!is_variable(tensor))
-            continue;
-        nn_scope scope = nn_scope_begin(to.nn);
-        nn_tensor value = nn_detach(nn_weight(layer, tensor->variable));
-        if (i == source->head.weight)
-            value = fresh_weight(value, source->head.weight_axis, outputs);
-        else if (i == source->head.bias)
-            value = nn_zeros(to.nn, nn_dtype_of(value), NN_SHAPE(outputs));
-        add_variable(copy, tensor, value);
-        if (i != source->head.weight && i != source->head.bias)
-            nn_set_frozen(nn_layer_variable(copy, tensor->name),
-                          nn_is_frozen(nn_layer_variable(layer, tensor->name)));
-        nn_scope_end(scope);
-    }
-    nn_set_training(copy, nn_is_training(layer));
-    return finished(to.nn, copy);
+    model *changed = copy_of_model(layer, to.subject);
+    if (changed)
+        resize_head(changed, outputs);
+    return layer_of_model(model_finish(changed), layer, true);
 }

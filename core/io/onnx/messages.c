@@ -46,6 +46,24 @@ static bool read_field(const uint8_t **at, const uint8_t *end, uint64_t *key, ui
     return wire_type == PROTOBUF_C_WIRE_TYPE_VARINT && read_varint(at, end, &number);
 }
 
+bool next_field(span *message, uint32_t *field_number, span *content)
+{
+    const uint8_t *at = (const uint8_t *)message->text;
+    const uint8_t *end = at + message->length;
+    uint64_t key = 0;
+    uint64_t length = 0;
+    while (read_field(&at, end, &key, &length) && length <= (uint64_t)(end - at)) {
+        at += length;
+        if ((key & 7) == PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED) {
+            *field_number = (uint32_t)(key >> 3);
+            *content = (span){(const char *)at - length, length};
+            *message = (span){(const char *)at, (size_t)(end - at)};
+            return true;
+        }
+    }
+    return false;
+}
+
 static bool check_framing(const reporter *to, const ProtobufCMessageDescriptor *kind,
                           const uint8_t *file, const uint8_t *at, const uint8_t *end, int depth)
 {

@@ -3,12 +3,16 @@
 #define IO_ONNX_MESSAGES_H
 
 #include "support/input.h"
+#include "support/text.h"
 
 #include <nngrad/io/arrays.h>
 #include <onnx.pb-c.h>
 
 // NULL on failure. Free the result with protobuf_c_message_free_unpacked and no allocator.
 void *unpack_message(const reporter *to, const ProtobufCMessageDescriptor *kind, input bytes);
+
+// Takes the next field that holds text or a message off the bytes of a message. False at their end.
+bool next_field(span *message, uint32_t *field_number, span *content);
 
 // A string field that the file may have left out.
 static inline const char *text_of(const char *field)

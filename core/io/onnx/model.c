@@ -13,6 +13,33 @@ bool step_is(const step *self, const char *op_type)
     return self && strcmp(self->op->name, op_type) == 0;
 }
 
+bool has_word(const char *words, const char *word)
+{
+    for (const char *at = text_of(words); *at; at += strspn(at, " ")) {
+        size_t length = strcspn(at, " ");
+        if (span_is((span){at, length}, word))
+            return true;
+        at += length;
+    }
+    return false;
+}
+
+bool step_is_among(const step *self, const char *op_types)
+{
+    return self && has_word(op_types, self->op->name);
+}
+
+bool is_alias(const step *self)
+{
+    return step_is(self, "Identity") && strcmp(text_of(self->node->doc_string), ALIAS_NOTE) == 0;
+}
+
+int64_t stored_integer(const step *self, const char *attribute, int64_t absent)
+{
+    const Onnx__AttributeProto *found = find_attribute(self->node, attribute);
+    return found ? found->i : absent;
+}
+
 const step *producer_of(const model *self, int32_t slot_number)
 {
     int32_t producer = slot_number == ABSENT ? ABSENT : self->slots[slot_number].producer;
@@ -87,17 +114,6 @@ static bool read_opset(model *self)
                 OLDEST_OPSET, NEWEST_OPSET);
 }
 
-static bool has_word(const char *words, const char *word)
-{
-    for (const char *at = text_of(words); *at; at += strspn(at, " ")) {
-        size_t length = strcspn(at, " ");
-        if (span_is((span){at, length}, word))
-            return true;
-        at += length;
-    }
-    return false;
-}
-
 // An attribute that is not known may change the result, so it is never passed over.
 static bool check_node(model *self, const Onnx__NodeProto *node, const onnx_operator *op)
 {
@@ -122,11 +138,10 @@ static bool check_node(model *self, const Onnx__NodeProto *node, const onnx_oper
 // ABSENT on failure, and for the empty name that stands for an argument which is left out.
 static int32_t slot_named(model *self, const char *name)
 {
-    int32_t count = self->names.count;
-    int32_t found = text_of(name)[0] ? names_add(&self->to, &self->names, span_of(name)) : ABSENT;
-    if (found == count)
-        self->slots[found] = (slot){.name = name, .producer = ABSENT, .variable = ABSENT};
-    return found;
+    if (text_of(name)[0] == '\0')
+        return ABSENT;
+    int32_t found = find_slot(self, span_of(name));
+    return found != ABSENT ? found : add_slot(self, name);
 }
 
 static int32_t define_slot(model *self, const char *name, const char *definer)
@@ -141,11 +156,7 @@ static int32_t define_slot(model *self, const char *name, const char *definer)
 
 static bool make_room(model *self, const Onnx__GraphProto *graph)
 {
-    size_t most_slots = graph->n_initializer + graph->n_input + graph->n_output;
-    for (size_t i = 0; i < graph->n_node; i++)
-        most_slots += graph->node[i]->n_input + graph->node[i]->n_output;
-    self->slots = pile_take(&self->memory, most_slots, sizeof *self->slots);
-    self->steps = pile_take(&self->memory, graph->n_node, sizeof *self->steps);
+    (void)RESERVE(&self->to, self->steps, self->step_capacity, graph->n_node);
     self->inputs = pile_take(&self->memory, graph->n_input, sizeof *self->inputs);
     self->outputs = pile_take(&self->memory, graph->n_output, sizeof *self->outputs);
     return !nn_failed(self->to.nn);
@@ -160,6 +171,7 @@ static bool read_initializers(model *self, const Onnx__GraphProto *graph, const 
         if (found == ABSENT)
             return BAD_FILE(&self->to, "initializer %zu has no name", i);
         self->slots[found].is_stored = true;
+        self->slots[found].note = graph->initializer[i]->doc_string;
         if (!settle_tensor(&self->to, graph->initializer[i], path, &self->slots[found].array))
             return false;
     }
@@ -252,13 +264,18 @@ static bool resolve(model *self, step *current, const char *path)
     slot *output = &self->slots[current->outputs[0]];
     if (step_is(current, "Constant")) {
         output->role = ROLE_CONSTANT;
+        output->reason = "it is a Constant node";
         output->is_stored = current->is_resolved =
             read_constant(self, current->node, path, &output->array);
         return output->is_stored;
     }
-    if (step_is(current, "Identity") && self->slots[current->inputs[0]].is_stored) {
-        output->role = self->slots[current->inputs[0]].role;
-        output->array = self->slots[current->inputs[0]].array;
+    if (step_is(current, "Identity") && self->slots[current->inputs[0]].is_stored &&
+        !is_alias(current)) {
+        slot *source = &self->slots[current->inputs[0]];
+        output->role = source->role;
+        output->reason = source->reason;
+        output->array = source->array;
+        output->is_shared = source->is_shared = true;
         output->is_stored = current->is_resolved = true;
     }
     return true;
@@ -324,12 +341,9 @@ static bool sort_from(model *self, sorting *work, int32_t first)
     return true;
 }
 
-static bool read_steps(model *self, const Onnx__GraphProto *graph, const char *path)
+bool sort_steps(model *self)
 {
-    for (size_t i = 0; i < graph->n_node; i++)
-        if (!read_step(self, graph->node[i], path))
-            return false;
-    size_t count = graph->n_node;
+    size_t count = (size_t)self->step_count;
     sorting work = {.sorted = pile_take(&self->memory, count, sizeof(step)),
                     .places = pile_take(&self->memory, 3 * count, sizeof(int32_t))};
     if (!work.sorted || !work.places)
@@ -344,20 +358,25 @@ static bool read_steps(model *self, const Onnx__GraphProto *graph, const char *p
     for (int32_t i = 0; i < self->names.count; i++)
         if (self->slots[i].producer != ABSENT)
             self->slots[i].producer = work.places[self->slots[i].producer];
-    self->steps = work.sorted;
+    if (count > 0)
+        memcpy(self->steps, work.sorted, count * sizeof(step));
     return true;
 }
 
 // ---- The whole ----------------------------------------------------------------------------------
 
-static bool read_graph(model *self, const char *path)
+static bool read_graph(model *self, input file, const char *path)
 {
     const Onnx__GraphProto *graph = self->proto->graph;
     if (!graph)
         return BAD_FILE(&self->to, "this is not an ONNX model, or is cut short: it has no graph");
-    return check_operators(self, graph) && read_opset(self) && make_room(self, graph) &&
-           read_initializers(self, graph, path) && read_inputs(self, graph) &&
-           read_steps(self, graph, path) && read_outputs(self, graph) && assign_roles(self);
+    bool good = check_operators(self, graph) && read_opset(self) && make_room(self, graph) &&
+                read_initializers(self, graph, path) && read_inputs(self, graph);
+    for (size_t i = 0; good && i < graph->n_node; i++)
+        good = read_step(self, graph->node[i], path);
+    if (good)
+        read_marks(self, file);
+    return good && sort_steps(self) && read_outputs(self, graph);
 }
 
 model *model_load(const reporter *to, input file, const char *path)
@@ -369,23 +388,24 @@ model *model_load(const reporter *to, input file, const char *path)
     self->memory.to = &self->to;
     self->proto = unpack_message(to, &onnx__model_proto__descriptor, file);
     input_forget(&file, 0, file.bytes);
-    if (self->proto && read_graph(self, path)) {
-        find_head(self);
+    if (self->proto && read_graph(self, file, path))
         return self;
-    }
     model_release(self);
     return NULL;
 }
 
 void model_release(model *self)
 {
-    if (--self->users > 0)
+    if (!self || --self->users > 0)
         return;
     for (int32_t i = 0; i < self->names.count; i++)
         if (nn_is_valid(self->slots[i].constant))
             nn_release(self->slots[i].constant);
-    if (self->proto)
+    model_release(self->original);
+    if (self->proto && !self->original)
         protobuf_c_message_free_unpacked(&self->proto->base, NULL);
+    free(self->slots);
+    free(self->steps);
     names_free(&self->names);
     pile_free(&self->memory);
     object_free(self);

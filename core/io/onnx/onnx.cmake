@@ -21,7 +21,7 @@ if(${ONNX_PROTO} IS_NEWER_THAN ${generated}/onnx.pb-c.h)
 endif()
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${ONNX_PROTO})
 
-file(GLOB sources CONFIGURE_DEPENDS onnx/*.c onnx/operators/*.c onnx/export/*.c)
+file(GLOB sources CONFIGURE_DEPENDS onnx/*.c onnx/*/*.c)
 list(FILTER sources EXCLUDE REGEX "absent\\.c$")
 target_sources(nngrad-io PRIVATE ${sources} ${generated}/onnx.pb-c.c)
 target_include_directories(nngrad-io SYSTEM PRIVATE ${generated})

@@ -1,41 +1,55 @@
 // Writing an imported model: its own graph, with the layer's present weights.
 #include "onnx/export/writer.h"
+#include "onnx/roles/roles.h"
 
 #include <nngrad/ops.h>
 
 #include <string.h>
 
-// Whether a stored tensor began as an initializer, rather than as a Constant node.
+// Whether a stored tensor is written as an initializer, rather than as a Constant node.
 static bool is_initializer(const model *source, int32_t slot_number)
 {
-    const step *maker = producer_of(source, slot_number);
-    while (step_is(maker, "Identity") && maker->is_resolved)
-        maker = producer_of(source, maker->inputs[0]);
-    return slot_number != ABSENT && source->slots[slot_number].is_stored && !maker;
+    if (slot_number == ABSENT || !source->slots[slot_number].is_stored)
+        return false;
+    return is_variable(&source->slots[slot_number]) ||
+           !step_is(producer_of(source, slot_number), "Constant");
 }
 
 static void write_initializers(writer *w, nn_layer *layer, const model *source)
 {
     for (int32_t i = 0; i < source->names.count; i++) {
         const slot *tensor = &source->slots[i];
+        if (tensor->role == ROLE_NONE || !is_initializer(source, i))
+            continue;
+        nn_array array = tensor->array;
         if (is_variable(tensor))
-            add_initializer(
-                w, tensor->name,
-                downloaded(w, nn_cast(nn_weight(layer, tensor->variable), tensor->array.dtype)));
-        else if (tensor->role == ROLE_CONSTANT && is_initializer(source, i))
-            add_initializer(w, tensor->name, tensor->array);
+            array = downloaded(w, nn_cast(nn_weight(layer, tensor->variable), array.dtype));
+        add_initializer(w, tensor->name, array);
+        if (!nn_failed(w->to.nn))
+            w->graph.initializer[w->graph.n_initializer - 1]->doc_string =
+                role_note(&w->memory, tensor->role, tensor->reason);
     }
+}
+
+static char **slot_names(writer *w, const model *source, const int32_t *slots, int32_t count)
+{
+    char **list = pile_take(&w->memory, (size_t)count, sizeof *list);
+    for (int32_t i = 0; list && i < count; i++)
+        list[i] = (char *)(slots[i] == ABSENT ? "" : source->slots[slots[i]].name);
+    return list;
 }
 
 // A node that follows the layer's mode loses whatever asks for training.
 static Onnx__NodeProto *for_evaluation(writer *w, const model *source, const step *current)
 {
     Onnx__NodeProto node = *current->node;
+    node.input = slot_names(w, source, current->inputs, current->input_count);
+    node.output = slot_names(w, source, current->outputs, current->output_count);
+    node.n_input = (size_t)current->input_count;
     if (step_is(current, "Dropout") && step_input(current, 2) != ABSENT &&
         source->slots[current->inputs[2]].is_stored)
         node.n_input = 2;
-    if (step_is(current, "BatchNormalization") &&
-        source->slots[current->inputs[3]].role == ROLE_BUFFER) {
+    if (step_is(current, "BatchNormalization") && is_variable(&source->slots[current->inputs[3]])) {
         node.n_output = 1;
         node.n_attribute = 0;
         node.attribute = pile_take(&w->memory, current->node->n_attribute, sizeof *node.attribute);
@@ -46,18 +60,19 @@ static Onnx__NodeProto *for_evaluation(writer *w, const model *source, const ste
     return pile_copy(&w->memory, &node, 1, sizeof node);
 }
 
-static Onnx__ValueInfoProto *redeclared(writer *w, const port *old, nn_shape shape)
+static Onnx__ValueInfoProto *redeclared(writer *w, const port *old)
 {
+    const Onnx__TypeProto *type = old->declaration->type;
+    const Onnx__TensorShapeProto *sizes = type ? type->tensor_type->shape : NULL;
     const char *symbols[NN_MAX_RANK] = {0};
-    for (int32_t axis = 0; axis < old->shape.rank; axis++) {
-        const Onnx__TensorShapeProto__Dimension *size =
-            old->declaration->type->tensor_type->shape->dim[axis];
+    for (int32_t axis = 0; sizes && axis < (int32_t)sizes->n_dim; axis++) {
+        const Onnx__TensorShapeProto__Dimension *size = sizes->dim[axis];
         if (size->value_case == ONNX__TENSOR_SHAPE_PROTO__DIMENSION__VALUE_DIM_PARAM)
             symbols[axis] = size->dim_param;
     }
     Onnx__ValueInfoProto *declared =
-        declaration(w, old->declaration->name, old->dtype, shape, symbols);
-    if (declared && !old->declaration->type)
+        declaration(w, old->declaration->name, old->dtype, old->shape, symbols);
+    if (declared && !type)
         declared->type = NULL;
     return declared;
 }
@@ -81,9 +96,7 @@ void write_imported(writer *w, nn_layer *layer)
     w->graph.input = pile_take(&w->memory, (size_t)source->input_count, sizeof *w->graph.input);
     w->graph.output = pile_take(&w->memory, (size_t)source->output_count, sizeof *w->graph.output);
     for (int32_t i = 0; w->graph.input && i < source->input_count; i++)
-        w->graph.input[w->graph.n_input++] =
-            redeclared(w, &source->inputs[i], source->inputs[i].shape);
+        w->graph.input[w->graph.n_input++] = redeclared(w, &source->inputs[i]);
     for (int32_t i = 0; w->graph.output && i < source->output_count; i++)
-        w->graph.output[w->graph.n_output++] =
-            redeclared(w, &source->outputs[i], nn_onnx_output_shape(layer, i));
+        w->graph.output[w->graph.n_output++] = redeclared(w, &source->outputs[i]);
 }

@@ -2,6 +2,7 @@
 #include "onnx/export/writer.h"
 
 #include "onnx/encode.h"
+#include "onnx/roles/roles.h"
 #include "support/output.h"
 
 #include <nngrad/ops.h>
@@ -250,6 +251,19 @@ static void add_metadata(writer *w, const nn_onnx_options *options)
     w->model.n_metadata_props = count;
 }
 
+// The initializers of a traced layer are its variables.
+static void note_roles(writer *w, nn_layer *layer)
+{
+    nn_state *state = nn_layer_state(layer);
+    for (size_t i = 0; state && i < w->graph.n_initializer; i++) {
+        Onnx__TensorProto *tensor = w->graph.initializer[i];
+        bool trains = nn_state_is_parameter(state, nn_state_find(state, tensor->name));
+        tensor->doc_string = role_note(&w->memory, trains ? ROLE_PARAMETER : ROLE_BUFFER,
+                                       "it was one in the layer that was written");
+    }
+    nn_state_destroy(state);
+}
+
 typedef struct file_buffer {
     ProtobufCBuffer base;
     output file;
@@ -341,6 +355,8 @@ nn_status nn_onnx_write(nn_layer *layer, const nn_tensor *examples, int32_t coun
         write_imported(&w, layer);
     else
         write_traced(&w, layer, examples, count, chosen.batched_inputs);
+    if (!imported_of(layer))
+        note_roles(&w, layer);
     add_metadata(&w, &chosen);
     save(&w, path);
     return writer_end(&w);

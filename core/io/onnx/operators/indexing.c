@@ -16,7 +16,12 @@ static nn_tensor gather(const use *u)
     const known *fixed = u->values[u->step->inputs[1]].host;
     if (fixed && fixed->shape.rank == 0 && !nn_dtype_is_float(fixed->dtype))
         return nn_select(x, axis, fixed->items[0].integer);
-    return nn_take(x, axis, from_front(operand(u, 1), nn_size(x, axis)));
+    nn_tensor indices = from_front(operand(u, 1), nn_size(x, axis));
+    nn_tensor rows = nn_take(x, axis, indices);
+    if (!u->step->padding || nn_rank(x) != 2 || axis != 0)
+        return rows;
+    nn_tensor pads = nn_equal(indices, nn_integer(u->nn, u->step->padding->items[0].integer));
+    return nn_where(nn_unsqueeze(pads, -1), nn_detach(rows), rows);
 }
 
 static nn_tensor gather_elements(const use *u)

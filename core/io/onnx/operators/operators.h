@@ -130,6 +130,9 @@ nn_shape shape_from(const use *u, integers list);
 int64_t product_of(nn_shape shape, int32_t first, int32_t end);
 nn_shape sizes_from(nn_shape shape, int32_t first); // the last axes
 
+// Whether the slices along the middle axis of an array, seen as [outer, count, rest], are equal.
+bool repeats_along(const nn_array *array, int64_t outer, int64_t count);
+
 // x as [x's elements, 1, ...] with this many ones.
 nn_tensor with_trailing_ones(nn_tensor x, int32_t count);
 

@@ -105,6 +105,12 @@ static void name_failed_node(const use *u)
 
 static void run_step(const use *u)
 {
+    const imported *self = imported_of(u->layer);
+    int32_t index = (int32_t)(u->step - u->model->steps);
+    if (self->gives_scores && (index == u->model->ending.first || index == u->model->ending.last)) {
+        u->values[u->step->outputs[0]] = u->values[u->step->inputs[0]];
+        return;
+    }
     const known *folded = has_output(u, 0) ? fold(u) : NULL;
     if (folded) {
         u->values[u->step->outputs[0]].host = folded;
@@ -115,6 +121,38 @@ static void run_step(const use *u)
     }
     if (nn_failed(u->nn))
         name_failed_node(u);
+}
+
+static value stored_at(nn_layer *layer, const slot *tensor)
+{
+    return (value){.tensor =
+                       is_variable(tensor) ? nn_weight(layer, tensor->variable) : tensor->constant,
+                   .host = tensor->host};
+}
+
+// A copy is at most a few steps from its parameter. Each of them sees only its own inputs.
+nn_tensor stored_value(nn_layer *layer, int32_t slot_number)
+{
+    const model *source = imported_of(layer)->model;
+    const slot *tensor = &source->slots[slot_number];
+    pile memory = {&source->to, NULL};
+    value values[2] = {stored_at(layer, tensor)};
+    use u = {.nn = source->to.nn, .model = source, .values = values, .memory = &memory};
+    nn_tensor result;
+    if (tensor->is_stored) {
+        result = tensor->role == ROLE_NONE ? upload_array(&source->to, &tensor->array)
+                                           : tensor_at(&u, 0);
+    } else {
+        step alone = *producer_of(source, slot_number);
+        values[0] = (value){.tensor = stored_value(layer, alone.inputs[0])};
+        if (alone.input_count > 1)
+            values[1] = stored_at(layer, &source->slots[alone.inputs[1]]);
+        alone.inputs = (int32_t[]){0, 1};
+        u.step = &alone;
+        result = alone.op->build(&u);
+    }
+    pile_free(&memory);
+    return result;
 }
 
 void run_model(nn_layer *layer, const nn_tensor *inputs, nn_tensor *outputs)
@@ -129,12 +167,8 @@ void run_model(nn_layer *layer, const nn_tensor *inputs, nn_tensor *outputs)
              .values = pile_take(&memory, (size_t)source->names.count, sizeof(value))};
     if (!u.values)
         return;
-    for (int32_t i = 0; i < source->names.count; i++) {
-        const slot *tensor = &source->slots[i];
-        u.values[i] = (value){.tensor = is_variable(tensor) ? nn_weight(layer, tensor->variable)
-                                                            : tensor->constant,
-                              .host = tensor->host};
-    }
+    for (int32_t i = 0; i < source->names.count; i++)
+        u.values[i] = stored_at(layer, &source->slots[i]);
     for (int32_t i = 0; i < source->input_count; i++) {
         const port *declared = &source->inputs[i];
         value *given = &u.values[declared->slot];

@@ -322,6 +322,18 @@ nn_shape sizes_from(nn_shape shape, int32_t first)
     return last;
 }
 
+bool repeats_along(const nn_array *array, int64_t outer, int64_t count)
+{
+    if (array->bytes == 0)
+        return true;
+    size_t block = array->bytes / (size_t)outer;
+    size_t slice = block / (size_t)count;
+    for (const char *at = array->data; at < (const char *)array->data + array->bytes; at += block)
+        if (memcmp(at, at + slice, block - slice) != 0)
+            return false;
+    return true;
+}
+
 nn_tensor with_trailing_ones(nn_tensor x, int32_t count)
 {
     x = nn_reshape(x, NN_SHAPE(nn_element_count(x)));
