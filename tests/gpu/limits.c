@@ -111,6 +111,42 @@ static void an_unknown_limits_mode_is_refused(void **state)
     nn_context_destroy(nn);
 }
 
+// Doubles x, or takes it from 1, for each bit of `number`: a kernel of its own.
+static void run_numbered_kernel(nn_context *nn, int number)
+{
+    nn_scope scope = nn_scope_begin(nn);
+    nn_tensor one = uploaded_ones(nn, NN_SHAPE(1));
+    nn_tensor x = one;
+    double expected = 1;
+    for (; number; number /= 2) {
+        x = number % 2 ? nn_add(x, x) : nn_sub(one, x);
+        expected = number % 2 ? expected + expected : 1 - expected;
+    }
+    assert_close(nn_item(nn_mul_scalar(x, 3)), 3 * expected, 0);
+    nn_scope_end(scope);
+}
+
+// The core keeps all these plans, so the first ones must get their kernels back when they run.
+static void kernels_in_memory_are_bounded(void **state)
+{
+    (void)state;
+    enum { SOFTWARE_CAPACITY = 128, KERNELS = SOFTWARE_CAPACITY + 8 };
+    nn_context *nn = nn_context_create(NULL);
+    for (int number = 1; number <= KERNELS; number++)
+        run_numbered_kernel(nn, number);
+    int64_t built = device_counter(nn, "kernels_compiled") + device_counter(nn, "kernels_loaded");
+    assert_true(built >= KERNELS);
+    run_numbered_kernel(nn, KERNELS);
+    assert_int_equal(device_counter(nn, "kernels_compiled") + device_counter(nn, "kernels_loaded"),
+                     built);
+    for (int number = 1; number <= 4; number++)
+        run_numbered_kernel(nn, number);
+    bool software = nn_context_device_kind(nn) == NN_DEVICE_SOFTWARE;
+    assert_int_equal(device_counter(nn, "kernels_held"), software ? SOFTWARE_CAPACITY : built);
+    assert_ok(nn);
+    nn_context_destroy(nn);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -124,6 +160,7 @@ int main(void)
         BOTH_LIMITS(a_long_softmax_counts_every_term),
         CONTEXT_TEST(a_selection_that_resembles_a_minimum_keeps_nan),
         cmocka_unit_test(an_unknown_limits_mode_is_refused),
+        cmocka_unit_test(kernels_in_memory_are_bounded),
     };
     return RUN_TESTS(tests);
 }

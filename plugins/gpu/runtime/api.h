@@ -9,6 +9,8 @@
 #include "schedule.h"
 #include "text.h"
 
+#include <sys/queue.h>
+
 typedef struct api_device api_device;
 typedef struct api_kernel api_kernel;
 typedef struct api_plan api_plan;
@@ -54,7 +56,7 @@ typedef struct gpu_segment {
     double duration; // the sum of their guesses
 } gpu_segment;
 
-// A schedule with its kernels built. It outlives the api_plan that is made from it.
+// A schedule. While it is loaded it has its kernels, and an api_plan that is made from it.
 struct nn_prepared {
     const nn_plan *plan;
     gpu_schedule schedule;
@@ -64,6 +66,8 @@ struct nn_prepared {
     bool may_fault;
     nn_buffer *fault; // for GPU_FAULT_SLOT
     api_plan *api;
+    TAILQ_ENTRY(nn_prepared) link; // among the queue's loaded plans
+    bool loaded;
 };
 
 // If it fails after setting `made`, the caller discards that.

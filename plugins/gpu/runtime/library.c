@@ -7,8 +7,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define KEPT_KERNELS 1024 // beyond this many, those that no plan uses are dropped
+// A software device holds most of a megabyte of the host's memory for each kernel.
+#define KEPT_KERNELS 4096
+#define KEPT_SOFTWARE_KERNELS 128
 #define DISK_BYTES (INT64_C(512) << 20)
+#define KERNELS_PER_TRIM 1024 // of the cache on disk
 #define MAX_BUILDERS 16
 #define BUILDER_STACK_BYTES (16 << 20) // compilers recurse deeply
 
@@ -39,6 +42,7 @@ void gpu_library_open(gpu_library *library, const nn_host *host, api_device *dev
                       const gpu_description *description)
 {
     *library = (gpu_library){.host = host, .device = device};
+    library->capacity = description->software ? KEPT_SOFTWARE_KERNELS : KEPT_KERNELS;
     const char *options = api_build_options(device);
     library->identity = gpu_digest_add(gpu_device_digest(description), options, strlen(options));
 }
@@ -159,8 +163,11 @@ nn_status gpu_library_acquire(gpu_library *library, const gpu_schedule *schedule
             all.jobs[all.count++] = (job){.source = i, .key = key};
     }
     run_in_parallel(&all);
+    int64_t trims = library->compiled / KERNELS_PER_TRIM;
     nn_status status = collect(library, &all, kernels);
     free(all.jobs);
+    if (library->compiled / KERNELS_PER_TRIM > trims)
+        gpu_cache_trim(library->host->cache_directory, DISK_BYTES);
     return status;
 }
 
@@ -191,6 +198,11 @@ void gpu_library_release(gpu_library *library, api_kernel *const *kernels, int32
             }
         }
     }
-    while (library->count > KEPT_KERNELS && drop_oldest(library))
+}
+
+bool gpu_library_trim(gpu_library *library)
+{
+    while (library->count > library->capacity && drop_oldest(library))
         continue;
+    return library->count <= library->capacity;
 }

@@ -12,6 +12,7 @@ typedef struct gpu_library {
     gpu_digest identity; // of the device, its driver and the build options
     library_entry *entries;
     int32_t count;
+    int32_t capacity;
     int64_t clock;
     int64_t compiled;
     int64_t loaded;
@@ -26,5 +27,8 @@ void gpu_library_close(gpu_library *library);
 nn_status gpu_library_acquire(gpu_library *library, const gpu_schedule *schedule,
                               api_kernel **kernels);
 void gpu_library_release(gpu_library *library, api_kernel *const *kernels, int32_t count);
+
+// Drops kernels that no plan uses, down to the capacity. False if too many are in use for that.
+bool gpu_library_trim(gpu_library *library);
 
 #endif

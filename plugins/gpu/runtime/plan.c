@@ -2,9 +2,53 @@
 #include "runtime/queue.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 // A desktop resets a GPU whose submission runs for about two seconds.
 #define SEGMENT_SECONDS 0.25
+
+// The plans that ran last keep their kernels, however many: those of a loop must not take turns.
+#define LOADED_PLANS 32
+
+// ---- Kernels in memory --------------------------------------------------------------------------
+
+static void unload(nn_queue *queue, nn_prepared *prepared)
+{
+    if (!prepared->loaded)
+        return;
+    if (prepared->api)
+        api_discard(queue->device, prepared->api);
+    int32_t count = prepared->schedule.source_count;
+    gpu_library_release(&queue->library, prepared->kernels, count);
+    memset(prepared->kernels, 0, (size_t)count * sizeof(api_kernel *));
+    TAILQ_REMOVE(&queue->loaded, prepared, link);
+    queue->loaded_count--;
+    prepared->api = NULL;
+    prepared->loaded = false;
+}
+
+// Makes a plan the latest to have run. To find room for its kernels, those that ran longest ago
+// give theirs up, until they run again.
+static nn_status load(nn_queue *queue, nn_prepared *prepared)
+{
+    if (prepared->loaded)
+        TAILQ_REMOVE(&queue->loaded, prepared, link);
+    TAILQ_INSERT_TAIL(&queue->loaded, prepared, link);
+    if (prepared->loaded)
+        return NN_OK;
+    prepared->loaded = true;
+    queue->loaded_count++;
+    nn_status status = gpu_library_acquire(&queue->library, &prepared->schedule, prepared->kernels);
+    if (status == NN_OK)
+        status = api_prepare(queue->device, prepared, &prepared->api);
+    if (status != NN_OK)
+        unload(queue, prepared);
+    while (!gpu_library_trim(&queue->library) && queue->loaded_count > LOADED_PLANS)
+        unload(queue, TAILQ_FIRST(&queue->loaded));
+    return status;
+}
+
+// ---- Plans --------------------------------------------------------------------------------------
 
 static void cut_segments(nn_prepared *prepared)
 {
@@ -34,8 +78,7 @@ static nn_status build(nn_queue *queue, nn_prepared *prepared)
     if (!prepared->kernels || !prepared->segments)
         return gpu_out_of_memory(queue->host);
     cut_segments(prepared);
-    status = gpu_library_acquire(&queue->library, schedule, prepared->kernels);
-    return status == NN_OK ? api_prepare(queue->device, prepared, &prepared->api) : status;
+    return load(queue, prepared);
 }
 
 nn_status gpu_prepare(nn_queue *queue, const nn_plan *plan, nn_prepared **made)
@@ -55,10 +98,7 @@ nn_status gpu_prepare(nn_queue *queue, const nn_plan *plan, nn_prepared **made)
 
 void gpu_discard(nn_queue *queue, nn_prepared *prepared)
 {
-    if (prepared->api)
-        api_discard(queue->device, prepared->api);
-    if (prepared->kernels)
-        gpu_library_release(&queue->library, prepared->kernels, prepared->schedule.source_count);
+    unload(queue, prepared);
     gpu_schedule_free(&prepared->schedule);
     free(prepared->kernels);
     free(prepared->segments);
@@ -100,7 +140,7 @@ static nn_status submit_segments(nn_queue *queue, const nn_prepared *prepared)
 nn_status gpu_run(nn_queue *queue, nn_prepared *prepared, const nn_run *run)
 {
     gpu_schedule *schedule = &prepared->schedule;
-    nn_status status = NN_OK;
+    nn_status status = load(queue, prepared);
     for (int32_t i = 0; i < schedule->dispatch_count && status == NN_OK; i++)
         if (gpu_dispatch_patch(&schedule->dispatches[i], run->scalars))
             status = api_set_words(queue->device, prepared->api, i);

@@ -96,6 +96,7 @@ static nn_status open_queue(const nn_host *host, int32_t index, nn_limits *limit
     if (!queue)
         return gpu_out_of_memory(host);
     queue->host = host;
+    TAILQ_INIT(&queue->loaded);
     nn_status status = describe_device(host, index, &queue->description);
     if (status == NN_OK)
         status = gpu_enter_startup(host);
@@ -119,13 +120,14 @@ static const char *describe(nn_queue *queue)
 {
     const gpu_counters *counters = &queue->counters;
     text_free(&queue->json);
-    text_add(
-        &queue->json,
-        "{\"kernels_compiled\": %" PRId64 ", \"kernels_loaded\": %" PRId64 ", \"runs\": %" PRId64
-        ", \"dispatches\": %" PRId64 ", \"uploads\": %" PRId64 ", \"upload_bytes\": %" PRId64
-        ", \"downloads\": %" PRId64 ", \"download_bytes\": %" PRId64 "}",
-        queue->library.compiled, queue->library.loaded, counters->runs, counters->dispatches,
-        counters->uploads, counters->upload_bytes, counters->downloads, counters->download_bytes);
+    text_add(&queue->json,
+             "{\"kernels_held\": %d, \"kernels_compiled\": %" PRId64
+             ", \"kernels_loaded\": %" PRId64 ", \"runs\": %" PRId64 ", \"dispatches\": %" PRId64
+             ", \"uploads\": %" PRId64 ", \"upload_bytes\": %" PRId64 ", \"downloads\": %" PRId64
+             ", \"download_bytes\": %" PRId64 "}",
+             queue->library.count, queue->library.compiled, queue->library.loaded, counters->runs,
+             counters->dispatches, counters->uploads, counters->upload_bytes, counters->downloads,
+             counters->download_bytes);
     return queue->json.failed ? "{}" : queue->json.bytes;
 }
 

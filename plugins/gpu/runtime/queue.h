@@ -20,6 +20,8 @@ struct nn_queue {
     gpu_description description;
     api_device *device;
     gpu_library library;
+    TAILQ_HEAD(, nn_prepared) loaded; // plans, the one that ran longest ago first
+    int32_t loaded_count;
     gpu_tuner tuner;
     nn_buffer *fault;
     gpu_fault_record record; // as last downloaded
