@@ -133,7 +133,7 @@ static void matches_the_reference(void **state)
     evaluate(reference, reference, test, want);
     // A few roundings of the largest element.
     double tolerance = test->dtype == NN_F32 ? 4e-6 : test->dtype == NN_F16 ? 2e-3 : 1.6e-2;
-    for (int i = 0; i < MAX_INPUTS && got[i].context; i++) {
+    for (int i = 0; i < MAX_INPUTS && (i == 0 || test->shapes[i - 1].rank); i++) {
         nn_tensor error = nn_sub(nn_copy_to(got[i], reference), want[i]);
         assert_ok(device);
         assert_near(nn_item(nn_max(nn_abs(error), NN_ALL_AXES, false)), 0, 0,

@@ -180,7 +180,7 @@ static void a_new_batch_size_compiles_nothing(void **state)
             nn_matmul(uploaded_ones(nn, NN_SHAPE(batch, 5)), uploaded_ones(nn, NN_SHAPE(5, 3)));
         assert_values(nn_mean(nn_relu(y), NN_AXES(0), false), 1e-6, 5, 5, 5);
         int64_t now = device_counter(nn, "kernels_compiled") + device_counter(nn, "kernels_loaded");
-        assert_true(kernels == 0 || now == kernels);
+        assert_true(batch == 21 ? now > 0 : now == kernels);
         kernels = now;
     }
 }

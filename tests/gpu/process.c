@@ -3,6 +3,7 @@
 
 #include <locale.h>
 #include <pthread.h>
+#include <unistd.h>
 
 // Nothing is cached, so that the driver's compiler runs too.
 static nn_context *cold_context(const char *folder)
@@ -16,8 +17,9 @@ static nn_context *cold_context(const char *folder)
 static void a_decimal_comma_reaches_no_kernel(void **state)
 {
     (void)state;
-    if (run_command("localedef -i de_DE -f ISO-8859-1 ./de_DE").status != 0)
+    if (access("/usr/share/i18n/locales/de_DE", R_OK) != 0)
         skip(); // needs the package `locales`
+    assert_succeeded(run_command("localedef -i de_DE -f ISO-8859-1 ./de_DE"));
     setenv("LOCPATH", temporary_path(""), 1);
     assert_non_null(setlocale(LC_ALL, "de_DE"));
     nn_context *nn = cold_context("locale");

@@ -13,10 +13,10 @@
 
 #include <cmocka.h>
 
-// The body of main, for an array of CMUnitTest. cmocka returns the number of failures, and 256 of
-// them would exit with 0. TEST_FILTER, a pattern such as "*softmax*", picks tests by name.
-#define RUN_TESTS(tests)                                                                           \
-    (cmocka_set_test_filter(getenv("TEST_FILTER")), cmocka_run_group_tests(tests, NULL, NULL) != 0)
+// The body of main, for an array of CMUnitTest. TEST_FILTER, a pattern such as "*softmax*", picks
+// tests by name; it is a failure to pick none.
+#define RUN_TESTS(tests) run_chosen_tests(#tests, tests, sizeof(tests) / sizeof *(tests))
+int run_chosen_tests(const char *name, const struct CMUnitTest *tests, size_t count);
 
 // A test whose *state is a new context on NN_BACKEND. It fails if it leaves the context failed.
 #define CONTEXT_TEST(test) cmocka_unit_test_setup_teardown(test, context_setup, context_teardown)

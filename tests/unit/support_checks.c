@@ -33,12 +33,21 @@ static void commands_run_in_the_temporary_folder(void **state)
     assert_refused(result, "oops");
 }
 
+static void a_filter_that_picks_no_test_fails(void **state)
+{
+    (void)state;
+    const char *self = BUILD_DIRECTORY "/tests/support_checks";
+    assert_succeeded(run_command("TEST_FILTER='nan_*' %s", self));
+    assert_refused(run_command("TEST_FILTER='no_such_*' %s", self), "picks no test");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(nan_and_infinity_match_only_themselves),
         cmocka_unit_test(tolerances_are_relative_to_the_wanted_value),
         cmocka_unit_test(commands_run_in_the_temporary_folder),
+        cmocka_unit_test(a_filter_that_picks_no_test_fails),
     };
     return RUN_TESTS(tests);
 }
