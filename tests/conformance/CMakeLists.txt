@@ -19,16 +19,25 @@ file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/docs/examples/plugin/*
 set_source_files_properties(${sources} PROPERTIES
   COMPILE_DEFINITIONS nn_plugin_entry=sound_plugin_entry)
 add_library(nngrad-faulty MODULE faulty/faulty.c proxy/launch.c ${sources})
-target_include_directories(nngrad-faulty PRIVATE . ${PROJECT_SOURCE_DIR}/core/include)
+target_include_directories(nngrad-faulty PRIVATE
+  . ${PROJECT_SOURCE_DIR}/core/include ${PROJECT_SOURCE_DIR}/docs/examples/plugin)
 target_compile_options(nngrad-faulty PRIVATE -Wno-missing-field-initializers)
 target_link_libraries(nngrad-faulty PRIVATE m)
 set_target_properties(nngrad-faulty PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
-# Each new kernel takes a GPU driver's compiler a while, so those backends get a sample.
 nn_test(conformance.example cpu
   nnconform --small ${PROJECT_BINARY_DIR}/examples/libnngrad-example.so)
-foreach(backend cpu opencl vulkan)
+if(TARGET nngrad-cpu)
+  nn_test(conformance.cpu cpu nnconform)
+endif()
+
+# A GPU driver compiles each new kernel, so those backends get one case in so many: about 90 seconds
+# on one core of lavapipe or PoCL, with nothing cached.
+set(one_in_opencl 300)
+set(one_in_vulkan 64)
+foreach(backend opencl vulkan)
   if(TARGET nngrad-${backend})
-    nn_test(conformance.${backend} ${backend} nnconform $<IF:$<STREQUAL:${backend},cpu>,--seed=1,--quick>)
+    nn_test(conformance.${backend} ${backend} ${CMAKE_CURRENT_SOURCE_DIR}/sample.sh
+      $<TARGET_FILE:nnconform> --small --sample ${one_in_${backend}} ${backend})
   endif()
 endforeach()

@@ -19,6 +19,7 @@ typedef struct options {
     const char *filter;
     case_size largest;
     int64_t sample;
+    const char *draw; // picks the sample
     uint64_t shard;
     uint64_t shards;
     bool quick;
@@ -50,15 +51,15 @@ static void parse_shard(options *self, const char *text)
 
 static options parse_options(int count, char **arguments)
 {
-    options self = {.filter = ""};
+    options self = {.filter = "", .draw = ""};
     const char *shard = "1/1";
     int64_t seed = 1;
     bool small = false;
     const tool_option known[] = {
         {"filter", "TEXT", "only the cases whose name holds TEXT", .text = &self.filter},
         {"quick", NULL, "a few cases for each kernel, and a seeded sample", .flag = &self.quick},
-        {"sample", "N", "those few, and one case in N, by the seed", .integer = &self.sample,
-         .minimum = 1},
+        {"sample", "N", "those few, and one case in N", .integer = &self.sample, .minimum = 1},
+        {"draw", "TEXT", "another sample for each TEXT, with the same inputs", .text = &self.draw},
         {"small", NULL, "leave out the large shapes", .flag = &small},
         {"tiny", NULL, "only tiny shapes, and no arena: for memory checkers",
          .flag = &self.suite.separate_buffers},
@@ -87,15 +88,22 @@ static options parse_options(int count, char **arguments)
     return self;
 }
 
+// One of each N neighbours in the list, so that every family and every op gets its share.
+static bool is_sampled(const options *self, int64_t position)
+{
+    uint64_t seed = case_seed("sample", ~self->suite.seed) + (uint64_t)(position / self->sample);
+    return case_seed(self->draw, seed) % (uint64_t)self->sample ==
+           (uint64_t)(position % self->sample);
+}
+
 // Shards are dealt by op and call, so that cases which need the same kernels stay together.
-static bool is_chosen(const options *self, const test_case *item)
+static bool is_chosen(const options *self, const test_case *item, int64_t position)
 {
     if (item->size > self->largest || !strstr(item->name, self->filter))
         return false;
     if (case_seed(item->text ? item->text : item->name, 0) % self->shards != self->shard - 1)
         return false;
-    return item->essential ||
-           case_seed(item->name, ~self->suite.seed) % (uint64_t)self->sample == 0;
+    return item->essential || is_sampled(self, position);
 }
 
 // ---- Reports ------------------------------------------------------------------------------------
@@ -200,7 +208,7 @@ static int run_cases(const options *self, const test_case *cases, int count)
                 nn_context_device_name(context(USUAL)), self->suite.seed);
     tally totals = {0};
     for (const test_case *item = cases; item < cases + count; item++) {
-        if (!is_chosen(self, item))
+        if (!is_chosen(self, item, item - cases))
             continue;
         if (self->verbose)
             fprintf(self->json ? stderr : out, "%s\n", item->name);
@@ -228,7 +236,7 @@ int main(int argument_count, char **arguments)
     const test_case *cases = all_cases(&count);
     int chosen = 0;
     for (const test_case *item = cases; item < cases + count; item++) {
-        if (!is_chosen(&self, item))
+        if (!is_chosen(&self, item, item - cases))
             continue;
         chosen++;
         if (self.list)

@@ -1,6 +1,7 @@
 // The example plugin with one fault, named by FAULT: proof that nnconform can fail.
 //
 // Most faults are made by changing a copy of each launch, and giving that to the sound plugin.
+#include "example.h"
 #include "proxy/launch.h"
 
 #include <fenv.h>
@@ -161,6 +162,87 @@ static const struct {
     {"commit after a fault", "map", never_see_a_fault},
 };
 
+// ---- Results that are a little off --------------------------------------------------------------
+
+// Under the fault "inaccurate bf16", and so on, whatever a launch computed in that dtype is this
+// much too large when it is read. No launch sees the error, so none compounds it. Only the first
+// device that is open has the fault, so that it differs from those that it is compared with.
+#define INACCURACY 1.03
+
+enum { REMEMBERED_RESULTS = 256 };
+
+static struct {
+    const nn_buffer *buffer;
+    nn_dtype dtype;
+} results[REMEMBERED_RESULTS];
+
+static const nn_queue *first_queue;
+
+static bool is_inaccurate(nn_dtype dtype)
+{
+    return fault_is(dtype == NN_F32    ? "inaccurate f32"
+                    : dtype == NN_F64  ? "inaccurate f64"
+                    : dtype == NN_BF16 ? "inaccurate bf16"
+                    : dtype == NN_F16  ? "inaccurate f16"
+                                       : "");
+}
+
+static void forget_result(const nn_buffer *buffer)
+{
+    for (int i = 0; i < REMEMBERED_RESULTS; i++)
+        if (results[i].buffer == buffer)
+            results[i].buffer = NULL;
+}
+
+static void remember_results(const nn_launch *launch, const nn_run *run)
+{
+    static int next;
+    view_use uses[MAX_ACCESSES];
+    for (int i = list_accesses(launch, uses); i-- > 0;) {
+        if (!uses[i].writes)
+            continue;
+        forget_result(run->buffers[uses[i].view->slot]);
+        next = (next + 1) % REMEMBERED_RESULTS;
+        results[next].buffer = run->buffers[uses[i].view->slot];
+        results[next].dtype = uses[i].view->dtype;
+    }
+}
+
+static nn_status open_queue(const nn_host *host, int32_t index, nn_limits *limits, nn_queue **queue)
+{
+    nn_status status = sound->open(host, index, limits, queue);
+    if (status == NN_OK && !first_queue)
+        first_queue = *queue;
+    return status;
+}
+
+static void close_queue(nn_queue *queue)
+{
+    if (queue == first_queue)
+        first_queue = NULL;
+    sound->close(queue);
+}
+
+static nn_status write_buffer(nn_queue *queue, nn_buffer *to, const void *from, int64_t bytes)
+{
+    forget_result(to);
+    return sound->write(queue, to, from, bytes);
+}
+
+static nn_status read_buffer(nn_queue *queue, void *to, nn_buffer *from, int64_t bytes)
+{
+    nn_status status = sound->read(queue, to, from, bytes);
+    const job host = {.run = &(nn_run){.buffers = (nn_buffer *[]){to}}};
+    for (int i = 0; queue == first_queue && i < REMEMBERED_RESULTS; i++) {
+        if (results[i].buffer != from || !is_inaccurate(results[i].dtype))
+            continue;
+        const nn_view view = {.shift = NN_NONE, .dtype = results[i].dtype};
+        for (int64_t j = 0; j < bytes / element_bytes(view.dtype); j++)
+            store(&host, &view, j, (nn_number){.real = load(&host, &view, j).real * INACCURACY});
+    }
+    return status;
+}
+
 // ---- Plans --------------------------------------------------------------------------------------
 
 struct nn_prepared {
@@ -222,6 +304,8 @@ static nn_status run_plan(nn_queue *queue, nn_prepared *self, const nn_run *run)
     if (fault_is("crash"))
         raise(SIGSEGV);
     nn_status status = sound->run(queue, self->sound, run);
+    for (int32_t i = 0; i < self->plan.launch_count; i++)
+        remember_results(self->launches[i], run);
     if (fault_is("swallowed NaN") && self->plan.launch_count > 0)
         swallow_nan(self->launches[self->plan.launch_count - 1], run);
     if (fault_is("changed rounding mode"))
@@ -257,6 +341,10 @@ const nn_plugin *nn_plugin_entry(void)
     table = *sound;
     table.name = "faulty";
     table.allocate = allocate;
+    table.open = open_queue;
+    table.close = close_queue;
+    table.write = write_buffer;
+    table.read = read_buffer;
     table.copy = copy_buffer;
     table.finish = finish;
     table.prepare = prepare;

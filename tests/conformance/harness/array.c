@@ -10,13 +10,14 @@
 array new_array(nn_dtype dtype, nn_shape shape)
 {
     int64_t count = shape_count(shape);
-    return (array){dtype, shape, count, scratch((size_t)count * sizeof(double)), NULL, 1};
+    return (array){dtype, shape, count, scratch((size_t)count * sizeof(double)), .terms = 1};
 }
 
 array new_sums(nn_dtype dtype, nn_shape shape, int64_t terms)
 {
     array sums = new_array(dtype, shape);
     sums.magnitudes = scratch((size_t)sums.count * sizeof(double));
+    sums.allowances = scratch((size_t)sums.count * sizeof(double));
     sums.terms = terms > 1 ? terms : 1;
     return sums;
 }
@@ -71,18 +72,36 @@ void add_term(array sums, int64_t i, double term)
     sums.magnitudes[i] += fabs(term);
 }
 
+// A partial sum is no larger than its terms' sizes together, in whichever order they come.
+void add_running_term(array sums, int64_t i, double term)
+{
+    add_term(sums, i, term);
+    sums.allowances[i] += epsilon_of(register_dtype(sums.dtype)) / 2 * sums.magnitudes[i];
+}
+
+void allow_rounding(array sums, int64_t i, double size)
+{
+    sums.allowances[i] += epsilon_of(sums.dtype) / 2 * fabs(size);
+}
+
+// A term that repeats is rounded the same way each time, and a product need not sum in blocks.
 void add_products(array sums, int64_t i, const double *a, int64_t a_stride, const double *b,
                   int64_t b_stride, int64_t count)
 {
     double sum = 0;
-    double magnitude = 0;
+    double magnitude = sums.magnitudes[i];
+    double repeated = 0;
+    double previous = 0;
     for (int64_t k = 0; k < count; k++) {
         double product = a[k * a_stride] * b[k * b_stride];
         sum += product;
         magnitude += fabs(product);
+        repeated += product == previous && product != 0 ? magnitude : 0;
+        previous = product;
     }
     sums.values[i] += sum;
-    sums.magnitudes[i] += magnitude;
+    sums.magnitudes[i] = magnitude;
+    sums.allowances[i] += epsilon_of(register_dtype(sums.dtype)) / 2 * repeated;
 }
 
 double largest_size(array x)
@@ -202,9 +221,12 @@ array permuted(array x, nn_axes order)
         for (int axis = 0; axis < shape.rank; axis++)
             from += place.at[axis] * strides[axis];
         y.values[place.flat] = x.values[from];
-        if (x.magnitudes)
+        if (x.magnitudes) {
             y.magnitudes[place.flat] = x.magnitudes[from];
+            y.allowances[place.flat] = x.allowances[from];
+        }
     }
+    y.truncated = x.truncated;
     return y;
 }
 

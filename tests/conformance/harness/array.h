@@ -13,8 +13,9 @@ typedef struct array {
     // What each element's rounding error is proportional to: for a sum, the sizes of its terms
     // added up. NULL: the element's own size.
     double *magnitudes;
-    int64_t terms;  // in each sum
-    bool unblocked; // the contract lets these sums be made one term at a time
+    double *allowances; // absolute errors that an element may have besides; with `magnitudes`
+    int64_t terms;      // in each sum
+    bool truncated;     // matrix units may make these sums
 } array;
 
 array new_array(nn_dtype dtype, nn_shape shape);               // zeros
@@ -28,6 +29,12 @@ array random_array(nn_dtype dtype, nn_shape shape, double low, double high);
 
 // Adds a term to element i of an array from new_sums.
 void add_term(array sums, int64_t i, double term);
+
+// The same where the roundings cannot be expected to cancel: allows the worst case of this step.
+void add_running_term(array sums, int64_t i, double term);
+
+// Allows for a value of this size that the op rounds to its dtype on the way to element i.
+void allow_rounding(array sums, int64_t i, double size);
 
 // Adds `count` products of strided values to it.
 void add_products(array sums, int64_t i, const double *a, int64_t a_stride, const double *b,
@@ -79,8 +86,9 @@ enum {
 };
 
 bool is_narrow_float(nn_dtype dtype);
-double epsilon_of(nn_dtype dtype);      // the gap above 1
-double smallest_normal(nn_dtype dtype); // what is smaller may be flushed to zero
+nn_dtype register_dtype(nn_dtype dtype); // what it is computed in
+double epsilon_of(nn_dtype dtype);       // the gap above 1
+double smallest_normal(nn_dtype dtype);  // what is smaller may be flushed to zero
 
 // What is left of a value in a dtype: floats round to nearest even, integers truncate and wrap.
 double round_to(nn_dtype dtype, double value);
@@ -109,12 +117,15 @@ array parse_array(nn_dtype dtype, nn_shape shape, const char *numbers);
 // Each fails the case, naming the worst element, unless dtypes, shapes and values agree. NaN
 // matches only NaN, and an infinity only itself.
 
-// Allows `ulps` rounding errors in each step of a blocked sum. With 0 the result must be the
-// expected value, correctly rounded.
+// Allows `ulps` rounding errors in each step of a blocked sum; compare.c has the model. With 0 the
+// result must be the expected value, correctly rounded.
 void expect_close(const char *what, array got, array expected, double ulps);
 
 // Allows the same absolute error everywhere.
 void expect_within(const char *what, array got, array expected, double tolerance);
+
+// The same, and the rounding of each element to its dtype.
+void expect_rounded_within(const char *what, array got, array expected, double tolerance);
 
 // For values worked out by hand, to six digits.
 void expect_list(const char *what, nn_tensor got, const char *numbers);

@@ -1,5 +1,18 @@
-// Comparing a result with what was expected, within a tolerance that follows from the dtype and
-// from the length of the sums.
+// Comparing a result with what was expected, within the error that rounding explains.
+//
+// The model. Rounding to nearest errs by at most epsilon / 2 of a value, and truncating by epsilon.
+// An element is a sum of n terms, whose sizes add up to its magnitude M. It may be off by:
+//
+//   computing   ulps (1 + log2 n) epsilon M, with the epsilon of f32 for bf16 and f16. A sum in
+//               blocks has about log2 n levels, each of which errs by M epsilon / 2 at worst. The
+//               roundings of a running sum of terms with either sign cancel, and stay below that.
+//   truncating  Matrix units truncate their f32 sum after every 8 products or more. Those errors
+//               need not cancel. Each is at most epsilon of a partial sum, which strays from the
+//               way to the result by 3 M / sqrt(n) at most.
+//   storing     bf16 and f16 are rounded once, when the op ends. The expected value is rounded too,
+//               and the two may fall on either side of a tie: epsilon of the element itself.
+//   flushing    The smallest normal number, where the result or an f32 step may be less.
+//   allowances  What a reference adds for its own op: see add_running_term and allow_rounding.
 #include "harness/array.h"
 
 #include <inttypes.h>
@@ -53,26 +66,47 @@ static void compare(const char *what, array got, array expected, const double *t
                   expected.values[worst], tolerances[worst * stride]);
 }
 
-// The error of a blocked sum grows with the logarithm of its length. A narrow float is computed in
-// f32, and then rounded; its partial sums may be rounded too, and those errors add like noise.
+static double storing_error(nn_dtype dtype, double size)
+{
+    double least = smallest_normal(dtype);
+    double flushing = size < 2 * least ? least : smallest_normal(register_dtype(dtype));
+    return flushing + (is_narrow_float(dtype) ? epsilon_of(dtype) * size : 0);
+}
+
+static double finite_or(const double *values, int64_t i, double fallback)
+{
+    return values && isfinite(values[i]) ? values[i] : fallback;
+}
+
 void expect_close(const char *what, array got, array expected, double ulps)
 {
-    bool narrow = is_narrow_float(expected.dtype);
+    enum { PRODUCTS_PER_TRUNCATION = 8 };
+    nn_dtype dtype = expected.dtype;
+    double epsilon = epsilon_of(register_dtype(dtype));
     double terms = (double)expected.terms;
-    double depth = fmax(1 + log2(terms), expected.unblocked ? terms / 2 : 0);
-    double computing = ulps * depth * epsilon_of(narrow ? NN_F32 : expected.dtype);
-    double storing = narrow && ulps > 0 ? epsilon_of(expected.dtype) : 0;
-    double partial = terms > 1 ? 2 * storing / sqrt(terms) : 0;
-    double flushing = smallest_normal(expected.dtype);
+    double truncations =
+        expected.truncated && is_narrow_float(dtype) ? terms / PRODUCTS_PER_TRUNCATION : 0;
 
     double *tolerances = scratch((size_t)expected.count * sizeof *tolerances);
     for (int64_t i = 0; i < expected.count; i++) {
         double size = fabs(expected.values[i]);
-        double magnitude = size;
-        if (expected.magnitudes && isfinite(expected.magnitudes[i]))
-            magnitude = expected.magnitudes[i];
-        tolerances[i] = (computing + partial) * magnitude + storing * size + flushing;
+        double magnitude = finite_or(expected.magnitudes, i, size);
+        double computing = ulps * (1 + log2(terms)) * epsilon * magnitude;
+        double truncating =
+            truncations * epsilon * size + 3 * truncations * epsilon / sqrt(terms) * magnitude;
+        double flushing = size < smallest_normal(dtype) ? smallest_normal(dtype) : 0;
+        tolerances[i] = ulps == 0 ? flushing
+                                  : computing + truncating + storing_error(dtype, size) +
+                                        finite_or(expected.allowances, i, 0);
     }
+    compare(what, got, expected, tolerances, 1);
+}
+
+void expect_rounded_within(const char *what, array got, array expected, double tolerance)
+{
+    double *tolerances = scratch((size_t)expected.count * sizeof *tolerances);
+    for (int64_t i = 0; i < expected.count; i++)
+        tolerances[i] = tolerance + storing_error(expected.dtype, fabs(expected.values[i]));
     compare(what, got, expected, tolerances, 1);
 }
 
@@ -80,6 +114,9 @@ void expect_within(const char *what, array got, array expected, double tolerance
 {
     compare(what, got, expected, &tolerance, 0);
 }
+
+// A number is listed to six decimals, and is the result of a few ops: 16 roundings in all.
+#define LISTED_DECIMAL 1e-6
 
 void expect_list(const char *what, nn_tensor got, const char *numbers)
 {
@@ -93,6 +130,6 @@ void expect_list(const char *what, nn_tensor got, const char *numbers)
     array expected = parse_array(values.dtype, values.shape, numbers);
     double *tolerances = scratch((size_t)expected.count * sizeof *tolerances);
     for (int64_t i = 0; nn_dtype_is_float(values.dtype) && i < expected.count; i++)
-        tolerances[i] = 1e-6 + 2e-6 * fabs(expected.values[i]);
+        tolerances[i] = LISTED_DECIMAL + 16 * epsilon_of(NN_F32) * fabs(expected.values[i]);
     compare(what, values, expected, tolerances, 1);
 }

@@ -4,6 +4,7 @@
 // that even a linear op has a derivative of every order. The library differentiates it along
 // order - 1 random directions, and then gives the whole gradient. Finite differences of the f64
 // reference give that gradient along a few probes: single elements, and all elements at once.
+// The two may differ by the error of the differences, and by the rounding that gradients.c derives.
 #include "harness/op.h"
 
 #include <inttypes.h>
@@ -21,6 +22,7 @@ typedef struct problem {
     call call;
     int order;
     array weights;
+    double error; // that rounding explains, as a share of the largest element or term
     direction directions[MAX_ORDER]; // the last one is the probe
 } problem;
 
@@ -29,29 +31,7 @@ typedef struct estimate {
     double error;
 } estimate;
 
-static bool is_differentiable(array x)
-{
-    return x.values && nn_dtype_is_float(x.dtype);
-}
-
 // ---- By the library -----------------------------------------------------------------------------
-
-// Sets a gradient for each float operand, and NN_NO_TENSOR for the others.
-static void gradients_of(const call *call, nn_tensor y, nn_tensor upstream, const nn_tensor *x,
-                         nn_tensor *gradients)
-{
-    nn_tensor floats[MAX_OPERANDS];
-    nn_tensor results[MAX_OPERANDS] = {0};
-    int count = 0;
-    for (int i = 0; i < call->count; i++)
-        if (is_differentiable(call->operands[i]))
-            floats[count++] = x[i];
-    nn_vjp(y, upstream, floats, count, results);
-    nn_evaluate(call->nn, results, count);
-    expect_no_error(call->nn);
-    for (int i = call->count - 1; i >= 0; i--)
-        gradients[i] = is_differentiable(call->operands[i]) ? results[--count] : NN_NO_TENSOR;
-}
 
 static void differentiate(problem *self, nn_tensor *gradients)
 {
@@ -157,10 +137,9 @@ static bool probe(problem *self, int operand, array gradient, int64_t element, d
             got += gradient.values[j] * along.values[j];
     scale *= element >= 0 ? 1 : sqrt((double)gradient.count);
     estimate expected = finite_difference(self);
-    if (!(expected.error < 1e-2 * scale))
+    if (!(expected.error <= 1e-2 * scale))
         return false;
-    double tolerance =
-        expected.error + (16 << 2 * self->order) * epsilon_of(gradient.dtype) * scale;
+    double tolerance = expected.error + self->error * scale;
     expect(fabs((double)got - expected.value) <= tolerance,
            "derivative %d by operand %d %s, along %s %" PRId64 ": %.12g, but finite differences "
            "give %.12g, tolerance %.3g",
@@ -201,7 +180,8 @@ void check_derivative(const test_case *self)
     nn_tensor tensors[MAX_OPERANDS];
     differentiate(&problem, tensors);
     array gradients[MAX_OPERANDS] = {0};
-    double scale = 1;
+    problem.error = derivative_error(problem.row, call, y, problem.order);
+    double scale = size_of_terms(call, y, problem.weights);
     for (int i = 0; i < call->count; i++)
         if (is_differentiable(call->operands[i])) {
             gradients[i] = download(call->nn, tensors[i]);
@@ -211,68 +191,4 @@ void check_derivative(const test_case *self)
         if (gradients[i].values)
             probe_gradient(&problem, i, gradients[i], scale,
                            self->size == CASE_TINY ? SINGLE_PROBES : 1);
-}
-
-// ---- Fast kernels against their decompositions --------------------------------------------------
-
-// results[0] is the value, and results[1 + i] the gradient of operand i.
-static void value_and_gradients(const op_row *row, call *call, array *upstream, array *results)
-{
-    nn_tensor x[MAX_OPERANDS];
-    nn_tensor gradients[MAX_OPERANDS];
-    upload_operands(call, DENSE, x);
-    nn_tensor y = row->build(call, x);
-    expect_no_error(call->nn);
-    if (!upstream->values)
-        *upstream = random_array(nn_dtype_of(y), nn_shape_of(y), -1, 1);
-    upstream->dtype = nn_dtype_of(y);
-    nn_want(y);
-    gradients_of(call, y, upload(call->nn, *upstream), x, gradients);
-    results[0] = download(call->nn, y);
-    for (int i = 0; i < call->count; i++)
-        results[1 + i] = gradients[i].context ? download(call->nn, gradients[i]) : (array){0};
-}
-
-static void expect_same_gradients(const op_row *row, call *tested, call *trusted)
-{
-    array upstream = {0};
-    array got[1 + MAX_OPERANDS];
-    array expected[1 + MAX_OPERANDS];
-    value_and_gradients(row, tested, &upstream, got);
-    value_and_gradients(row, trusted, &upstream, expected);
-    double roundings = is_narrow_float(tested->dtype) ? 4 : 128;
-    for (int i = 0; i <= tested->count; i++) {
-        if (!got[i].values)
-            continue;
-        char what[] = "the gradient of operand 0";
-        what[sizeof what - 2] = (char)('0' + i - 1);
-        expected[i].dtype = got[i].dtype;
-        double scale = fmax(1, largest_size(expected[i]));
-        expect_within(i ? what : "the result", got[i], expected[i],
-                      roundings * epsilon_of(tested->dtype) * scale);
-    }
-}
-
-void expect_gradients_of_usual_context(const op_row *row, call *call)
-{
-    struct call usual = *call;
-    usual.nn = context(USUAL);
-    expect_same_gradients(row, call, &usual);
-}
-
-void check_against_primitives(const test_case *self)
-{
-    const op_row *row = self->data;
-    call fast = start_call(row, self->text, self->dtype);
-    bool narrow = is_narrow_float(self->dtype);
-    if (!narrow && !nn_has_kernel(fast.nn, row->kernel))
-        skip_case("the plugin has no fast kernel \"%s\"", row->kernel);
-
-    call plain = fast;
-    plain.nn = context(PRIMITIVES);
-    plain.dtype = narrow ? NN_F32 : self->dtype;
-    for (int i = 0; i < plain.count; i++)
-        if (plain.operands[i].dtype == self->dtype)
-            plain.operands[i].dtype = plain.dtype;
-    expect_same_gradients(row, &fast, &plain);
 }

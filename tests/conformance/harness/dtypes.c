@@ -26,6 +26,11 @@ bool is_narrow_float(nn_dtype dtype)
     return dtype == NN_BF16 || dtype == NN_F16;
 }
 
+nn_dtype register_dtype(nn_dtype dtype)
+{
+    return is_narrow_float(dtype) ? NN_F32 : dtype;
+}
+
 double epsilon_of(nn_dtype dtype)
 {
     return facts[dtype].epsilon;

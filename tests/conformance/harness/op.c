@@ -95,10 +95,7 @@ static void expect_reference(const op_row *row, call *call, layout layout)
     nn_tensor x[MAX_OPERANDS];
     upload_operands(call, layout, x);
     array got = download(call->nn, row->build(call, x));
-    array expected = row->reference(call, call->operands);
-    // The roundings of equal terms do not cancel, and only reduce has to sum in blocks.
-    expected.unblocked |= layout == BROADCAST && row->kernel;
-    expect_close("the result", got, expected, row->ulps);
+    expect_close("the result", got, row->reference(call, call->operands), row->ulps);
 }
 
 static void check_value(const test_case *self)
@@ -131,9 +128,24 @@ static void check_guarded(const test_case *self)
     check_through_proxy(self, GUARDED);
 }
 
+// Such a device has neither i64 nor f64, so a call that asks for one must be refused by name.
 static void check_within_limits(const test_case *self)
 {
-    check_through_proxy(self, LIMITED);
+    const op_row *row = self->data;
+    const char *wanted = strstr(self->text, "to=i64")   ? "i64"
+                         : strstr(self->text, "to=f64") ? "f64"
+                                                        : NULL;
+    if (!wanted) {
+        check_through_proxy(self, LIMITED);
+        return;
+    }
+    call call = start_call(row, self->text, self->dtype);
+    call.nn = context(LIMITED);
+    nn_tensor x[MAX_OPERANDS];
+    upload_operands(&call, DENSE, x);
+    nn_tensor y = row->build(&call, x);
+    nn_evaluate(call.nn, &y, 1);
+    expect_error(call.nn, NN_ERROR_UNSUPPORTED, wanted);
 }
 
 // A NaN must reach the outputs that depend on it, and no others.
@@ -156,14 +168,17 @@ static void check_epilogue(const test_case *self)
         random_array(y.dtype, y.shape.rank ? NN_SHAPE(size_from_end(y, 1)) : y.shape, 0, 1);
     array residual = random_array(y.dtype, y.shape, -1, 1);
     array expected = new_sums(y.dtype, y.shape, y.terms + 2);
-    // Each of the three new steps may round to the dtype, as the terms of a short sum do.
-    double weight = is_narrow_float(y.dtype) ? sqrt((double)expected.terms) : 1;
+    expected.truncated = y.truncated;
     FOR_EACH(place, y.shape)
     {
         int64_t i = place.flat;
-        expected.values[i] = fmax(y.values[i] + value_at(bias, &place), 0) - residual.values[i];
+        double biased = y.values[i] + value_at(bias, &place);
+        expected.values[i] = fmax(biased, 0) - residual.values[i];
         expected.magnitudes[i] =
-            (y.magnitudes ? y.magnitudes[i] : 0) + weight * (fabs(y.values[i]) + 1);
+            y.magnitudes[i] + value_at(bias, &place) + fabs(residual.values[i]);
+        expected.allowances[i] = y.allowances[i];
+        allow_rounding(expected, i, y.values[i]); // fused or not, each op rounds when it ends
+        allow_rounding(expected, i, biased);
     }
 
     nn_tensor x[MAX_OPERANDS];
@@ -174,7 +189,7 @@ static void check_epilogue(const test_case *self)
         z = nn_transpose(z, 0, -1);
         expected = swapped(expected, 0, y.shape.rank - 1);
     }
-    expect_close("the result", download(call.nn, z), expected, row->ulps + 1);
+    expect_close("the result", download(call.nn, z), expected, row->ulps);
 }
 
 // ---- The cases of a row -------------------------------------------------------------------------
@@ -183,7 +198,6 @@ enum { F32 = 1 << NN_F32, F64 = 1 << NN_F64, BF16 = 1 << NN_BF16, U8 = 1 << NN_U
 
 typedef enum need {
     NOTHING,
-    NO_WIDE_DTYPE,
     OPERANDS,
     ORDINARY_VALUES, // random operands, away from infinities and kinks
     CONTAINED_NAN,
@@ -210,7 +224,7 @@ static const variant variants[] = {
     {"with an epilogue", check_epilogue, 0, EPILOGUE, F32 | F64 | BF16, F32, 1},
     {"from primitives", check_with_primitives, 0, NOTHING, F32 | F64, 0, 0},
     {"guarded", check_guarded, 0, NOTHING, F32 | BF16 | U8, F32, 0},
-    {"within the least limits", check_within_limits, 0, NO_WIDE_DTYPE, F32, 0, 0},
+    {"within the least limits", check_within_limits, 0, NOTHING, F32, 0, 0},
     {"derivative 1", check_derivative, 1, DERIVATIVE, F32 | F64, 0, 2},
     {"derivative 2", check_derivative, 2, DERIVATIVE, F32 | F64, 0, 0},
     {"derivative 3", check_derivative, 3, DERIVATIVE, F32 | F64, 0, 0},
@@ -223,8 +237,6 @@ static bool applies(const variant *variant, const op_row *row, const char *text,
     switch (variant->need) {
     case NOTHING:
         return true;
-    case NO_WIDE_DTYPE:
-        return !strstr(text, "i64") && !strstr(text, "f64");
     case OPERANDS:
         return has_operands(text);
     case ORDINARY_VALUES:

@@ -22,6 +22,9 @@ typedef struct op_row {
     bool spreads_nan;   // which outputs a NaN reaches is not specified
     double low, high;   // the default range of operands
     const void *data;   // for `build` and `reference`
+    // In bf16 and f16; see gradients.c.
+    int gradient_roundings; // if there are more than the usual two
+    bool gradient_cancels;  // its terms can be far larger than it is
 } op_row;
 
 void add_ops(const char *family, const op_row *rows, int count);
@@ -40,6 +43,19 @@ typedef enum layout {
 } layout;
 
 void upload_operands(call *call, layout layout, nn_tensor *tensors);
+
+bool is_differentiable(array x);
+
+// Sets a gradient for each float operand, and NN_NO_TENSOR for the others.
+void gradients_of(const call *call, nn_tensor y, nn_tensor upstream, const nn_tensor *x,
+                  nn_tensor *gradients);
+
+// What the terms of a derivative are the size of, however small their sum: the magnitude of
+// sum(upstream * y), for each unit of the operands.
+double size_of_terms(const call *call, array y, array upstream);
+
+// How far f32 or f64 arithmetic may move a derivative, as a share of its largest element or term.
+double derivative_error(const op_row *row, const call *call, array y, int order);
 
 // The derivative of order self->number, against finite differences of the reference.
 void check_derivative(const test_case *self);

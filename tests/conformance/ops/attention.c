@@ -64,9 +64,8 @@ static array attention_reference(const call *call, const array *x)
     int64_t offset = has_option(call->text, "causal") ? whole_option(call, "offset", 0) : keys;
     nn_shape shape = x->shape;
     shape.sizes[last] = width;
-    array y = new_formulas(x->dtype, shape);
-    if (!is_narrow_float(y.dtype)) // a narrow float's own roundings outweigh those of the sums
-        y.terms += keys + depth;
+    array y = new_sums(x->dtype, shape, depth + keys); // a sum for each score, and a sum of those
+    y.truncated = true;
     double *weights = scratch((size_t)keys * sizeof *weights);
     shape.sizes[last] = 1;
     FOR_EACH(place, shape)
@@ -82,7 +81,8 @@ static array attention_reference(const call *call, const array *x)
         double size = weigh(&row, x[3], scale, weights);
         for (int64_t i = place.flat * width, d = 0; d < width; i++, d++) {
             add_products(y, i, weights, 1, row.values + d, width, keys);
-            y.magnitudes[i] *= fmax(1, size / 2);
+            allow_rounding(y, i, y.magnitudes[i]); // matrix units take the weights rounded
+            y.magnitudes[i] *= fmax(1, size / 2);  // exp turns a score's error into a relative one
         }
     }
     return y;
@@ -131,8 +131,10 @@ static const char *const attention_calls[] = {
     "1x1x300x16 1x1x521x16 1x1x521x16 1x521:bool large", NULL};
 
 static const op_row rows[] = {
+    // On matrix units a gradient's terms are rounded as the result, the weights and the scores'
+    // gradient are.
     {"attention", build_attention, attention_reference, FLOATS, 2, 4, attention_calls, "attention",
-     .spreads_nan = true},
+     .spreads_nan = true, .gradient_roundings = 3, .gradient_cancels = true},
     {"rotary", build_rotary, rotary_reference, FLOATS, 2, 4,
      CALLS("2x3x4", "5x6 first=7 base=100 interleaved", "1x2x33x16 first=100")},
 };

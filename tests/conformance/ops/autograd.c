@@ -82,7 +82,9 @@ static array reference(const call *call, const array *x)
         double value = (double[]){base * base, 2 * base, 2}[row->order];
         value *= x[1].values[spelled("io", &term, &shape)];
         value *= row->vector ? x[2].values[spelled(row->vector, &term, &shape)] : 1;
-        add_term(y, spelled(row->layout, &term, &shape), value);
+        int64_t i = spelled(row->layout, &term, &shape);
+        add_term(y, i, value);
+        allow_rounding(y, i, row->vector ? 2 * value : value); // each factor is an op of its own
     }
     return y;
 }

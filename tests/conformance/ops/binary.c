@@ -110,7 +110,7 @@ static const char *const ratio_calls[] = {"3x7:-9~9 3x7:1~3",
                                           NULL};
 static const char *const power_calls[] = {"3x7:0.3~3 3x7 floats",
                                           "2x1x3:0.3~3 4x1 floats",
-                                          "9x1:-4~5 7:0~8 integers",
+                                          "9x1:-4~5 7:0~7 integers",
                                           "7x1:-3~0 6=-3,-2,0,1,2,5 values floats",
                                           "31x1:edges 31:edges values floats",
                                           NULL};

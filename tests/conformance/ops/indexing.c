@@ -64,7 +64,6 @@ static array scatter_reference(const call *call, const array *x)
     int axis = front_axis(call, x[0]);
     bool adds = op_is(call, "add");
     array y = new_sums(x->dtype, x->shape, 2 + x[1].shape.sizes[axis] / x->shape.sizes[axis]);
-    y.unblocked = true;
     for (int64_t i = 0; i < y.count; i++)
         add_term(y, i, x->values[i]);
     FOR_EACH(place, x[1].shape)
@@ -73,7 +72,7 @@ static array scatter_reference(const call *call, const array *x)
         to.at[axis] = (int64_t)x[1].values[place.flat];
         if (!adds)
             y.values[flat_index(y, &to)] = 0;
-        add_term(y, flat_index(y, &to), value_at(x[2], &place));
+        add_running_term(y, flat_index(y, &to), value_at(x[2], &place));
     }
     return y;
 }

@@ -176,7 +176,8 @@ static const char *const softmax_calls[] = {"3x7",
                                             NULL};
 
 static const op_row rows[] = {
-    {"softmax", build_softmax, softmax_reference, FLOATS, 3, 3, softmax_calls, "softmax"},
+    {"softmax", build_softmax, softmax_reference, FLOATS, 3, 3, softmax_calls, "softmax",
+     .gradient_cancels = true},
     {"log_softmax", build_softmax, softmax_reference, FLOATS, 3, 3, softmax_calls, "softmax"},
     {"layer_norm", build_norm, norm_reference, FLOATS, 2, 4,
      CALLS("3x7 7 7", "2x3x4 3x4 3x4 axes=2", "5 none none", "3x5 5 none", "3x5 none 5", "3x1 1 1",

@@ -21,6 +21,7 @@ static array times_transposed(array a, array b)
     nn_shape batch = broadcast_shape(a.shape, b.shape);
     array y = new_sums(
         a.dtype, with_axis(with_axis(batch, batch.rank, rows), batch.rank + 1, columns), inner);
+    y.truncated = true;
     FOR_EACH(place, batch)
     {
         const double *left = a.values + flat_index(a, &place) * rows * inner;
@@ -71,8 +72,10 @@ static array affine_reference(const call *call, const array *x)
     (void)call;
     array y = times_transposed(reshaped(x[0], with_axis(x->shape, 0, 1)), x[1]);
     y.shape = without_axis(y.shape, 0);
-    for (int64_t i = 0; x[2].values && i < y.count; i++)
+    for (int64_t i = 0; x[2].values && i < y.count; i++) {
+        allow_rounding(y, i, y.values[i]); // the product is an op of its own
         add_term(y, i, x[2].values[i % x[2].count]);
+    }
     return y;
 }
 
@@ -116,7 +119,10 @@ static array contraction_reference(const call *call, const array *x)
         double term = 1;
         for (int i = 0; i < call->count; i++)
             term *= x[i].values[lettered_index(x[i], terms[i], &place)];
-        add_term(y, lettered_index(y, result, &place), term);
+        int64_t i = lettered_index(y, result, &place);
+        add_term(y, i, term);
+        if (op_is(call, "einsum")) // a chain of ops, each of which rounds
+            allow_rounding(y, i, (call->count - 1) * term);
     }
     return y;
 }

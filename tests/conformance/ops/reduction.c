@@ -2,6 +2,7 @@
 #include "families.h"
 #include "harness/op.h"
 
+#include <float.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -99,8 +100,9 @@ static double variance(group *self)
     long double total = 0;
     for (int64_t i = 0; i < self->count; i++)
         total += (self->values[i] - centre) * (self->values[i] - centre);
-    self->magnitude = 0;
-    return (double)total / fmax(0, (double)self->count - self->parameter);
+    double result = (double)total / fmax(0, (double)self->count - self->parameter);
+    self->magnitude = result + FLT_EPSILON * centre * centre; // the mean's own error, squared
+    return result;
 }
 
 static double count_nonzero(const group *self)
@@ -288,7 +290,6 @@ static array cumsum_reference(const call *call, const array *x)
         }
         add_term(y, i, rows.values[i]);
     }
-    y.terms = is_narrow_float(y.dtype) ? INT32_MAX : y.terms; // no partial sum may be rounded
     return swapped(y, axis, x->shape.rank - 1);
 }
 
