@@ -131,7 +131,7 @@ static void *run_worker(void *argument)
 {
     worker *self = argument;
     pool *pool = self->pool;
-    enter_kernel_mode();
+    enter_kernel_mode(true);
     for (unsigned seen = 0;;) {
         seen = await_round(pool, seen);
         if (atomic_load(&pool->closing))

@@ -23,6 +23,7 @@ typedef struct job {
     const nn_launch *launch;
     int32_t launch_number;
     int32_t phase; // among the launch's jobs
+    bool keeps_subnormals;
     struct job *next;
 } job;
 
@@ -72,6 +73,22 @@ void *plan_memory(builder *builder, int64_t bytes)
     return memset(current->bytes + current->used - bytes, 0, (size_t)bytes);
 }
 
+static bool computes_in_f64(const nn_program *program)
+{
+    for (int32_t i = 0; program && i < program->instruction_count; i++)
+        if (program->instructions[i]->type == NN_F64)
+            return true;
+    return false;
+}
+
+static bool uses_f64(const nn_launch *launch)
+{
+    for (int32_t i = 0; i < launch->input_count; i++)
+        if (launch->inputs[i]->dtype == NN_F64)
+            return true;
+    return computes_in_f64(launch->body) || computes_in_f64(launch->epilogue);
+}
+
 void add_job(builder *builder, task_function *function, const void *state, int64_t tasks,
              double cost, int64_t scratch_bytes)
 {
@@ -79,8 +96,15 @@ void add_job(builder *builder, task_function *function, const void *state, int64
     job *last = prepared->last_job;
     job *added = plan_memory(builder, sizeof *added);
     int32_t phase = last && last->launch_number == builder->launch_number ? last->phase + 1 : 0;
-    *added =
-        (job){function, state, tasks, cost, builder->launch, builder->launch_number, phase, NULL};
+    *added = (job){function,
+                   state,
+                   tasks,
+                   cost,
+                   builder->launch,
+                   builder->launch_number,
+                   phase,
+                   uses_f64(builder->launch),
+                   NULL};
     *(last ? &last->next : &prepared->jobs) = added;
     prepared->last_job = added;
     prepared->scratch_bytes = max(prepared->scratch_bytes, scratch_bytes);
@@ -200,7 +224,7 @@ static bool plan_into(nn_prepared *prepared, nn_queue *queue, const nn_launch *l
                       int64_t *workspace)
 {
     builder builder = {.queue = queue, .threads = queue->place.threads, .prepared = prepared};
-    float_mode callers = enter_kernel_mode();
+    float_mode callers = enter_kernel_mode(false);
     bool planned = try_planning(&builder, launch);
     leave_kernel_mode(callers);
     *workspace = builder.workspace;
@@ -282,8 +306,12 @@ static void run_task(const progress *progress, const job *job, int64_t index, in
     bool resumed = state->last_job == job && state->last_run == progress->run_number;
     state->last_job = job;
     state->last_run = progress->run_number;
+    if (job->keeps_subnormals)
+        enter_kernel_mode(false);
     job->function(job->state, &(task){index, job->tasks, state->scratch, resumed, progress->queue,
                                       job->launch, progress->run});
+    if (job->keeps_subnormals)
+        enter_kernel_mode(true);
 }
 
 static bool should_stop(progress *progress)
@@ -347,7 +375,7 @@ static void time_jobs(progress *progress, const nn_prepared *prepared)
 nn_status run_plan(nn_queue *queue, nn_prepared *prepared, const nn_run *run)
 {
     progress progress = {.queue = queue, .run = run, .run_number = ++queue->runs};
-    float_mode callers = enter_kernel_mode();
+    float_mode callers = enter_kernel_mode(true);
     if (run->seconds)
         time_jobs(&progress, prepared);
     else

@@ -47,9 +47,11 @@ INLINE vector vector_exp(vector x)
     return fraction * power_of_two(half) * power_of_two(n - half);
 }
 
-// For x that is not far above zero, as in a softmax.
+// For x that is not far above zero, as in a softmax. The short cut gives no subnormal numbers.
 INLINE vector bounded_exp(vector x)
 {
+    if (BITS == 64)
+        return vector_exp(x);
     mask n;
     vector fraction = reduced_expm1(larger(splat(-EXPONENT_BIAS * (real)M_LN2), x), &n);
     vector scale = power_of_two(n);
