@@ -89,7 +89,7 @@ double nn_check_gradients(nn_function function, void *user, const nn_tensor *inp
     }
     // Aliases tell apart inputs that are one tensor, or that depend on each other.
     for (int32_t i = 0; i < input_count; i++)
-        self.inputs[i] = add_alias(c.nn, &op_identity, inputs[i]);
+        self.inputs[i] = add_alias(c.nn, &op_identity, nn_detach(inputs[i]));
     nn_tensor output = output_of(&self);
     tensor_type type;
     if (read_float_type(c.nn, output, "the function's output", &type))

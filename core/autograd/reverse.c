@@ -1,6 +1,7 @@
 // The reverse pass: adds the nodes that compute gradients.
 #include "autograd/reverse.h"
 
+#include "autograd/cuts.h"
 #include "autograd/expand.h"
 #include "autograd/recompute.h"
 #include "base/region.h"
@@ -32,15 +33,6 @@ typedef struct reverse_pass {
 
 static void run_reverse(nn_context *nn, const nn_tensor *ys, const nn_tensor *cotangents,
                         int32_t y_count, const nn_tensor *xs, int32_t count, nn_tensor *gradients);
-
-static bool is_differentiable(const node *subject)
-{
-    const op_def *op = subject->op;
-    bool has_float = false;
-    for (int32_t i = 0; i < subject->result_count; i++)
-        has_float = has_float || nn_dtype_is_float(subject->results[i].dtype);
-    return has_float && (op->gradient || op->decompose || op->form == FORM_OUTPUT);
-}
 
 static bool is_visited(const reverse_pass *pass, const node *subject)
 {
@@ -92,7 +84,7 @@ static bool find_paths(reverse_pass *pass)
 {
     for (int32_t i = 0; i < pass->visits.count; i++) {
         node *subject = pass->visits.items[i].subject;
-        for (int32_t k = 0; k < subject->input_count && is_differentiable(subject); k++)
+        for (int32_t k = 0; k < subject->input_count && node_is_differentiable(subject); k++)
             if (!reach(pass, subject->inputs[k]))
                 return false;
     }
@@ -105,7 +97,7 @@ static bool find_paths(reverse_pass *pass)
             return false;
         here->target = target_of(pass, subject->serial);
         here->flows = here->target != NN_NONE || target_of(pass, subject->variable) != NN_NONE;
-        for (int32_t k = 0; k < subject->input_count && is_differentiable(subject); k++)
+        for (int32_t k = 0; k < subject->input_count && node_is_differentiable(subject); k++)
             here->flows = here->flows || leads_to_x(pass, subject->inputs[k]);
     }
     return true;
@@ -232,7 +224,7 @@ static void flow_back(reverse_pass *pass, const visit *here)
         int32_t index = (int32_t)subject->attributes[0].integer;
         if (is_visited(pass, subject->inputs[0]))
             add_to_sum(pass, visit_of(pass, subject->inputs[0])->upstream + index, sum);
-    } else if (is_differentiable(subject)) {
+    } else if (node_is_differentiable(subject)) {
         apply_rule(pass, here);
     }
 }
@@ -266,14 +258,25 @@ static bool start_pass(reverse_pass *pass, const nn_tensor *ys, const nn_tensor 
     return is_usable(nn) && find_paths(pass);
 }
 
+static void check_cuts(const reverse_pass *pass, const nn_tensor *xs, int32_t count)
+{
+    int64_t mark = trail_new_mark(pass->nn);
+    for (int32_t i = 0; i < pass->visits.count; i++)
+        mark_behind_cut(pass->visits.items[i].subject, mark);
+    for (int32_t i = 0; i < count; i++)
+        if (is_given(xs[i]))
+            check_not_behind_cut(xs[i], mark);
+}
+
 // Cotangents and xs that are NN_NO_TENSOR are left out. So is the gradient of an unused x.
 static void run_reverse(nn_context *nn, const nn_tensor *ys, const nn_tensor *cotangents,
                         int32_t y_count, const nn_tensor *xs, int32_t count, nn_tensor *gradients)
 {
     reverse_pass pass = {.nn = nn, .oldest = INT64_MAX, .scratch = {&nn->memory, NULL}};
     if (start_pass(&pass, ys, cotangents, y_count, xs, count))
-        for (int32_t i = pass.visits.count - 1; i >= 0 && is_usable(nn); i--)
-            flow_back(&pass, &pass.visits.items[i]);
+        check_cuts(&pass, xs, count);
+    for (int32_t i = pass.visits.count - 1; i >= 0 && is_usable(nn); i--)
+        flow_back(&pass, &pass.visits.items[i]);
     for (int32_t i = 0; i < count; i++) {
         bool asked = is_usable(nn) && is_given(xs[i]);
         node *sum = asked ? pass.sums.items[target_of(&pass, key_of(xs[i]))] : NULL;
@@ -327,6 +330,8 @@ static nn_status differentiate(nn_tensor y, const nn_tensor *cotangent, const nn
         is_usable(c.nn) ? heap_allocate(&c.nn->memory, (size_t)count, sizeof *found) : NULL;
     if (found)
         run_reverse(c.nn, &y, &seed, 1, xs, count, found);
+    if (found && is_usable(c.nn))
+        check_unreached(y, xs, found, count);
     for (int32_t i = 0; i < count; i++) {
         if (found && zeros_if_unused && !is_given(found[i]))
             found[i] =

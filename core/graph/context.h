@@ -5,6 +5,7 @@
 #include "backend/pool.h"
 #include "graph/build.h"
 #include "graph/owned.h"
+#include "graph/trail.h"
 #include "graph/variable.h"
 
 // Scopes and calls nest. A handle has the level at which it was made, and dies when that ends.
@@ -55,6 +56,8 @@ struct nn_context {
     int64_t walk;
     node *spare_nodes[NODE_SIZE_CLASSES];
     int32_t spare_node_count;
+    trail *spare_trails;
+    int64_t trail_mark;
     int32_t recompute_depth; // above 0 inside nn_recompute
     int32_t precision;       // a mode
     int32_t exact_depth;     // above 0 where that does not apply

@@ -87,10 +87,11 @@ node *node_create(nn_context *nn, const op_def *op, const tensor_type *results,
     made->inputs = (node **)(made->attributes + attribute_count);
     made->results = &made->type;
     made->storage = NULL;
+    made->trail = NULL;
     made->origin = nn->call_name ? nn->call_name : op->name;
     made->serial = ++nn->node_serial;
     made->variable = 0;
-    made->weak = false;
+    made->weak = made->is_gradient = made->has_gradient = false;
     made->recomputed = nn->recompute_depth > 0 && input_count > 0;
     made->walk = 0;
     if (result_bytes)
@@ -116,6 +117,7 @@ node *data_node(nn_context *nn, const tensor_type *type, storage *stored)
 static void free_node(nn_context *nn, node *dead)
 {
     pool_release(&nn->pool, dead->storage);
+    trail_disown(nn, dead->trail);
     nn->counters.nodes--;
     if (dead->size_class == NODE_SIZE_CLASSES || nn->spare_node_count >= MAX_SPARE_NODES) {
         heap_free(&nn->memory, dead);
@@ -158,6 +160,15 @@ void node_drop_inputs(nn_context *nn, node *self)
     self->op = &op_data;
     self->attribute_count = 0;
     self->recomputed = false;
+}
+
+bool node_is_differentiable(const node *self)
+{
+    const op_def *op = self->op;
+    bool has_float = false;
+    for (int32_t i = 0; i < self->result_count; i++)
+        has_float = has_float || nn_dtype_is_float(self->results[i].dtype);
+    return has_float && (op->gradient || op->decompose || op->form == FORM_OUTPUT);
 }
 
 void node_free_spares(nn_context *nn)

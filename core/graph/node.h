@@ -8,6 +8,7 @@
 
 typedef struct node node;
 typedef struct storage storage;
+typedef struct trail trail;
 
 // All that the planner knows of ops. Attributes are integers unless stated.
 typedef enum op_form {
@@ -87,16 +88,19 @@ struct node {
     nn_number *attributes;
     tensor_type *results;
     storage *storage;   // the value, once it is computed
+    trail *trail;       // or NULL; see trail.h
     const char *origin; // the public op that made it, for messages
     int64_t serial;     // rises with each node, so inputs have lower ones
     int64_t variable;   // identifies the variable of which this is a value, or 0
     bool weak;          // a plain number: takes the dtype of what it is combined with
     bool recomputed;    // the reverse pass computes it again instead of keeping it
+    bool is_gradient;   // a reverse pass returned it
+    bool has_gradient;  // a reverse pass reached it as an x, or as an input of a trace
     uint8_t size_class;
     // Scratch of the current walk: `position` counts only if `walk` is that walk's number.
     int32_t position;
     int64_t walk;
-    node *next; // while being freed, and on a free list
+    node *next; // links a walk's stack, the nodes that are being freed, or a free list
 };
 
 // False, with an error, if a size is out of range or the device lacks the dtype.
@@ -121,9 +125,19 @@ void node_drop_inputs(nn_context *nn, node *self);
 
 void node_free_spares(nn_context *nn);
 
+// Whether gradients flow from the node to its float inputs.
+bool node_is_differentiable(const node *self);
+
 static inline bool node_is_empty(const node *self)
 {
     return self->result_count == 1 && shape_count(&self->type.shape) == 0;
+}
+
+// The result of an op on plain numbers is a weak cast of an unrounded value. This is that value,
+// and for any other node the node itself.
+static inline node *node_unrounded(node *self)
+{
+    return self->weak && self->input_count > 0 ? self->inputs[0] : self;
 }
 
 // Ops that the graph itself needs. A placeholder is data that only a trace or the planner binds.

@@ -17,6 +17,7 @@ static node *create_value(nn_context *nn, const variable *self, node *source)
                              source != NULL, NULL, 0);
     if (made) {
         made->variable = self->identity;
+        made->trail = trail_own(self->trail);
         made->recomputed = false;
     }
     return made;
@@ -31,6 +32,7 @@ nn_tensor variable_create(nn_context *nn, nn_tensor value)
     made->identity = ++nn->node_serial;
     made->references = 1;
     made->type = first->type;
+    made->trail = trail_create(nn);
     made->stored = create_value(nn, made, first);
     if (made->stored)
         return handle_create(nn, NULL, made, 0);
@@ -52,6 +54,7 @@ void variable_release(nn_context *nn, variable *self)
     if (--self->references > 0)
         return;
     node_release(nn, self->stored);
+    trail_disown(nn, self->trail);
     heap_free(&nn->memory, self);
 }
 
@@ -143,7 +146,7 @@ void variables_cancel_all(nn_context *nn)
         node_release(nn, self->placeholder);
         self->assigned = NULL;
         self->placeholder = NULL;
-        self->listed = false;
+        self->listed = self->has_gradient = false;
         variable_release(nn, self);
     }
 }

@@ -9,10 +9,12 @@ typedef struct variable {
     int32_t references;
     int32_t frozen; // a mode
     tensor_type type;
+    trail *trail;      // shared with all its values
     node *stored;      // the value as of the last run
     node *assigned;    // the pending value, or NULL
     node *placeholder; // stands for `stored` in the trace that is being made, or NULL
     bool listed;       // in the context's list of touched variables
+    bool has_gradient; // the trace that is being made asks for it
 } variable;
 
 // The variable behind a handle. NULL, with an error, if it is none.

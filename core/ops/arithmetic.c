@@ -300,22 +300,32 @@ nn_tensor nn_maximum(nn_tensor a, nn_tensor b)
     return apply_binary(&op, a, b);
 }
 
-static nn_tensor unclipped_gradient(const operands *p)
+static nn_tensor passed_if_at_least(const operands *p)
 {
-    return masked(p->upstream, nn_equal(p->x, p->result));
+    return masked(p->upstream, nn_greater_equal(p->x, p->y));
 }
 
-static nn_tensor bound_gradient(const operands *p)
+static nn_tensor passed_if_at_most(const operands *p)
 {
-    return masked(p->upstream, nn_and(nn_equal(p->y, p->result), nn_not_equal(p->x, p->y)));
+    return masked(p->upstream, nn_less_equal(p->x, p->y));
+}
+
+static nn_tensor passed_if_less(const operands *p)
+{
+    return masked(p->upstream, nn_less(p->x, p->y));
+}
+
+static nn_tensor passed_if_greater(const operands *p)
+{
+    return masked(p->upstream, nn_greater(p->x, p->y));
 }
 
 nn_tensor nn_clip(nn_tensor x, nn_tensor low, nn_tensor high)
 {
     static const pointwise_op at_least = {INSTRUCTION("clip", NN_INSTR_MAX), TAKES_ANY,
-                                          .gradient = {unclipped_gradient, bound_gradient}};
+                                          .gradient = {passed_if_at_least, passed_if_less}};
     static const pointwise_op at_most = {INSTRUCTION("clip", NN_INSTR_MIN), TAKES_ANY,
-                                         .gradient = {unclipped_gradient, bound_gradient}};
+                                         .gradient = {passed_if_at_most, passed_if_greater}};
     call c = call_begin(x.context, "clip");
     if (is_given(low))
         x = apply_binary(&at_least, x, low);

@@ -22,22 +22,35 @@ static void cast_gradient(const op_args *g, nn_tensor *gradients)
     gradients[0] = cast_like(g->upstream[0], g->input[0]);
 }
 
+static const op_def op_cast = {
+    .name = "cast", .form = FORM_MAP, .instruction = NN_INSTR_CAST, .gradient = cast_gradient};
+
 nn_tensor nn_cast(nn_tensor x, nn_dtype dtype)
 {
-    static const op_def op = {
-        .name = "cast", .form = FORM_MAP, .instruction = NN_INSTR_CAST, .gradient = cast_gradient};
     call c = call_begin(x.context, "cast");
     const node *input = node_of(c.nn, x);
     if (!input || !check_new_type(c.nn, &(tensor_type){.dtype = dtype}))
         return call_abandon(c);
     if (input->type.dtype == dtype && !input->weak)
         return call_return(c, x);
-    return call_return(c, apply_instruction(&op, dtype, &x, 1));
+    return call_return(c, apply_instruction(&op_cast, dtype, &x, 1));
+}
+
+nn_tensor as_number(nn_tensor unrounded)
+{
+    nn_dtype dtype = is_double(unrounded) ? NN_F32 : type_of(unrounded).dtype;
+    nn_tensor number = apply_instruction(&op_cast, dtype, &unrounded, 1);
+    node *made = node_of(number.context, number);
+    if (made)
+        made->weak = true;
+    return number;
 }
 
 nn_tensor nn_detach(nn_tensor x)
 {
     call c = call_begin(x.context, "detach");
+    if (are_numbers(&x, 1))
+        return call_return(c, as_number(nn_detach(nn_cast(x, unrounded_dtype(x)))));
     return call_return(c, unary_node(&op_detach, type_of(x), x, NULL, 0));
 }
 

@@ -108,7 +108,10 @@ static nn_tensor polygamma(nn_tensor x, int32_t order)
 nn_tensor nn_digamma(nn_tensor x)
 {
     call c = call_begin(x.context, "digamma");
-    return call_return(c, polygamma(as_floats(x), 0));
+    x = as_floats(x);
+    if (are_numbers(&x, 1))
+        return call_return(c, as_number(polygamma(nn_cast(x, unrounded_dtype(x)), 0)));
+    return call_return(c, polygamma(x, 0));
 }
 
 // ---- Log-gamma ----------------------------------------------------------------------------------

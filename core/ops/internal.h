@@ -7,6 +7,9 @@
 // A broadcast literal.
 nn_tensor constant_full(nn_context *nn, tensor_type type, double value);
 
+// A plain number with the value of a rank-0 tensor, unrounded until it meets another.
+nn_tensor as_number(nn_tensor unrounded);
+
 // Under mixed precision: an f32 tensor as a product's 16-bit operand, and the reverse. Any other
 // tensor stays as it is.
 nn_tensor as_factor(nn_tensor x);

@@ -146,10 +146,14 @@ nn_tensor nn_where(nn_tensor condition, nn_tensor a, nn_tensor b)
         return call_fail(c, NN_ERROR_SHAPE, "shapes %s, %s and %s do not broadcast",
                          shape_text(&test.shape).text, shape_text(&sides[0].shape).text,
                          shape_text(&sides[1].shape).text);
+    bool of_numbers = shape.rank == 0 && are_numbers((nn_tensor[]){a, b}, 2);
+    if (of_numbers)
+        dtype = unrounded_dtype(sides[0].dtype == dtype ? a : b);
     nn_tensor inputs[3] = {expanded(condition, shape), a, b};
     for (int32_t i = 0; i < 2; i++) {
         nn_tensor side = inputs[1 + i];
         inputs[1 + i] = expanded(sides[i].dtype == dtype ? side : nn_cast(side, dtype), shape);
     }
-    return call_return(c, apply_instruction(&op_where, dtype, inputs, 3));
+    nn_tensor result = apply_instruction(&op_where, dtype, inputs, 3);
+    return call_return(c, of_numbers ? as_number(result) : result);
 }

@@ -45,6 +45,29 @@ bool read_common_dtype(nn_context *nn, const nn_tensor *xs, int32_t count, nn_dt
     return true;
 }
 
+bool are_numbers(const nn_tensor *xs, int32_t count)
+{
+    bool has_scalar = false;
+    for (int32_t i = 0; i < count; i++) {
+        const node *x = node_of(xs[i].context, xs[i]);
+        if (!x || !x->weak)
+            return false;
+        has_scalar = has_scalar || x->op != &op_literal;
+    }
+    return has_scalar;
+}
+
+static nn_dtype widest_float(nn_context *nn)
+{
+    return nn_supports_dtype(nn, NN_F64) ? NN_F64 : NN_F32;
+}
+
+nn_dtype unrounded_dtype(nn_tensor number)
+{
+    nn_dtype dtype = type_of(number).dtype;
+    return nn_dtype_is_float(dtype) ? widest_float(number.context) : dtype;
+}
+
 // ---- Building -----------------------------------------------------------------------------------
 
 // An operand of another dtype skips the rounding to bf16 or f16, unless it is to be compared.
@@ -77,12 +100,17 @@ static nn_tensor apply(const pointwise_op *op, nn_tensor *inputs, int32_t count)
         type.dtype = common = NN_F32;
     if (common == NN_BOOL)
         type.dtype = NN_I32;
+    bool of_numbers = are_numbers(inputs, count);
+    if (of_numbers && nn_dtype_is_float(common))
+        type.dtype = common = widest_float(c.nn);
     for (int32_t i = 0; i < count; i++)
         inputs[i] =
             expanded(converted(inputs[i], types[i].dtype, type.dtype, op->dtypes), type.shape);
     if (op->dtypes == COMPARES)
         type.dtype = common = NN_BOOL;
     nn_tensor result = add_node(c.nn, &op->def, type, inputs, count, NULL, 0);
+    if (of_numbers && common != NN_BOOL)
+        return call_return(c, as_number(result));
     return call_return(c, type.dtype == common ? result : nn_cast(result, common));
 }
 
@@ -142,7 +170,9 @@ nn_tensor widened(nn_tensor x)
 
 nn_tensor as_floats(nn_tensor x)
 {
-    return nn_dtype_is_float(type_of(x).dtype) ? x : nn_cast(x, NN_F32);
+    if (nn_dtype_is_float(type_of(x).dtype))
+        return x;
+    return are_numbers(&x, 1) ? as_number(nn_cast(x, widest_float(x.context))) : nn_cast(x, NN_F32);
 }
 
 nn_tensor cast_like(nn_tensor x, nn_tensor other)

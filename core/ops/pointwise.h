@@ -63,6 +63,11 @@ nn_tensor apply_binary(const pointwise_op *op, nn_tensor x, nn_tensor y);
 // The dtype that PyTorch gives to a combination of these tensors.
 bool read_common_dtype(nn_context *nn, const nn_tensor *xs, int32_t count, nn_dtype *dtype);
 
+// Whether all are plain numbers, and not just a formula's own literals. An op on such operands
+// computes in the unrounded dtype, and gives a plain number.
+bool are_numbers(const nn_tensor *xs, int32_t count);
+nn_dtype unrounded_dtype(nn_tensor number);
+
 // Adds the node of an op whose operands need no cast and no broadcast.
 nn_tensor apply_instruction(const op_def *op, nn_dtype dtype, const nn_tensor *inputs,
                             int32_t count);

@@ -109,5 +109,7 @@ nn_tensor nn_pow_scalar(nn_tensor x, double exponent)
     if (!is_small_integer(exponent))
         return call_return(c, nn_pow(x, nn_scalar(c.nn, exponent)));
     x = as_floats(x);
+    if (exponent == 0 && are_numbers(&x, 1))
+        return call_return(c, nn_scalar(c.nn, 1));
     return call_return(c, cast_like(multiplied_out(widened(x), (int32_t)exponent), x));
 }

@@ -40,9 +40,11 @@ static nn_tensor product_gradient(nn_tensor x, uint32_t mask, nn_tensor upstream
     return upstream;
 }
 
-static nn_tensor extreme_gradient(nn_tensor x, uint32_t mask, nn_tensor result, nn_tensor upstream)
+// The extreme is found again: the result may come from an earlier run, in which x rounded
+// differently. Within one run the planner merges the two, and computes x only once.
+static nn_tensor extreme_gradient(nn_tensor x, nn_reduction kind, uint32_t mask, nn_tensor upstream)
 {
-    nn_tensor is_extreme = nn_or(nn_equal(x, result), nn_isnan(x));
+    nn_tensor is_extreme = nn_or(nn_equal(x, reduced(x, kind, mask)), nn_isnan(x));
     nn_tensor ties = reduced(cast_like(is_extreme, upstream), NN_REDUCE_SUM, mask);
     return masked(nn_div(upstream, ties), is_extreme);
 }
@@ -52,12 +54,13 @@ static void reduce_gradient(const op_args *g, nn_tensor *gradients)
     nn_tensor x = g->input[0];
     nn_tensor upstream = g->upstream[0];
     uint32_t mask = (uint32_t)g->attribute[REDUCE_MASK].integer;
-    if (g->attribute[REDUCE_KIND].integer == NN_REDUCE_SUM)
+    nn_reduction kind = (nn_reduction)g->attribute[REDUCE_KIND].integer;
+    if (kind == NN_REDUCE_SUM)
         gradients[0] = expanded(upstream, type_of(x).shape);
-    else if (g->attribute[REDUCE_KIND].integer == NN_REDUCE_PRODUCT)
+    else if (kind == NN_REDUCE_PRODUCT)
         gradients[0] = cast_like(product_gradient(widened(x), mask, widened(upstream)), x);
     else
-        gradients[0] = cast_like(extreme_gradient(x, mask, g->output[0], widened(upstream)), x);
+        gradients[0] = cast_like(extreme_gradient(x, kind, mask, widened(upstream)), x);
 }
 
 nn_tensor reduced(nn_tensor x, nn_reduction reduction, uint32_t mask)
@@ -218,11 +221,16 @@ static void logsumexp_decompose(const op_args *a, nn_tensor *outputs)
     outputs[0] = nn_add(nn_log(total), shift);
 }
 
-// The softmax, which is taken to be zero where every element is -infinity.
+// The softmax, which is taken to be zero where every element is -infinity. It is not taken from the
+// result, since an exponential would magnify any difference in how x rounded for that.
 static void logsumexp_gradient(const op_args *g, nn_tensor *gradients)
 {
-    nn_tensor shift = replaced(g->output[0], is_exactly(g->output[0], -INFINITY), 0);
-    gradients[0] = nn_mul(g->upstream[0], nn_exp(nn_sub(g->input[0], shift)));
+    uint32_t mask = (uint32_t)g->attribute[0].integer;
+    nn_tensor largest = reduced(nn_detach(g->input[0]), NN_REDUCE_MAX, mask);
+    nn_tensor powers =
+        nn_exp(nn_sub(g->input[0], replaced(largest, is_exactly(largest, -INFINITY), 0)));
+    nn_tensor total = replaced(reduced(powers, NN_REDUCE_SUM, mask), nn_isinf(largest), 1);
+    gradients[0] = nn_mul(nn_div(g->upstream[0], total), powers);
 }
 
 nn_tensor nn_logsumexp(nn_tensor x, nn_axes axes, bool keep)

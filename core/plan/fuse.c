@@ -270,6 +270,20 @@ static bool accumulates(const planner *p, const value *self)
            producer->parts[PART_TAIL].count > 0;
 }
 
+// Two kernels may round one formula differently, and an extreme must equal one of the elements.
+static bool must_be_computed_once(const value *self)
+{
+    return self->is_ranked && self->is_shared && nn_dtype_is_float(self->type.dtype) &&
+           self->formula.count > 1;
+}
+
+// A number that was worked out in f64 would make every kernel that uses it repeat that.
+static bool is_rounded_number(const value *self)
+{
+    return self->op->form == FORM_MAP && self->op->instruction == NN_INSTR_CAST &&
+           self->type.shape.rank == 0 && self->inputs[0]->type.dtype == NN_F64;
+}
+
 static bool is_worth_storing(const planner *p, const value *self)
 {
     expense each_use = expense_of(&self->formula);
@@ -292,6 +306,8 @@ void fuse_values(planner *p)
         self->formula = formula_for(p, self);
         if (self->is_output || is_worth_storing(p, self))
             store_value(p, self, self->needs_dense);
+        if (must_be_computed_once(self) || is_rounded_number(self))
+            store_value(p, self, false);
         for (int32_t k = 0; self->is_shared && k < self->formula.count; k++)
             if (self->formula.steps[k].opcode == NN_INSTR_LOAD)
                 self->formula.steps[k].place->memory->is_shared = true;

@@ -190,8 +190,7 @@ static value draft_of(planner *p, const node *subject)
 
 static bool is_data(const node *subject)
 {
-    op_form form = subject->op->form;
-    return form == FORM_DATA || (subject->storage && form != FORM_SCALAR && form != FORM_LITERAL);
+    return subject->op->form == FORM_DATA || (subject->storage && !is_number_node(subject));
 }
 
 static value *lower_node(planner *p, const node *subject)

@@ -15,10 +15,9 @@ bool is_computed(nn_context *nn, node *subject)
     return false;
 }
 
-// A number that was read stays a number: its storage has lost digits.
-static bool is_number(const node *subject)
+bool is_number_node(const node *subject)
 {
-    return subject->op->form == FORM_SCALAR || subject->op->form == FORM_LITERAL;
+    return subject->weak || subject->op->form == FORM_SCALAR || subject->op->form == FORM_LITERAL;
 }
 
 static uint64_t *write_type(uint64_t *word, const tensor_type *type)
@@ -77,7 +76,7 @@ static bool enter(nn_context *nn, outline *self, node *subject, bool is_trace)
     if (subject->walk == nn->walk)
         return true;
     subject->walk = nn->walk;
-    bool is_end = node_is_empty(subject) || (!is_number(subject) && is_computed(nn, subject));
+    bool is_end = node_is_empty(subject) || (!is_number_node(subject) && is_computed(nn, subject));
     bool is_unbound = subject->op == &op_traced_number && !is_trace;
     if (!is_end && !is_unbound && subject->op != &op_placeholder)
         return LIST_PUSH(&nn->memory, self->stack, ((outline_frame){subject, 0}));

@@ -44,6 +44,9 @@ int32_t outline_ordinal(const nn_context *nn, const outline *self, const node *s
 
 void outline_free(heap *memory, outline *self);
 
+// A number that was read stays a number: its storage has lost digits.
+bool is_number_node(const node *subject);
+
 // Whether the node has a value in storage. One that came from a run with a bad index is forgotten,
 // so that it is computed again; if it cannot be, the context fails.
 bool is_computed(nn_context *nn, node *subject);

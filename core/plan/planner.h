@@ -32,6 +32,7 @@ typedef struct value {
     bool needs_memory; // a kernel reads it, or a view of it
     bool needs_dense;  // row-major, for a kernel or as an output
     bool is_output;
+    bool is_ranked; // the maximum or minimum of it, or of a view of it, is taken
 
     // Where its elements come from.
     program formula;

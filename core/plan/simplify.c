@@ -80,6 +80,8 @@ static value *simplify_map(planner *p, value *draft)
         become_number(p, draft, inputs[0]);
         return NULL;
     }
+    if (opcode == NN_INSTR_CAST && inputs[0]->weak)
+        inputs[0] = inputs[0]->inputs[0]; // a computed number, from before it was rounded
     if (opcode == NN_INSTR_CAST)
         return inputs[0]->type.dtype == draft->type.dtype ? inputs[0] : NULL;
     bool commutes = opcode == NN_INSTR_ADD || opcode == NN_INSTR_MUL;
@@ -122,9 +124,15 @@ static value *simplify_alias(planner *p, value *draft)
 {
     if (draft->op == &op_opaque || draft->input_count > 1)
         return NULL;
-    if (!draft->inputs[0]->weak || !is_number(draft->inputs[0]))
-        return draft->inputs[0];
-    become_number(p, draft, draft->inputs[0]);
+    value *input = draft->inputs[0];
+    if (!input->weak)
+        return input;
+    if (is_number(input)) {
+        become_number(p, draft, input);
+    } else {
+        draft->op = input->op;
+        draft->inputs[0] = input->inputs[0];
+    }
     return NULL;
 }
 

@@ -17,6 +17,12 @@ static void add_use(value *used, const void *group, bool needs_memory)
     used->needs_memory = used->needs_memory || needs_memory;
 }
 
+static bool finds_extreme(const value *self)
+{
+    return self->op->form == FORM_REDUCE && (self->attributes[0].integer == NN_REDUCE_MIN ||
+                                             self->attributes[0].integer == NN_REDUCE_MAX);
+}
+
 // A value that only the ops of one element-wise expression use is computed once inside that
 // expression, however often they use it. All assignments count as one expression: those that have
 // something in common end up in one kernel.
@@ -39,6 +45,8 @@ void find_uses(planner *p)
         bool needs_memory = form == FORM_KERNEL || (is_view && user->needs_memory);
         for (int32_t k = 0; user->group && k < user->input_count; k++) {
             add_use(user->inputs[k], form == FORM_MAP ? user->group : user, needs_memory);
+            if (finds_extreme(user) || (is_view && user->is_ranked))
+                user->inputs[k]->is_ranked = true;
             if (form == FORM_KERNEL && layout_of(user->op, k) == 'd')
                 user->inputs[k]->needs_dense = true;
         }

@@ -58,9 +58,9 @@ static bool matches(const nn_compiled *step, const trace *candidate)
 {
     for (int32_t i = 0; i < step->traced.input_count; i++) {
         const traced_input *traced = &candidate->inputs[i];
-        const node *given = step->arguments[i];
-        if (!type_equal(&traced->type, &given->type) || traced->weak != given->weak ||
-            traced->is_number != is_plain_number(given))
+        node *given = step->arguments[i];
+        if (!type_equal(&traced->type, &node_unrounded(given)->type) ||
+            traced->weak != given->weak || traced->is_number != is_plain_number(given))
             return false;
     }
     for (int32_t i = 0; i < candidate->mode_count; i++)
@@ -125,6 +125,7 @@ static bool make_exclusive(nn_context *nn, variable *subject)
     if (!own)
         return false;
     own->variable = subject->identity;
+    own->trail = trail_own(subject->trail);
     subject->stored = own;
     node_release(nn, shared);
     return true;
@@ -154,9 +155,46 @@ static bool bind_leaves(nn_compiled *step, trace *self)
         if (ordinal != NN_NONE && self->inputs[i].is_number)
             self->scalars[ordinal] = step->arguments[i]->attributes[0];
         else if (ordinal != NN_NONE)
-            leaves[ordinal] = step->arguments[i]->storage;
+            leaves[ordinal] = node_unrounded(step->arguments[i])->storage;
     }
     return is_usable(nn);
+}
+
+// The step's own reverse passes end at its inputs, so they must have nothing to find beyond them.
+// What an earlier call computed, such as a recurrent state, is where they are meant to end.
+static bool check_inputs(const nn_compiled *step, const trace *self)
+{
+    nn_context *nn = step->nn;
+    for (int32_t i = 0; i < step->traced.input_count; i++) {
+        if (!self->inputs[i].has_gradient || !node_is_differentiable(step->arguments[i]))
+            continue;
+        int64_t mark = trail_new_mark(nn);
+        trail_mark_sources(trail_of(nn, step->arguments[i]), mark, false);
+        for (int32_t k = 0; k < self->variable_count; k++)
+            if (self->variables[k].has_gradient &&
+                trail_is_marked(self->variables[k].subject->trail, mark))
+                fail(nn, NN_ERROR_ARGUMENT,
+                     "input %d was computed from a variable whose gradient the step takes, and no "
+                     "gradient flows out of a compiled step: compute it inside, or pass it through "
+                     "nn_detach",
+                     i);
+    }
+    return is_usable(nn);
+}
+
+static nn_tensor output_handle(const nn_compiled *step, const traced_output *output,
+                               storage *result)
+{
+    nn_context *nn = step->nn;
+    node *made = data_node(nn, &output->type, result);
+    if (made && nn_dtype_is_float(output->type.dtype) && (made->trail = trail_create(nn))) {
+        made->trail->is_cut = true;
+        trail_add(nn, made->trail, output->sources);
+        for (int32_t i = 0; i < step->traced.input_count; i++)
+            if (output->reaches[i])
+                trail_add(nn, made->trail, trail_of(nn, step->arguments[i]));
+    }
+    return handle_create(nn, made, NULL, nn->level);
 }
 
 static void replay(nn_compiled *step, trace *self, nn_tensor *outputs)
@@ -172,7 +210,7 @@ static void replay(nn_compiled *step, trace *self, nn_tensor *outputs)
         const traced_output *output = &self->outputs[i];
         storage *result =
             output->target == NN_NONE ? NULL : take_result(nn, work, output->target, true);
-        outputs[i] = handle_create(nn, data_node(nn, &output->type, result), NULL, nn->level);
+        outputs[i] = output_handle(step, output, result);
     }
     if (work)
         release_results(nn, work);
@@ -200,7 +238,7 @@ static void call_compiled(nn_compiled *step, const nn_tensor *inputs, nn_tensor 
     for (int32_t i = 0; i < count; i++)
         step->arguments[i] = node_retain(node_of(nn, inputs[i]));
     trace *found = trace_for(step, inputs);
-    if (found)
+    if (found && check_inputs(step, found))
         replay(step, found, outputs);
     for (int32_t i = 0; i < count; i++)
         node_release(nn, step->arguments[i]);

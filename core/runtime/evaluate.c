@@ -43,7 +43,9 @@ static void add_output(nn_context *nn, node *subject, bool sheds)
 {
     if (!subject || subject->walk == nn->walk)
         return;
-    sheds = sheds || subject->variable; // gradients stop there anyway
+    if (node_unrounded(subject) != subject)
+        add_output(nn, node_unrounded(subject), false); // what later runs start from
+    sheds = sheds || subject->variable;                 // gradients stop there anyway
     storage *known = node_is_empty(subject) ? NULL : aliased_storage(nn, subject);
     if (known && !subject->storage)
         subject->storage = storage_retain(known);

@@ -55,6 +55,7 @@ void nn_context_destroy(nn_context *nn)
             handle_free(nn, (uint32_t)i);
     plan_cache_free(nn);
     node_free_spares(nn);
+    trail_free_spares(nn);
     pool_close(&nn->pool);
     device_close(&nn->device);
     heap memory = nn->memory;

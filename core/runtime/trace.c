@@ -1,6 +1,7 @@
 // A trace: one call of a compiled step's function, recorded as a plan with what to bind to it.
 #include "runtime/trace.h"
 
+#include "ops/internal.h"
 #include "runtime/evaluate.h"
 
 // Stand-ins for the inputs, as handles of the current level.
@@ -8,16 +9,20 @@ static void add_placeholders(nn_context *nn, trace *self, const nn_tensor *input
                              nn_tensor *placeholders)
 {
     for (int32_t i = 0; i < count; i++) {
-        const node *given = node_of(nn, inputs[i]);
+        node *given = node_of(nn, inputs[i]);
         if (!given)
             return;
         bool is_number = is_plain_number(given);
-        self->inputs[i] = (traced_input){given->type, is_number, given->weak, NN_NONE};
+        bool weak = given->weak;
+        given = node_unrounded(given);
+        self->inputs[i] = (traced_input){given->type, is_number, weak, .ordinal = NN_NONE};
         const op_def *op = is_number ? &op_traced_number : &op_placeholder;
         node *made = node_create(nn, op, &given->type, 1, NULL, 0, given->attributes, is_number);
         if (made)
-            made->weak = is_number && given->weak;
+            made->weak = is_number && weak;
         placeholders[i] = handle_create(nn, made, NULL, nn->level);
+        if (weak && !is_number)
+            placeholders[i] = as_number(placeholders[i]);
     }
 }
 
@@ -33,7 +38,7 @@ static void add_targets(nn_context *nn, trace *self, const nn_tensor *outputs, i
             return;
         bool is_empty = node_is_empty(output);
         self->outputs[i] =
-            (traced_output){output->type, is_empty ? NN_NONE : wanted->targets.count};
+            (traced_output){output->type, .target = is_empty ? NN_NONE : wanted->targets.count};
         if (!is_empty && !LIST_PUSH(&nn->memory, wanted->targets, (target){.value = output}))
             return;
     }
@@ -55,8 +60,8 @@ static int32_t record_variables(nn_context *nn, trace *self)
         variable *subject = nn->touched.items[i];
         int32_t leaf = outline_ordinal(nn, &nn->evaluator->wanted, subject->placeholder);
         subject->references++;
-        self->variables[self->variable_count++] =
-            (traced_variable){subject, leaf, subject->assigned && leaf != NN_NONE};
+        self->variables[self->variable_count++] = (traced_variable){
+            subject, leaf, subject->assigned && leaf != NN_NONE, subject->has_gradient};
         leaves += leaf != NN_NONE;
     }
     return leaves;
@@ -77,6 +82,7 @@ static void record_bindings(nn_context *nn, trace *self, node *const *placeholde
     int32_t bound = record_variables(nn, self);
     for (int32_t i = 0; i < count; i++) {
         self->inputs[i].ordinal = outline_ordinal(nn, wanted, placeholders[i]);
+        self->inputs[i].has_gradient = placeholders[i]->has_gradient;
         bound += self->inputs[i].ordinal != NN_NONE && !self->inputs[i].is_number;
     }
     for (int32_t i = 0; i < wanted->leaves.count; i++) {
@@ -90,18 +96,34 @@ static void record_bindings(nn_context *nn, trace *self, node *const *placeholde
         fail(nn, NN_ERROR_STATE, "the function uses a tensor that was made in another trace");
 }
 
+static void record_sources(nn_context *nn, trace *self, traced_output *output, nn_tensor built,
+                           node *const *placeholders, int32_t count)
+{
+    output->reaches = region_allocate(&self->memory, (size_t)count, sizeof(bool));
+    output->sources = trail_create(nn);
+    if (!is_usable(nn))
+        return;
+    trail_add(nn, output->sources, trail_of(nn, node_of(nn, built)));
+    int64_t mark = trail_new_mark(nn);
+    trail_mark_sources(output->sources, mark, true);
+    for (int32_t i = 0; i < count; i++)
+        output->reaches[i] = trail_is_marked(placeholders[i]->trail, mark);
+}
+
 static void record(nn_context *nn, trace *self, const traced_function *step, nn_tensor *handles,
                    node **placeholders)
 {
     nn_tensor *outputs = handles + step->input_count;
-    for (int32_t i = 0; i < step->input_count; i++)
-        placeholders[i] = node_retain(node_of(nn, handles[i])); // the function may release them
+    for (int32_t i = 0; i < step->input_count; i++) // the function may release the handles
+        placeholders[i] = node_retain(node_unrounded(node_of(nn, handles[i])));
     call inside = call_begin(nn, NULL);
     nn->tracing = true;
     step->function(step->user, handles, outputs);
     settle_draws(nn);
     nn->call_name = "call";
     add_targets(nn, self, outputs, step->output_count);
+    for (int32_t i = 0; i < step->output_count && is_usable(nn); i++, self->output_count++)
+        record_sources(nn, self, &self->outputs[i], outputs[i], placeholders, step->input_count);
     nn->tracing = false;
     outline *wanted = &nn->evaluator->wanted;
     if (is_usable(nn) && outline_build(nn, wanted, true))
@@ -132,6 +154,8 @@ trace *trace_create(nn_context *nn, const traced_function *step, const nn_tensor
         record(nn, self, step, handles, placeholders);
     call_end(c);
     variables_cancel_all(nn);
+    for (int32_t i = 0; i < self->output_count; i++)
+        trail_shorten(nn, self->outputs[i].sources);
     nn->draws = 0;
     while (nn->modes.count > 0) {
         const mode_use *use = &nn->modes.items[--nn->modes.count];
@@ -151,6 +175,8 @@ void trace_destroy(nn_context *nn, trace *self)
         variable_release(nn, self->variables[i].subject);
     for (int32_t i = 0; i < self->leaf_count; i++)
         pool_release(&nn->pool, self->constants[i]);
+    for (int32_t i = 0; i < self->output_count; i++)
+        trail_disown(nn, self->outputs[i].sources);
     plan_release(nn, self->work);
     region_free(&self->memory);
     heap_free(&nn->memory, self);

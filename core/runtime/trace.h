@@ -17,18 +17,22 @@ typedef struct traced_input {
     tensor_type type;
     bool is_number; // a plain number, which reaches the plan as a scalar
     bool weak;
-    int32_t ordinal; // among the plan's leaves or scalars; NN_NONE if it is not used
+    int32_t ordinal;   // among the plan's leaves or scalars; NN_NONE if it is not used
+    bool has_gradient; // a reverse pass of the step gets as far as this
 } traced_input;
 
 typedef struct traced_variable {
     variable *subject;
     int32_t leaf; // NN_NONE if its value is not used
     bool is_assigned;
+    bool has_gradient;
 } traced_variable;
 
 typedef struct traced_output {
     tensor_type type;
     int32_t target; // NN_NONE if it is empty
+    trail *sources; // the variables and captured tensors that its gradient would reach
+    bool *reaches;  // whether that would reach each input
 } traced_output;
 
 typedef struct trace {
@@ -37,6 +41,7 @@ typedef struct trace {
     plan *work; // NULL if there is nothing to compute
     traced_input *inputs;
     traced_output *outputs;
+    int32_t output_count;
     traced_variable *variables; // each holds a reference
     int32_t variable_count;
     mode_use *modes;

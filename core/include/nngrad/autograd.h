@@ -10,7 +10,8 @@ extern "C" {
 
 // The gradient of y, which has one element, with respect to x: any float tensor, or a variable,
 // whichever of its values y read. It has x's shape and dtype, and is zero if y does not depend on
-// x.
+// x. It is an error if y uses, instead of x, something that x was made of, as when x is a slice of
+// y's input; and if the gradient would have to flow through nn_call.
 NN_API nn_tensor nn_grad(nn_tensor y, nn_tensor x);
 
 // The same for several x in one pass. `gradients` has room for `count` handles.

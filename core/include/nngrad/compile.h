@@ -20,8 +20,9 @@ NN_API nn_compiled *nn_compile(nn_context *nn, nn_function function, void *user,
                                int32_t input_count, int32_t output_count);
 
 // Runs the step, and does not wait for the device. The outputs are new handles in the current
-// scope, with no history; no later call overwrites them. A replay builds no graph and allocates
-// nothing. Inside another trace, the function becomes part of that trace.
+// scope; no later call overwrites them. A replay builds no graph and allocates nothing. No gradient
+// flows into or out of the step, and asking for one that would is an error: nn_detach says that a
+// tensor is meant as a constant. Inside another trace, the function becomes part of that trace.
 NN_API nn_status nn_call(nn_compiled *step, const nn_tensor *inputs, nn_tensor *outputs);
 
 NN_API void nn_compiled_destroy(nn_compiled *step);

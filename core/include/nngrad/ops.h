@@ -16,7 +16,8 @@ extern "C" {
 // ---- Creation -----------------------------------------------------------------------------------
 
 // A plain number, like one in Python: it takes the dtype of the tensor that it is combined with,
-// unrounded until then. Alone it is f32, or an index. A new value needs no new plan.
+// unrounded until then. An element-wise op on plain numbers gives another, computed in f64 if the
+// device has that. Alone it is f32, or an index. A new value needs no new plan.
 NN_API nn_tensor nn_scalar(nn_context *nn, double value);
 NN_API nn_tensor nn_integer(nn_context *nn, int64_t value);
 
