@@ -246,9 +246,10 @@ bool pool_reserve_arena(buffer_pool *pool, const int64_t *chunk_bytes, int32_t c
     return status == NN_OK || device_check(pool->device, status);
 }
 
-void pool_suspect(buffer_pool *pool, storage *written)
+void pool_suspect(buffer_pool *pool, storage *written, int32_t run)
 {
     written->suspect = true;
+    written->run = run;
     if (written->in_suspects)
         return;
     written->in_suspects = true;
@@ -256,10 +257,10 @@ void pool_suspect(buffer_pool *pool, storage *written)
     pool->suspects = written;
 }
 
-void pool_judge_suspects(buffer_pool *pool, bool poisoned)
+void pool_judge_suspects(buffer_pool *pool, int32_t last_sound_run)
 {
     for (storage *listed = pool->suspects; listed; listed = listed->next_suspect) {
-        listed->poisoned = poisoned && listed->suspect;
+        listed->poisoned = listed->suspect && is_later_run(listed->run, last_sound_run);
         listed->suspect = false;
         listed->in_suspects = false;
     }

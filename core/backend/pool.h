@@ -11,6 +11,7 @@ typedef struct storage {
     int64_t serial; // in order of allocation
     int32_t references;
     bool suspect;  // written by a run that may yet turn out to have met a bad index
+    int32_t run;   // ...the last counted one on which it depends
     bool poisoned; // ...and did
     bool stale;    // a spare that has not been used since the last sweep
     struct storage *next_spare;
@@ -65,9 +66,15 @@ bool pool_admits(buffer_pool *pool, int64_t bytes);
 // Makes the first `count` chunks of the arena at least this large. Acquiring may take them away.
 bool pool_reserve_arena(buffer_pool *pool, const int64_t *chunk_bytes, int32_t count);
 
-void pool_suspect(buffer_pool *pool, storage *written);
-// Ends all suspicion, one way or the other.
-void pool_judge_suspects(buffer_pool *pool, bool poisoned);
+void pool_suspect(buffer_pool *pool, storage *written, int32_t run);
+// Ends all suspicion: what depends on a run after this one is poisoned.
+void pool_judge_suspects(buffer_pool *pool, int32_t last_sound_run);
+
+// Whether a counted run comes after another. The count wraps.
+static inline bool is_later_run(int32_t run, int32_t other)
+{
+    return (int32_t)((uint32_t)run - (uint32_t)other) > 0;
+}
 
 // Frees the spares and the arena.
 void pool_close(buffer_pool *pool);

@@ -70,14 +70,22 @@ struct nn_context {
     nn_tensor random_state;
     int32_t draws; // not yet added to the random state
 
+    // See effects.h.
+    int32_t skipping_optimizers;
+    int32_t forward_depth;
+    node_list replaced; // by the current forward pass, each with a reference
+
     bool tracing;
     bool planning;
+    int64_t trace_began; // the last serial before the current trace
     int64_t trace_epoch;
     LIST(mode_use) modes;
 
     struct plan_cache *plans;
     struct evaluator *evaluator;
-    bool may_have_fault; // a kernel that takes indices ran since the last wait
+    bool may_have_fault;  // a kernel that takes indices ran since the last wait
+    storage *sound_runs;  // an i32: see count_sound_run in commit.c
+    int32_t counted_runs; // what that is if no run has met a bad index
     nn_profile_function profile;
     void *profile_user;
 

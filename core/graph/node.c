@@ -88,6 +88,7 @@ node *node_create(nn_context *nn, const op_def *op, const tensor_type *results,
     made->results = &made->type;
     made->storage = NULL;
     made->trail = NULL;
+    made->undo = NULL;
     made->origin = nn->call_name ? nn->call_name : op->name;
     made->serial = ++nn->node_serial;
     made->variable = 0;
@@ -136,9 +137,9 @@ void node_release(nn_context *nn, node *self)
     for (node *dying = self; dying;) {
         node *dead = dying;
         dying = dead->next;
-        for (int32_t i = 0; i < dead->input_count; i++) {
-            node *input = dead->inputs[i];
-            if (--input->references == 0) {
+        for (int32_t i = 0; i <= dead->input_count; i++) {
+            node *input = i < dead->input_count ? dead->inputs[i] : dead->undo;
+            if (input && --input->references == 0) {
                 input->next = dying;
                 dying = input;
             }

@@ -89,6 +89,7 @@ struct node {
     tensor_type *results;
     storage *storage;   // the value, once it is computed
     trail *trail;       // or NULL; see trail.h
+    node *undo;         // or NULL; see effects.h
     const char *origin; // the public op that made it, for messages
     int64_t serial;     // rises with each node, so inputs have lower ones
     int64_t variable;   // identifies the variable of which this is a value, or 0

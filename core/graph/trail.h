@@ -10,9 +10,10 @@
 #include "graph/node.h"
 
 struct trail {
-    int32_t owners;     // the nodes, variable or trace that it stands for
-    int32_t references; // those, and the trails of which it is a source
-    bool is_cut;        // it stands for a compiled step's output
+    int32_t owners;            // the nodes, variable or trace that it stands for
+    int32_t references;        // those, and the trails of which it is a source
+    bool is_cut;               // it stands for a compiled step's output
+    struct variable *variable; // that it stands for, while that lives
     LIST(trail *) sources;
     int64_t mark;
     trail *next; // on a stack, or a free list

@@ -1,5 +1,5 @@
 // Variables, their pending assignments, and the host-side state that a trace depends on.
-#include "graph/context.h"
+#include "graph/effects.h"
 
 variable *variable_of(nn_context *nn, nn_tensor x)
 {
@@ -33,6 +33,8 @@ nn_tensor variable_create(nn_context *nn, nn_tensor value)
     made->references = 1;
     made->type = first->type;
     made->trail = trail_create(nn);
+    if (made->trail)
+        made->trail->variable = made;
     made->stored = create_value(nn, made, first);
     if (made->stored)
         return handle_create(nn, NULL, made, 0);
@@ -54,6 +56,8 @@ void variable_release(nn_context *nn, variable *self)
     if (--self->references > 0)
         return;
     node_release(nn, self->stored);
+    if (self->trail)
+        self->trail->variable = NULL;
     trail_disown(nn, self->trail);
     heap_free(&nn->memory, self);
 }
@@ -96,13 +100,16 @@ nn_status nn_assign(nn_tensor target, nn_tensor value)
              type_text(&source->type).text);
     else if (c.nn->planning)
         fail(c.nn, NN_ERROR_STATE, "a custom op cannot assign to a variable");
+    bool is_random_state = target.slot == c.nn->random_state.slot;
+    if (is_usable(c.nn) && !is_random_state) // its draws are not to repeat
+        effects_note(c.nn, self, source, !c.outer_name);
     node *assigned =
         is_usable(c.nn) && variable_touch(c.nn, self) ? create_value(c.nn, self, source) : NULL;
     if (assigned) {
         node_release(c.nn, self->assigned);
         self->assigned = assigned;
         c.nn->assignments++;
-        if (target.slot == c.nn->random_state.slot)
+        if (is_random_state)
             c.nn->draws = 0;
     }
     return call_end(c);

@@ -2,6 +2,7 @@
 #include "layers/layer.h"
 
 #include "base/options.h"
+#include "graph/effects.h"
 #include "graph/variable.h"
 
 #include <stdio.h>
@@ -198,6 +199,7 @@ static void run_forward(nn_layer *layer, const nn_tensor *inputs, int32_t input_
     nn_tensor *results = all + layer->inputs.count;
     for (int32_t i = 0; inputs && i < input_count; i++)
         all[i] = inputs[i];
+    effects_begin(layer->nn);
     layer->forward(layer, all, results);
     for (int32_t i = 0; i < output_count; i++) {
         if (!is_given(results[i]))
@@ -205,6 +207,7 @@ static void run_forward(nn_layer *layer, const nn_tensor *inputs, int32_t input_
                  layer->kind, layer->outputs.items[i]);
         outputs[i] = results[i];
     }
+    effects_end(layer->nn, outputs, output_count);
     if (all != few)
         heap_free(memory, all);
 }

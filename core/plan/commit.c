@@ -121,6 +121,39 @@ static void avoid_hazards(planner *p, task *commit)
     }
 }
 
+// A fault record does not say which run wrote it. So the device counts the runs that it finishes
+// with none, and their outputs are known to be good.
+static void count_sound_run(planner *p)
+{
+    buffer *memory = buffer_create(p, sizeof(int32_t));
+    memory->slot = INT32_MAX; // a constant's, which it gets later
+    memory->is_needed = true;
+    PUSH(p, p->constant_buffers, memory);
+    PUSH(p, p->constants, p->nn->sound_runs);
+    storage_retain(p->nn->sound_runs);
+    nn_shape shape = NN_SCALAR_SHAPE;
+    access count = {.memory = memory, .shift = NN_NONE, .dtype = NN_I32};
+    const access *place = access_copy(p, &count);
+    program old = formula_of_access(p, &shape, place);
+    program raised = old;
+    int32_t one = program_add(p, &raised, (step){NN_INSTR_CONSTANT, NN_I32, .number.integer = 1});
+    raised.result =
+        program_add(p, &raised, (step){NN_INSTR_ADD, NN_I32, 2, .arguments = {old.result, one}});
+    PUSH(p, p->commits, guarded_store(p, &raised, &old, place));
+    p->made->is_counted = true;
+}
+
+static bool needs_counting(const planner *p)
+{
+    bool can_fault = false;
+    bool has_output = false;
+    for (int32_t i = 0; i < p->tasks.count; i++)
+        can_fault = can_fault || p->tasks.items[i]->can_fault;
+    for (int32_t i = 0; i < p->wanted->targets.count; i++)
+        has_output = has_output || !p->olds[i];
+    return can_fault && has_output;
+}
+
 void store_targets(planner *p)
 {
     int32_t count = p->wanted->targets.count;
@@ -130,6 +163,8 @@ void store_targets(planner *p)
         results[i] =
             p->olds[i] ? add_commit(p, p->news[i], p->olds[i], p->wanted->targets.items[i].in_place)
                        : store_output(p, p->news[i]);
+    if (needs_counting(p))
+        count_sound_run(p);
     for (int32_t i = 0; i < p->commits.count; i++)
         avoid_hazards(p, p->commits.items[i]);
 }

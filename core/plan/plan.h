@@ -21,6 +21,7 @@ typedef struct plan {
     nn_prepared *prepared;
     bool is_prepared;
     bool can_fault;
+    bool is_counted; // it can fault and has outputs, so it raises the context's `sound_runs`
     int32_t leaf_count;
     int32_t result_count; // buffers that each run acquires
     int32_t constant_count;
@@ -32,7 +33,8 @@ typedef struct plan {
     int32_t *target_results; // for each target; NN_NONE for one stored in place
     scalar_source *scalar_sources;
     // Room for a run's arguments.
-    bool is_suspect; // the run may meet a bad index, or use what came from one
+    bool is_suspect;     // the run may meet a bad index, or use what came from one
+    int32_t suspect_run; // ...in this counted run at the latest
     storage **leaves;
     storage **results;
     nn_buffer **buffers;

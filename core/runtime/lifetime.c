@@ -35,6 +35,8 @@ nn_context *nn_context_create(const nn_context_options *options)
         device_open(&nn->device, &given, &nn->memory)) {
         call c = call_begin(nn, "context_create");
         nn_set_precision(nn, given.precision);
+        const node *zero = node_of(nn, nn_from_i32(nn, &nn->counted_runs, NN_SCALAR_SHAPE));
+        nn->sound_runs = zero ? storage_retain(zero->storage) : NULL;
         nn->random_state = variable_create(nn, random_state_for(nn, given.seed));
         call_end(c);
     }
@@ -54,6 +56,7 @@ void nn_context_destroy(nn_context *nn)
         if (nn->slots.items[i].value || nn->slots.items[i].variable)
             handle_free(nn, (uint32_t)i);
     plan_cache_free(nn);
+    pool_release(&nn->pool, nn->sound_runs);
     node_free_spares(nn);
     trail_free_spares(nn);
     pool_close(&nn->pool);
@@ -63,8 +66,9 @@ void nn_context_destroy(nn_context *nn)
         outline_free(&memory, &nn->evaluator->wanted);
         LIST_FREE(&memory, nn->evaluator->scalars);
     }
-    void *blocks[] = {nn->evaluator,  nn->slots.items,  nn->scopes.items, nn->touched.items,
-                      nn->kept.items, nn->wanted.items, nn->modes.items,  nn};
+    void *blocks[] = {nn->evaluator,     nn->slots.items,    nn->scopes.items,
+                      nn->touched.items, nn->kept.items,     nn->wanted.items,
+                      nn->modes.items,   nn->replaced.items, nn};
     for (int32_t i = 0; i < COUNT_OF(blocks); i++)
         heap_free(&memory, blocks[i]);
 }

@@ -9,16 +9,26 @@ void release_results(nn_context *nn, plan *self)
     }
 }
 
+static void find_suspicion(const nn_context *nn, plan *self)
+{
+    self->is_suspect = self->is_counted;
+    self->suspect_run = (int32_t)((uint32_t)nn->counted_runs + 1);
+    for (int32_t i = 0; i < self->leaf_count; i++) {
+        const storage *leaf = self->leaves[i];
+        if (leaf->suspect && (!self->is_suspect || is_later_run(leaf->run, self->suspect_run))) {
+            self->is_suspect = true;
+            self->suspect_run = leaf->run;
+        }
+    }
+}
+
 static bool bind_buffers(nn_context *nn, plan *self)
 {
     if (!pool_admits(&nn->pool, self->run_bytes))
         return false;
     nn_buffer **slot = self->buffers;
-    self->is_suspect = self->can_fault;
-    for (int32_t i = 0; i < self->leaf_count; i++) {
+    for (int32_t i = 0; i < self->leaf_count; i++)
         *slot++ = self->leaves[i]->buffer;
-        self->is_suspect = self->is_suspect || self->leaves[i]->suspect;
-    }
     for (int32_t i = 0; i < self->result_count; i++) {
         self->results[i] = pool_acquire(&nn->pool, self->result_bytes[i]);
         if (!self->results[i])
@@ -77,8 +87,10 @@ bool run_plan(nn_context *nn, plan *self, const nn_number *scalars)
     if (nn->profile)
         seconds = heap_allocate(&nn->memory, (size_t)self->work.launch_count, sizeof *seconds);
     bind_scalars(self, scalars);
+    find_suspicion(nn, self);
     bool ran = is_usable(nn) && bind_buffers(nn, self) && launch_all(nn, self, seconds);
     if (ran) {
+        nn->counted_runs = self->is_counted ? self->suspect_run : nn->counted_runs;
         nn->counters.runs++;
         nn->counters.launches += self->work.launch_count;
     } else {
@@ -94,7 +106,7 @@ storage *take_result(nn_context *nn, const plan *self, int32_t target, bool is_o
 {
     storage *result = self->results[self->target_results[target]];
     if (is_output && self->is_suspect)
-        pool_suspect(&nn->pool, result);
+        pool_suspect(&nn->pool, result, self->suspect_run);
     return storage_retain(result);
 }
 
@@ -105,7 +117,11 @@ bool wait_for_device(nn_context *nn)
     if (!device_check(target, target->plugin.finish(target->queue, &fault)))
         return false;
     nn->may_have_fault = false;
-    pool_judge_suspects(&nn->pool, fault.found);
+    if (fault.found &&
+        !device_check(target, target->plugin.read(target->queue, &nn->counted_runs,
+                                                  nn->sound_runs->buffer, sizeof nn->counted_runs)))
+        return false;
+    pool_judge_suspects(&nn->pool, nn->counted_runs);
     if (fault.found)
         error_set(&nn->error, NN_ERROR_INDEX, "%s: index %lld is out of range for size %lld",
                   fault_origin(nn, fault.tag), (long long)fault.index, (long long)fault.bound);

@@ -118,6 +118,7 @@ static void record(nn_context *nn, trace *self, const traced_function *step, nn_
         placeholders[i] = node_retain(node_unrounded(node_of(nn, handles[i])));
     call inside = call_begin(nn, NULL);
     nn->tracing = true;
+    nn->trace_began = nn->node_serial;
     step->function(step->user, handles, outputs);
     settle_draws(nn);
     nn->call_name = "call";

@@ -74,6 +74,7 @@ nn_status nn_accumulate(nn_optimizer *optimizer, nn_tensor loss)
              "frozen: was it computed from another model, or detached?",
              optimizer->members.count, optimizer->members.count - list.count);
     heap_free(heap_of(c.nn), list.variables);
+    hold_backups(optimizer, loss);
     mode_write(c.nn, &optimizer->is_combined, false);
     nn_want(loss);
     return call_end(c);
@@ -87,6 +88,7 @@ void nn_discard_gradients(nn_optimizer *optimizer)
         variable_cancel(optimizer->members.items[i].gradient);
         mode_write(optimizer->nn, &optimizer->members.items[i].has_gradient, false);
     }
+    discard_backups(optimizer);
     mode_write(optimizer->nn, &optimizer->is_combined, false);
 }
 
@@ -248,7 +250,7 @@ nn_status nn_clip_gradient_values(nn_optimizer *optimizer, double limit)
             continue;
         nn_tensor gradient = nn_clip_scalar(trained->gradient, -limit, limit);
         // An infinity stays, since it is what tells that the step is to be skipped.
-        if (optimizer->skips_non_finite || is_given(optimizer->loss_scale))
+        if (optimizer->may_skip)
             gradient = nn_where(nn_isinf(trained->gradient), trained->gradient, gradient);
         hold(optimizer, trained, gradient);
     }

@@ -96,6 +96,7 @@ static void free_member(member *trained)
     variable_cancel(trained->gradient);
     release_variable(&trained->variable);
     release_variable(&trained->gradient);
+    release_variable(&trained->master);
     for (int32_t i = 0; i < MOST_MOMENTS; i++)
         release_variable(&trained->moments[i]);
 }
@@ -121,6 +122,7 @@ void nn_optimizer_destroy(nn_optimizer *optimizer)
         free_group(nn, &optimizer->groups.items[i]);
     for (int32_t i = 0; i < LBFGS_VARIABLE_COUNT; i++)
         release_variable(&optimizer->lbfgs[i]);
+    free_backups(optimizer);
     release_variable(&optimizer->schedule_position);
     release_variable(&optimizer->loss_scale);
     release_variable(&optimizer->good_steps);
@@ -298,6 +300,37 @@ int32_t prepare_moments(nn_optimizer *self, member *trained)
     return count;
 }
 
+// Makes the master weight if the member needs one. Returns whether it does.
+static bool prepare_master(member *trained)
+{
+    bool is_narrow = nn_dtype_of(trained->variable) != nn_dtype_of(trained->gradient);
+    if (is_narrow && !nn_is_valid(trained->master))
+        trained->master = zero_variable(trained->variable);
+    return is_narrow;
+}
+
+// A master weight counts only where it rounds to the variable. Elsewhere it is new, or the variable
+// has been loaded or assigned since the last step.
+nn_tensor precise_value(member *trained)
+{
+    nn_tensor x = trained->variable;
+    if (!prepare_master(trained))
+        return x;
+    return nn_where(nn_equal(cast_like(trained->master, x), x), trained->master, widened(x));
+}
+
+void assign_if(nn_tensor allowed, nn_tensor target, nn_tensor value)
+{
+    nn_assign(target, is_given(allowed) ? nn_where(allowed, value, target) : value);
+}
+
+void assign_precise_if(nn_tensor allowed, member *trained, nn_tensor value)
+{
+    assign_if(allowed, trained->variable, cast_like(value, trained->variable));
+    if (prepare_master(trained))
+        assign_if(allowed, trained->master, cast_like(value, trained->master));
+}
+
 static void add_numbered(nn_state *state, const char *list, int32_t index, const char *name,
                          nn_tensor x)
 {
@@ -305,6 +338,21 @@ static void add_numbered(nn_state *state, const char *list, int32_t index, const
     snprintf(prefix, sizeof prefix, "%s.%d", list, index);
     if (is_given(x))
         state_add(state, prefix, name, x, false);
+}
+
+nn_state *nn_optimizer_variables(nn_optimizer *optimizer)
+{
+    if (!optimizer_is_usable(optimizer))
+        return NULL;
+    call c = call_begin(optimizer->nn, "optimizer_variables");
+    nn_state *state = state_create(c.nn);
+    for (int32_t i = 0; i < optimizer->members.count; i++) {
+        char name[16];
+        snprintf(name, sizeof name, "%d", i);
+        state_add(state, "", name, optimizer->members.items[i].variable, true);
+    }
+    call_end(c);
+    return state_finish(state);
 }
 
 nn_state *nn_optimizer_state(nn_optimizer *optimizer)
@@ -322,8 +370,11 @@ nn_state *nn_optimizer_state(nn_optimizer *optimizer)
         const char *names[MOST_MOMENTS];
         const nn_optimizer_options *options = &optimizer->groups.items[trained->group].options;
         int32_t count = moment_names(optimizer->rule, options, names);
-        if (!nn_is_frozen(trained->variable))
+        if (!nn_is_frozen(trained->variable)) {
             prepare_moments(optimizer, trained);
+            prepare_master(trained);
+        }
+        add_numbered(state, "state", i, "master_weight", trained->master);
         for (int32_t j = 0; j < count; j++)
             add_numbered(state, "state", i, names[j], trained->moments[j]);
     }

@@ -18,6 +18,7 @@ typedef struct member {
     int32_t group;
     int32_t position;                // in its group's `steps`
     nn_tensor moments[MOST_MOMENTS]; // variables, made when they are first needed
+    nn_tensor master;                // likewise, for bf16 and f16: the value before it was rounded
 } member;
 
 typedef struct parameter_group {
@@ -29,6 +30,8 @@ typedef struct parameter_group {
     LIST(int32_t) raised;
     node *raised_value;
 } parameter_group;
+
+typedef struct backup backup;
 
 enum { LBFGS_VARIABLE_COUNT = 7 };
 
@@ -46,6 +49,10 @@ struct nn_optimizer {
     nn_tensor loss_scale; // an f32 variable, or NN_NO_TENSOR with no loss scaling
     nn_tensor good_steps; // an i32 variable: finite steps since the scale last changed
     int32_t growth_interval;
+    bool may_skip; // for either reason
+    backup *backups;
+    int32_t held_backups; // a mode
+    int64_t last_step;    // the last serial when gradients were last applied
 
     nn_combine_function combine;
     void *combine_user;
@@ -79,6 +86,24 @@ tensor_type wide_type(nn_tensor x);
 // Makes the moments that the member lacks, as zeros. Returns how many it has.
 int32_t prepare_moments(nn_optimizer *self, member *trained);
 
+// The member's value in its wide type, with the digits that its variable has no room for.
+nn_tensor precise_value(member *trained);
+
+// `allowed` is a bool scalar, or NN_NO_TENSOR for always.
+void assign_if(nn_tensor allowed, nn_tensor target, nn_tensor value);
+void assign_precise_if(nn_tensor allowed, member *trained, nn_tensor value);
+
+// ---- backups.c
+
+// Brings `may_skip` up to date.
+void settle_skipping(nn_optimizer *self);
+
+// Keeps what computing this loss has overwritten, unless the step has an earlier value already.
+void hold_backups(nn_optimizer *self, nn_tensor loss);
+void restore_backups_unless(nn_optimizer *self, nn_tensor allowed);
+void discard_backups(nn_optimizer *self);
+void free_backups(nn_optimizer *self);
+
 // ---- rules.c
 
 // PyTorch's names for the moments that a rule keeps with these options. Returns their number.
@@ -87,9 +112,9 @@ int32_t moment_names(nn_rule rule, const nn_optimizer_options *options, const ch
 // What the updates of a group's members share, given the rate of this step.
 nn_tensor group_factors(nn_rule rule, const parameter_group *group, nn_tensor rate);
 
-// The member's next value, and then those of its moments.
-void build_update(nn_optimizer *self, const member *trained, int32_t moment_count,
-                  nn_tensor factors, nn_tensor *results);
+// The member's next value in its wide type, and then those of its moments.
+void build_update(nn_optimizer *self, member *trained, int32_t moment_count, nn_tensor factors,
+                  nn_tensor *results);
 
 // ---- gradients.c
 

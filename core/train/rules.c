@@ -122,7 +122,7 @@ static void adamw(update *u)
 static void update_decompose(const op_args *a, nn_tensor *outputs)
 {
     const update_op *op = (const update_op *)a->op;
-    update u = {.value = widened(a->input[VARIABLE]),
+    update u = {.value = a->input[VARIABLE],
                 .gradient = a->input[GRADIENT],
                 .factors = cast_like(a->input[FACTORS], a->input[GRADIENT]),
                 .moments = outputs + 1};
@@ -133,7 +133,7 @@ static void update_decompose(const op_args *a, nn_tensor *outputs)
     if (u.setting[DECAY] != 0 && !op->decays_by_itself)
         u.gradient = nn_add(u.gradient, times(u.value, u.setting[DECAY]));
     op->formula(&u);
-    outputs[0] = cast_like(u.value, a->input[VARIABLE]);
+    outputs[0] = u.value;
 }
 
 #define UPDATE(function)                                                                           \
@@ -192,13 +192,13 @@ nn_tensor group_factors(nn_rule rule, const parameter_group *group, nn_tensor ra
     return add_node(rate.context, &op, type, inputs, COUNT_OF(inputs), attributes, SETTING_COUNT);
 }
 
-void build_update(nn_optimizer *self, const member *trained, int32_t moment_count,
-                  nn_tensor factors, nn_tensor *results)
+void build_update(nn_optimizer *self, member *trained, int32_t moment_count, nn_tensor factors,
+                  nn_tensor *results)
 {
     nn_number attributes[SETTING_COUNT];
     write_settings(&self->groups.items[trained->group].options, trained->position, attributes);
-    nn_tensor inputs[MOMENTS + MOST_MOMENTS] = {trained->variable, trained->gradient, factors};
-    tensor_type types[1 + MOST_MOMENTS] = {type_of(trained->variable)};
+    nn_tensor inputs[MOMENTS + MOST_MOMENTS] = {precise_value(trained), trained->gradient, factors};
+    tensor_type types[1 + MOST_MOMENTS] = {type_of(trained->gradient)};
     for (int32_t i = 0; i < moment_count; i++) {
         inputs[MOMENTS + i] = trained->moments[i];
         types[1 + i] = type_of(trained->gradient);

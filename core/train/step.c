@@ -5,12 +5,6 @@
 #include <float.h>
 #include <string.h>
 
-// `allowed` is a bool scalar, or NN_NO_TENSOR if the step is always taken.
-static void assign_if(nn_tensor allowed, nn_tensor target, nn_tensor value)
-{
-    nn_assign(target, is_given(allowed) ? nn_where(allowed, value, target) : value);
-}
-
 static bool is_updated(nn_optimizer *self, member *trained, int32_t group)
 {
     return trained->group == group && has_gradient(self, trained) &&
@@ -51,7 +45,7 @@ static void update_group(nn_optimizer *self, int32_t index, nn_tensor allowed)
         nn_tensor results[1 + MOST_MOMENTS];
         int32_t moment_count = prepare_moments(self, trained);
         build_update(self, trained, moment_count, factors, results);
-        assign_if(allowed, trained->variable, results[0]);
+        assign_precise_if(allowed, trained, results[0]);
         for (int32_t j = 0; j < moment_count; j++)
             assign_if(allowed, trained->moments[j], results[1 + j]);
         updated++;
@@ -95,10 +89,11 @@ nn_status nn_apply_gradients(nn_optimizer *optimizer)
         nn_discard_gradients(optimizer);
         return call_end(c);
     }
-    bool may_skip = optimizer->skips_non_finite || is_given(optimizer->loss_scale);
-    nn_tensor allowed = may_skip ? gradients_are_finite(optimizer) : NN_NO_TENSOR;
+    nn_tensor allowed = optimizer->may_skip ? gradients_are_finite(optimizer) : NN_NO_TENSOR;
     for (int32_t i = 0; i < optimizer->groups.count; i++)
         update_group(optimizer, i, allowed);
+    restore_backups_unless(optimizer, allowed);
+    optimizer->last_step = c.nn->node_serial;
     nn_tensor position = optimizer->schedule_position;
     if (is_given(position))
         assign_if(allowed, position, nn_add(position, whole_literal(position, 1)));
@@ -147,6 +142,7 @@ void nn_set_skip_non_finite(nn_optimizer *optimizer, bool skip)
     if (!optimizer || optimizer->skips_non_finite == skip)
         return;
     optimizer->skips_non_finite = skip;
+    settle_skipping(optimizer);
     traces_invalidate(optimizer->nn);
 }
 
@@ -173,6 +169,7 @@ nn_status nn_set_loss_scaling(nn_optimizer *optimizer, double scale, int32_t gro
     optimizer->loss_scale = made[0];
     optimizer->good_steps = made[1];
     optimizer->growth_interval = growth_interval;
+    settle_skipping(optimizer);
     traces_invalidate(c.nn);
     return call_end(c);
 }

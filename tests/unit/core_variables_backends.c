@@ -105,6 +105,33 @@ static void what_came_from_a_bad_index_never_reads_as_a_value(void **state)
     assert_error(nn, NN_ERROR_INDEX, "index 2");
 }
 
+static void take_from_pair(void *user, const nn_tensor *inputs, nn_tensor *outputs)
+{
+    outputs[0] = nn_take(*(nn_tensor *)user, 0, inputs[0]);
+}
+
+static void what_was_computed_before_a_bad_index_stays_good(void **state)
+{
+    nn_context *nn = *state;
+    nn_tensor pair = FLOATS(nn, 1, 2);
+    nn_compiled *step = nn_compile(nn, take_from_pair, &pair, 1, 1);
+    for (int round = 0; round < 2; round++) {
+        nn_tensor kept = nn_keep(nn_take(pair, 0, INDICES(nn, 0)));
+        nn_tensor outputs[2];
+        nn_call(step, (nn_tensor[]){INDICES(nn, 1)}, &outputs[0]);
+        nn_call(step, (nn_tensor[]){INDICES(nn, 2)}, &outputs[1]);
+        nn_tensor good_sum = nn_keep(nn_add(kept, outputs[0]));
+        nn_tensor bad_sum = nn_keep(nn_add(kept, outputs[1]));
+        nn_synchronize(nn);
+        assert_error(nn, NN_ERROR_INDEX, "index 2");
+        assert_values(kept, 0, 1);
+        assert_values(outputs[0], 0, 2);
+        assert_values(good_sum, 0, 3);
+        assert_true(isnan(nn_item(bad_sum)));
+        assert_error(nn, NN_ERROR_INDEX, "out of range");
+    }
+}
+
 static void an_interrupt_stops_one_run_and_spares_the_variables(void **state)
 {
     nn_context *nn = *state;
@@ -174,6 +201,7 @@ int main(void)
         CONTEXT_TEST(an_assignment_checks_the_type),
         CONTEXT_TEST(no_variable_changes_after_a_bad_index),
         CONTEXT_TEST(what_came_from_a_bad_index_never_reads_as_a_value),
+        CONTEXT_TEST(what_was_computed_before_a_bad_index_stays_good),
         CONTEXT_TEST(an_interrupt_stops_one_run_and_spares_the_variables),
         cmocka_unit_test(a_plan_beyond_the_memory_limit_is_refused),
         CONTEXT_TEST(draws_depend_only_on_the_seed_and_their_order),

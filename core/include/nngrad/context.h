@@ -70,8 +70,8 @@ NN_API nn_status nn_error_code(const nn_context *nn);
 NN_API const char *nn_error_message(const nn_context *nn);
 
 // Makes the context usable again, with earlier handles and variables intact. Does nothing if the
-// device was lost or never opened. After a bad index, kept tensors and outputs of compiled steps
-// that were computed from indices since the last good read are errors to use.
+// device was lost or never opened. Kept tensors and outputs of compiled steps that were computed
+// from indices in the run that met a bad one, or between that and its report, are errors to use.
 NN_API void nn_clear_error(nn_context *nn);
 
 // Fails the context from a layer, op or reader of your own. Returns the context's code, which is

@@ -11,8 +11,9 @@ extern "C" {
 // ---- Optimizers ---------------------------------------------------------------------------------
 
 // The formulas and defaults are PyTorch's. A shared variable counts once. One that is frozen, or
-// that the loss does not use, is skipped and has no state. A call that makes an optimizer returns
-// NULL on failure, and every call accepts NULL.
+// that the loss does not use, is skipped and has no state. A bf16 or f16 variable is updated
+// through an f32 master weight, which follows any assignment to it. A call that makes an optimizer
+// returns NULL on failure, and every call accepts NULL.
 typedef struct nn_optimizer nn_optimizer;
 
 typedef enum nn_rule {
@@ -76,10 +77,14 @@ NN_API nn_context *nn_optimizer_context(const nn_optimizer *optimizer);
 NN_API nn_rule nn_optimizer_rule(const nn_optimizer *optimizer);
 NN_API int32_t nn_optimizer_group_count(const nn_optimizer *optimizer);
 
+// The variables that it trains, frozen ones too, named "0", "1" and so on. The state of variable i
+// is named "state.i." and so on in the next list.
+NN_API nn_state *nn_optimizer_variables(nn_optimizer *optimizer);
+
 // All that changes as the optimizer runs, except gradients that wait to be applied: rates, step
-// counts, moments, the schedule's position and the loss scale. Optimizers that were set up alike
-// give the same names, shapes and dtypes on every backend, whether or not they have taken a step.
-// A frozen variable's moments are listed only if it got some before it was frozen.
+// counts, moments, master weights, the schedule's position and the loss scale. Optimizers that were
+// set up alike give the same names, shapes and dtypes on every backend, whether or not they have
+// taken a step. A frozen variable's moments are listed only if it got some before it was frozen.
 NN_API nn_state *nn_optimizer_state(nn_optimizer *optimizer);
 
 NN_API void nn_optimizer_destroy(nn_optimizer *optimizer);
@@ -118,7 +123,8 @@ NN_API nn_tensor nn_clip_gradient_norm(nn_optimizer *optimizer, double limit);
 // Clips each element of the held gradients to [-limit, limit].
 NN_API nn_status nn_clip_gradient_values(nn_optimizer *optimizer, double limit);
 
-// Whether a step with an infinite or NaN gradient changes neither parameters nor optimizer state.
+// Whether a step with an infinite or NaN gradient is skipped. Parameters and optimizer state then
+// stay, and what was assigned in computing its losses, such as running statistics, is put back.
 // The device decides, so nothing waits. Default false.
 NN_API void nn_set_skip_non_finite(nn_optimizer *optimizer, bool skip);
 

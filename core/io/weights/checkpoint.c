@@ -1,5 +1,5 @@
 // Checkpoints: each part's arrays under its name, and the random state under one of ours.
-#include "weights/weights.h"
+#include "weights/optimizers.h"
 
 #include <nngrad/io/checkpoint.h>
 
@@ -17,6 +17,7 @@ typedef struct part {
     void *data;
     nn_dtype dtype; // of the data, or of the numbers that stand for the batches
     nn_shape shape;
+    bool *frozen; // during a load: for each of the optimizer's variables, what it is to be
 } part;
 
 enum { EPOCH, POSITION, PER_EPOCH, BATCHES_NUMBERS };
@@ -129,6 +130,8 @@ static void store_part(const part *listed, const char *name, nn_arrays *arrays)
         nn_arrays_add_state(arrays, state, prefix);
         nn_state_destroy(state);
         free(prefix);
+        if (listed->optimizer)
+            store_frozen_flags(listed->optimizer, name, arrays);
     } else if (listed->batches) {
         int64_t numbers[] = {[EPOCH] = nn_batches_epoch(listed->batches),
                              [POSITION] = nn_batches_position(listed->batches),
@@ -194,11 +197,13 @@ static bool check_host_part(const part *listed, const char *name, nn_arrays *arr
     return true;
 }
 
-static bool stage_part(staged *stage, const part *listed, const char *name, nn_arrays *arrays)
+static bool stage_part(staged *stage, part *listed, const char *name, nn_arrays *arrays)
 {
     if (listed->batches || listed->data)
         return check_host_part(listed, name, arrays);
-    if (!listed->layer && !listed->optimizer)
+    if (listed->optimizer)
+        return stage_optimizer(stage, arrays, name, listed->optimizer, &listed->frozen);
+    if (!listed->layer)
         return stage_variable(stage, arrays, name, listed->variable);
     char *prefix = format_text(&arrays->to, "%s.", name);
     nn_load_options options = {.size = sizeof options, .prefix = prefix};
@@ -209,8 +214,12 @@ static bool stage_part(staged *stage, const part *listed, const char *name, nn_a
     return good;
 }
 
-static void restore_host_part(const part *listed, const char *name, nn_arrays *arrays)
+static void restore_host_part(part *listed, const char *name, nn_arrays *arrays)
 {
+    if (listed->frozen)
+        exchange_frozen_flags(listed->optimizer, listed->frozen);
+    free(listed->frozen);
+    listed->frozen = NULL;
     const nn_array *array = listed->batches || listed->data ? nn_arrays_get(arrays, name) : NULL;
     if (!array)
         return;

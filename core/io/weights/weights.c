@@ -101,17 +101,22 @@ static short_text describe_misfit(const nn_array *array, nn_tensor variable)
     return result;
 }
 
-static bool stage_array(staged *stage, const reporter *to, const nn_array *array,
-                        nn_tensor variable)
+bool stage_value(staged *stage, const reporter *to, nn_tensor variable, nn_tensor value)
 {
     if (!RESERVE(to, stage->items, stage->capacity, stage->count + 1))
         return false;
+    stage->items[stage->count++] = (assignment){variable, value};
+    return !nn_failed(to->nn);
+}
+
+static bool stage_array(staged *stage, const reporter *to, const nn_array *array,
+                        nn_tensor variable)
+{
     nn_dtype dtype = nn_dtype_of(variable);
     nn_tensor value = nn_dtype_size(array->dtype) > sizeof(float) && dtype != array->dtype
                           ? upload_narrowed(to, array)
                           : nn_from_data(to->nn, array->data, array->dtype, array->shape);
-    stage->items[stage->count++] = (assignment){variable, nn_cast(value, dtype)};
-    return !nn_failed(to->nn);
+    return stage_value(stage, to, variable, nn_cast(value, dtype));
 }
 
 bool stage_variable(staged *stage, nn_arrays *arrays, const char *name, nn_tensor variable)

@@ -32,6 +32,7 @@ staged stage_begin(nn_context *nn);
 
 // Takes a list over, to keep its handles alive until the stage ends.
 bool stage_hold(staged *stage, const reporter *to, nn_state *list);
+bool stage_value(staged *stage, const reporter *to, nn_tensor variable, nn_tensor value);
 bool stage_variable(staged *stage, nn_arrays *arrays, const char *name, nn_tensor variable);
 bool stage_state(staged *stage, nn_arrays *arrays, const nn_state *state,
                  const nn_load_options *options);

@@ -22,6 +22,7 @@ typedef struct nn_checkpoint nn_checkpoint;
 NN_API nn_checkpoint *nn_checkpoint_create(nn_context *nn);
 
 // Each part needs a name of its own, without dots, and must live as long as the checkpoint is used.
+// An optimizer's part also holds which of its variables are frozen: to change that, load first.
 NN_API nn_status nn_checkpoint_add_layer(nn_checkpoint *checkpoint, const char *name,
                                          nn_layer *layer);
 NN_API nn_status nn_checkpoint_add_optimizer(nn_checkpoint *checkpoint, const char *name,
