@@ -56,6 +56,8 @@ void variable_release(nn_context *nn, variable *self)
     if (--self->references > 0)
         return;
     node_release(nn, self->stored);
+    if (nn_is_valid(self->average))
+        nn_release(self->average);
     if (self->trail)
         self->trail->variable = NULL;
     trail_disown(nn, self->trail);

@@ -10,10 +10,12 @@ typedef struct variable {
     int32_t frozen; // a mode
     tensor_type type;
     trail *trail;      // shared with all its values
+    nn_tensor average; // of a bf16 or f16 one that is blended: an f32 variable with more digits
     node *stored;      // the value as of the last run
     node *assigned;    // the pending value, or NULL
     node *placeholder; // stands for `stored` in the trace that is being made, or NULL
     bool listed;       // in the context's list of touched variables
+    bool is_trained;   // some optimizer has taken it
     bool has_gradient; // the trace that is being made asks for it
 } variable;
 

@@ -60,6 +60,8 @@ static void free_layer(nn_layer *layer)
     heap_free(memory, layer->summary);
     heap_free(memory, layer->config);
     heap_free(memory, layer->kind);
+    if (layer->watcher)
+        *layer->watcher = NULL;
     heap_free(memory, layer);
 }
 

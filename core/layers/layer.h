@@ -41,6 +41,7 @@ struct nn_layer {
     layer_list children;
     nn_tensor scratch[LAYER_SCRATCH_COUNT]; // variables that are neither saved nor cloned
     char *summary;
+    nn_layer **watcher; // an optimizer's pointer to this layer, which is cleared when it ends
 
     const layer_kind *builtin; // or NULL
     void *config;              // of a built-in layer: the struct that its kind describes

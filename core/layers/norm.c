@@ -1,5 +1,6 @@
 // Normalising layers: batch, group, layer and RMS norm, and fixed standardisation.
 #include "layers/builtin.h"
+#include "ops/pointwise.h"
 
 typedef struct norm_config {
     int64_t channels;
@@ -70,9 +71,13 @@ static void batch_fill(nn_layer *self)
     nn_add_buffer(self, "num_batches_tracked", nn_zeros(nn, counter, NN_SCALAR_SHAPE));
 }
 
+enum { LARGEST_F16 = 65504 };
+
 static void track(nn_tensor running, nn_tensor observed, double momentum)
 {
     nn_tensor moved = nn_add(running, nn_mul_scalar(nn_sub(observed, running), momentum));
+    if (nn_dtype_of(running) == NN_F16) // from infinity it could never come back
+        moved = clipped(moved, -LARGEST_F16, LARGEST_F16);
     nn_assign(running, nn_cast(moved, nn_dtype_of(running)));
 }
 

@@ -1,6 +1,7 @@
 // The values of a whole model: initialising, copying, blending and converting them.
 #include "graph/variable.h"
 #include "layers/state.h"
+#include "ops/pointwise.h"
 #include "runtime/evaluate.h"
 
 #include <nngrad/ops.h>
@@ -93,6 +94,22 @@ static nn_tensor fetch(nn_tensor source, nn_context *nn, nn_dtype dtype)
     return nn_cast(copy, dtype);
 }
 
+// A small step towards the source would be lost in 16 bits, so those get an f32 master.
+static nn_tensor blended(nn_tensor ours, nn_tensor theirs, double weight)
+{
+    nn_context *nn = ours.context;
+    variable *named = variable_of(nn, ours);
+    nn_dtype dtype = dtype_register(nn_dtype_of(ours));
+    bool is_narrow = named && dtype != named->type.dtype;
+    if (is_narrow && !nn_is_valid(named->average))
+        named->average = variable_create(nn, nn_zeros(nn, dtype, named->type.shape));
+    nn_tensor old = is_narrow ? refined(ours, named->average) : ours;
+    nn_tensor value = nn_add(old, nn_mul_scalar(nn_sub(fetch(theirs, nn, dtype), old), weight));
+    if (is_narrow)
+        nn_assign(named->average, value);
+    return cast_like(value, ours);
+}
+
 static void blend_states(const nn_state *target, const nn_state *source, double weight)
 {
     nn_context *nn = target->nn;
@@ -103,9 +120,9 @@ static void blend_states(const nn_state *target, const nn_state *source, double 
             continue;
         nn_dtype dtype = nn_dtype_of(ours);
         int32_t match = nn_state_find(source, nn_state_name(target, i));
-        nn_tensor value = fetch(nn_state_variable(source, match), nn, dtype);
-        if (weight != 1 && nn_dtype_is_float(dtype))
-            value = nn_add(ours, nn_mul_scalar(nn_sub(value, ours), weight));
+        nn_tensor theirs = nn_state_variable(source, match);
+        bool copies = weight == 1 || !nn_dtype_is_float(dtype);
+        nn_tensor value = copies ? fetch(theirs, nn, dtype) : blended(ours, theirs, weight);
         state_add(done, "", "", ours, false);
         nn_assign(ours, value);
     }

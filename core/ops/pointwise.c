@@ -168,6 +168,11 @@ nn_tensor widened(nn_tensor x)
     return dtype_register(dtype) == dtype ? x : nn_cast(x, dtype_register(dtype));
 }
 
+nn_tensor refined(nn_tensor x, nn_tensor master)
+{
+    return nn_where(nn_equal(cast_like(master, x), x), master, widened(x));
+}
+
 nn_tensor as_floats(nn_tensor x)
 {
     if (nn_dtype_is_float(type_of(x).dtype))

@@ -77,6 +77,10 @@ nn_tensor apply_instruction(const op_def *op, nn_dtype dtype, const nn_tensor *i
 // x in the dtype of a register, so that a chain of ops on bf16 or f16 rounds only once.
 nn_tensor widened(nn_tensor x);
 
+// A bf16 or f16 variable with the digits of its f32 master. Those count only where they round to
+// the variable: elsewhere the master is new, or the variable has been assigned since.
+nn_tensor refined(nn_tensor x, nn_tensor master);
+
 // Integers and bools as f32; floats as they are.
 nn_tensor as_floats(nn_tensor x);
 

@@ -52,6 +52,7 @@ nn_status nn_accumulate(nn_optimizer *optimizer, nn_tensor loss)
     if (shape_count(&value->type.shape) != 1)
         fail(c.nn, NN_ERROR_SHAPE, "the loss is %s, but must have one element: take its mean",
              shape_text(&value->type.shape).text);
+    check_model(optimizer);
     nn_tensor scale = optimizer->loss_scale;
     trainable list = list_trainable(optimizer);
     reverse_from_loss(is_given(scale) ? nn_mul(widened(loss), scale) : loss, list.variables,

@@ -2,6 +2,7 @@
 #include "train/optimizer.h"
 
 #include "base/options.h"
+#include "graph/context.h"
 #include "runtime/evaluate.h"
 
 #include <stdio.h>
@@ -109,6 +110,18 @@ static void free_group(nn_context *nn, parameter_group *group)
     node_release(nn, group->raised_value);
 }
 
+// A model has one watcher: its newest optimizer.
+static void watch_model(nn_optimizer *self, nn_layer *model)
+{
+    if (self->model)
+        self->model->watcher = NULL;
+    if (model && model->watcher)
+        *model->watcher = NULL;
+    if (model)
+        model->watcher = &self->model;
+    self->model = model;
+}
+
 void nn_optimizer_destroy(nn_optimizer *optimizer)
 {
     if (!optimizer)
@@ -123,6 +136,7 @@ void nn_optimizer_destroy(nn_optimizer *optimizer)
     for (int32_t i = 0; i < LBFGS_VARIABLE_COUNT; i++)
         release_variable(&optimizer->lbfgs[i]);
     free_backups(optimizer);
+    watch_model(optimizer, NULL);
     release_variable(&optimizer->schedule_position);
     release_variable(&optimizer->loss_scale);
     release_variable(&optimizer->good_steps);
@@ -218,6 +232,7 @@ static void add_group(nn_optimizer *self, const nn_tensor *variables, int32_t co
         member *trained = find_member(self, variables[i]);
         trained->group = self->groups.count - 1;
         trained->position = i;
+        variable_of(nn, variables[i])->is_trained = true;
     }
 }
 
@@ -251,10 +266,31 @@ nn_status nn_optimizer_add_layer(nn_optimizer *optimizer, nn_layer *model, const
     nn_tensor *variables = heap_allocate(heap_of(c.nn), (size_t)count, sizeof *variables);
     for (int32_t i = 0; variables && i < count; i++)
         variables[i] = nn_state_variable(parameters, i);
-    nn_optimizer_add_variables(optimizer, variables, count, rate, options);
+    if (nn_optimizer_add_variables(optimizer, variables, count, rate, options) == NN_OK && !pattern)
+        watch_model(optimizer, model);
     heap_free(heap_of(c.nn), variables);
     nn_state_destroy(parameters);
     return call_end(c);
+}
+
+// Every change to a model's layers starts a new trace epoch.
+void check_model(nn_optimizer *self)
+{
+    nn_context *nn = self->nn;
+    if (!self->model || self->checked_epoch == nn->trace_epoch)
+        return;
+    nn_state *state = nn_layer_state(self->model);
+    for (int32_t i = 0; i < nn_state_count(state) && !nn_failed(nn); i++) {
+        const variable *named = variable_of(nn, nn_state_variable(state, i));
+        if (nn_state_is_parameter(state, i) && !named->is_trained && !named->frozen)
+            fail(nn, NN_ERROR_STATE,
+                 "the model got \"%s\" after its optimizer was made, so nothing trains it: add it "
+                 "with nn_optimizer_add_layer, make a new optimizer, or freeze it",
+                 nn_state_name(state, i));
+    }
+    nn_state_destroy(state);
+    if (!nn_failed(nn))
+        self->checked_epoch = nn->trace_epoch;
 }
 
 static nn_optimizer *create_for_model(const char *name, nn_rule rule, nn_layer *model, double rate,
@@ -309,14 +345,10 @@ static bool prepare_master(member *trained)
     return is_narrow;
 }
 
-// A master weight counts only where it rounds to the variable. Elsewhere it is new, or the variable
-// has been loaded or assigned since the last step.
 nn_tensor precise_value(member *trained)
 {
-    nn_tensor x = trained->variable;
-    if (!prepare_master(trained))
-        return x;
-    return nn_where(nn_equal(cast_like(trained->master, x), x), trained->master, widened(x));
+    return prepare_master(trained) ? refined(trained->variable, trained->master)
+                                   : trained->variable;
 }
 
 void assign_if(nn_tensor allowed, nn_tensor target, nn_tensor value)

@@ -41,6 +41,8 @@ struct nn_optimizer {
     nn_rule rule;
     LIST(member) members;
     LIST(parameter_group) groups;
+    nn_layer *model;       // or NULL: the last one of which it took every parameter
+    int64_t checked_epoch; // the context's trace epoch when that was last looked at
 
     nn_schedule_options schedule;
     nn_tensor schedule_position; // an i32 variable, or NN_NO_TENSOR with no schedule
@@ -79,6 +81,9 @@ void release_variable(nn_tensor *place);
 
 // The member for this variable, or NULL.
 member *find_member(const nn_optimizer *self, nn_tensor x);
+
+// Fails if the model has gained a parameter that no optimizer trains.
+void check_model(nn_optimizer *self);
 
 // Of the gradient and the moments of a variable.
 tensor_type wide_type(nn_tensor x);

@@ -122,6 +122,20 @@ static void loss_scaling_keeps_running_statistics_finite(void **state)
                     2 * (STEPS - 1));
 }
 
+static void an_outlier_leaves_f16_statistics_finite(void **state)
+{
+    nn_context *nn = *state;
+    nn_layer *norm = nn_batch_norm_layer(nn, 1, NULL);
+    nn_layer_convert(norm, NN_F16);
+    for (int step = 0; step < 200; step++) {
+        nn_scope scope = nn_scope_begin(nn);
+        nn_forward(norm,
+                   nn_cast(FLOATS(nn, NN_SHAPE(2, 1), 0, step == BAD_STEP ? 1e4F : 2), NN_F16));
+        nn_scope_end(scope);
+    }
+    assert_values(nn_layer_variable(norm, "running_var"), 0.01, 2);
+}
+
 static void a_skipped_step_undoes_nothing_else(void **state)
 {
     nn_context *nn = *state;
@@ -208,15 +222,31 @@ static void an_assigned_weight_replaces_its_master(void **state)
     assert_values(x, 0, 1.5 - 0x1p-7, 0x1p-8, -1.5 - 0x1p-9);
 }
 
+static void a_narrow_moving_average_moves_as_an_f32_one_does(void **state)
+{
+    nn_context *nn = *state;
+    nn_layer *source = nn_linear_from(FLOATS(nn, NN_SHAPE(1, 1), 2), NN_NO_TENSOR);
+    for (nn_dtype dtype = NN_BF16; dtype <= NN_F16; dtype++) {
+        nn_layer *average = nn_linear_from(FLOATS(nn, NN_SHAPE(1, 1), 1), NN_NO_TENSOR);
+        nn_layer_convert(average, dtype);
+        for (int step = 0; step < 500; step++)
+            nn_blend_weights(average, source, 4e-4);
+        assert_close(nn_item(nn_layer_variable(average, "weight")), 2 - pow(1 - 4e-4, 500), 0x1p-9);
+        nn_layer_destroy(average);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         CONTEXT_TEST(a_skipped_step_is_as_if_it_had_not_been),
         CONTEXT_TEST(loss_scaling_keeps_running_statistics_finite),
+        CONTEXT_TEST(an_outlier_leaves_f16_statistics_finite),
         CONTEXT_TEST(a_skipped_step_undoes_nothing_else),
         CONTEXT_TEST(an_overflow_in_another_process_skips_the_step_here),
         CONTEXT_TEST(narrow_weights_move_as_f32_weights_do),
         CONTEXT_TEST(an_assigned_weight_replaces_its_master),
+        CONTEXT_TEST(a_narrow_moving_average_moves_as_an_f32_one_does),
     };
     return RUN_TESTS(tests);
 }

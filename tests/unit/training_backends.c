@@ -76,11 +76,35 @@ static void an_lstm_and_a_transformer_train_alike(void **state)
     check_training(*state, sequence_model);
 }
 
+static void a_layer_that_came_after_the_optimizer_is_not_left_untrained(void **state)
+{
+    nn_context *nn = *state;
+    nn_layer *model = small_network(nn);
+    nn_optimizer *sgd = nn_sgd(model, 0.1, NULL);
+    train_small(sgd, model, 1);
+    nn_layer_set_child(model, "2", nn_linear(nn, 4, 2, NULL));
+    train_small(sgd, model, 1);
+    assert_error(nn, NN_ERROR_STATE, "\"2.weight\"", "nothing trains it");
+    nn_tensor before = snapshot(nn_layer_variable(model, "2.bias"));
+    nn_optimizer_add_layer(sgd, model, "2", 0.1, NULL);
+    train_small(sgd, model, 1);
+    assert_true(nn_item(total(nn_abs(nn_sub(nn_layer_variable(model, "2.bias"), before)))) > 0);
+
+    nn_append(model, nn_linear(nn, 2, 2, NULL));
+    nn_freeze(model, "3", true);
+    train_small(sgd, model, 1);
+    nn_tensor loss = small_loss(model);
+    nn_layer_destroy(model);
+    nn_set_skip_non_finite(sgd, true);
+    nn_minimize(sgd, loss);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         CONTEXT_TEST(a_cnn_with_batch_norm_and_dropout_trains_alike),
         CONTEXT_TEST(an_lstm_and_a_transformer_train_alike),
+        CONTEXT_TEST(a_layer_that_came_after_the_optimizer_is_not_left_untrained),
     };
     return RUN_TESTS(tests);
 }
