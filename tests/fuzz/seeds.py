@@ -75,7 +75,7 @@ def graphs(folder: pathlib.Path, nntrain: str) -> list[bytes]:
 def main() -> None:
     folder, nntrain = pathlib.Path(sys.argv[1]), sys.argv[2]
     folder.mkdir(parents=True, exist_ok=True)
-    arrays = [path.read_bytes() for path in DATA.iterdir() if path.suffix != ".py"]
+    arrays = [path.read_bytes() for path in DATA.rglob("*.*") if path.suffix != ".py"]
     arrays += [b"\0\0\x0b\2\0\0\0\1\0\0\0\2\1\2\3\4", b'{"weight_map": {"a": "b"}}']
     arrays += [npy(">U2", (1,), b"\0\0\0a\0\0\0b"), npy("<i2", (1, 2), b"abcd")]
     seeds = {

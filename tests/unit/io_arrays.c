@@ -1,6 +1,6 @@
 // The formats of arrays and pictures. tests/data/make.py wrote the files that come from NumPy and
 // Pillow.
-#include "io_helpers.h"
+#include "picture_helpers.h"
 
 static nn_tensor load_named(nn_context *nn, const char *path, const char *name)
 {
@@ -105,16 +105,6 @@ static void idx_is_big_endian_and_may_be_gzipped(void **state)
     assert_values(nn_load_tensor(*state, temporary_path("x.idx.gz")), 0, 258, -2);
     nn_load_tensor(*state, temporary_path("cut.gz"));
     assert_error(*state, NN_ERROR_FORMAT, "cut.gz", "cut short");
-}
-
-static nn_tensor load_picture(nn_context *nn, const char *path)
-{
-    nn_tensor image = nn_load_tensor(nn, path);
-    if (nn_error_code(nn) == NN_ERROR_UNSUPPORTED) { // built without that library
-        nn_clear_error(nn);
-        skip();
-    }
-    return image;
 }
 
 static void png_of_any_kind_becomes_grey_or_rgb(void **state)

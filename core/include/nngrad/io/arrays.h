@@ -1,4 +1,4 @@
-// Named arrays in host memory, and their files: safetensors, npy, npz, IDX, PNG and JPEG.
+// Named arrays in host memory, and their files: safetensors, npy, npz, IDX and pictures.
 #ifndef NNGRAD_IO_ARRAYS_H
 #define NNGRAD_IO_ARRAYS_H
 
@@ -25,8 +25,10 @@ typedef struct nn_arrays nn_arrays;
 
 // The content tells the format, and may be gzipped. The index of a sharded safetensors model gives
 // the arrays of all its shards. An npy or IDX file gives one array named "array", and a picture one
-// named "image": u8 [channels, height, width], grey or RGB. A plain file is mapped, so it must not
-// be cut while the set lives. Returns NULL on failure.
+// named "image": [channels, height, width], upright, with one channel if every pixel is grey and
+// else three. Its levels run from 0 to 255: u8, or f32 if it is deeper and they have fractions.
+// Pictures are PNG, JPEG, WebP, TIFF, BMP or GIF. A plain file is mapped, so it must not be cut
+// while the set lives. Returns NULL on failure.
 NN_API nn_arrays *nn_arrays_read(nn_context *nn, const char *path);
 
 // The same from memory, which must outlive the set. It never opens a file.

@@ -1,0 +1,3 @@
+add_dependencies(${test} nntrain nnrun nngrad-cpu)
+pkg_check_modules(ZIP REQUIRED IMPORTED_TARGET libzip)
+target_link_libraries(${test} PRIVATE PkgConfig::ZIP)
