@@ -1,4 +1,5 @@
-// The planner's test: random graphs, fused and unfused, against the host and against each other.
+// The planner's test: random graphs against the host, fused against unfused, and with values read
+// along the way against without.
 #include "families.h"
 #include "plans/random_graph.h"
 
@@ -14,6 +15,7 @@ typedef struct instance {
     int round;
     int options_round;            // a compiled step keeps the numbers of its trace
     nn_compiled *compiled;        // or NULL: the graph is built again in each round
+    bool reads;                   // values at random, all along the way
     nn_tensor tensors[MAX_STEPS]; // by step
     array gradients[MAX_STEPS];   // by step
 } instance;
@@ -51,11 +53,8 @@ static int last_use(const graph *self, int number)
 static void expect_step(const instance *self, int number, nn_tensor tensor)
 {
     const step *item = &self->graph->steps[number];
-    double scale = 0;
-    for (const step *earlier = self->graph->steps; !item->exact && earlier <= item; earlier++)
-        scale = fmax(scale, 1 + largest_size(earlier->value));
     expect_within(formatted("%s, round %d: t%d", self->name, self->round, number),
-                  download(self->nn, tensor), item->value, 1e-4 * scale);
+                  download(self->nn, tensor), item->value, step_tolerance(self->graph, item));
 }
 
 // ---- Building -----------------------------------------------------------------------------------
@@ -74,13 +73,21 @@ static void build_step(instance *self, int number)
         self->tensors[number] = too_wide ? nn_cast(y, NN_I32) : y;
     } else if (item->kind == ASSIGN) {
         nn_assign(x[0], x[1]);
-    } else if (item->kind == READ && !self->compiled) {
+    } else if (item->kind == READ && !self->compiled && (self->reads || !self->graph->rounded)) {
         expect_step(self, item->operands[0], x[0]);
     } else if (item->kind == WANT && !self->compiled) {
         nn_want(x[0]);
     } else if (item->kind == EVALUATE && !self->compiled) {
         nn_evaluate(self->nn, x, 2);
     }
+}
+
+// Reads any op's result up to step `last`, and more often that step's own.
+static void read_at_random(instance *self, int last)
+{
+    int number = random_below(2) ? last : (int)random_below(last + 1);
+    if (self->graph->steps[number].kind == OP)
+        expect_step(self, number, self->tensors[number]);
 }
 
 // Takes the inputs in order. Gives the outputs, and then the gradients.
@@ -94,6 +101,8 @@ static void build_graph(void *user, const nn_tensor *inputs, nn_tensor *results)
         if (graph->steps[number].kind == INPUT)
             self->tensors[number] = *inputs++;
         build_step(self, number);
+        if (self->reads && random_below(4) == 0)
+            read_at_random(self, number);
         if (graph->steps[number].output)
             *results++ = self->tensors[number];
         if (has_gradient(graph, number))
@@ -102,7 +111,11 @@ static void build_graph(void *user, const nn_tensor *inputs, nn_tensor *results)
     if (leaf_count == 0)
         return;
     nn_tensor y = self->tensors[loss_step(graph)];
+    if (self->reads)
+        expect_step(self, loss_step(graph), y);
     nn_vjp(y, nn_add_scalar(nn_mul_scalar(y, 0.25), 0.5), leaves, leaf_count, results);
+    if (self->reads && random_below(2))
+        download(self->nn, results[random_below(leaf_count)]);
     if (graph->order > 1)
         nn_vjp(results[0], nn_ones_like(results[0]), leaves, leaf_count, results);
 }
@@ -190,21 +203,26 @@ static void run_round(instance *self, int round)
             expect_step(self, number, self->tensors[number]);
 }
 
-static void expect_same_gradients(const instance *fused, const instance *unfused)
+// The terms of a gradient are as large as the largest gradient, or as the first upstream one, which
+// is y / 4 + 1 / 2. A derivative takes four times the roundings (see harness/gradients.c). Both
+// sides round to bf16 and f16 at the same places, but may fall on either side of a tie there.
+static void expect_same_gradients(const instance *tested, const instance *trusted)
 {
-    const graph *graph = fused->graph;
-    double scale = 1;
-    bool narrow = false;
+    const graph *graph = tested->graph;
+    double terms = 0.5;
+    double narrowing = 0;
     for (int number = 0; number < graph->count; number++) {
-        scale = fmax(scale, largest_size(unfused->gradients[number]));
-        narrow |= is_narrow_float(graph->steps[number].value.dtype);
+        nn_dtype dtype = graph->steps[number].value.dtype;
+        terms = fmax(terms, largest_size(trusted->gradients[number]));
+        narrowing = fmax(narrowing, is_narrow_float(dtype) ? epsilon_of(dtype) : 0);
     }
+    double computing = 2 * 4 * GRAPH_ROUNDINGS * epsilon_of(NN_F32);
     for (int number = 0; number < graph->count; number++)
         if (has_gradient(graph, number))
-            expect_within(formatted("round %d: the gradient of t%d, fused against unfused",
-                                    fused->round, number),
-                          fused->gradients[number], unfused->gradients[number],
-                          (narrow ? 3e-2 : 1e-3) * scale);
+            expect_rounded_within(formatted("round %d: the gradient of t%d, %s against %s",
+                                            tested->round, number, tested->name, trusted->name),
+                                  tested->gradients[number], trusted->gradients[number],
+                                  (computing + narrowing) * terms);
 }
 
 static void describe(const graph *self)
@@ -238,6 +256,7 @@ typedef struct graph_family {
     case_size size;
     context_kind kind;
     bool compiled;
+    bool reads; // with reads against without, and not fused against unfused
 } graph_family;
 
 static graph *random_graph(const graph_family *family)
@@ -250,6 +269,11 @@ static graph *random_graph(const graph_family *family)
     for (int i = 0; i < COUNT(self->sizes); i++)
         self->sizes[i] = 2 + random_below(family->size == CASE_TINY || i == 0 ? 3 : 70 / i);
     self->order = (int)random_below(3);
+    if (family->reads) {
+        self->rounded = true;
+        self->dtypes = 1 << NN_F32;
+        self->order = 1 + (self->order == 2);
+    }
     self->favours_layers = random_below(4) == 0;
     self->reads_singly = random_below(4) == 0;
     grow_graph(self, family->length);
@@ -269,9 +293,11 @@ static void check_graph(const test_case *self)
     graph *graph = random_graph(family);
     describe(graph);
     instance *both = scratch(2 * sizeof *both);
-    both[0] = (instance){graph, context(UNFUSED), "unfused"};
-    both[1] = (instance){graph, context(family->kind), "fused"};
-    leave_scope(UNFUSED);
+    context_kind trusted = family->reads ? family->kind : UNFUSED;
+    both[0] = (instance){graph, context(trusted), family->reads ? "unread" : "unfused"};
+    both[1] = (instance){graph, context(family->kind), family->reads ? "read" : "fused",
+                         .reads = family->reads};
+    leave_scope(trusted);
     leave_scope(family->kind);
     defer(end_instance, &both[0]);
     defer(end_instance, &both[1]);
@@ -280,8 +306,10 @@ static void check_graph(const test_case *self)
     for (int round = 0; round < ROUNDS; round++) {
         for (step *item = graph->steps; item < graph->steps + graph->count; item++)
             if ((round > 0 || item->kind != INPUT) &&
-                !compute_step(graph, item, family->compiled ? 0 : round))
-                return; // the variables have outgrown what is exact
+                !compute_step(graph, item, family->compiled ? 0 : round)) {
+                expect(round > 0, "the graph cannot be computed as it was grown");
+                return; // the variables have outgrown what is exact, or met a kink
+            }
         both[0].options_round = both[1].options_round = family->compiled ? 0 : round;
         run_round(&both[0], round);
         run_round(&both[1], round);
@@ -301,6 +329,8 @@ void add_graph_cases(void)
         {"guarded", 100, 10, CASE_TINY, GUARDED},
         {"wide", 150, 12, CASE_SMALL, USUAL},
         {"wide and compiled", 50, 12, CASE_SMALL, USUAL, true},
+        {"read at any point", 150, 8, CASE_TINY, AUDITED, .reads = true},
+        {"wide and read at any point", 350, 3, CASE_SMALL, USUAL, .reads = true},
     };
     for (const graph_family *family = families; family < families + COUNT(families); family++)
         for (int i = 1; i <= family->count; i++)

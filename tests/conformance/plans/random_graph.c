@@ -5,6 +5,7 @@
 #include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum { MAX_ELEMENTS = 30000, MAX_GRAPH_RANK = 5, MAX_EXACT = 4096, MAX_INEXACT = 64 };
@@ -37,12 +38,50 @@ static bool stays_tame(const step *item, array y)
            (item->exact || !is_narrow_float(y.dtype));
 }
 
+static bool is_listed(const char *name, const char *list)
+{
+    char word[64];
+    snprintf(word, sizeof word, " %s ", name);
+    return strstr(list, word) != NULL;
+}
+
+static const char kinked[] = " max min maximum minimum relu abs max_pool2d sort ";
+
+static int ascending(const void *a, const void *b)
+{
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+// Whether the operands' elements are all further from each other, and from 0, than rounding goes.
+static bool is_clear_of_kinks(const graph *self, const step *item, const call *call)
+{
+    double *values = scratch((size_t)(1 + call->count * MAX_ELEMENTS) * sizeof *values);
+    size_t count = 1;
+    for (const array *x = call->operands; x < call->operands + call->count; count += x++->count)
+        memcpy(values + count, x->values, (size_t)x->count * sizeof *values);
+    qsort(values, count, sizeof *values, ascending);
+    double margin = 2 * step_tolerance(self, item);
+    for (size_t i = 1; i < count; i++)
+        if (values[i] - values[i - 1] <= margin)
+            return false;
+    return true;
+}
+
+double step_tolerance(const graph *self, const step *item)
+{
+    double largest = 0;
+    for (const step *earlier = self->steps; !item->exact && earlier <= item; earlier++)
+        largest = fmax(largest, largest_size(earlier->value));
+    return GRAPH_ROUNDINGS * epsilon_of(NN_F32) * largest;
+}
+
 bool compute_step(graph *self, step *item, int round)
 {
     if (item->kind == ASSIGN)
         self->steps[item->operands[0]].value = self->steps[item->operands[1]].value;
     if (item->kind == INPUT) {
-        item->value = random_array(NN_I32, item->value.shape, item->low, item->high);
+        item->value =
+            random_array(item->exact ? NN_I32 : NN_F32, item->value.shape, item->low, item->high);
         item->value.dtype = item->dtype;
     }
     if (item->kind != OP)
@@ -52,7 +91,8 @@ bool compute_step(graph *self, step *item, int round)
     item->value = copy_of(y);
     for (int64_t i = 0; item->exact && i < y.count; i++)
         item->value.values[i] = round_to(y.dtype, y.values[i]);
-    return stays_tame(item, y);
+    return stays_tame(item, y) && (item->exact || !is_listed(item->row->name, kinked) ||
+                                   is_clear_of_kinks(self, item, &call));
 }
 
 // ---- Adding steps: each function returns the new step's number, or -1 ---------------------------
@@ -76,8 +116,8 @@ static nn_dtype random_dtype(const graph *self)
 static int add_ranged_input(graph *self, nn_dtype dtype, nn_shape shape, double low, double high)
 {
     step *item = &self->steps[self->count];
-    *item = (step){INPUT,        .dtype = dtype, .low = low,
-                   .high = high, .exact = true,  .value.shape = shape};
+    *item = (step){INPUT, .dtype = dtype, .low = low, .high = high, .value.shape = shape};
+    item->exact = !(self->rounded && dtype == NN_F32);
     if (shape_count(shape) > MAX_ELEMENTS)
         return -1;
     compute_step(self, item, 0);
@@ -93,13 +133,6 @@ static int add_input(graph *self, nn_dtype dtype, nn_shape shape)
         self->steps[number].first_value = self->steps[number].value;
     }
     return number;
-}
-
-static bool is_listed(const char *name, const char *list)
-{
-    char word[64];
-    snprintf(word, sizeof word, " %s ", name);
-    return strstr(list, word) != NULL;
 }
 
 // The operands end at the first -2.
@@ -124,7 +157,8 @@ static FORMAT(4, 5) int add_op(graph *self, const char *name, const int *operand
         if ((item->operand_count == 0 || is_listed(name, " add sub mul minimum maximum ")) &&
             !(item->row->dtypes >> operand->value.dtype & 1))
             return -1;
-        if (!operand->exact && !is_listed(name, inexact) && !is_listed(name, smooth))
+        if (!operand->exact && !is_listed(name, inexact) && !is_listed(name, smooth) &&
+            !(self->rounded && is_listed(name, kinked)))
             return -1;
         item->exact &= operand->exact;
         item->operands[item->operand_count++] = *operands;
@@ -346,6 +380,27 @@ static int apply_reduction(graph *self, int at, array x)
     return number;
 }
 
+// A layer, a sum and a choice among the sums. The order of a sum depends on what it is fused with,
+// and the gradient of the choice looks at the sums again.
+static int apply_choice(graph *self, int at, array x)
+{
+    if (x.shape.rank == 1 || random_below(2)) {
+        const char *sizes = list_text(with_axis(x.shape, x.shape.rank, 1).sizes, x.shape.rank + 1);
+        at = add_op(self, "reshape", OPERANDS(at), "to=%s gives=%s", sizes, sizes);
+        at = add_op(self, "mul",
+                    OPERANDS(at, add_input(self, x.dtype, NN_SHAPE(random_size(self)))), " ");
+    }
+    at = add_op(self, PICK("tanh", "tanh", "sigmoid", "neg"), OPERANDS(at), " ");
+    at = add_op(self, "sum", OPERANDS(at), "axes=%d", random_axis(x));
+    if (at < 0 || (x = self->steps[at].value).shape.rank == 0)
+        return at;
+    if (random_below(4) == 0)
+        return add_op(self, PICK("maximum", "minimum"),
+                      OPERANDS(at, add_input(self, x.dtype, x.shape)), " ");
+    return add_op(self, PICK("max", "min"), OPERANDS(at), "axes=%d %s", random_axis(x),
+                  PICK("keep", "keep", ""));
+}
+
 static int apply_matmul(graph *self, int at, array x)
 {
     nn_shape shape = x.shape.rank > 2 && random_below(2) ? x.shape : NN_SHAPE(0, 0);
@@ -429,7 +484,8 @@ static int apply_assignment(graph *self, int at, array x)
         source = add_op(self, "flip", OPERANDS(source), "axes=%d", random_axis(x));
     if (random_below(2))
         source = add_op(self, PICK("add", "sub", "maximum"), OPERANDS(at, source), " ");
-    return source >= 0 && self->steps[source].exact ? add_action(self, ASSIGN, at, source) : -1;
+    bool fits = source >= 0 && (self->steps[source].exact || !self->steps[at].exact);
+    return fits ? add_action(self, ASSIGN, at, source) : -1;
 }
 
 static int apply_action(graph *self, int at, array x)
@@ -474,8 +530,12 @@ void grow_graph(graph *self, int length)
         int before = self->count;
         array x = self->steps[at].value;
         bool is_layer = self->favours_layers && x.shape.rank > 2 && random_below(4) == 0;
+        bool is_choice =
+            self->rounded && x.shape.rank > 0 && random_below(length == 1 ? 2 : 6) == 0;
         if (x.shape.rank >= moves[move].least_rank &&
-            (is_layer ? apply_layer : moves[move].apply)(self, at, x) >= 0)
+            (is_choice  ? apply_choice
+             : is_layer ? apply_layer
+                        : moves[move].apply)(self, at, x) >= 0)
             length--;
         else
             self->count = before;

@@ -3,6 +3,10 @@
 // Inputs are small whole numbers, and most ops keep them whole. Those values are exact in any order
 // of evaluation, so they may feed comparisons and maxima, and must come out bit for bit. A value
 // that is not exact feeds only smooth ops.
+//
+// In a `rounded` graph the inputs are fractions instead, so that a value may come out differently
+// each time that it is computed. Those feed maxima and the like too, where no rounding could change
+// the winner.
 #ifndef PLANS_RANDOM_GRAPH_H
 #define PLANS_RANDOM_GRAPH_H
 
@@ -41,7 +45,8 @@ typedef struct graph {
     int64_t sizes[3];    // that axes may have, besides 1
     int order;           // of the derivative that is compared; 0 for none
     bool favours_layers; // starts from images, and often convolves or pools them
-    bool reads_singly;   // a plan for each output, where else one computes all
+    bool rounded;
+    bool reads_singly; // a plan for each output, where else one computes all
     int count;
     step steps[MAX_STEPS];
 } graph;
@@ -51,7 +56,12 @@ void grow_graph(graph *self, int length);
 
 call call_of(const graph *self, const step *item, int round, nn_context *nn);
 
-// Computes a step on the host. False if its value is too large to stay exact.
+// How far a step's value may be off: not at all if it is exact. Otherwise by this many roundings of
+// the largest value so far, which is some 16 for each of up to 50 ops.
+enum { GRAPH_ROUNDINGS = 800 };
+double step_tolerance(const graph *self, const step *item);
+
+// Computes a step on the host. False if its value is too large to stay exact, or too near a kink.
 bool compute_step(graph *self, step *item, int round);
 
 #endif
