@@ -18,12 +18,6 @@ static nn_layer *write_foreign(nn_context *nn)
     return network;
 }
 
-static const char *output_of(command_result result)
-{
-    assert_succeeded(result);
-    return result.out;
-}
-
 static nn_tensor variable_in(nn_context *nn, const char *file, const char *name)
 {
     return nn_layer_variable(nn_load_network(nn, temporary_path(file)), name);

@@ -22,6 +22,23 @@ static inline void assert_same_files(const char *a, const char *b)
     assert_succeeded(run_command("cmp '%s' '%s'", a, b));
 }
 
+// Of the last JSON line that has it.
+static inline double last_member(const char *json, const char *name)
+{
+    const char *key = formatted("\"%s\": ", name);
+    const char *found = NULL;
+    for (const char *at = json; (at = strstr(at, key)); at++)
+        found = at + strlen(key);
+    assert_non_null(found);
+    return found ? strtod(found, NULL) : NAN;
+}
+
+static inline const char *output_of(command_result result)
+{
+    assert_succeeded(result);
+    return result.out;
+}
+
 // A safetensors file in memory, with this header and these bytes after it.
 static inline nn_arrays *parse_safetensors(nn_context *nn, const char *header, const void *body,
                                            size_t bytes)

@@ -213,7 +213,7 @@ static void channels_last_pictures_are_turned_round(void **state)
     nn_array y = {.data = (int32_t[]){0, 1}, .shape = NN_SHAPE(2), .dtype = NN_I32};
     nn_model *model = nn_model_create(nn_dataset_from_arrays(*state, &x, &y, NULL), NULL);
     assert_contains(nn_model_summary(model), "pictures, [3, 5, 5]");
-    assert_contains(nn_model_summary(model), "[2]: a number, mean 30, deviation 1\n");
+    assert_contains(nn_model_summary(model), "[2]: always 30 in training");
 }
 
 // ---- Fitting ------------------------------------------------------------------------------------

@@ -33,22 +33,6 @@ static void write_idx(const char *folder)
     write_idx_part(formatted("%s/t10k", folder), 6);
 }
 
-static double last_member(const char *json, const char *name)
-{
-    const char *key = formatted("\"%s\": ", name);
-    const char *found = NULL;
-    for (const char *at = json; (at = strstr(at, key)); at++)
-        found = at + strlen(key);
-    assert_non_null(found);
-    return found ? strtod(found, NULL) : NAN;
-}
-
-static const char *output_of(command_result result)
-{
-    assert_succeeded(result);
-    return result.out;
-}
-
 static void idx_files_train_a_cnn_with_pytorchs_names(void **state)
 {
     write_idx("idx");
@@ -157,10 +141,14 @@ static void a_resaved_spreadsheet_gives_the_same_model(void **state)
 
 static void a_folder_of_pictures_trains_and_predicts(void **state)
 {
-    if (!nn_arrays_read(*state, DATA "rgb.png") || !nn_arrays_read(*state, DATA "halves.jpg")) {
+    // Only a build without a decoder's library may skip this.
+    nn_arrays_read(*state, DATA "rgb.png");
+    nn_arrays_read(*state, DATA "halves.jpg");
+    if (nn_error_code(*state) == NN_ERROR_UNSUPPORTED && strstr(nn_error_message(*state), "-dev")) {
         nn_clear_error(*state);
         skip();
     }
+    assert_ok(*state);
     assert_succeeded(
         run_command("mkdir -p pets/flat/more pets/tall pets/.cache; touch pets/tall/Thumbs.db; "
                     "for i in 1 2 3 4 5 6; do cp " DATA "halves.jpg pets/flat/more/$i.JPG; "
@@ -246,6 +234,8 @@ static void a_run_killed_at_random_ends_with_the_same_bits(void **state)
     assert_contains(output_of(run_command("nnrun run idx --score")), "accuracy 100.00%");
     assert_refused(run_command(LONG_RUN " --checkpoint run --resume --batch 4"),
                    "its batch is 8, not 4");
+    assert_refused(run_command(LONG_RUN " --checkpoint run --resume --freeze 0"),
+                   "its number of trained parameters");
 }
 
 static void a_failure_leaves_the_last_good_checkpoint(void **state)

@@ -5,6 +5,7 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <limits.h>
 #include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -42,17 +43,31 @@ void tool_usage_error(const char *format, ...)
     exit(2);
 }
 
+// Files that do not exist yet are the same if their folders and their last names are.
+static bool is_same_file(const char *a, const char *b, mode_t type)
+{
+    struct stat first;
+    struct stat second;
+    if (stat(a, &first) == 0 && stat(b, &second) == 0)
+        return (first.st_mode & S_IFMT) == type && first.st_dev == second.st_dev &&
+               first.st_ino == second.st_ino;
+    if (type == S_IFDIR)
+        return false;
+    char folders[2][PATH_MAX];
+    const char *names[2] = {a, b};
+    for (int i = 0; i < 2; i++) {
+        const char *slash = strrchr(names[i], '/');
+        int length = slash ? (int)(slash + 1 - names[i]) : 0;
+        snprintf(folders[i], sizeof folders[i], "%.*s.", length, names[i]);
+        names[i] += length;
+    }
+    return strcmp(names[0], names[1]) == 0 && is_same_file(folders[0], folders[1], S_IFDIR);
+}
+
 void tool_check_distinct(const char *name, const char *path, const char *other_name,
                          const char *other_path)
 {
-    if (!path || !other_path)
-        return;
-    struct stat first;
-    struct stat second;
-    bool exist = stat(path, &first) == 0 && stat(other_path, &second) == 0;
-    if (exist ? S_ISREG(first.st_mode) && first.st_dev == second.st_dev &&
-                    first.st_ino == second.st_ino
-              : strcmp(path, other_path) == 0)
+    if (path && other_path && is_same_file(path, other_path, S_IFREG))
         tool_usage_error("%s would overwrite %s, %s", name, other_name, other_path);
 }
 

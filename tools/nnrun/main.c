@@ -1,5 +1,6 @@
 // nnrun: predicts with a trained model.
 #include "common/csv_options.h"
+#include "common/outputs.h"
 #include "nnrun/raw.h"
 
 #include <nngrad/io.h>
@@ -14,6 +15,7 @@ typedef struct arguments {
     bool gradients;
     bool probabilities;
     bool describe;
+    bool force;
     csv_arguments csv;
     nn_context_options context;
     nn_dataset_options dataset;
@@ -37,6 +39,8 @@ static void take_files(arguments *given, int count, char **argv)
         tool_usage_error(given->inputs.count ? "--input needs --output" : "DATA is missing");
     if (given->data && given->gradients)
         tool_usage_error("--grad needs --input in place of DATA");
+    if (given->dataset.labelled && given->output)
+        tool_usage_error("--score prints its results, so it takes no --output");
     tool_check_distinct("--output", given->output, "DATA", given->data);
     tool_check_distinct("--output", given->output, "MODEL", given->model);
 }
@@ -52,6 +56,8 @@ static void parse_arguments(arguments *given, int argc, char **argv)
         {"id", "COLUMN", "carry this column through to the output", .text = &given->dataset.id},
         {"output", "PATH", "the file for the CSV, or the folder for the outputs of --input",
          .text = &given->output},
+        {"force", NULL, "replace earlier outputs, in place of keeping them under numbered names",
+         .flag = &given->force},
         {"score", NULL, "compare with the targets in DATA, and print only the results",
          .flag = &given->dataset.labelled},
         {"describe", NULL, "list the model's inputs, outputs and parameters",
@@ -72,7 +78,8 @@ static void parse_arguments(arguments *given, int argc, char **argv)
         .summary = "Predict with a model from nntrain, or run an ONNX file.",
         .options = options,
         .details =
-            "DATA is a CSV file, whose columns are matched by name; an .npy, .npz or IDX file;\n"
+            "DATA is a CSV or .xlsx file, with columns matched by name; an .npy, .npz or IDX "
+            "file;\n"
             "a folder of IDX files; a picture or a folder of them; or - for the standard input.\n"
             "Empty cells are treated as in training, unless --missing is given.\n"
             "\n"
@@ -85,16 +92,41 @@ static void parse_arguments(arguments *given, int argc, char **argv)
     given->context.log = tool_log;
 }
 
+// Predictions start with the name of the model's target. So may a file of data, but that has
+// other columns than probabilities, an ID and a picture's file.
+static bool is_predictions(nn_context *nn, const char *path, const void *user)
+{
+    const nn_model *model = user;
+    nn_table_options options;
+    nn_table_options_init(&options, sizeof options);
+    options.header = NN_HEADER_YES;
+    options.separator = ',';
+    char start[1 << 16];
+    tool_read_start(path, start, sizeof start);
+    nn_table *header = nn_table_parse(nn, start, strcspn(start, "\n"), &options);
+    int32_t others = 0;
+    for (int32_t i = 0; i < nn_table_column_count(header); i++)
+        others += strncmp(nn_table_column_name(header, i), "p_", 2) != 0;
+    int32_t targets = nn_model_task(model) == NN_TASK_REGRESSION ? nn_model_output_count(model) : 1;
+    bool found = nn_table_find(header, nn_model_target_name(model)) == 0 && others <= targets + 1;
+    nn_table_destroy(header);
+    return found;
+}
+
 static void predict(nn_context *nn, const arguments *given)
 {
     nn_model *model = nn_model_load(nn, given->model);
+    if (model)
+        tool_check_output(nn, &(tool_output){"--output", given->output,
+                                             "file of this target's predictions", is_predictions,
+                                             model});
     nn_dataset *data = nn_model_read_data(model, given->data, &given->dataset);
     fputs(nn_dataset_warnings(data), stderr);
     if (given->dataset.labelled) {
         nn_scores scores;
         nn_model_score(model, data, &scores, sizeof scores);
         fputs(nn_model_score_summary(model, &scores), stdout);
-    } else {
+    } else if (given->force || tool_keep_earlier(nn, given->output, stderr)) {
         nn_model_write_predictions(model, data, given->output, given->probabilities);
     }
 }
@@ -109,7 +141,8 @@ int main(int argc, char **argv)
     else if (given.data)
         predict(nn, &given);
     else
-        run_network(nn, given.model, &given.inputs, given.output, given.gradients);
+        run_network(nn, given.model,
+                    &(raw_request){&given.inputs, given.output, given.gradients, given.force});
     int status = nn_failed(nn) ? tool_error("%s", nn_error_message(nn)) : 0;
     nn_context_destroy(nn);
     return tool_finish(status);

@@ -1,6 +1,8 @@
 // A file's bare network, with no preprocessing: describing it, and running it on arrays.
 #include "nnrun/raw.h"
 
+#include "common/outputs.h"
+
 #include <ctype.h>
 #include <errno.h>
 #include <inttypes.h>
@@ -30,15 +32,41 @@ static bool is_onnx(const nn_layer *network)
 
 // ---- Describing ---------------------------------------------------------------------------------
 
+static void print_text(const char *text)
+{
+    for (; *text; text++)
+        putchar(iscntrl((unsigned char)*text) ? '?' : *text);
+}
+
+static void print_shape(nn_shape shape)
+{
+    printf("[%s", shape.rank < 0 ? "..." : "");
+    for (int32_t axis = 0; axis < shape.rank; axis++)
+        printf(shape.sizes[axis] < 0 ? "%s?" : "%s%" PRId64, axis ? ", " : "", shape.sizes[axis]);
+    printf("]");
+}
+
 static void print_entry(const char *name, nn_dtype dtype, nn_shape shape)
 {
     printf("  ");
-    for (; *name; name++)
-        putchar(iscntrl((unsigned char)*name) ? '?' : *name);
-    printf("  %s [%s", nn_dtype_name(dtype), shape.rank < 0 ? "..." : "");
-    for (int32_t axis = 0; axis < shape.rank; axis++)
-        printf(shape.sizes[axis] < 0 ? "%s?" : "%s%" PRId64, axis ? ", " : "", shape.sizes[axis]);
-    printf("]\n");
+    print_text(name);
+    printf("  %s ", nn_dtype_name(dtype));
+    print_shape(shape);
+    printf("\n");
+}
+
+static void describe_roles(nn_layer *network)
+{
+    printf("roles (nntrain changes them with --train and --freeze):\n");
+    for (int32_t i = 0; i < nn_onnx_tensor_count(network); i++) {
+        printf("  ");
+        print_text(nn_onnx_tensor_name(network, i));
+        printf("  ");
+        print_shape(nn_onnx_tensor_shape(network, i));
+        printf("  %s: ", nn_onnx_role_name(nn_onnx_tensor_role(network, i)));
+        print_text(nn_onnx_tensor_reason(network, i));
+        printf("\n");
+    }
 }
 
 static void describe_graph(nn_layer *network)
@@ -73,6 +101,8 @@ void describe_file(nn_context *nn, const char *path)
         if (nn_state_is_parameter(parameters, i))
             print_entry(nn_state_name(parameters, i), nn_dtype_of(variable), nn_shape_of(variable));
     }
+    if (is_onnx(network))
+        describe_roles(network);
 }
 
 // ---- Running ------------------------------------------------------------------------------------
@@ -179,23 +209,49 @@ static void make_folders(nn_context *nn, const char *folder)
     }
 }
 
-static void write_results(nn_context *nn, results *found, const char *folder)
+static bool is_array(nn_context *nn, const char *path, const void *user)
 {
+    (void)nn, (void)user;
+    char start[sizeof "\x93NUMPY"];
+    tool_read_start(path, start, sizeof start);
+    return strcmp(start, "\x93NUMPY") == 0;
+}
+
+static void check_result(nn_layer *network, const char *path, const tool_list *inputs)
+{
+    for (int i = 0; i < inputs->count; i++) {
+        const char *file;
+        find_input(network, inputs->items[i], &file);
+        tool_check_distinct("--output", path, "--input", file);
+    }
+    tool_check_output(nn_layer_context(network),
+                      &(tool_output){"--output", path, "array", .recognise = is_array});
+}
+
+// Every file is checked before any is written.
+static void write_results(nn_layer *network, results *found, const raw_request *asked)
+{
+    nn_context *nn = nn_layer_context(network);
     for (int32_t i = 0; i < found->count; i++)
         if (nn_dtype_of(found->values[i]) == NN_BF16) // NumPy has none
             found->values[i] = nn_cast(found->values[i], NN_F32);
     nn_evaluate(nn, found->values, found->count);
     nn_synchronize(nn);
-    make_folders(nn, folder);
-    for (int32_t i = 0; i < found->count; i++) {
-        char path[PATH_BYTES + NAME_BYTES];
-        snprintf(path, sizeof path, "%s/%s.npy", *folder ? folder : ".", found->names[i]);
-        nn_save_tensor(found->values[i], path);
+    make_folders(nn, asked->folder);
+    for (int writing = 0; writing < 2; writing++) {
+        for (int32_t i = 0; i < found->count && !nn_failed(nn); i++) {
+            char path[PATH_BYTES + NAME_BYTES];
+            snprintf(path, sizeof path, "%s/%s.npy", *asked->folder ? asked->folder : ".",
+                     found->names[i]);
+            if (!writing)
+                check_result(network, path, asked->inputs);
+            else if (asked->force || tool_keep_earlier(nn, path, stderr))
+                nn_save_tensor(found->values[i], path);
+        }
     }
 }
 
-void run_network(nn_context *nn, const char *path, const tool_list *arguments, const char *folder,
-                 bool gradients)
+void run_network(nn_context *nn, const char *path, const raw_request *asked)
 {
     nn_layer *network = nn_load_network(nn, path);
     if (!network)
@@ -207,13 +263,13 @@ void run_network(nn_context *nn, const char *path, const tool_list *arguments, c
     results found = {.values = calloc(most, sizeof *found.values),
                      .names = calloc(most, NAME_BYTES)};
     if (inputs && found.values && found.names) {
-        load_inputs(network, arguments, inputs);
+        load_inputs(network, asked->inputs, inputs);
         nn_forward_many(network, inputs, input_count, found.values, output_count);
         for (int32_t i = 0; i < output_count; i++)
             name_next(&found, "", nn_layer_output_name(network, i));
-        if (gradients)
+        if (asked->gradients)
             add_gradients(network, inputs, &found);
-        write_results(nn, &found, folder);
+        write_results(network, &found, asked);
     } else {
         nn_fail(nn, NN_ERROR_MEMORY, "out of memory");
     }

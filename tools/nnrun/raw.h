@@ -8,8 +8,13 @@
 
 void describe_file(nn_context *nn, const char *path);
 
-// Each argument is NAME=FILE. Writes an npy file for each output into the folder.
-void run_network(nn_context *nn, const char *path, const tool_list *arguments, const char *folder,
-                 bool gradients);
+typedef struct raw_request {
+    const tool_list *inputs; // each NAME=FILE
+    const char *folder;      // gets NAME.npy for each output
+    bool gradients;
+    bool force;
+} raw_request;
+
+void run_network(nn_context *nn, const char *path, const raw_request *asked);
 
 #endif

@@ -10,16 +10,15 @@ typedef struct raw_values {
     int64_t threads;
     int task;
     int optimizer;
-    int schedule;
     int precision;
 } raw_values;
 
 static const char details[] =
     "DATA is one of:\n"
-    "  a CSV or TSV file, with --target\n"
+    "  a CSV, TSV or .xlsx file, with --target\n"
     "  an .npz file with the arrays x and y\n"
     "  a folder of MNIST-style IDX files, gzipped or not\n"
-    "  a folder with one subfolder of PNG or JPEG files for each class\n"
+    "  a folder with one subfolder of pictures for each class\n"
     "\n"
     "MODEL is mlp, cnn, an .onnx or model file to fine-tune, or a list of layers:\n"
     "  linear[:OUTPUTS]  conv:CHANNELS[:WINDOW[:STRIDE]]  maxpool[:WINDOW[:STRIDE]]\n"
@@ -41,6 +40,8 @@ static void read_command_line(arguments *given, raw_values *raw, int argc, char 
         {"model", "MODEL", "the network (default: one that suits the data)", .text = &given->model},
         {"out", "FILE", "the model file to write, or an .onnx file (default: model.safetensors)",
          .text = &given->out},
+        {"force", NULL, "replace earlier outputs, in place of keeping them under numbered names",
+         .flag = &given->force},
         {"epochs", "N", "passes over the data (default: by its size, with early stopping)",
          .integer = &fit->epochs, .minimum = 1, .maximum = 1e9},
         {"seed", "N", "of the weights, the split and the order", .integer = &raw->seed},
@@ -54,7 +55,7 @@ static void read_command_line(arguments *given, raw_values *raw, int argc, char 
 
         {"task", "TASK", "what the target is", .choice = &raw->task,
          .choices = "detect|classification|regression"},
-        {"validation", "SHARE", "of the samples to hold out (default: the test part, or 0.2)",
+        {"validation", "SHARE", "of the samples to hold out (default: the data's own part, or 0.2)",
          .real = &given->dataset.validation, .maximum = 0.999},
         {"ignore", "COLUMNS", "to leave out, with commas between them", .text = &table->ignore},
         {"categorical", "COLUMNS", "that are categories, whatever they look like",
@@ -64,18 +65,24 @@ static void read_command_line(arguments *given, raw_values *raw, int argc, char 
         CSV_OPTIONS(given->csv),
         {"raw-inputs", NULL, "do not standardise the inputs; scale pixels to [0, 1]",
          .flag = &given->dataset.raw_inputs},
-        {"image-size", "SIZE", "for pictures, as 224 or HEIGHTxWIDTH (default: theirs, up to 64)",
+        {"mean", "LIST", "to subtract from the inputs, as 0.5 or 0.485,0.456,0.406",
+         .text = &given->dataset.mean},
+        {"std", "LIST", "to divide them by", .text = &given->dataset.std},
+        {"image-size", "SIZE",
+         "for pictures, as 224 or HEIGHTxWIDTH (default: the network's, or theirs up to 64)",
          .text = &raw->image_size},
 
         {"optimizer", "NAME", "the update rule (default: adamw)", .choice = &raw->optimizer,
          .choices = "sgd|adam|adamw|adagrad|rmsprop"},
-        {"rate", "X", "the learning rate (default: 0.001)", .real = &fit->rate},
-        {"batch", "N", "samples in a batch (default: 128)", .integer = &fit->batch, .minimum = 1,
-         .maximum = 1e9},
+        {"rate", "X", "the learning rate (default: 0.001; less for pretrained weights)",
+         .real = &fit->rate},
+        {"batch", "N", "samples in a batch (default: 128; 16 or 32 for pretrained weights)",
+         .integer = &fit->batch, .minimum = 1, .maximum = 1e9},
         {"accumulate", "N", "batches in an update", .integer = &fit->accumulate, .minimum = 1,
          .maximum = 1e9},
-        {"schedule", "NAME", "how the rate falls", .choice = &raw->schedule,
-         .choices = "constant|step|cosine|linear"},
+        {"schedule", "NAME",
+         "how the rate falls (default: constant; linear for pretrained weights)",
+         .choice = &fit->decay, .choices = "constant|step|cosine|linear"},
         {"warmup", "N", "updates over which the rate rises", .integer = &fit->warmup_steps},
         {"patience", "N", "stop after N epochs with no lower validation loss, and keep the best",
          .integer = &fit->patience},
@@ -89,6 +96,8 @@ static void read_command_line(arguments *given, raw_values *raw, int argc, char 
         {"weights", "FILE", "start from these weights", .text = &given->weights},
         {"freeze", "PATTERN", "leave these parameters as they are, as in 'features.*'",
          .text = &given->freeze},
+        {"train", "PATTERN", "train these tensors of an ONNX file too, whatever their role",
+         .text = &given->train},
         {"lora", "RANK", "train low-rank adapters, and merge them at the end",
          .integer = &given->lora_rank, .minimum = 1, .maximum = 4096},
 
@@ -120,16 +129,15 @@ static void parse_image_size(const char *text, nn_dataset_options *options)
 
 static void check_files(const arguments *given)
 {
-    static const char *const names[] = {"--data", "--out", "--checkpoint", "--plot"};
-    const char *paths[] = {given->data, given->out, given->fit.checkpoint, given->plot};
-    for (size_t i = 0; i < sizeof paths / sizeof *paths; i++)
+    enum { INPUTS = 3 };
+    static const char *const names[] = {"--data", "--model",      "--weights",
+                                        "--out",  "--checkpoint", "--plot"};
+    const char *paths[] = {given->data,           given->model_is_file ? given->model : NULL,
+                           given->weights,        given->out,
+                           given->fit.checkpoint, given->plot};
+    for (size_t i = INPUTS; i < sizeof paths / sizeof *paths; i++)
         for (size_t j = 0; j < i; j++)
             tool_check_distinct(names[i], paths[i], names[j], paths[j]);
-    tool_check_distinct("--checkpoint", given->fit.checkpoint, "--weights", given->weights);
-    if (given->model_is_file) {
-        tool_check_distinct("--out", given->out, "--model", given->model);
-        tool_check_distinct("--checkpoint", given->fit.checkpoint, "--model", given->model);
-    }
 }
 
 // In a list of layers, a dot comes only after a colon.
@@ -161,5 +169,4 @@ void parse_arguments(arguments *given, int argc, char **argv)
     given->context.log = tool_log;
     given->dataset.task = (nn_task)raw.task;
     given->fit.rule = (nn_rule)raw.optimizer;
-    given->fit.decay = (nn_decay)raw.schedule;
 }

@@ -11,11 +11,13 @@ typedef struct arguments {
     const char *model;
     const char *weights;
     const char *freeze;
+    const char *train;
     const char *out;
     const char *plot;
     int64_t lora_rank;
     bool model_is_file;
     bool json;
+    bool force;
     bool distributed;
     csv_arguments csv;
     nn_context_options context;

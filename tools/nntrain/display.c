@@ -72,6 +72,22 @@ static void print_classes_json(const nn_model *model, const nn_scores *scores)
     printf("]");
 }
 
+static void print_results_json(const nn_model *model, const nn_scores *results)
+{
+    printf(", \"test_samples\": %" PRId64, results->count);
+    print_member("test_loss", results->loss);
+    if (results->actual) {
+        print_member("test_accuracy", results->accuracy);
+    } else {
+        print_member("test_rmse", results->rmse);
+        print_member("test_r2", results->r2);
+    }
+    print_member("test_baseline", results->baseline);
+    printf(", \"beats_guessing\": %s", results->beats_guessing ? "true" : "false");
+    if (results->actual)
+        print_classes_json(model, results);
+}
+
 static void print_epoch_json(const display *shown, const nn_progress *progress)
 {
     const nn_scores *scores = progress->scores;
@@ -87,8 +103,8 @@ static void print_epoch_json(const display *shown, const nn_progress *progress)
     print_member("baseline", scores->baseline);
     if (progress->best_epoch)
         printf(", \"best_epoch\": %" PRId64, progress->best_epoch);
-    if (scores->actual && progress->last)
-        print_classes_json(shown->model, scores);
+    if (progress->results)
+        print_results_json(shown->model, progress->results);
     printf("}\n");
 }
 

@@ -1,6 +1,7 @@
 // nntrain: trains a network on a user's data, and saves it.
-#include "nntrain/arguments.h"
+#include "common/outputs.h"
 #include "nntrain/display.h"
+#include "nntrain/files.h"
 #include "nntrain/ranks.h"
 
 #include <inttypes.h>
@@ -23,13 +24,10 @@ static void catch_signals(void)
     struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESTART};
     sigaction(SIGINT, &action, NULL);
     sigaction(SIGTERM, &action, NULL);
-}
-
-static bool on_progress(void *user, const nn_progress *progress)
-{
-    if (user)
-        display_progress(user, progress);
-    return !stop_signal;
+    struct sigaction hang_up;
+    if (sigaction(SIGHUP, NULL, &hang_up) == 0 && hang_up.sa_handler != SIG_IGN) // as under nohup
+        sigaction(SIGHUP, &action, NULL);
+    signal(SIGPIPE, SIG_IGN); // a reader that leaves must not end the training
 }
 
 // With --json, the standard output holds nothing else.
@@ -38,13 +36,46 @@ static FILE *notes(const arguments *given)
     return given->json ? stderr : stdout;
 }
 
-// Before the work, not after it.
-static void check_outputs(nn_context *nn, const arguments *given)
+static bool make_way(nn_context *nn, const arguments *given, const char *path)
 {
-    const char *paths[] = {given->out, given->plot, given->fit.checkpoint};
-    for (size_t i = 0; i < sizeof paths / sizeof *paths; i++)
-        if (paths[i])
-            nn_check_writable(nn, paths[i]);
+    return given->force ? !nn_failed(nn) : tool_keep_earlier(nn, path, notes(given));
+}
+
+typedef struct watcher {
+    nn_context *nn;
+    const arguments *given;
+    const nn_dataset *data;
+    display shown;
+    bool began;
+} watcher;
+
+// Only now is it sure that the run starts, and no checkpoint has been written yet.
+static void begin(watcher *watch, const nn_progress *progress)
+{
+    static const char *const decays[] = {"", ", falling by steps", ", falling along a cosine",
+                                         ", falling linearly"};
+    const nn_fit_options *chosen = progress->options;
+    FILE *out = notes(watch->given);
+    int64_t set_aside = nn_dataset_training_count(watch->data) - progress->samples;
+    fprintf(out, "training: batches of %" PRId64 ", rate %g%s", chosen->batch, chosen->rate,
+            decays[chosen->decay]);
+    if (set_aside)
+        fprintf(out, "; %" PRId64 " training samples are set aside to choose the epoch", set_aside);
+    fputs("\n", out);
+    if (!chosen->resume)
+        make_way(watch->nn, watch->given, chosen->checkpoint);
+    fflush(out);
+    watch->began = true;
+}
+
+static bool on_progress(void *user, const nn_progress *progress)
+{
+    watcher *watch = user;
+    if (watch && !watch->began)
+        begin(watch, progress);
+    if (watch)
+        display_progress(&watch->shown, progress);
+    return !stop_signal;
 }
 
 // The adapter of the weight W is the layer W_lora.
@@ -65,6 +96,10 @@ static void freeze_adapters(nn_layer *network, const char *pattern)
 static nn_model *make_model(const arguments *given, nn_dataset *data)
 {
     nn_model *model = (given->model_is_file ? nn_model_adapt : nn_model_create)(data, given->model);
+    if (given->train)
+        nn_model_set_role(model, given->train, NN_ONNX_PARAMETER);
+    if (given->fit.resume && access(given->fit.checkpoint, F_OK) == 0)
+        nn_model_match_checkpoint(model, given->fit.checkpoint);
     nn_layer *network = nn_model_network(model);
     if (!network)
         return NULL;
@@ -76,6 +111,8 @@ static nn_model *make_model(const arguments *given, nn_dataset *data)
         nn_lora_attach(network, NULL, (int32_t)given->lora_rank, (double)given->lora_rank);
     if (given->lora_rank && given->freeze)
         freeze_adapters(network, given->freeze);
+    if (given->train)
+        nn_freeze(network, given->train, false);
     if (nn_model_new_head(model))
         nn_freeze(network, nn_model_new_head(model), false);
     return model;
@@ -98,33 +135,50 @@ static void introduce(nn_context *nn, const arguments *given, nn_dataset *data, 
                 nn_model_output_count(model) == 1 ? "" : "s");
     fprintf(out, ")\ndevice: %s, %s\n", nn_context_device_id(nn), nn_context_device_name(nn));
     if (given->distributed)
-        fprintf(out, "ranks: %d, which share each batch of %" PRId64 "\n",
-                nn_group_size(given->fit.group), given->fit.batch);
-    const char *checkpoint = given->fit.checkpoint;
-    if (checkpoint && access(checkpoint, F_OK) == 0)
+        fprintf(out, "ranks: %d, which share each batch\n", nn_group_size(given->fit.group));
+    if (given->fit.resume)
         fprintf(out,
-                given->fit.resume ? "resuming from %s\n"
-                                  : "%s will be replaced; --resume would go on from it\n",
-                checkpoint);
-    else if (given->fit.resume)
-        fprintf(out, "%s does not exist yet, so this starts at the beginning\n", checkpoint);
+                access(given->fit.checkpoint, F_OK) == 0
+                    ? "resuming from %s\n"
+                    : "%s does not exist yet, so this starts at the beginning\n",
+                given->fit.checkpoint);
     fflush(out);
 }
 
-static void conclude(const arguments *given, nn_dataset *data, nn_model *model)
+static bool save(nn_context *nn, const arguments *given, nn_model *model, const char *what)
 {
     if (given->lora_rank)
         nn_lora_merge(nn_model_network(model));
-    if (nn_model_save(model, given->out) != NN_OK)
+    if (!make_way(nn, given, given->out) || nn_model_save(model, given->out) != NN_OK)
+        return false;
+    fprintf(notes(given), "saved %s%s\n", what, given->out);
+    return true;
+}
+
+static void conclude(nn_context *nn, const arguments *given, nn_dataset *data, nn_model *model)
+{
+    if (!save(nn, given, model, ""))
         return;
-    fprintf(notes(given), "saved %s\n", given->out);
-    if (given->plot)
+    if (given->plot && make_way(nn, given, given->plot))
         nn_model_plot(model, given->plot);
     nn_scores scores;
-    nn_model_score(model, data, &scores, sizeof scores);
-    if (!nn_dataset_validation_count(data))
-        fputs("with nothing held out, these results are on the training samples\n", notes(given));
+    if (nn_model_score(model, data, &scores, sizeof scores) != NN_OK)
+        return;
+    fputs(nn_dataset_validation_count(data) || nn_dataset_test_count(data)
+              ? "results, on samples that neither trained nor chose the model:\n"
+              : "with nothing held out, these results are on the training samples\n",
+          notes(given));
     fputs(nn_model_score_summary(model, &scores), notes(given));
+}
+
+// The run still ends as an interrupted one.
+static void rescue(nn_context *nn, const arguments *given, nn_model *model)
+{
+    char message[200];
+    snprintf(message, sizeof message, "%s", nn_error_message(nn));
+    nn_clear_error(nn);
+    if (save(nn, given, model, "the model so far as "))
+        nn_fail(nn, NN_ERROR_INTERRUPTED, message);
 }
 
 static void train(nn_context *nn, arguments *given)
@@ -139,15 +193,18 @@ static void train(nn_context *nn, arguments *given)
     catch_signals();
     if (leads)
         introduce(nn, given, data, model);
-    display shown = display_begin(model, given->json);
+    watcher watch = {nn, given, data, .shown = display_begin(model, given->json)};
     given->fit.progress = on_progress;
-    given->fit.user = leads ? &shown : NULL;
+    given->fit.user = leads ? &watch : NULL;
     nn_fit(model, data, &given->fit);
     nn_group_leave(given->fit.group);
     if (!leads)
         return;
-    display_clear(&shown);
-    conclude(given, data, model);
+    display_clear(&watch.shown);
+    if (nn_error_code(nn) == NN_ERROR_INTERRUPTED && !given->fit.checkpoint)
+        rescue(nn, given, model);
+    else if (!nn_failed(nn))
+        conclude(nn, given, data, model);
 }
 
 int main(int argc, char **argv)

@@ -1,16 +1,12 @@
-// Datasets: the choice of a reader, missing values, and the split.
+// Datasets: their options, missing values, and what they tell of themselves.
 #include "data/dataset.h"
 #include "data/from_arrays.h"
 #include "data/from_table.h"
-
-#include <nngrad/data.h>
 
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-
-static const double DEFAULT_VALIDATION = 0.2;
 
 static const nn_dataset_options default_options = {
     .size = sizeof default_options, .validation = -1, .cache_bytes = 256 << 20};
@@ -32,7 +28,9 @@ static void free_dataset(void *object)
     free(data->targets);
     free(data->target_name);
     free(data->dropped);
-    free(data->rows);
+    free(data->uses);
+    free(data->given.means);
+    free(data->given.deviations);
     object_free(data);
 }
 
@@ -129,45 +127,7 @@ static bool mark_missing(nn_dataset *data)
     return good;
 }
 
-// ---- The split ----------------------------------------------------------------------------------
-
-static int64_t list_rows(const nn_dataset *data, int64_t first, int64_t end, int64_t *rows)
-{
-    int64_t count = 0;
-    for (int64_t row = first; row < end; row++)
-        if (!data->dropped[row])
-            rows[count++] = row;
-    return count;
-}
-
-static bool split(nn_dataset *data, const request *asked)
-{
-    data->rows = allocate(&data->to, (size_t)data->count, sizeof *data->rows);
-    if (!data->rows)
-        return false;
-    if (asked->form) {
-        data->validation_count = list_rows(data, 0, data->count, data->rows);
-        return true;
-    }
-    int64_t count = list_rows(data, 0, data->part_counts[TRAINING_PART], data->rows);
-    if (!count)
-        return BAD_FILE(&data->to, "no sample is left to train on");
-    double share = asked->options.validation;
-    if (share < 0 && data->part_counts[TRAINING_PART] < data->count) {
-        data->validation_count =
-            list_rows(data, data->part_counts[TRAINING_PART], data->count, data->rows + count);
-        data->training_count = count;
-        return true;
-    }
-    share = share < 0 ? DEFAULT_VALIDATION : share;
-    double wanted = fmax(round(share * (double)count), share > 0);
-    data->validation_count = (int64_t)fmin(wanted, (double)count - 1);
-    data->training_count = count - data->validation_count;
-    data->held_out = true;
-    // The stream differs from those that order the epochs under the same seed.
-    nn_shuffle_rows(data->rows, count, ~asked->options.seed);
-    return true;
-}
+// ---- The summary --------------------------------------------------------------------------------
 
 void dataset_summarize(nn_dataset *data)
 {
@@ -186,14 +146,35 @@ void dataset_summarize(nn_dataset *data)
                     data->classes.count);
     else if (data->targets)
         append_text(text, room, "; regression on \"%.100s\"", data->target_name);
-    if (data->training_count)
-        append_text(text, room, "; %" PRId64 " for training, %" PRId64 " %s", data->training_count,
-                    data->validation_count,
-                    data->held_out ? "held out for validation" : "in the test part");
+    int64_t training = count_rows(data, USES_LEARNING);
+    int64_t test = count_rows(data, USE_TEST);
+    if (training)
+        append_text(text, room, "; %" PRId64 " for training, %" PRId64 " %s", training,
+                    count_rows(data, USE_VALIDATION),
+                    data->held_out                          ? "held out for validation"
+                    : test || !data->part_counts[TEST_PART] ? "in the validation part"
+                                                            : "in the test part");
+    if (test)
+        append_text(text, room, ", %" PRId64 " in the test part", test);
     append_text(printable(text), room, "\n");
 }
 
 // ---- Reading ------------------------------------------------------------------------------------
+
+// The numbers of a list such as "0.5,0.25"; NULL if there is none.
+static double *parse_list(const reporter *to, const char *option, const char *list, int32_t *count)
+{
+    double *numbers = list ? allocate(to, strlen(list) + 1, sizeof *numbers) : NULL;
+    for (const char *at = list; numbers && at;) {
+        char *end;
+        double value = numbers[(*count)++] = strtod_l(at, &end, c_locale());
+        if (end == at || (*end && *end != ',') || !isfinite(value))
+            report(to, NN_ERROR_ARGUMENT, "--%s: \"%.60s\" is not a list such as 0.5,0.4,0.3",
+                   option, list);
+        at = *end == ',' ? end + 1 : NULL;
+    }
+    return numbers;
+}
 
 static nn_dataset *begin(nn_context *nn, const char *subject, const nn_dataset_options *options,
                          request *asked)
@@ -213,7 +194,10 @@ static nn_dataset *begin(nn_context *nn, const char *subject, const nn_dataset_o
     if (!data)
         return NULL;
     data->id_column = -1;
+    data->seed = given->seed;
     data->raw_inputs = given->raw_inputs;
+    data->given.means = parse_list(&to, "mean", given->mean, &data->given.mean_count);
+    data->given.deviations = parse_list(&to, "std", given->std, &data->given.deviation_count);
     data->cache_bytes =
         asked->form ? 0 : given->cache_bytes; // a prediction needs each picture once
     data->size_given = given->image_height;
@@ -236,7 +220,8 @@ static nn_dataset *finish(nn_dataset *data, const request *asked)
     if (!data->part_counts[TRAINING_PART])
         data->part_counts[TRAINING_PART] = data->count;
     if (!nn_failed(nn) && mark_missing(data) && (!data->targets || settle_targets(data, task)) &&
-        split(data, asked))
+        (asked->form ? split_for_prediction(data)
+                     : split_for_training(data, asked->options.validation)))
         dataset_summarize(data);
     nn_layer *keeper = keeper_create(nn, data, free_dataset);
     if (!keeper)
@@ -301,12 +286,17 @@ int32_t nn_dataset_output_count(const nn_dataset *data)
 
 int64_t nn_dataset_training_count(const nn_dataset *data)
 {
-    return data ? data->training_count : 0;
+    return data ? count_rows(data, USES_LEARNING) : 0;
 }
 
 int64_t nn_dataset_validation_count(const nn_dataset *data)
 {
-    return data ? data->validation_count : 0;
+    return data ? count_rows(data, USE_VALIDATION) : 0;
+}
+
+int64_t nn_dataset_test_count(const nn_dataset *data)
+{
+    return data ? count_rows(data, USE_TEST) : 0;
 }
 
 const char *nn_dataset_summary(const nn_dataset *data)

@@ -4,6 +4,7 @@
 
 #include "arrays/arrays.h"
 #include "data/recipe.h"
+#include "data/split.h"
 #include "table/table.h"
 
 enum { TRAINING_PART, VALIDATION_PART, TEST_PART, PARTS };
@@ -32,6 +33,7 @@ struct nn_dataset {
     int32_t *inputs; // the table's column for each of a sample's values
     int32_t id_column;
     bool raw_inputs;
+    given_scaling given;
     names paths; // if the samples are picture files
     picture_form pictures;
     int64_t cache_bytes;
@@ -46,10 +48,9 @@ struct nn_dataset {
 
     nn_missing missing;
     bool *dropped;
-    int64_t *rows; // those for training, then those for validation
-    int64_t training_count;
-    int64_t validation_count;
-    bool held_out; // validation is not on a test part
+    uint8_t *uses; // of each sample
+    uint64_t seed; // of the split
+    bool held_out; // the validation samples were drawn, and are no part of the data's own
     bool unseen_counted;
     char summary[600];
     char warnings[MESSAGE_BYTES];

@@ -1,6 +1,8 @@
 // Turns a dataset's raw samples into a model's inputs and targets.
 #include "model/encoder.h"
 
+#include <float.h>
+#include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -21,6 +23,10 @@ static int32_t find_input(const nn_dataset *data, const char *name, int32_t expe
 
 static bool bind_columns(encoder *bound)
 {
+    static const char *const contents[] = {[COLUMN_NUMBERS] = "numbers",
+                                           [COLUMN_TEXT] = "text",
+                                           [COLUMN_DATES] = "dates",
+                                           [COLUMN_TIMES] = "times"};
     const nn_dataset *data = bound->data;
     for (int32_t i = 0; i < bound->form->inputs.count; i++) {
         const feature *input = &bound->form->inputs.items[i];
@@ -29,10 +35,10 @@ static bool bind_columns(encoder *bound)
         if (from->position < 0)
             return BAD_FILE(&data->to, "has no input column \"%s\"", input->name);
         const table_column *column = &data->table->columns[data->inputs[from->position]];
-        if (column->text != (input->categories.count > 0))
-            return BAD_FILE(&data->to, "column \"%s\" held %s in training, but does not here",
-                            input->name, column->text ? "numbers" : "text");
-        if (column->text &&
+        if (column->kind != input->kind)
+            return BAD_FILE(&data->to, "column \"%s\" held %s in training, but holds %s here",
+                            input->name, contents[input->kind], contents[column->kind]);
+        if (column->kind == COLUMN_TEXT &&
             !(from->categories = names_match(&data->to, &column->words, &input->categories)))
             return false;
     }
@@ -82,27 +88,62 @@ bool encoder_bind(const recipe *form, const nn_dataset *data, bool with_targets,
            (!with_targets || bind_targets(bound));
 }
 
+static float *encode_word(const feature *input, const source *from, double word, float *inputs)
+{
+    int32_t hot = isnan(word) ? input->commonest : from->categories[(int32_t)word];
+    for (int32_t i = 0; i < input->categories.count; i++)
+        *inputs++ = (float)(i == hot);
+    return inputs;
+}
+
+static float *encode_numbers(const feature *input, const double *values, int64_t count,
+                             float *inputs)
+{
+    double typical = input->typical;
+    double mean = input->mean;
+    double scale = input->deviation > 0 ? 1 / input->deviation : 0;
+    for (int64_t i = 0; i < count; i++)
+        *inputs++ = (float)(((isnan(values[i]) ? typical : values[i]) - mean) * scale);
+    for (int32_t i = 0; i < input->cycle_count; i++) {
+        double angle = 2 * M_PI * remainder(*values / input->periods[i], 1);
+        *inputs++ = isnan(angle) ? 0 : (float)sin(angle);
+        *inputs++ = isnan(angle) ? 0 : (float)cos(angle);
+    }
+    return inputs;
+}
+
+// They travel as floats.
+static bool check_integers(const reporter *to, int64_t row, const double *values, int64_t count)
+{
+    enum { LARGEST = 1 << FLT_MANT_DIG };
+    for (int64_t i = 0; i < count; i++)
+        if (values[i] != floor(values[i]) || fabs(values[i]) > LARGEST)
+            return BAD_FILE(to,
+                            "the sample at index %" PRId64
+                            " holds %s, but the network takes whole numbers up to %d",
+                            row, exact_text(values[i]).text, LARGEST);
+    return true;
+}
+
 bool encode_sample(const encoder *bound, const reporter *to, int64_t row, double *raw,
                    float *inputs)
 {
-    if (!dataset_sample(bound->data, to, row, raw))
+    const recipe *form = bound->form;
+    int64_t count = shape_elements(form->sample);
+    if (bound->data->dropped[row]) {
+        memset(inputs, 0, (size_t)bound->width * sizeof *inputs);
+        return true;
+    }
+    if (!dataset_sample(bound->data, to, row, raw) ||
+        (form->integers && !check_integers(to, row, raw, count)))
         return false;
-    const features *list = &bound->form->inputs;
-    int64_t run = shape_elements(bound->form->sample) / list->count;
-    for (int32_t i = 0; i < list->count; i++) {
-        const feature *input = &list->items[i];
+    int64_t run = count / form->inputs.count;
+    for (int32_t i = 0; i < form->inputs.count; i++) {
+        const feature *input = &form->inputs.items[i];
         const source *from = &bound->sources[i];
         const double *values = raw + from->position * run;
-        if (from->categories) {
-            int32_t hot = isnan(*values) ? input->commonest : from->categories[(int32_t)*values];
-            for (int32_t j = 0; j < input->categories.count; j++)
-                *inputs++ = (float)(j == hot);
-            continue;
-        }
-        double mean = input->mean;
-        double scale = 1 / input->deviation;
-        for (int64_t j = 0; j < run; j++)
-            *inputs++ = isnan(values[j]) ? 0 : (float)((values[j] - mean) * scale);
+        inputs = from->categories ? encode_word(input, from, *values, inputs)
+                                  : encode_numbers(input, values, run, inputs);
     }
     return true;
 }

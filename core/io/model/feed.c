@@ -10,7 +10,8 @@
 enum { CHUNK_VALUES = 1 << 19, THREADED_VALUES = 1 << 15, MAX_WORKERS = 8 };
 
 typedef struct chunk {
-    const int64_t *rows;
+    int64_t *rows;
+    size_t row_capacity;
     int64_t count;
     float *inputs;
     size_t input_capacity;
@@ -35,7 +36,7 @@ struct feed {
     const reporter *to;
     nn_group *group;
     encoder bound;
-    const int64_t *rows; // those that no chunk has yet
+    row_walk rows; // those that no chunk has yet
     int64_t remaining;
     int64_t batch_size;
     chunk current;
@@ -108,15 +109,16 @@ static void launch_chunk(feed *batches)
     int64_t count = next_batch_size(batches->remaining, most);
     coming->count = 0;
     if (!count || nn_failed(batches->to->nn) ||
+        !RESERVE(batches->to, coming->rows, coming->row_capacity, count) ||
         !RESERVE(batches->to, coming->is_own, coming->own_capacity, count) ||
         !RESERVE(batches->to, coming->inputs, coming->input_capacity, count * bound->width) ||
         !RESERVE(batches->to, coming->targets, coming->target_capacity,
                  count * bound->target_width + 1))
         return;
-    coming->rows = batches->rows;
+    for (int64_t i = 0; i < count; i++)
+        coming->rows[i] = next_row(&batches->rows);
     coming->count = count;
     mark_own_rows(batches, coming);
-    batches->rows += count;
     batches->remaining -= count;
     bool threaded =
         count * bound->width >= THREADED_VALUES || (bound->data->paths.count && count > 1);
@@ -144,7 +146,7 @@ static void await_chunk(feed *batches)
     }
 }
 
-void feed_start(feed *batches, const int64_t *rows, int64_t count, int64_t batch_size)
+void feed_start(feed *batches, row_walk rows, int64_t count, int64_t batch_size)
 {
     if (!batches)
         return;
@@ -197,6 +199,14 @@ nn_tensor feed_targets(const feed *batches, const batch *next)
                        NN_SHAPE(next->count, batches->bound.target_width));
 }
 
+static void free_chunk(chunk *spent)
+{
+    free(spent->rows);
+    free(spent->inputs);
+    free(spent->targets);
+    free(spent->is_own);
+}
+
 void feed_destroy(feed *batches)
 {
     if (!batches)
@@ -204,12 +214,8 @@ void feed_destroy(feed *batches)
     await_chunk(batches);
     for (int i = 0; i < batches->worker_count; i++)
         free(batches->workers[i].raw);
-    free(batches->current.inputs);
-    free(batches->current.targets);
-    free(batches->current.is_own);
-    free(batches->coming.is_own);
-    free(batches->coming.inputs);
-    free(batches->coming.targets);
+    free_chunk(&batches->current);
+    free_chunk(&batches->coming);
     encoder_free(&batches->bound);
     free(batches);
 }
@@ -226,10 +232,10 @@ static int64_t evaluation_batch(int64_t width)
     return size;
 }
 
-void run_forward(nn_model *model, const nn_dataset *data, bool with_targets, const int64_t *rows,
-                 int64_t count, output_function take, void *user)
+void run_forward(nn_model *model, row_walk rows, int64_t count, bool with_targets,
+                 output_function take, void *user)
 {
-    feed *batches = feed_create(model, data, with_targets, NULL);
+    feed *batches = feed_create(model, rows.data, with_targets, NULL);
     if (!batches)
         return;
     int64_t size = evaluation_batch(batches->bound.width);

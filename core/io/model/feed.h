@@ -20,8 +20,8 @@ typedef struct batch {
 // It gives this process's share of each batch. NULL on failure, which the other calls accept.
 feed *feed_create(nn_model *model, const nn_dataset *data, bool with_targets, nn_group *group);
 
-// The rows must stay as they are until the last batch, the next start, or the feed's end.
-void feed_start(feed *batches, const int64_t *rows, int64_t count, int64_t batch_size);
+// Deals out the walk's next `count` rows.
+void feed_start(feed *batches, row_walk rows, int64_t count, int64_t batch_size);
 
 // False at the end, and on a failed context.
 bool feed_next(feed *batches, batch *next);
@@ -39,11 +39,11 @@ static inline int64_t next_batch_size(int64_t remaining, int64_t size)
 
 // Runs the network in evaluation mode, and hands over each batch with its [count, outputs].
 typedef void (*output_function)(void *user, const batch *next, const float *outputs);
-void run_forward(nn_model *model, const nn_dataset *data, bool with_targets, const int64_t *rows,
-                 int64_t count, output_function take, void *user);
+void run_forward(nn_model *model, row_walk rows, int64_t count, bool with_targets,
+                 output_function take, void *user);
 
-// nn_model_score, with the samples shared out among a group.
-nn_status score_together(nn_model *model, nn_dataset *data, nn_group *group, nn_scores *scores,
-                         size_t size);
+// Scores the walk's next `count` rows, which a group shares out.
+nn_scores score_rows(nn_model *model, row_walk rows, int64_t count, nn_group *group);
+nn_scores score_uses(nn_model *model, const nn_dataset *data, unsigned uses, nn_group *group);
 
 #endif

@@ -11,19 +11,6 @@
 
 static const double READ_INTERVAL = 0.1; // seconds between reads of the loss, at most
 
-static const nn_fit_options default_options = {.size = sizeof default_options,
-                                               .batch = 128,
-                                               .accumulate = 1,
-                                               .rate = 1e-3,
-                                               .weight_decay = -1,
-                                               .momentum = -1,
-                                               .rule = NN_ADAMW};
-
-void nn_fit_options_init(nn_fit_options *options, size_t size)
-{
-    export_sized(options, size, &default_options);
-}
-
 static double seconds_now(void)
 {
     struct timespec now;
@@ -114,7 +101,7 @@ static void learn_from(run *fit, const batch *next, double share, bool ends_upda
 
 static bool update(run *fit)
 {
-    int64_t remaining = fit->data->training_count - fit->position.samples;
+    int64_t remaining = fit->training_count - fit->position.samples;
     int64_t samples = next_batch_size(remaining, fit->options.batch * fit->options.accumulate);
     double per_process = (double)samples / nn_group_size(fit->options.group);
     batch next;
@@ -166,22 +153,48 @@ static bool wants_more(run *fit, const nn_scores *scores)
     return nn_group_sum(fit->options.group, &refusals, 1) == NN_OK && refusals == 0;
 }
 
-static bool report_stop(const run *fit)
+static nn_scores score_watched(run *fit)
 {
+    return score_uses(fit->model, fit->data, fit->watched_uses, fit->options.group);
+}
+
+static void keep_best(run *fit)
+{
+    if (fit->position.best_epoch)
+        nn_copy_weights(fit->model->network, fit->best);
+}
+
+// With no checkpoint to go on from, the model is all that is left of the run.
+static bool report_stop(run *fit)
+{
+    if (fit->best && !fit->checkpoint && !(score_watched(fit).loss < fit->losses.best))
+        keep_best(fit);
     return FAIL(&fit->to, NN_ERROR_INTERRUPTED, "stopped in epoch %" PRId64 "%s%s",
-                fit->progress.epoch, fit->checkpoint ? "; resume it from " : ", with no checkpoint",
+                fit->progress.epoch, fit->checkpoint ? "; resume it from " : "",
                 fit->checkpoint ? fit->options.checkpoint : "");
+}
+
+// A layer whose parameters are all frozen is meant to stay as it is, so a batch norm among those
+// keeps its running statistics, and uses them.
+static void hold_frozen_statistics(nn_layer *layer)
+{
+    if (strcmp(nn_layer_kind(layer), "batch_norm") == 0 && nn_layer_parameter_count(layer, false) &&
+        !nn_layer_parameter_count(layer, true))
+        nn_set_training(layer, false);
+    for (int32_t i = 0; i < nn_layer_child_count(layer); i++)
+        hold_frozen_statistics(nn_layer_child(layer, i));
 }
 
 static bool train_epoch(run *fit)
 {
-    int64_t count = fit->data->training_count;
+    int64_t count = fit->training_count;
     run_position *at = &fit->position;
-    memcpy(fit->order, fit->data->rows, (size_t)count * sizeof *fit->order);
-    nn_shuffle_rows(fit->order, count,
-                    fit->options.seed + 0x9E3779B97F4A7C15U * (uint64_t)at->epoch);
-    feed_start(fit->batches, fit->order + at->samples, count - at->samples, fit->options.batch);
+    row_walk rows = walk_shuffled(fit->data, fit->training_uses,
+                                  fit->options.seed + 0x9E3779B97F4A7C15U * (uint64_t)at->epoch);
+    skip_rows(&rows, at->samples);
+    feed_start(fit->batches, rows, count - at->samples, fit->options.batch);
     nn_set_training(fit->model->network, true);
+    hold_frozen_statistics(fit->model->network);
     fit->started = seconds_now();
     fit->last_read = 0;
     fit->progress.epoch = at->epoch + 1;
@@ -204,12 +217,32 @@ static bool is_finished(const run *fit)
            (fit->best && at->epoch - at->best_epoch >= fit->options.patience);
 }
 
+static bool report_results(run *fit, const nn_scores *scores)
+{
+    unsigned scored = scored_uses(fit->data);
+    nn_scores results = *scores;
+    int64_t *epochs_counts = NULL; // which scoring again would free
+    keep_best(fit);
+    if (fit->best || scored != fit->watched_uses) {
+        epochs_counts = fit->model->class_counts;
+        fit->model->class_counts = NULL;
+        results = score_uses(fit->model, fit->data, scored, fit->options.group);
+    }
+    fit->progress.last = true;
+    fit->progress.results = &results;
+    if (!nn_failed(fit->to.nn))
+        wants_more(fit, scores);
+    fit->progress.results = NULL;
+    free(epochs_counts);
+    return !nn_failed(fit->to.nn);
+}
+
 static bool end_epoch(run *fit)
 {
     nn_model *model = fit->model;
     run_position *at = &fit->position;
-    nn_scores scores;
-    if (score_together(model, fit->data, fit->options.group, &scores, sizeof scores) != NN_OK ||
+    nn_scores scores = score_watched(fit);
+    if (nn_failed(fit->to.nn) ||
         !RESERVE(&fit->to, model->history, model->history_capacity, at->epoch + 1))
         return false;
     if (!isfinite(scores.loss))
@@ -224,56 +257,13 @@ static bool end_epoch(run *fit)
         at->best_epoch = at->epoch;
         nn_copy_weights(fit->best, model->network);
     }
-    fit->progress.last = is_finished(fit);
-    return checkpoint_write(fit) &&
-           (wants_more(fit, &scores) || fit->progress.last || report_stop(fit));
+    if (!checkpoint_write(fit))
+        return false;
+    return is_finished(fit) ? report_results(fit, &scores)
+                            : wants_more(fit, &scores) || report_stop(fit);
 }
 
 // ---- The run ------------------------------------------------------------------------------------
-
-static bool check_options(const run *fit)
-{
-    const nn_fit_options *given = &fit->options;
-    if (given->epochs < 0 || given->epochs > INT32_MAX || given->batch < 1 ||
-        given->batch > INT32_MAX || given->accumulate < 1 || given->accumulate > INT32_MAX ||
-        given->warmup_steps < 0 || given->patience < 0)
-        return BAD_ARGUMENT(&fit->to,
-                            "epochs, batch, accumulation, warm-up or patience is out of range");
-    if (!(given->rate >= 0 && given->clip >= 0 && given->label_smoothing >= 0) ||
-        !isfinite(given->rate + given->clip + given->weight_decay + given->momentum))
-        return BAD_ARGUMENT(&fit->to, "rate, clip, decay, momentum or smoothing is out of range");
-    if ((unsigned)given->rule >= NN_LBFGS || (unsigned)given->decay > NN_DECAY_LINEAR)
-        return BAD_ARGUMENT(&fit->to, "the rule or the schedule is not one that it can use");
-    if (given->momentum >= 0 && given->rule != NN_SGD && given->rule != NN_RMSPROP)
-        return BAD_ARGUMENT(&fit->to, "only SGD and RMSprop take a momentum");
-    if (given->patience && !fit->data->validation_count)
-        return BAD_ARGUMENT(&fit->to, "early stopping needs validation samples");
-    if (!nn_layer_parameter_count(fit->model->network, true))
-        return BAD_ARGUMENT(&fit->to, "the model has no parameter that is not frozen");
-    return fit->data->training_count ||
-           BAD_ARGUMENT(&fit->to, "the data was not read for training");
-}
-
-static int64_t updates_per_epoch(const run *fit)
-{
-    int64_t count = fit->data->training_count;
-    int64_t size = fit->options.batch * fit->options.accumulate;
-    return count / size + (count < size || count % size > 1);
-}
-
-// A small table needs hundreds of epochs for the updates that a large dataset gets in a few.
-static void choose_epochs(run *fit)
-{
-    enum { UPDATES = 4000, FEWEST = 5, MOST = 500, LEAST_VALIDATION = 20, PATIENCE_SHARE = 5 };
-    nn_fit_options *options = &fit->options;
-    if (options->epochs)
-        return;
-    options->epochs =
-        (int64_t)fmin(fmax(ceil(UPDATES / (double)updates_per_epoch(fit)), FEWEST), MOST);
-    if (!options->patience && fit->data->held_out &&
-        fit->data->validation_count >= LEAST_VALIDATION)
-        options->patience = options->epochs / PATIENCE_SHARE + 2;
-}
 
 static nn_optimizer *make_optimizer(const run *fit)
 {
@@ -291,9 +281,12 @@ static nn_optimizer *make_optimizer(const run *fit)
         options.momentum = given->momentum >= 0 ? given->momentum : 0.9;
     nn_optimizer *optimizer = nn_optimizer_create(fit->to.nn, given->rule);
     nn_optimizer_add_layer(optimizer, fit->model->network, NULL, given->rate, &options);
+    if (fit->head_rate > 0)
+        nn_optimizer_add_layer(optimizer, fit->model->network, fit->model->untrained_head,
+                               fit->head_rate, &options);
     nn_schedule_options schedule;
     nn_schedule_options_init(&schedule, sizeof schedule);
-    schedule.decay = given->decay;
+    schedule.decay = (nn_decay)given->decay;
     schedule.warmup_steps = given->warmup_steps;
     schedule.steps =
         (int64_t)fmax(1, (double)(given->epochs * updates_per_epoch(fit) - given->warmup_steps));
@@ -308,19 +301,20 @@ static nn_optimizer *make_optimizer(const run *fit)
 
 static bool prepare(run *fit)
 {
-    choose_epochs(fit);
+    if (!checkpoint_open(fit) || !choose_options(fit))
+        return false;
     fit->model->epochs_done = 0;
     fit->losses.best = INFINITY;
     fit->progress = (nn_progress){.size = sizeof fit->progress,
                                   .epochs = fit->options.epochs,
-                                  .samples = fit->data->training_count};
+                                  .samples = fit->training_count,
+                                  .options = &fit->options};
     fit->optimizer = make_optimizer(fit);
     if (fit->options.accumulate == 1 && !fit->options.group)
         fit->step = nn_compile(fit->to.nn, whole_step, fit, 2, 1);
     if (fit->options.patience)
         fit->best = nn_layer_clone(fit->model->network);
     fit->batches = feed_create(fit->model, fit->data, true, fit->options.group);
-    fit->order = allocate(&fit->to, (size_t)fit->data->training_count, sizeof *fit->order);
     return !nn_failed(fit->to.nn) && checkpoint_prepare(fit) && join_group(fit);
 }
 
@@ -329,7 +323,8 @@ static void clean_up(run *fit)
     for (int i = 0; i < fit->unread_count; i++)
         nn_release(fit->unread[i].loss);
     feed_destroy(fit->batches);
-    free(fit->order);
+    nn_arrays_destroy(fit->saved);
+    json_decref(fit->saved_settings);
     nn_checkpoint_destroy(fit->checkpoint);
     nn_layer_destroy(fit->best);
     nn_compiled_destroy(fit->step);
@@ -340,13 +335,14 @@ nn_status nn_fit(nn_model *model, nn_dataset *data, const nn_fit_options *option
 {
     if (!model_can_use(model, data))
         return STATUS_OF(model);
-    run fit = {{model->to.nn, "training", NULL}, model, data, .options = default_options};
+    run fit = {.to = {model->to.nn, "training", NULL}, .model = model, .data = data};
+    nn_fit_options_init(&fit.options, sizeof fit.options);
     copy_sized(&fit.options, options);
     bool good = check_options(&fit) && prepare(&fit);
     while (good && !is_finished(&fit))
         good = train_epoch(&fit) && end_epoch(&fit);
-    if (good && fit.best)
-        nn_copy_weights(model->network, fit.best);
+    if (good)
+        keep_best(&fit);
     nn_set_training(model->network, false);
     clean_up(&fit);
     return STATUS_OF(model);

@@ -256,11 +256,10 @@ static bool is_never_negative(const char *name)
            strcmp(name, "softplus") == 0;
 }
 
-// After one score for two classes, the loss and the predictions apply the sigmoid themselves.
+// The loss and the predictions turn scores into probabilities themselves.
 static bool is_implied_at_end(const nn_model *model, const item *layer, span text)
 {
-    return span_resembles(text, "sigmoid") && model_classifies(model) && layer->name &&
-           shapes_equal(layer->shape, NN_SHAPE(1));
+    return span_resembles(text, "sigmoid") && model_classifies(model) && *layer->name;
 }
 
 static bool check_end(nn_model *model, const item *last, bool integer_classes)

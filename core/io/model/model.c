@@ -1,7 +1,6 @@
 // Making a model, and what it tells of itself.
 #include "model/model.h"
 
-#include <nngrad/io/onnx.h>
 #include <nngrad/ops.h>
 
 #include <stdlib.h>
@@ -13,6 +12,7 @@ static void free_model(void *object)
     recipe_free(&model->form);
     free(model->layers);
     free(model->new_head);
+    free(model->untrained_head);
     free(model->summary.text);
     free(model->class_counts);
     free(model->history);
@@ -37,35 +37,6 @@ void nn_model_destroy(nn_model *model)
 bool is_onnx(const nn_layer *network)
 {
     return network && strcmp(nn_layer_kind(network), "onnx") == 0;
-}
-
-nn_tensor network_forward(nn_layer *network, nn_tensor inputs)
-{
-    // Samples with two axes were given a channel, which a network for sequences does not want.
-    if (is_onnx(network) && nn_onnx_input_shape(network, 0).rank == 3 && nn_rank(inputs) == 4 &&
-        nn_size(inputs, 1) == 1)
-        inputs = nn_reshape(inputs,
-                            NN_SHAPE(nn_size(inputs, 0), nn_size(inputs, 2), nn_size(inputs, 3)));
-    return nn_forward(network, inputs);
-}
-
-nn_tensor model_outputs(nn_model *model, nn_tensor inputs)
-{
-    nn_tensor outputs = nn_cast(network_forward(model->network, inputs), NN_F32);
-    int64_t batch = nn_size(inputs, 0);
-    nn_shape shape = nn_shape_of(outputs);
-    nn_shape wanted = NN_SHAPE(batch, recipe_output_count(&model->form));
-    bool single = shapes_equal(shape, NN_SHAPE(batch)) || shapes_equal(shape, NN_SHAPE(batch, 1));
-    if (single)
-        outputs = nn_reshape(outputs, NN_SHAPE(batch, 1));
-    // The softmax of (0, z) is the sigmoid of z.
-    if (single && recipe_classes(&model->form)->count == 2)
-        outputs = nn_concat((nn_tensor[]){nn_zeros_like(outputs), outputs}, 2, 1);
-    if (!shapes_equal(nn_shape_of(outputs), wanted))
-        report(&model->to, NN_ERROR_SHAPE, "the network gives %s, but the data's %d %s need %s",
-               shape_text(shape).text, recipe_output_count(&model->form),
-               model_classifies(model) ? "classes" : "targets", shape_text(wanted).text);
-    return outputs;
 }
 
 // Ops check their shapes when they are built, so this computes nothing.
@@ -114,6 +85,9 @@ nn_model *nn_model_wrap(nn_dataset *data, nn_layer *network)
         report(&model->to, NN_ERROR_ARGUMENT, "the network is NULL");
     else if (recipe_learn(data, &model->form))
         count_unseen(data, &model->form);
+    model->network = network;
+    if (!nn_failed(model->to.nn))
+        suit_ending(model, data);
     return model_complete(model, network);
 }
 
@@ -182,6 +156,11 @@ const char *nn_model_output_name(const nn_model *model, int32_t index)
                                    : model->form.outputs.items[index].name;
 }
 
+const char *nn_model_target_name(const nn_model *model)
+{
+    return model ? model->form.outputs.items[0].name : "";
+}
+
 static void summarize_features(nn_model *model, const features *list)
 {
     enum { SHOWN_UNNAMED = 8 };
@@ -196,6 +175,13 @@ static void summarize_features(nn_model *model, const features *list)
         if (item->categories.count)
             buffer_print(&model->to, &model->summary, "one of %d: %s\n", item->categories.count,
                          words);
+        else if (item->deviation == 0)
+            buffer_print(&model->to, &model->summary,
+                         "always %g in training, so it has no effect\n", item->mean);
+        else if (item->kind != COLUMN_NUMBERS)
+            buffer_print(&model->to, &model->summary, "a %s, as a trend and %d cycle%s\n",
+                         item->kind == COLUMN_DATES ? "date" : "time of day", item->cycle_count,
+                         item->cycle_count == 1 ? "" : "s");
         else
             buffer_print(&model->to, &model->summary, "a number, mean %g, deviation %g\n",
                          item->mean, item->deviation);

@@ -3,8 +3,11 @@
 #define IO_MODEL_MODEL_H
 
 #include "data/dataset.h"
+#include "model/forward.h"
 
 #include <nngrad/io/model.h>
+
+#define DATA_KEY "nngrad.data"
 
 // What nn_fit keeps of each epoch. `score` is the accuracy or the RMSE.
 typedef struct epoch_record {
@@ -20,6 +23,7 @@ struct nn_model {
     recipe form;
     char *layers;
     char *new_head;
+    char *untrained_head; // a pattern for a last layer that knows nothing of this data yet
     text_buffer summary;
     int64_t *class_counts; // what nn_scores points into
     epoch_record *history;
@@ -34,18 +38,26 @@ nn_model *model_create(nn_context *nn);
 // the model and returns NULL.
 nn_model *model_complete(nn_model *model, nn_layer *network);
 
-// nn_forward, with the samples in the rank that the network declares.
-nn_tensor network_forward(nn_layer *network, nn_tensor inputs);
-
-// The network's [batch, classes or targets] for encoded samples, checked.
-nn_tensor model_outputs(nn_model *model, nn_tensor inputs);
-
 // Adds the metadata that nn_arrays_model needs beside the weights.
 void model_describe(nn_model *model, nn_arrays *arrays);
 
 // The network of an ONNX or safetensors file. `form` gets its recipe, and stays empty if it has
 // none.
 nn_layer *read_network(nn_context *nn, const char *path, recipe *form);
+
+typedef struct weight_survey {
+    bool pretrained;
+    double typical; // the geometric mean of the large weights' root mean squares
+} weight_survey;
+
+weight_survey survey_weights(const reporter *to, nn_layer *network);
+
+// Chooses how the samples are scaled for a network from elsewhere, which does not say what it was
+// trained on. Returns whether it then predicts this data better than guessing.
+bool choose_scaling(nn_model *model, nn_dataset *data);
+
+// Reconciles a last sigmoid or softmax of the network with what the data needs.
+bool suit_ending(nn_model *model, const nn_dataset *data);
 
 bool is_onnx(const nn_layer *network);
 

@@ -36,11 +36,9 @@ static void decode(const predictor *predict, int64_t row, const float *outputs)
 
 static void predict_range(predictor *predict, int64_t first, int64_t count, output_function take)
 {
-    int64_t *rows = allocate(&predict->model->to, (size_t)count, sizeof *rows);
-    for (int64_t i = 0; rows && i < count; i++)
-        rows[i] = first + i;
-    run_forward(predict->model, predict->data, false, rows, count, take, predict);
-    free(rows);
+    row_walk rows = walk_in_order(predict->data, USES_ALL);
+    rows.position = (uint64_t)first;
+    run_forward(predict->model, rows, count, false, take, predict);
 }
 
 static void keep_answers(void *user, const batch *next, const float *outputs)

@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <stddef.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -61,14 +62,34 @@ static void add_numbers(void *user, const batch *next, const float *outputs)
     for (int64_t i = 0; i < next->count; i++) {
         for (int32_t j = 0; j < score->width; j++) {
             const feature *target = &score->form->outputs.items[j];
-            double offset = score->data->targets[next->rows[i] * score->width + j] - target->mean;
-            double error = *outputs++ * target->deviation - offset;
+            double offset =
+                score->data->targets[next->rows[i] * score->width + j] - target->typical;
+            double error =
+                *outputs++ * target->deviation + (target->mean - target->typical) - offset;
             score->loss += pow(error / target->deviation, 2) / score->width;
             score->sums[j].errors_squared += error * error;
             score->sums[j].offsets += offset;
             score->sums[j].offsets_squared += offset * offset;
         }
     }
+}
+
+// A gain over guessing counts if luck would give it less than one time in twenty.
+static const double LUCK = 0.05;
+static const double LUCKY_DEVIATIONS = 1.645;
+
+// The chance of at least so many hits: the tail of the binomial distribution.
+static double chance_of_hits(int64_t hits, int64_t tries, double rate)
+{
+    double n = (double)tries;
+    double chance = 0;
+    int sign;
+    for (int64_t i = hits; i <= tries && rate > 0; i++) {
+        double k = (double)i;
+        chance += exp(lgamma_r(n + 1, &sign) - lgamma_r(k + 1, &sign) - lgamma_r(n - k + 1, &sign) +
+                      k * log(rate) + (n - k) * log1p(-rate));
+    }
+    return chance;
 }
 
 static void conclude_classes(const scorer *score, nn_scores *result)
@@ -79,6 +100,8 @@ static void conclude_classes(const scorer *score, nn_scores *result)
     int32_t commonest = score->form->outputs.items[0].commonest;
     result->accuracy = (double)correct / (double)result->count;
     result->baseline = (double)score->actual[commonest] / (double)result->count;
+    result->beats_guessing = result->accuracy > result->baseline &&
+                             chance_of_hits(correct, result->count, result->baseline) < LUCK;
     result->actual = score->actual;
     result->predicted = score->predicted;
     result->correct = score->correct;
@@ -100,6 +123,9 @@ static void conclude_numbers(const scorer *score, nn_scores *result)
     }
     result->rmse = sqrt(all.errors_squared / count / score->width);
     result->baseline = sqrt(all.offsets_squared / count / score->width);
+    // The share of the error that is explained is a squared correlation, and luck gives 1 / count.
+    double explained = 1 - all.errors_squared / all.offsets_squared;
+    result->beats_guessing = explained * count > LUCKY_DEVIATIONS * LUCKY_DEVIATIONS;
 }
 
 static void add_other_shares(const reporter *to, nn_group *group, scorer *score)
@@ -116,8 +142,10 @@ static void add_other_shares(const reporter *to, nn_group *group, scorer *score)
     free(counts);
 }
 
-static void measure(nn_model *model, const nn_dataset *data, nn_group *group, nn_scores *result)
+static void measure(nn_model *model, row_walk rows, int64_t count, nn_group *group,
+                    nn_scores *result)
 {
+    const nn_dataset *data = rows.data;
     size_t width = (size_t)recipe_output_count(&model->form);
     free(model->class_counts);
     int64_t *counts = model->class_counts = allocate(&model->to, 3 * width, sizeof *counts);
@@ -132,14 +160,12 @@ static void measure(nn_model *model, const nn_dataset *data, nn_group *group, nn
                     .correct = counts + 2 * width,
                     .sums = sums};
     bool classifies = model_classifies(model);
-    const int64_t *rows = data->rows + (data->validation_count ? data->training_count : 0);
-    int64_t count = data->validation_count ? data->validation_count : data->training_count;
     if (!count)
         report(&data->to, NN_ERROR_FORMAT, "no sample is left to score");
     int64_t first = 0;
     int64_t own = nn_group_share(group, count, &first);
-    run_forward(model, data, true, rows + first, own, classifies ? add_classes : add_numbers,
-                &score);
+    skip_rows(&rows, first);
+    run_forward(model, rows, own, true, classifies ? add_classes : add_numbers, &score);
     add_other_shares(&model->to, group, &score);
     if (!nn_failed(model->to.nn)) {
         result->count = count;
@@ -149,20 +175,27 @@ static void measure(nn_model *model, const nn_dataset *data, nn_group *group, nn
     free(sums);
 }
 
-nn_status score_together(nn_model *model, nn_dataset *data, nn_group *group, nn_scores *scores,
-                         size_t size)
+static const nn_scores no_scores = {sizeof no_scores, .loss = NAN, .accuracy = NAN,
+                                    .rmse = NAN,      .r2 = NAN,   .baseline = NAN};
+
+nn_scores score_rows(nn_model *model, row_walk rows, int64_t count, nn_group *group)
 {
-    nn_scores result = {sizeof result, .loss = NAN, .accuracy = NAN,
-                        .rmse = NAN,   .r2 = NAN,   .baseline = NAN};
-    if (model_can_use(model, data))
-        measure(model, data, group, &result);
-    export_sized(scores, size, &result);
-    return STATUS_OF(model);
+    nn_scores result = no_scores;
+    measure(model, rows, count, group, &result);
+    return result;
+}
+
+nn_scores score_uses(nn_model *model, const nn_dataset *data, unsigned uses, nn_group *group)
+{
+    return score_rows(model, walk_in_order(data, uses), count_rows(data, uses), group);
 }
 
 nn_status nn_model_score(nn_model *model, nn_dataset *data, nn_scores *scores, size_t size)
 {
-    return score_together(model, data, NULL, scores, size);
+    nn_scores result =
+        model_can_use(model, data) ? score_uses(model, data, scored_uses(data), NULL) : no_scores;
+    export_sized(scores, size, &result);
+    return STATUS_OF(model);
 }
 
 // ---- As text ------------------------------------------------------------------------------------
@@ -229,5 +262,11 @@ const char *nn_model_score_summary(nn_model *model, const nn_scores *scores)
                      " samples; always guessing the mean scores "
                      "RMSE %.6g\n",
                      given.rmse, given.r2, given.count, given.baseline);
+    if (!given.beats_guessing && scores->size > offsetof(nn_scores, beats_guessing))
+        buffer_print(&model->to, &model->summary, "%s\n",
+                     (given.actual ? given.accuracy > given.baseline : given.rmse < given.baseline)
+                         ? "luck could give that on so few samples: as far as they show, the model "
+                           "is no better than guessing"
+                         : "the model is no better than guessing");
     return nn_failed(model->to.nn) ? "" : printable(model->summary.text);
 }

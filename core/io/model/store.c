@@ -8,7 +8,6 @@
 
 #include <stdlib.h>
 
-#define DATA_KEY "nngrad.data"
 #define LIST_KEY "nngrad.layer_list"
 #define ONNX_ARRAY "nngrad.onnx"
 

@@ -158,3 +158,9 @@ bool onnx_encode(nn_layer *layer, input *bytes)
     refuse(nn_layer_context(layer));
     return false;
 }
+
+double onnx_input_range(nn_layer *layer)
+{
+    (void)layer;
+    return 0;
+}

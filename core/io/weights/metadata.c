@@ -12,9 +12,9 @@ void format_stamp(nn_arrays *arrays)
 
 bool format_check_version(const reporter *to, const char *version)
 {
-    return !version || strcmp(version, FORMAT_VERSION) == 0 ||
+    return !version || (strlen(version) == 1 && *version >= '1' && *version <= *FORMAT_VERSION) ||
            FAIL(to, NN_ERROR_UNSUPPORTED,
-                "has format %.20s, and nngrad %s reads format " FORMAT_VERSION
+                "has format %.20s, and nngrad %s reads formats 1 to " FORMAT_VERSION
                 ": use a newer nngrad",
                 version, nn_version());
 }

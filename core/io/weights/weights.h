@@ -8,7 +8,7 @@
 
 // The version of every format of ours that is stored in safetensors metadata.
 #define FORMAT_KEY "nngrad.format"
-#define FORMAT_VERSION "1"
+#define FORMAT_VERSION "2"
 #define LAYERS_KEY "nngrad.layers"
 #define CHECKPOINT_KEY "nngrad.checkpoint"
 

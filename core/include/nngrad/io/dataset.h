@@ -9,7 +9,8 @@
 extern "C" {
 #endif
 
-// Samples as they were read, split into those for training and those for validation.
+// Samples as they were read, split into those for training and those for validation. Data with a
+// test part of its own, and something else to validate on, has test samples too.
 typedef struct nn_dataset nn_dataset;
 
 typedef enum nn_task {
@@ -31,8 +32,8 @@ typedef struct nn_dataset_options {
     const char *target; // the column to predict; or the array, by default "y"
     const char *id;     // a column that is no input, but is carried through to the predictions
     const nn_table_options *table;
-    // The share of the training samples to hold out. Default -1: the data's own test part if it has
-    // one, and else 0.2.
+    // The share of the training samples to hold out, and so of each class. Default -1: the data's
+    // own validation or test part if it has one, and else 0.2.
     double validation;
     uint64_t seed; // of that split
     nn_task task;
@@ -42,6 +43,11 @@ typedef struct nn_dataset_options {
     int64_t cache_bytes; // of decoded pictures to keep in memory; default 256 MiB
     bool raw_inputs;     // a model will not standardise them, and scale pixels to [0, 1]
     bool labelled;       // only for nn_model_read_data: read the targets too
+    // What a model subtracts from its inputs and divides them by, in place of its own choice: one
+    // number, or one for each channel with commas between them. Pixels count from 0 to 1 here, or
+    // from 0 to 255 if a number is above 1.
+    const char *mean;
+    const char *std;
 } nn_dataset_options;
 
 NN_API void nn_dataset_options_init(nn_dataset_options *options, size_t size);
@@ -62,6 +68,7 @@ NN_API nn_dataset *nn_dataset_from_arrays(nn_context *nn, const nn_array *x, con
 NN_API int64_t nn_dataset_count(const nn_dataset *data);
 NN_API int64_t nn_dataset_training_count(const nn_dataset *data);
 NN_API int64_t nn_dataset_validation_count(const nn_dataset *data);
+NN_API int64_t nn_dataset_test_count(const nn_dataset *data);
 
 // The number of classes, or of targets: how many outputs a network for this data needs.
 NN_API int32_t nn_dataset_output_count(const nn_dataset *data);

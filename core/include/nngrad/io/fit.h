@@ -22,28 +22,38 @@ typedef struct nn_progress {
     double samples_per_second;
     const nn_scores *scores; // only at the end of an epoch, once its checkpoint is written
     bool last;               // at the end of the last epoch
+    // Only then: as nn_model_score gives them, for the weights that are kept.
+    const nn_scores *results;
+    const struct nn_fit_options *options; // with all that was chosen filled in
 } nn_progress;
 
 // Called after every update and every epoch. Returning false writes the checkpoint and ends nn_fit
-// with NN_ERROR_INTERRUPTED: that is how to answer a signal.
+// with NN_ERROR_INTERRUPTED: that is how to answer a signal. The model is then the best so far, and
+// can be saved once the error is cleared.
 typedef bool (*nn_progress_function)(void *user, const nn_progress *progress);
+
+// An option that holds this, as some do by default, is chosen to suit the model and the data, or
+// taken from the checkpoint that a run resumes. docs/tools.md lists the choices.
+enum { NN_FIT_CHOOSE = -1 };
 
 typedef struct nn_fit_options {
     size_t size;
-    int64_t epochs;       // default 0: chosen by the amount of data, with early stopping
-    int64_t batch;        // default 128. A last batch of one sample joins the one before it
+    int64_t epochs;       // default 0: chosen too, and early stopping with them
+    int64_t batch;        // chosen. A last batch of one sample joins the one before it
     int64_t accumulate;   // batches to an update; default 1
-    int64_t warmup_steps; // updates over which the rate rises; default 0
+    int64_t warmup_steps; // updates over which the rate rises; chosen
     // Stop after so many epochs with no lower validation loss, and keep the best weights. 0: never.
+    // Unless the data has test samples too, that loss is on training samples that are set aside.
     int64_t patience;
-    double rate;            // default 1e-3
+    double rate;            // chosen
     double weight_decay;    // default -1: the rule's own
     double momentum;        // default -1: 0.9 for SGD, and 0 for RMSprop
     double clip;            // the largest joint norm of the gradients; default 0: no limit
     double label_smoothing; // default 0
     uint64_t seed;          // of the order of the samples
     nn_rule rule;           // any but L-BFGS; default NN_ADAMW
-    nn_decay decay;         // to zero over the run, or by steps to a tenth after each third of it
+    // An nn_decay: to zero over the run, or by steps to a tenth after each third of it. Chosen.
+    int32_t decay;
     const char *checkpoint; // a file to write after each epoch
     bool resume;            // go on from that file, if it exists
     nn_progress_function progress;

@@ -3,6 +3,7 @@
 #define NNGRAD_IO_MODEL_H
 
 #include <nngrad/io/dataset.h>
+#include <nngrad/io/onnx.h>
 #include <nngrad/layer.h>
 
 #ifdef __cplusplus
@@ -17,15 +18,23 @@ typedef struct nn_model nn_model;
 NN_API nn_model *nn_model_create(nn_dataset *data, const char *layers);
 
 // The same around your own network, which then lives as long as the model. It maps f32
-// [batch, sample...] to [batch, classes or targets]; one logit will do for two classes.
+// [batch, sample...] to [batch, classes or targets]; one logit will do for two classes. A
+// classifier may end in a sigmoid or softmax: the loss takes the scores before it.
 NN_API nn_model *nn_model_wrap(nn_dataset *data, nn_layer *network);
 
 // The same around the trained network of an ONNX or model file, to fine-tune it. Pictures take the
-// size that it needs. If its outputs do not suit the data, its last layer is replaced.
+// size that it needs. If its outputs do not suit the data, its last layer is replaced. A file from
+// elsewhere does not say how to scale its inputs; docs/tools.md tells how that is chosen.
 NN_API nn_model *nn_model_adapt(nn_dataset *data, const char *path);
 
 // A pattern for nn_freeze that matches that new last layer; NULL if there is none.
 NN_API const char *nn_model_new_head(const nn_model *model);
+
+// Each gives a model from ONNX another network, so call them before nn_model_network. The first is
+// nn_onnx_with_role. The second is nn_onnx_for_stored, for a checkpoint that nn_fit will resume,
+// and does nothing to other models.
+NN_API nn_status nn_model_set_role(nn_model *model, const char *pattern, nn_onnx_role role);
+NN_API nn_status nn_model_match_checkpoint(nn_model *model, const char *path);
 
 // Writes ONNX if the path ends so, and else safetensors with the weights under PyTorch's names. All
 // else goes in the file's metadata.
@@ -47,6 +56,9 @@ NN_API const char *nn_model_layers(const nn_model *model);
 // The number of classes or of targets, and the name of each; NULL if the index is out of range.
 NN_API int32_t nn_model_output_count(const nn_model *model);
 NN_API const char *nn_model_output_name(const nn_model *model, int32_t index);
+
+// The name of the column or array that it predicts; of the first, if there are several.
+NN_API const char *nn_model_target_name(const nn_model *model);
 
 // Its inputs and outputs as text to print, valid until the next summary; "" on failure.
 NN_API const char *nn_model_summary(nn_model *model);
@@ -89,9 +101,11 @@ typedef struct nn_scores {
     const int64_t *actual;
     const int64_t *predicted;
     const int64_t *correct;
+    bool beats_guessing; // by more than luck would give on so many samples, one time in twenty
 } nn_scores;
 
-// Scores the validation samples, or if there are none the training samples.
+// Scores the test samples; if there are none, the validation samples; and failing those, the
+// training samples. nn_fit neither trains on the first two nor lets the one scored choose anything.
 NN_API nn_status nn_model_score(nn_model *model, nn_dataset *data, nn_scores *scores, size_t size);
 
 // The scores as a table to print, valid until the next summary.

@@ -92,12 +92,20 @@ static const char *missing_norm_option(const Onnx__NodeProto *node)
 
 // With statistics of its own, the node follows the layer's mode and updates them as PyTorch does:
 // from the unbiased variance. Its outputs follow ONNX, which takes the biased one.
+// A node has no mode of its own, so freezing is how one batch norm is told to stay as it is.
+static bool is_frozen(const use *u, int32_t index)
+{
+    const slot *tensor = &u->model->slots[u->step->inputs[index]];
+    return tensor->role == ROLE_PARAMETER &&
+           nn_is_frozen(nn_layer_variable(u->layer, tensor->name));
+}
+
 static nn_tensor batch_normalization(const use *u)
 {
     nn_tensor x = operand(u, 0);
     nn_tensor batch = nn_rank(x) == 1 ? nn_unsqueeze(x, 1) : x;
     bool owns_statistics = is_buffer(u, 3) && is_buffer(u, 4);
-    bool training = owns_statistics ? is_training(u) : u->step->says_training;
+    bool training = owns_statistics ? is_training(u) && !is_frozen(u, 1) : u->step->says_training;
     set_output(u, 1, operand(u, 3));
     set_output(u, 2, operand(u, 4));
     if (!training)
