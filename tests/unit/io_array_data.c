@@ -71,6 +71,7 @@ static void three_parts_are_found_in_their_usual_spellings(void **state)
         assert_ok(*state);
         assert_int_equal(nn_dataset_count(data), 20);
         assert_int_equal(nn_dataset_training_count(data), 10);
+        assert_int_equal(nn_dataset_validation_count(data), 4);
         nn_model *model = nn_model_create(data, "linear");
         assert_int_equal(nn_dataset_count(nn_model_read_data(model, path, NULL)), 6);
     }

@@ -153,6 +153,7 @@ static void three_folders_are_three_parts(void **state)
     const char *root = lay_out("train/a:4 train/b:5 val/a:1 val/b:1 test/a:1 test/b:2 pred:1");
     nn_dataset *data = read_dataset(*state, root, NULL);
     assert_int_equal(nn_dataset_training_count(data), 9);
+    assert_int_equal(nn_dataset_validation_count(data), 2);
     assert_contains(nn_dataset_warnings(data), "pred is passed over");
 }
 
