@@ -1,5 +1,6 @@
 // Making a model, and what it tells of itself.
 #include "model/model.h"
+#include "data/from_arrays.h"
 
 #include <nngrad/ops.h>
 
@@ -91,11 +92,17 @@ nn_model *nn_model_wrap(nn_dataset *data, nn_layer *network)
     return model_complete(model, network);
 }
 
-bool model_can_use(nn_model *model, const nn_dataset *data)
+bool model_can_use(nn_model *model, nn_dataset *data)
 {
-    return STATUS_OF(model) == NN_OK &&
-           ((data && data->to.nn == model->to.nn) ||
-            BAD_ARGUMENT(&model->to, "the dataset is NULL, or of another context"));
+    if (STATUS_OF(model) != NN_OK)
+        return false;
+    if (!data || data->to.nn != model->to.nn)
+        return BAD_ARGUMENT(&model->to, "the dataset is NULL, or of another context");
+    const recipe *form = &model->form;
+    bool fits = picture_forms_equal(&form->pictures, &data->pictures) &&
+                (!data->paths.count || shapes_equal(form->sample, data->sample));
+    return form->kind != SAMPLES_PIXELS || fits ||
+           reshape_pictures(data, form->sample, &form->pictures);
 }
 
 static nn_dataset *read_data(nn_model *model, const char *path, input memory,

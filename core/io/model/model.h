@@ -61,8 +61,9 @@ bool suit_ending(nn_model *model, const nn_dataset *data);
 
 bool is_onnx(const nn_layer *network);
 
-// Whether the two exist and belong together; if not, fails.
-bool model_can_use(nn_model *model, const nn_dataset *data);
+// Whether the two exist and belong together; if not, fails. Pictures that were read for another
+// model are fitted to this one from then on.
+bool model_can_use(nn_model *model, nn_dataset *data);
 
 // Builds the network for a list, a preset or NULL, and notes the full list in the model.
 nn_layer *build_layer_list(nn_model *model, const char *list, bool integer_classes);
