@@ -4,7 +4,7 @@ set(io_tools nnrun nntrain)
 file(GLOB sources CONFIGURE_DEPENDS common/*.c)
 add_library(tools-common STATIC ${sources})
 target_include_directories(tools-common PUBLIC . ${PROJECT_SOURCE_DIR}/core/include)
-target_link_libraries(tools-common PUBLIC m)
+target_link_libraries(tools-common PUBLIC m Threads::Threads)
 
 file(GLOB tools RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS nn*)
 foreach(tool IN LISTS tools)

@@ -5,6 +5,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 static const char blanks[] = " \t\r\n";
@@ -153,9 +154,26 @@ static bool try_plugin(attempt *self, const request *wanted)
         text_format(self->texts, "%s has no device %d", plugin->info.name, wanted->index));
 }
 
+// A GPU's driver reserves gigabytes of address space. With less, some take what the job needs just
+// by being listed, and some end the process.
+static bool has_room_for_drivers(void)
+{
+    const rlim_t needed = (rlim_t)2 << 30;
+    struct rlimit space;
+    struct rlimit data;
+    return getrlimit(RLIMIT_AS, &space) != 0 || getrlimit(RLIMIT_DATA, &data) != 0 ||
+           (space.rlim_cur >= needed && data.rlim_cur >= needed);
+}
+
 static bool try_auto(attempt *self)
 {
+    const request cpu = {"cpu", "cpu", false, NN_NONE};
     survey *found = self->found;
+    if (!has_room_for_drivers()) {
+        found->host->log(found->host->self, NN_LOG_INFO,
+                         "ulimit leaves no room for a GPU's driver");
+        return try_plugin(self, &cpu);
+    }
     if (!survey_ask_all(found))
         return false;
     sort_best_first(found);
@@ -166,7 +184,7 @@ static bool try_auto(attempt *self)
     }
     if (self->reasons && *self->reasons) // a GPU is there, and the user will wonder why it idles
         found->host->log(found->host->self, NN_LOG_WARNING, self->reasons);
-    return self->reasons && try_plugin(self, &(request){"cpu", "cpu", false, NN_NONE});
+    return self->reasons && try_plugin(self, &cpu);
 }
 
 static void report(attempt *self, const char *backend, const char *source)

@@ -158,7 +158,7 @@ static void a_damaged_member_is_named(void **state)
 
 // ---- Large files --------------------------------------------------------------------------------
 
-enum { LIMIT_MEGABYTES = 48, ROWS = 1600, COLUMNS = 4096, ROW_BYTES = 8 * COLUMNS }; // 52 MB
+enum { LIMIT_MEGABYTES = 64, ROWS = 2200, COLUMNS = 4096, ROW_BYTES = 8 * COLUMNS }; // 72 MB
 
 // 64-bit integers, which are 1 in every other row and else 0.
 static void write_large_elements(FILE *file, bool big_endian, bool fortran)

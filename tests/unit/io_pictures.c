@@ -320,10 +320,10 @@ static void broken_pictures_are_named_and_left_out(void **state)
     assert_error(*state, NN_ERROR_FORMAT, "66.png", "cut short");
 }
 
-// As samples, the pictures take 52 MB.
+// As samples, the pictures take 72 MB.
 static void a_folder_need_not_fit_in_memory(void **state)
 {
-    for (int i = 0; i < 800; i++) {
+    for (int i = 0; i < 1100; i++) {
         drawing image = grey_bars(i % 2, i / 2);
         write_png(formatted("large/%d/%03d.png", i % 2, i), &image);
     }
@@ -331,10 +331,10 @@ static void a_folder_need_not_fit_in_memory(void **state)
     options.image_height = options.image_width = 9;
     nn_model_create(read_dataset(*state, "large", &options), NULL);
     skip_without_library(*state);
-    output_within(48, "nntrain --data large --image-size 256x256 --epochs 1 --batch 4 --rate 0.01 "
+    output_within(64, "nntrain --data large --image-size 256x256 --epochs 1 --batch 4 --rate 0.01 "
                       "--model avgpool:32,flatten,linear --out large.safetensors");
-    assert_string_equal(output_within(48, "nnrun large.safetensors large | grep -c '^1,large/1/'"),
-                        "400\n");
+    assert_string_equal(output_within(64, "nnrun large.safetensors large | grep -c '^1,large/1/'"),
+                        "550\n");
 }
 
 int main(void)

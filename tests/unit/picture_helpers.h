@@ -93,15 +93,15 @@ static inline nn_tensor input_of(nn_context *nn, nn_model *model, nn_dataset *da
 }
 
 // Runs a shell command with a limit on its address space, unless a sanitizer needs terabytes of it.
-// Stacks are small, so that the number of cores does not matter.
+// The choice of backend is the default one, which must not load a GPU's driver then.
 static inline const char *output_within(int megabytes, const char *command)
 {
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
     const char *limit = formatted(": %d", megabytes);
 #else
-    const char *limit = formatted("ulimit -s 512; ulimit -v %d", megabytes * 1024);
+    const char *limit = formatted("unset NN_BACKEND; ulimit -v %d", megabytes * 1024);
 #endif
-    command_result result = run_command("%s; export NN_THREADS=1 TMPDIR=.; %s", limit, command);
+    command_result result = run_command("%s; export NN_THREADS=4 TMPDIR=.; %s", limit, command);
     assert_succeeded(result);
     return result.out;
 }

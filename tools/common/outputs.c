@@ -24,6 +24,8 @@ bool tool_check_output(nn_context *nn, const tool_output *output)
     if (!output->path || nn_check_writable(nn, output->path) != NN_OK || !holds_data(output->path))
         return !nn_failed(nn);
     bool is_earlier = output->recognise(nn, output->path, output->user) && !nn_failed(nn);
+    if (nn_error_code(nn) == NN_ERROR_MEMORY)
+        return false;
     nn_clear_error(nn);
     if (is_earlier)
         return true;

@@ -1,5 +1,6 @@
 // nnrun: predicts with a trained model.
 #include "common/csv_options.h"
+#include "common/limits.h"
 #include "common/outputs.h"
 #include "nnrun/raw.h"
 
@@ -135,6 +136,7 @@ int main(int argc, char **argv)
 {
     arguments given;
     parse_arguments(&given, argc, argv);
+    tool_respect_limits();
     nn_context *nn = nn_context_create(&given.context);
     if (given.describe)
         describe_file(nn, given.model);

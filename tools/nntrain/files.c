@@ -3,23 +3,30 @@
 
 #include "common/outputs.h"
 
-static bool is_checkpoint(nn_context *nn, const char *path, const void *user)
+#include <strings.h>
+
+static bool has_metadata(nn_context *nn, const char *path, const char *key)
 {
-    (void)user;
     nn_arrays *arrays = nn_arrays_read(nn, path);
-    bool found = nn_arrays_metadata(arrays, "nngrad.fit") != NULL;
+    bool found = nn_arrays_metadata(arrays, key) != NULL;
     nn_arrays_destroy(arrays);
     return found;
 }
 
+static bool is_checkpoint(nn_context *nn, const char *path, const void *user)
+{
+    (void)user;
+    return has_metadata(nn, path, "nngrad.fit");
+}
+
 static bool is_model(nn_context *nn, const char *path, const void *user)
 {
-    if (is_checkpoint(nn, path, user))
-        return false;
-    nn_clear_error(nn); // an ONNX file holds no arrays
-    nn_model *model = nn_model_load(nn, path);
-    bool found = model != NULL;
-    nn_model_destroy(model);
+    const char *suffix = strrchr(path, '.');
+    if (!suffix || strcasecmp(suffix, ".onnx") != 0)
+        return has_metadata(nn, path, "nngrad.data") && !is_checkpoint(nn, path, user);
+    nn_layer *network = nn_onnx_read(nn, path);
+    bool found = nn_onnx_metadata(network, "nngrad.data") != NULL;
+    nn_layer_destroy(network);
     return found;
 }
 
@@ -39,8 +46,6 @@ void check_outputs(nn_context *nn, const arguments *given)
         {"--out", given->out, "model", .recognise = is_model},
         {"--checkpoint", fresh, "checkpoint", .recognise = is_checkpoint},
         {"--plot", given->plot, "plot", .recognise = is_plot}};
-    // Loading a model draws random numbers, which must not change the run.
     for (size_t i = 0; i < sizeof outputs / sizeof *outputs; i++)
         tool_check_output(nn, &outputs[i]);
-    nn_seed(nn, given->context.seed);
 }

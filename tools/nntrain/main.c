@@ -1,4 +1,5 @@
 // nntrain: trains a network on a user's data, and saves it.
+#include "common/limits.h"
 #include "common/outputs.h"
 #include "nntrain/display.h"
 #include "nntrain/files.h"
@@ -211,7 +212,7 @@ int main(int argc, char **argv)
 {
     arguments given;
     parse_arguments(&given, argc, argv);
-    signal(SIGXFSZ, SIG_IGN); // a limit on file sizes is then an error like a full disk
+    tool_respect_limits();
     nn_context *nn = given.distributed ? ranks_start(&given.context, &given.fit.group)
                                        : nn_context_create(&given.context);
     if (!nn)
