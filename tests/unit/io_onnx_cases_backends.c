@@ -1,13 +1,16 @@
-// ONNX's own operator tests, from the folder that NN_ONNX_CASES names. Skipped without it.
+// ONNX's own operator tests, from ../shared/onnx-cases.tar.xz beside the checkout, or from the
+// folder that NN_ONNX_CASES names. Skipped if there is neither.
 //
-// Each case is a folder with model.onnx and test_data_set_0/{input,output}_N.pb. It must pass, or
-// be refused as unsupported, as at most 3% may be. NN_ONNX_FILTER picks cases by a part of their
-// name.
+// Each case is a folder with model.onnx and test_data_set_0/{input,output}_N.pb, and must pass.
+// NN_ONNX_FILTER picks cases by a part of their name.
 #include "support/support.h"
 
 #include <nngrad/io/onnx.h>
 
 #include <dirent.h>
+#include <unistd.h>
+
+#define ARCHIVE SOURCE_DIRECTORY "/../shared/onnx-cases.tar.xz"
 
 enum { MOST_TENSORS = 64 };
 
@@ -54,46 +57,61 @@ static void run_case(nn_context *nn, const char *folder)
     nn_layer_destroy(model);
 }
 
-static void each_case_passes_or_is_refused(void **state)
+static const char *folder_of_cases(void)
+{
+    if (getenv("NN_ONNX_CASES"))
+        return getenv("NN_ONNX_CASES");
+    assert_succeeded(run_command("'%s' -E tar xf '%s'", CMAKE_COMMAND, ARCHIVE));
+    return temporary_path("onnx-cases");
+}
+
+// Many GPUs have no f64, and then cannot be asked for it.
+static bool needs_missing_dtype(nn_context *nn)
+{
+    bool names_f64 =
+        nn_error_code(nn) == NN_ERROR_UNSUPPORTED && strstr(nn_error_message(nn), "f64");
+    nn_clear_error(nn);
+    return names_f64 && !nn_supports_dtype(nn, NN_F64);
+}
+
+static void each_case_passes(void **state)
 {
     nn_context *nn = *state;
-    const char *root = getenv("NN_ONNX_CASES");
+    const char *root = folder_of_cases();
     const char *filter = getenv("NN_ONNX_FILTER");
-    DIR *folders = root ? opendir(root) : NULL;
-    if (!root)
-        skip();
+    DIR *folders = opendir(root);
     if (!folders) {
-        fail_msg("NN_ONNX_CASES=%s is no folder", root);
+        fail_msg("%s is no folder", root);
         return;
     }
     int passed = 0;
-    int refused = 0;
-    int wrong = 0;
+    int left_out = 0;
+    int failed = 0;
     for (const struct dirent *entry; (entry = readdir(folders));) {
         if (strncmp(entry->d_name, "test_", 5) != 0 || (filter && !strstr(entry->d_name, filter)))
             continue;
         nn_scope scope = nn_scope_begin(nn);
         run_case(nn, formatted("%s/%s", root, entry->d_name));
-        bool is_refusal = nn_error_code(nn) == NN_ERROR_UNSUPPORTED;
         if (nn_failed(nn))
-            print_message("%s %s: %s\n", is_refusal ? "refused" : "WRONG", entry->d_name,
-                          nn_error_message(nn));
-        ++*(!nn_failed(nn) ? &passed : is_refusal ? &refused : &wrong);
+            print_message("%s: %s\n", entry->d_name, nn_error_message(nn));
+        ++*(!nn_failed(nn) ? &passed : needs_missing_dtype(nn) ? &left_out : &failed);
         nn_scope_end(scope);
-        nn_clear_error(nn);
     }
     closedir(folders);
-    print_message("%d passed, %d refused, %d wrong\n", passed, refused, wrong);
+    print_message("%d passed, %d failed, %d need f64\n", passed, failed, left_out);
     assert_true(passed > 0);
-    assert_int_equal(wrong, 0);
-    if (!filter && nn_supports_dtype(nn, NN_F64) && nn_supports_dtype(nn, NN_I64))
-        assert_true(passed >= 0.97 * (passed + refused));
+    assert_int_equal(failed, 0);
 }
 
 int main(void)
 {
+    enum { SKIPPED = 77 };
+    if (!getenv("NN_ONNX_CASES") && access(ARCHIVE, F_OK) != 0) {
+        puts("skipped: there is no " ARCHIVE ", and NN_ONNX_CASES is not set");
+        return SKIPPED;
+    }
     const struct CMUnitTest tests[] = {
-        CONTEXT_TEST(each_case_passes_or_is_refused),
+        CONTEXT_TEST(each_case_passes),
     };
     return RUN_TESTS(tests);
 }
