@@ -226,7 +226,7 @@ static nn_tensor one_row(nn_tensor x)
     return nn_reshape(x, NN_SHAPE(1, -1));
 }
 
-static void a_model_for_one_sample_takes_a_batch_if_its_graph_does(void **state)
+static void a_model_for_one_sample_takes_a_batch(void **state)
 {
     nn_context *nn = *state;
     const char *path = temporary_path("single.onnx");
@@ -242,8 +242,8 @@ static void a_model_for_one_sample_takes_a_batch_if_its_graph_does(void **state)
 
     one = nn_flatten(one, 2, 3);
     nn_onnx_write(nn_activation(nn, one_row), &one, 1, path, &options);
-    nn_forward(nn_onnx_read(nn, path), nn_flatten(x, 2, 3));
-    assert_error(nn, NN_ERROR_FORMAT, "Reshape", "exported for one sample");
+    assert_tensors_close(nn_forward(nn_onnx_read(nn, path), nn_flatten(x, 2, 3)),
+                         nn_flatten(x, 1, 3), 0);
 }
 
 int main(void)
@@ -258,7 +258,7 @@ int main(void)
         CONTEXT_TEST(a_function_of_ones_own_may_reduce_over_the_batch),
         CONTEXT_TEST(what_has_no_form_is_refused_and_leaves_no_file),
         CONTEXT_TEST(a_batch_that_cannot_be_symbolic_can_be_fixed),
-        CONTEXT_TEST(a_model_for_one_sample_takes_a_batch_if_its_graph_does),
+        CONTEXT_TEST(a_model_for_one_sample_takes_a_batch),
     };
     return RUN_TESTS(tests);
 }

@@ -7,11 +7,6 @@
 #include <pthread.h>
 #include <unistd.h>
 
-static nn_layer *parse(nn_context *nn, blob file)
-{
-    return nn_onnx_parse(nn, file.data, file.size);
-}
-
 static blob affine_model(void)
 {
     return MODEL(13, WEIGHT("fc.weight", NN_SHAPE(2, 2), 1, 2, 3, 4),
@@ -169,28 +164,6 @@ static void an_attention_mask_follows_the_opset(void **state)
     nn_tensor values = SHAPED(FLOATS(2, 4), 1, 1, 2, 1);
     assert_values(nn_forward(parse(nn, MODEL(23, graph)), values), 1e-6, 3, 3);
     assert_values(nn_forward(parse(nn, MODEL(24, graph)), values), 1e-6, 2, 2);
-}
-
-// From "x" to "y", both declared as [1, 2].
-static blob for_one_sample(blob graph)
-{
-    blob sizes = JOIN(bytes_field(1, number_field(1, 1)), bytes_field(1, number_field(1, 2)));
-    blob type =
-        bytes_field(2, bytes_field(1, JOIN(number_field(1, ONNX_FLOAT), bytes_field(2, sizes))));
-    return model_file(13, JOIN(graph, bytes_field(11, JOIN(text_field(1, "x"), type)),
-                               bytes_field(12, JOIN(text_field(1, "y"), type))));
-}
-
-static void a_model_for_one_sample_never_mixes_a_batch(void **state)
-{
-    nn_context *nn = *state;
-    nn_tensor x = SHAPED(FLOATS(1, 3, 10, 20, 5, 5), 3, 2);
-    blob centre = node("Sub", "x mean", "y");
-    blob of_rows = node_with("ReduceMean", "x", "mean", list_attribute("axes", 1));
-    assert_values(nn_forward(parse(nn, for_one_sample(JOIN(of_rows, centre))), x), 0, -1, 1, -5, 5,
-                  0, 0);
-    nn_forward(parse(nn, for_one_sample(JOIN(node("ReduceMean", "x", "mean"), centre))), x);
-    assert_error(nn, NN_ERROR_UNSUPPORTED, "(ReduceMean)", "mixes the 3 samples", "symbolic");
 }
 
 // The name of the last step before any views.
@@ -453,7 +426,6 @@ int main(void)
         CONTEXT_TEST(resized_bytes_are_rounded_to_nearest),
         CONTEXT_TEST(a_sequence_of_length_zero_keeps_its_first_state),
         CONTEXT_TEST(an_attention_mask_follows_the_opset),
-        CONTEXT_TEST(a_model_for_one_sample_never_mixes_a_batch),
         CONTEXT_TEST(spelled_out_gelu_is_recognised),
         CONTEXT_TEST(spelled_out_layer_norm_and_attention_are_recognised),
         CONTEXT_TEST(external_data_is_confined_to_the_models_folder),

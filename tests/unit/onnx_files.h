@@ -4,6 +4,8 @@
 
 #include "support/support.h"
 
+#include <nngrad/io.h>
+
 typedef struct blob {
     const char *data;
     size_t size;
@@ -75,6 +77,22 @@ static inline blob list_attribute(const char *name, int64_t only_item)
                        JOIN(text_field(1, name), number_field(8, only_item), number_field(20, 7)));
 }
 
+static inline blob mark(uint64_t field, const char *key, const char *value)
+{
+    return bytes_field(field, JOIN(text_field(1, key), text_field(2, value)));
+}
+
+// PyTorch's marks of a node that a call of this module made.
+static inline blob called(const char *module, const char *function, const char *arguments)
+{
+    return JOIN(
+        mark(9, "pkg.torch.onnx.fx_node",
+             formatted("%%%s : [num_users=1] = call_function[target=torch.ops.aten.%s."
+                       "default](args = (%s), kwargs = {})",
+                       function, function, arguments)),
+        mark(9, "pkg.torch.onnx.name_scopes", formatted("['', '%s', '%s']", module, function)));
+}
+
 // ---- Parts of a graph ---------------------------------------------------------------------------
 
 static inline blob node_with(const char *op_type, const char *inputs, const char *outputs,
@@ -110,6 +128,27 @@ static inline blob port(uint64_t field, const char *name, int64_t type)
         field, JOIN(text_field(1, name), bytes_field(2, bytes_field(1, number_field(1, type)))));
 }
 
+static inline blob shaped_port(uint64_t field, const char *name, int64_t type, nn_shape shape)
+{
+    blob sizes = {0};
+    for (int32_t axis = 0; axis < shape.rank; axis++)
+        sizes = JOIN(sizes, bytes_field(1, number_field(1, shape.sizes[axis])));
+    blob tensor = JOIN(number_field(1, type), bytes_field(2, sizes));
+    return bytes_field(field, JOIN(text_field(1, name), bytes_field(2, bytes_field(1, tensor))));
+}
+
+// PyTorch's marks of a graph, and of a tensor that it folded from the values in a Python list.
+static inline blob signature(const char *lines)
+{
+    return mark(16, "pkg.torch.export.ExportedProgram.graph_signature", lines);
+}
+
+static inline blob folded(const char *name, const char *list)
+{
+    return bytes_field(
+        13, JOIN(text_field(1, name), mark(4, "pkg.onnxscript.optimizer.folded_from", list)));
+}
+
 // A model from the float input "x" to the float output "y".
 #define MODEL(opset, ...)                                                                          \
     model_file(opset, JOIN(__VA_ARGS__, port(11, "x", ONNX_FLOAT), port(12, "y", ONNX_FLOAT)))
@@ -117,6 +156,23 @@ static inline blob port(uint64_t field, const char *name, int64_t type)
 static inline blob model_file(int64_t opset, blob graph)
 {
     return JOIN(number_field(1, 8), bytes_field(7, graph), bytes_field(8, number_field(2, opset)));
+}
+
+// The same with an input of a fixed shape.
+#define MODEL_FOR(shape, ...)                                                                      \
+    model_file(                                                                                    \
+        18, JOIN(__VA_ARGS__, shaped_port(11, "x", ONNX_FLOAT, shape), port(12, "y", ONNX_FLOAT)))
+
+static inline nn_layer *parse(nn_context *nn, blob file)
+{
+    return nn_onnx_parse(nn, file.data, file.size);
+}
+
+static inline nn_layer *written_and_read(nn_layer *layer)
+{
+    const char *path = temporary_path("written.onnx");
+    nn_onnx_write(layer, NULL, 0, path, NULL);
+    return nn_onnx_read(nn_layer_context(layer), path);
 }
 
 #endif

@@ -75,32 +75,60 @@ static nn_tensor fresh_value(const model *source, int32_t slot_number)
                         axis);
 }
 
-// The variable of another layer that a slot's value comes from, or NULL.
-static const slot *variable_behind(const nn_layer *layer, int32_t slot_number)
+int32_t first_tied(const model *source, const nn_state *state, int32_t slot_number)
 {
-    const model *source = imported_of(layer)->model;
-    while (slot_number != ABSENT && !source->slots[slot_number].is_stored)
-        slot_number = step_input(producer_of(source, slot_number), 0);
-    bool is_found = slot_number != ABSENT && is_variable(&source->slots[slot_number]);
-    return is_found ? &source->slots[slot_number] : NULL;
+    if (slot_number >= source->names.count || !is_variable(&source->slots[slot_number]))
+        return slot_number;
+    int32_t own = source->slots[slot_number].variable;
+    for (int32_t i = 0; i < own; i++)
+        if (nn_is_same(nn_state_variable(state, i), nn_state_variable(state, own)))
+            return find_slot(source, span_of(nn_state_name(state, i)));
+    return slot_number;
 }
 
-static void add_variable(nn_layer *layer, int32_t slot_number, nn_layer *old, bool is_fresh)
+// A layer that another is made from.
+typedef struct older {
+    nn_layer *layer;
+    const model *model;
+    nn_state *state;
+    bool gives_up_head;
+} older;
+
+// Whether the parameter that a slot's value comes from is frozen.
+static bool was_frozen(const older *old, int32_t slot_number)
+{
+    while (slot_number != ABSENT && !old->model->slots[slot_number].is_stored)
+        slot_number = step_input(producer_of(old->model, slot_number), 0);
+    const slot *tensor = slot_number == ABSENT ? NULL : &old->model->slots[slot_number];
+    return tensor && tensor->role == ROLE_PARAMETER &&
+           nn_is_frozen(nn_state_variable(old->state, tensor->variable));
+}
+
+static bool is_in_head(const model *source, int32_t slot_number)
+{
+    return slot_number == source->head.weight || slot_number == source->head.bias;
+}
+
+static void add_variable(nn_layer *layer, int32_t slot_number, const older *old)
 {
     const model *source = imported_of(layer)->model;
     const slot *tensor = &source->slots[slot_number];
+    bool is_fresh = old->gives_up_head && is_in_head(source, slot_number);
+    int32_t tied = old->layer ? first_tied(old->model, old->state, slot_number) : slot_number;
     nn_tensor start;
-    if (is_fresh)
+    if (!old->layer)
+        start = upload_array(&source->to, &tensor->array);
+    else if (is_fresh)
         start = nn_cast(fresh_value(source, slot_number),
-                        nn_dtype_of(stored_value(old, imported_of(old)->model->head.weight)));
+                        nn_dtype_of(stored_value(old->layer, old->model->head.weight)));
+    else if (tied < slot_number && source->slots[tied].role == tensor->role &&
+             !(old->gives_up_head && is_in_head(source, tied)))
+        start = nn_weight(layer, source->slots[tied].variable);
     else
-        start = old ? nn_detach(stored_value(old, slot_number))
-                    : upload_array(&source->to, &tensor->array);
+        start = nn_detach(stored_value(old->layer, slot_number));
     (tensor->role == ROLE_PARAMETER ? nn_add_parameter : nn_add_buffer)(layer, tensor->name, start);
-    const slot *before = old && !is_fresh ? variable_behind(old, slot_number) : NULL;
-    if (before && before->role == ROLE_PARAMETER && tensor->role == ROLE_PARAMETER)
-        nn_set_frozen(nn_weight(layer, tensor->variable),
-                      nn_is_frozen(nn_layer_variable(old, before->name)));
+    if (old->layer && !is_fresh && tensor->role == ROLE_PARAMETER && was_frozen(old, slot_number))
+        nn_set_frozen(nn_weight(layer, tensor->variable), true);
 }
 
 // After the variables, whose numbers they would change.
@@ -121,14 +149,15 @@ nn_layer *layer_of_model(model *source, nn_layer *old, bool has_fresh_head)
         return NULL;
     nn_context *nn = source->to.nn;
     nn_layer *layer = layer_without_variables((imported){.model = source});
+    older before = {old, old ? imported_of(old)->model : NULL, nn_layer_state(old), has_fresh_head};
     for (int32_t i = 0; i < source->names.count && !nn_failed(nn); i++) {
         if (!is_variable(&source->slots[i]))
             continue;
         nn_scope scope = nn_scope_begin(nn);
-        add_variable(layer, i, old,
-                     has_fresh_head && (i == source->head.weight || i == source->head.bias));
+        add_variable(layer, i, &before);
         nn_scope_end(scope);
     }
+    nn_state_destroy(before.state);
     add_aliases(layer, source);
     nn_set_training(layer, old ? nn_is_training(old) : source->is_for_training);
     model_release(source);
@@ -256,6 +285,8 @@ nn_status nn_onnx_set_ending(nn_layer *layer, nn_onnx_ending kind)
     changed = model_finish(changed);
     if (changed) {
         imported *self = nn_layer_user(layer);
+        // The old model ends with a layer, which has compiled functions traced again.
+        nn_layer_destroy(layer_without_variables(*self));
         model_release(self->model);
         self->model = changed;
     }

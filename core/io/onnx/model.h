@@ -12,6 +12,9 @@ enum { OLDEST_OPSET = 7, NEWEST_OPSET = 29, ABSENT = -1 };
 
 // A tensor whose elements are on the host, as shapes and the arithmetic on them are.
 enum { MAX_KNOWN = 128 }; // elements, beyond which nothing is computed there
+enum {
+    MAX_KNOWN_INDICES = 1 << 20
+}; // but for i64, where it must be seen whether they count samples
 
 typedef union number {
     int64_t integer;
@@ -195,6 +198,9 @@ model *copy_of_model(const nn_layer *layer, const char *call);
 // Takes over a finished model, which may be NULL. Its variables start from the arrays of their
 // slots, or as the same slots are in an older layer.
 nn_layer *layer_of_model(model *source, nn_layer *old, bool has_fresh_head);
+
+// The first slot whose variable, in the state of the model's layer, is that of this one.
+int32_t first_tied(const model *source, const nn_state *state, int32_t slot_number);
 
 // The present value of a slot that the file stored.
 nn_tensor stored_value(nn_layer *layer, int32_t slot_number);

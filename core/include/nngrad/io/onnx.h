@@ -85,8 +85,7 @@ typedef enum nn_onnx_ending {
 NN_API nn_onnx_ending nn_onnx_ending_of(const nn_layer *layer);
 
 // Replaces, adds or removes that function, for nn_forward and nn_onnx_write alike. A new softmax
-// is over the classes of the head, or else the last axis. Functions that nn_compile has traced
-// already keep the old one.
+// is over the classes of the head, or else the last axis.
 NN_API nn_status nn_onnx_set_ending(nn_layer *layer, nn_onnx_ending ending);
 
 // The first output without that function, which is what a loss wants. The inputs are as for

@@ -15,12 +15,28 @@ static bool is_initializer(const model *source, int32_t slot_number)
            !step_is(producer_of(source, slot_number), "Constant");
 }
 
+static void write_alias(writer *w, const char *name, const char *variable)
+{
+    NODE(w, "Identity", variable);
+    rename_output(w, name);
+    if (nn_failed(w->to.nn))
+        return;
+    w->graph.node[w->graph.n_node - 1]->name = pile_print(&w->memory, "%s/alias", name);
+    w->graph.node[w->graph.n_node - 1]->doc_string = (char *)ALIAS_NOTE;
+}
+
 static void write_initializers(writer *w, nn_layer *layer, const model *source)
 {
-    for (int32_t i = 0; i < source->names.count; i++) {
+    nn_state *state = nn_layer_state(layer);
+    for (int32_t i = 0; state && i < source->names.count; i++) {
         const slot *tensor = &source->slots[i];
         if (tensor->role == ROLE_NONE || !is_initializer(source, i))
             continue;
+        int32_t tied = first_tied(source, state, i);
+        if (tied != i) {
+            write_alias(w, tensor->name, source->slots[tied].name);
+            continue;
+        }
         nn_array array = tensor->array;
         if (is_variable(tensor))
             array = downloaded(w, nn_cast(nn_weight(layer, tensor->variable), array.dtype));
@@ -29,6 +45,7 @@ static void write_initializers(writer *w, nn_layer *layer, const model *source)
             w->graph.initializer[w->graph.n_initializer - 1]->doc_string =
                 role_note(&w->memory, tensor->role, tensor->reason);
     }
+    nn_state_destroy(state);
 }
 
 static char **slot_names(writer *w, const model *source, const int32_t *slots, int32_t count)

@@ -13,8 +13,9 @@ static const known *host_input(const use *u, int32_t index)
 static known *result_like(const use *u, nn_dtype dtype, nn_shape shape)
 {
     size_t count = 0;
+    size_t most = u->declared > 1 && dtype == NN_I64 ? MAX_KNOWN_INDICES : MAX_KNOWN;
     bool takes =
-        dtype != NN_BF16 && dtype != NN_F16 && shape_bytes(shape, 1, &count) && count <= MAX_KNOWN;
+        dtype != NN_BF16 && dtype != NN_F16 && shape_bytes(shape, 1, &count) && count <= most;
     return takes && !nn_failed(u->nn) ? known_create(u->memory, dtype, shape) : NULL;
 }
 

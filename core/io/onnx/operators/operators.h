@@ -14,11 +14,27 @@
 #include <math.h>
 #include <string.h>
 
-// What a slot holds in one call: either or both.
+// Where a tensor has the samples of a call: an axis that is [some, samples, inner] flattened.
+typedef struct placing {
+    int32_t axis;
+    int64_t inner; // 0 if it has none
+} placing;
+
+// What a slot holds in one call: a tensor, elements on the host, or both.
 typedef struct value {
     nn_tensor tensor;
     const known *host;
-    bool holds_samples; // it follows from an input that has more of them than it declares
+    // The rest is for a model that is given another number of samples: see samples/samples.h.
+    placing samples;
+    const struct value *each; // the samples' own values, which may be all that it has
+    bool is_apart;            // it was computed sample by sample
+    // What it grows by from sample to sample, beyond what follows from their inputs. Negative if
+    // only the first column does.
+    int64_t stride;
+    uint32_t repeats;     // with no samples: a bit for each axis along which it is known to repeat
+    struct value *plain;  // what it was before it was spread over the samples,
+    placing form;         // and how the last node that read it had it spread
+    const step *reformed; // the last node that changed its form
 } value;
 
 // One node in one call.
@@ -29,7 +45,9 @@ typedef struct use {
     value *values; // by slot
     pile *memory;  // lasts for the call
     const step *step;
-    int64_t samples; // 1, unless a model that was exported for one sample is given more
+    int64_t samples;    // 0, unless the inputs have another number than the model declares:
+    int64_t declared;   // this one
+    bool sees_declared; // shapes are given as if they had that one
 } use;
 
 enum { ANY_NUMBER = INT32_MAX };
@@ -61,12 +79,18 @@ const onnx_operator *find_operator(const char *name); // or NULL
 
 void run_model(nn_layer *layer, const nn_tensor *inputs, nn_tensor *outputs);
 
+// Sets the node's outputs, in the best way that there is.
+void run_node(const use *u);
+
 // Computes the node's output on the host, if its inputs are there and all is small. Else NULL.
 const known *fold(const use *u);
 
 // The output of a node that ends a spelled-out layer norm, GELU or attention, from the one op.
 // Else NN_NO_TENSOR.
 nn_tensor recognise(const use *u);
+
+// The step that makes a slot, if its inputs are still as it had them. Else NULL.
+const step *open_producer(const use *u, int32_t slot_number);
 
 // Each fails the context, and gives an invalid tensor. The node's name is added later.
 nn_tensor malformed(const use *u, const char *format, ...) PRINTF_LIKE(2, 3);
@@ -80,6 +104,9 @@ nn_shape shape_at(const use *u, int32_t slot_number);
 bool has_input(const use *u, int32_t index);
 nn_tensor operand(const use *u, int32_t index); // NN_NO_TENSOR if it is left out
 nn_shape input_shape(const use *u, int32_t index);
+
+// The axis of the first input that has more or fewer samples than the node expects, or ABSENT.
+int32_t sample_axis(const use *u);
 
 bool has_output(const use *u, int32_t index);
 void set_output(const use *u, int32_t index, nn_tensor x);

@@ -10,7 +10,7 @@
 static int32_t origin(const use *u, int32_t slot_number)
 {
     for (const step *maker;
-         (maker = producer_of(u->model, slot_number)) && step_input(maker, 0) != ABSENT;) {
+         (maker = open_producer(u, slot_number)) && step_input(maker, 0) != ABSENT;) {
         nn_tensor made = u->values[slot_number].tensor;
         nn_tensor read = u->values[maker->inputs[0]].tensor;
         if (!made.context || !read.context || !nn_is_same(made, read))
@@ -23,7 +23,7 @@ static int32_t origin(const use *u, int32_t slot_number)
 // The node that makes a slot's value, if it is of this type.
 static const step *made_by(const use *u, int32_t slot_number, const char *op_type)
 {
-    const step *maker = producer_of(u->model, origin(u, slot_number));
+    const step *maker = open_producer(u, origin(u, slot_number));
     return step_is(maker, op_type) ? maker : NULL;
 }
 
@@ -226,7 +226,7 @@ static bool fits_rows(const use *u, const norm *found, int32_t slot_number)
 static bool match_weighted_norm(const use *u, const step *last, norm *found)
 {
     for (int32_t side = 0; side < 2 && step_is(last, "Mul"); side++) {
-        const step *unit = producer_of(u->model, origin(u, last->inputs[side]));
+        const step *unit = open_producer(u, origin(u, last->inputs[side]));
         if (match_unit_norm(u, unit, found) && fits_rows(u, found, last->inputs[!side])) {
             found->weight = last->inputs[!side];
             return true;
@@ -240,7 +240,7 @@ static nn_tensor recognise_norm(const use *u)
     norm found;
     int32_t bias = ABSENT;
     for (int32_t side = 0; side < 2 && bias == ABSENT && step_is(u->step, "Add"); side++) {
-        const step *scaled = producer_of(u->model, origin(u, u->step->inputs[side]));
+        const step *scaled = open_producer(u, origin(u, u->step->inputs[side]));
         if (match_weighted_norm(u, scaled, &found) && found.is_centred &&
             fits_rows(u, &found, u->step->inputs[!side]))
             bias = u->step->inputs[!side];

@@ -205,6 +205,11 @@ static int32_t read_stretches(const use *u, const method *how, stretch *axes)
         s->size = shape.sizes[s->axis];
         s->crop[0] = crop ? real_item(crop, i) : 0;
         s->crop[1] = crop ? real_item(crop, count + i) : 1;
+        if (s->axis == sample_axis(u)) {
+            s->scale = 1;
+            s->count = s->size;
+            continue;
+        }
         s->scale = has_scales    ? real_item(scales, i)
                    : s->size > 0 ? (double)item_or(sizes, i, 0) / (double)s->size
                                  : 1;

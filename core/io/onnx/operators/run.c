@@ -1,5 +1,5 @@
 // Running a model node by node.
-#include "onnx/operators/operators.h"
+#include "onnx/samples/samples.h"
 
 #include <nngrad/io/onnx.h>
 
@@ -17,53 +17,21 @@ const onnx_operator *find_operator(const char *name)
     return NULL;
 }
 
-static bool has_one_sample(const port *declared)
+// Whether an input has another number of samples than the fixed one that it declares.
+static bool has_other_count(const port *declared, nn_tensor x)
 {
-    return declared->shape.rank > 1 && declared->shape.sizes[0] == 1;
+    return declared->shape.rank > 0 && declared->shape.rank == nn_rank(x) &&
+           declared->shape.sizes[0] > 0 && nn_size(x, 0) > 0 && nn_size(x, 0) <= INT32_MAX &&
+           nn_size(x, 0) != declared->shape.sizes[0];
 }
 
-// A model that was exported for one sample is given a whole batch, if every output has room for it.
-static int64_t samples_in(const model *source, const nn_tensor *inputs)
+static void count_samples(use *u, const nn_tensor *inputs)
 {
-    bool takes_more = source->input_count > 0 && has_one_sample(&source->inputs[0]);
-    for (int32_t i = 0; i < source->output_count; i++)
-        takes_more = takes_more && has_one_sample(&source->outputs[i]);
-    return takes_more && nn_rank(inputs[0]) > 1 ? nn_size(inputs[0], 0) : 1;
-}
-
-// That batch must come out as it went in, with no sample's sizes changed.
-static void check_samples(const use *u, const port *declared, nn_shape wanted, nn_tensor y)
-{
-    nn_shape shape = nn_shape_of(y);
-    bool fits = shape.rank == wanted.rank && shape.sizes[0] == u->samples;
-    for (int32_t axis = 1; fits && axis < shape.rank; axis++)
-        fits = wanted.sizes[axis] < 0 || wanted.sizes[axis] == shape.sizes[axis];
-    if (!fits)
-        report(&u->model->to, NN_ERROR_SHAPE,
-               "the model was exported for one sample, and with %" PRId64
-               " its output \"%s\" is %s: export it with a symbolic batch size",
-               u->samples, u->model->slots[declared->slot].name, shape_text(shape).text);
-}
-
-// A node that reduces, picks from or reshapes the one sample that it expects would mix a batch's.
-// That shows as a result with no axis for them.
-static void follow_samples(const use *u)
-{
-    bool reads_samples = false;
-    int32_t count = step_is(u->step, "CastLike") ? 1 : u->step->input_count;
-    for (int32_t i = 0; i < count; i++)
-        reads_samples |= has_input(u, i) && u->values[u->step->inputs[i]].holds_samples;
-    for (int32_t i = 0; reads_samples && i < u->step->output_count; i++) {
-        value *result = has_output(u, i) ? &u->values[u->step->outputs[i]] : NULL;
-        if (!result || !result->tensor.context || (i > 0 && step_is(u->step, "BatchNormalization")))
-            continue;
-        nn_shape shape = nn_shape_of(result->tensor);
-        result->holds_samples = shape.rank > 0 && shape.sizes[0] % u->samples == 0;
-        for (int32_t axis = 1; axis < shape.rank; axis++)
-            result->holds_samples |= shape.sizes[axis] == u->samples;
-        if (!result->holds_samples)
-            unsupported(u, "its result %s mixes the %" PRId64 " samples", shape_text(shape).text,
-                        u->samples);
+    for (int32_t i = 0; i < u->model->input_count && u->samples == 0; i++) {
+        if (has_other_count(&u->model->inputs[i], inputs[i])) {
+            u->samples = nn_size(inputs[i], 0);
+            u->declared = u->model->inputs[i].shape.sizes[0];
+        }
     }
 }
 
@@ -76,7 +44,8 @@ static nn_tensor checked_input(const use *u, const port *declared, nn_tensor x)
     for (int32_t axis = 0; fits && axis < declared->shape.rank; axis++)
         fits = declared->shape.sizes[axis] < 0 ||
                declared->shape.sizes[axis] == shape.sizes[axis] ||
-               (axis == 0 && has_one_sample(declared) && shape.sizes[0] == u->samples);
+               (axis == 0 && u->samples > 0 && declared->shape.sizes[0] == u->declared &&
+                shape.sizes[0] == u->samples);
     if (!fits)
         report(&u->model->to, NN_ERROR_SHAPE, "the input \"%s\" must be %s, but is %s", name,
                shape_text(declared->shape).text, shape_text(shape).text);
@@ -97,28 +66,35 @@ static void name_failed_node(const use *u)
     char message[MESSAGE_BYTES];
     snprintf(message, sizeof message, "%.1500s", nn_error_message(u->nn));
     nn_clear_error(u->nn);
-    report(&u->model->to, code, "%s: %s%s", node_text(u->step->node).text, message,
-           u->samples == 1
-               ? ""
-               : " (the model was exported for one sample: export it with a symbolic batch size)");
+    if (u->declared > 1)
+        append_text(message, sizeof message,
+                    ". The model was exported for %" PRId64 " samples and is given %" PRId64
+                    ": export it for one, or with a symbolic batch size",
+                    u->declared, u->samples);
+    report(&u->model->to, code, "%s: %s", node_text(u->step->node).text, message);
+}
+
+void run_node(const use *u)
+{
+    const known *folded = has_output(u, 0) ? fold(u) : NULL;
+    if (folded) {
+        u->values[u->step->outputs[0]].host = folded;
+        return;
+    }
+    nn_tensor fused = recognise(u);
+    set_output(u, 0, fused.context ? fused : u->step->op->build(u));
 }
 
 static void run_step(const use *u)
 {
-    const imported *self = imported_of(u->layer);
     int32_t index = (int32_t)(u->step - u->model->steps);
-    if (self->gives_scores && (index == u->model->ending.first || index == u->model->ending.last)) {
+    bool is_ending = index == u->model->ending.first || index == u->model->ending.last;
+    if (is_ending && imported_of(u->layer)->gives_scores)
         u->values[u->step->outputs[0]] = u->values[u->step->inputs[0]];
-        return;
-    }
-    const known *folded = has_output(u, 0) ? fold(u) : NULL;
-    if (folded) {
-        u->values[u->step->outputs[0]].host = folded;
-    } else {
-        nn_tensor fused = recognise(u);
-        set_output(u, 0, fused.context ? fused : u->step->op->build(u));
-        follow_samples(u);
-    }
+    else if (u->samples > 0)
+        run_on_samples(u);
+    else
+        run_node(u);
     if (nn_failed(u->nn))
         name_failed_node(u);
 }
@@ -163,26 +139,29 @@ void run_model(nn_layer *layer, const nn_tensor *inputs, nn_tensor *outputs)
              .layer = layer,
              .model = source,
              .memory = &memory,
-             .samples = samples_in(source, inputs),
              .values = pile_take(&memory, (size_t)source->names.count, sizeof(value))};
     if (!u.values)
         return;
-    for (int32_t i = 0; i < source->names.count; i++)
-        u.values[i] = stored_at(layer, &source->slots[i]);
+    count_samples(&u, inputs);
+    for (int32_t i = 0; i < source->names.count; i++) {
+        const slot *tensor = &source->slots[i];
+        u.values[i] = stored_at(layer, tensor);
+        if (u.declared > 1 && tensor->role == ROLE_CONSTANT && !tensor->host &&
+            tensor->array.dtype == NN_I64 &&
+            shape_elements(tensor->array.shape) <= MAX_KNOWN_INDICES)
+            u.values[i].host = known_of_array(&memory, &tensor->array);
+    }
     for (int32_t i = 0; i < source->input_count; i++) {
         const port *declared = &source->inputs[i];
         value *given = &u.values[declared->slot];
         given->tensor = checked_input(&u, declared, inputs[i]);
-        given->holds_samples =
-            u.samples > 1 && has_one_sample(declared) && nn_size(given->tensor, 0) > 1;
+        given->samples.inner = has_other_count(declared, inputs[i]);
     }
     for (u.step = source->steps; u.step < source->steps + source->step_count && !nn_failed(u.nn);
          u.step++)
         if (!u.step->is_resolved)
             run_step(&u);
-    for (int32_t i = 0; i < source->output_count; i++)
-        outputs[i] = tensor_at(&u, source->outputs[i].slot);
-    for (int32_t i = 0; i < source->output_count && u.samples != 1; i++)
-        check_samples(&u, &source->outputs[i], nn_onnx_output_shape(layer, i), outputs[i]);
+    for (int32_t i = 0; i < source->output_count && !nn_failed(u.nn); i++)
+        outputs[i] = (u.samples > 0 ? output_for_samples : tensor_at)(&u, source->outputs[i].slot);
     pile_free(&memory);
 }

@@ -7,8 +7,6 @@ static nn_shape shape_for_reshape(const use *u, nn_shape old)
 {
     nn_shape asked = shape_from(u, integer_list(u, NULL, 1));
     nn_shape shape = asked;
-    if (old.rank == 4 && old.sizes[0] == u->samples && shape.rank == 2 && shape.sizes[0] == 1)
-        shape.sizes[0] = u->samples; // the flattening of images, with its batch size written out
     int32_t open_axis = ABSENT;
     for (int32_t axis = 0; axis < shape.rank; axis++) {
         if (shape.sizes[axis] == 0 && !integer_attribute(u, "allowzero", 0))
@@ -108,6 +106,8 @@ nn_shape expanded_by(const use *u)
 {
     nn_shape shape = input_shape(u, 0);
     nn_shape asked = shape_from(u, integer_list(u, NULL, 1));
+    if (sample_axis(u) != ABSENT && shape.rank - sample_axis(u) <= asked.rank)
+        asked.sizes[asked.rank - shape.rank + sample_axis(u)] = 1;
     if (!shape_bytes(asked, 1, &(size_t){0}) || !broadcast_shapes(&shape, asked))
         malformed(u, "cannot expand %s to %s", shape_text(shape).text, shape_text(asked).text);
     return shape;
@@ -213,6 +213,8 @@ slicing slicing_of(const use *u)
             malformed(u, "a step is 0");
         if (nn_failed(u->nn) || stride == 0)
             break;
+        if (axis == sample_axis(u))
+            continue;
         int64_t back = stride < 0;
         int64_t start = clamped(starts.items[i] + (starts.items[i] < 0 ? size : 0), 0, size - back);
         int64_t end = clamped(ends.items[i] + (ends.items[i] < 0 ? size : 0), -back, size - back);

@@ -112,8 +112,32 @@ nn_shape shape_at(const use *u, int32_t slot_number)
 {
     if (slot_number == ABSENT)
         return NN_SCALAR_SHAPE;
-    const known *host = u->values[slot_number].host;
-    return host ? host->shape : nn_shape_of(tensor_at(u, slot_number));
+    const value *held = &u->values[slot_number];
+    nn_shape shape = held->host ? held->host->shape : nn_shape_of(tensor_at(u, slot_number));
+    if (u->sees_declared && held->samples.inner > 0)
+        shape.sizes[held->samples.axis] =
+            shape.sizes[held->samples.axis] / u->samples * u->declared;
+    return shape;
+}
+
+int32_t sample_axis(const use *u)
+{
+    placing at = u->values[u->step->inputs[0]].samples;
+    return at.inner > 0 && !u->sees_declared ? at.axis : ABSENT;
+}
+
+const step *open_producer(const use *u, int32_t slot_number)
+{
+    const step *maker = producer_of(u->model, slot_number);
+    if (!maker || u->samples == 0)
+        return maker;
+    const value *made = &u->values[slot_number];
+    bool is_open = !made->is_apart && !made->reformed && !made->plain;
+    for (int32_t i = 0; i < maker->input_count && is_open; i++) {
+        const step *last = maker->inputs[i] == ABSENT ? NULL : u->values[maker->inputs[i]].reformed;
+        is_open = !last || last <= maker;
+    }
+    return is_open ? maker : NULL;
 }
 
 bool has_input(const use *u, int32_t index)

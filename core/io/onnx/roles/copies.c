@@ -206,48 +206,108 @@ static void number_rows(model *self, const nn_array *array, size_t row_bytes, na
     }
 }
 
+// The different rows of a matrix, and in `indices` which of them each row is. With `table`, they
+// are its rows. The data is NULL if that fails, or if no row repeats.
+static nn_array different_rows(model *self, const nn_array *matrix, const nn_array *table,
+                               int64_t *indices)
+{
+    int64_t count = matrix->shape.sizes[0];
+    size_t row_bytes = matrix->bytes / (size_t)count;
+    names seen = {0};
+    if (table)
+        number_rows(self, table, row_bytes, &seen, NULL);
+    int64_t own = seen.count;
+    number_rows(self, matrix, row_bytes, &seen, indices);
+    nn_array rows = {.dtype = matrix->dtype,
+                     .shape = NN_SHAPE(seen.count, matrix->shape.sizes[1]),
+                     .bytes = (size_t)seen.count * row_bytes};
+    bool fits = table ? seen.count == own && own == table->shape.sizes[0] : seen.count < count;
+    names_free(&seen);
+    char *kept = fits && !nn_failed(self->to.nn) ? pile_take(&self->memory, rows.bytes, 1) : NULL;
+    for (size_t i = 0; kept && i < (size_t)count; i++)
+        memcpy(kept + (size_t)indices[i] * row_bytes, (const char *)matrix->data + i * row_bytes,
+               row_bytes);
+    rows.data = kept;
+    return rows;
+}
+
+static int32_t add_indices(model *self, const int64_t *indices, nn_shape shape)
+{
+    nn_array listed = {.data = indices,
+                       .bytes = (size_t)shape_elements(shape) * sizeof *indices,
+                       .shape = shape,
+                       .dtype = NN_I64};
+    return add_stored(self, "rows", listed, ROLE_CONSTANT, "it lists rows");
+}
+
+static int32_t add_rows(model *self, const char *name, nn_array rows)
+{
+    return add_stored(self, pile_print(&self->memory, "%s.folded", name), rows, ROLE_PARAMETER,
+                      "it has those rows of the table that the model looks up");
+}
+
+enum { MOST_FOLDED_BYTES = 1 << 22 }; // more than exporters fold
+
+static bool shows_its_rows(const nn_array *array)
+{
+    return array->shape.rank >= 2 && array->bytes <= MOST_FOLDED_BYTES && !is_filled(array);
+}
+
 // The rows that were looked up are those of the table, if the file has it. If not, the different
 // ones among them are all that is left of it.
 bool restore_looked_up(model *self, int32_t copy, const char *name)
 {
-    enum { MOST_BYTES = 1 << 22 }; // more than exporters fold
-    nn_array array = self->slots[copy].array;
-    if (array.shape.rank < 2 || array.bytes == 0 || array.bytes > MOST_BYTES || is_filled(&array))
-        return false;
-    int64_t width = array.shape.sizes[--array.shape.rank];
-    size_t row_bytes = (size_t)width * nn_dtype_size(array.dtype);
-    int64_t count = shape_elements(array.shape);
+    nn_array matrix = self->slots[copy].array;
     int32_t table = stored_parameter(self, name);
-    nn_array rows = table == ABSENT ? (nn_array){.dtype = array.dtype} : self->slots[table].array;
-    int64_t *indices = pile_take(&self->memory, (size_t)count, sizeof *indices);
-    if (!indices || rows.bytes > MOST_BYTES ||
-        (table != ABSENT && !shapes_equal(rows.shape, NN_SHAPE(rows.shape.sizes[0], width))))
+    const nn_array *whole = table == ABSENT ? NULL : &self->slots[table].array;
+    if (!shows_its_rows(&matrix))
         return false;
-    names seen = {0};
-    number_rows(self, &rows, row_bytes, &seen, NULL);
-    int64_t own = seen.count;
-    number_rows(self, &array, row_bytes, &seen, indices);
-    int64_t different = seen.count;
-    names_free(&seen);
-    if (nn_failed(self->to.nn) ||
-        (table == ABSENT ? different == count : different > own || own != rows.shape.sizes[0]))
+    nn_shape places = matrix.shape;
+    int64_t width = places.sizes[--places.rank];
+    matrix.shape = NN_SHAPE(shape_elements(places), width);
+    int64_t *indices = pile_take(&self->memory, (size_t)matrix.shape.sizes[0], sizeof *indices);
+    if (!indices ||
+        (whole && (!shows_its_rows(whole) || whole->dtype != matrix.dtype ||
+                   !shapes_equal(whole->shape, NN_SHAPE(whole->shape.sizes[0], width)))))
         return false;
-    if (table == ABSENT) {
-        rows.shape = NN_SHAPE(different, width);
-        rows.bytes = (size_t)different * row_bytes;
-        char *kept = pile_take(&self->memory, rows.bytes, 1);
-        for (size_t i = 0; kept && i < (size_t)count; i++)
-            memcpy(kept + (size_t)indices[i] * row_bytes, (const char *)array.data + i * row_bytes,
-                   row_bytes);
-        rows.data = kept;
-        table = add_stored(self, pile_print(&self->memory, "%s.folded", name), rows, ROLE_PARAMETER,
-                           "it has those rows of the table that the model looks up");
-    }
-    nn_array listed = {.data = indices,
-                       .bytes = (size_t)count * sizeof *indices,
-                       .shape = array.shape,
-                       .dtype = NN_I64};
-    compute_copy(self, copy, "Gather", table,
-                 add_stored(self, "rows", listed, ROLE_CONSTANT, "it lists rows"));
+    nn_array rows = different_rows(self, &matrix, whole, indices);
+    if (!rows.data)
+        return false;
+    table = whole ? table : add_rows(self, name, rows);
+    compute_copy(self, copy, "Gather", table, add_indices(self, indices, places));
+    return true;
+}
+
+// A bias for relative positions has a row for each distance, and is then turned so that the heads
+// come first: [1, heads, queries, keys].
+bool restore_looked_up_across(model *self, int32_t copy, const char *name)
+{
+    nn_array matrix = self->slots[copy].array;
+    nn_shape shape = matrix.shape;
+    int32_t axis = 1; // of the places
+    while (axis < shape.rank && shape.sizes[axis - 1] == 1)
+        axis++;
+    if (!shows_its_rows(&matrix) || axis == shape.rank)
+        return false;
+    nn_shape places = sizes_from(shape, axis);
+    matrix.shape = NN_SHAPE(shape.sizes[axis - 1], shape_elements(places));
+    char *turned = pile_take(&self->memory, matrix.bytes, 1);
+    int64_t *indices = pile_take(&self->memory, (size_t)matrix.shape.sizes[1], sizeof *indices);
+    if (!turned || !indices)
+        return false;
+    transpose_into(turned, &matrix);
+    matrix.data = turned;
+    matrix.shape = NN_SHAPE(matrix.shape.sizes[1], matrix.shape.sizes[0]);
+    nn_array rows = different_rows(self, &matrix, NULL, indices);
+    if (!rows.data)
+        return false;
+    transpose_into(turned, &rows);
+    shape.sizes[axis] = rows.shape.sizes[0];
+    shape.rank = axis + 1;
+    rows.data = turned;
+    rows.shape = shape;
+    int32_t table = add_rows(self, name, rows);
+    compute_copy(self, copy, "Gather", table, add_indices(self, indices, places));
+    set_axis(self, copy, axis);
     return true;
 }

@@ -244,6 +244,25 @@ static int32_t taken_apart(reading *r, int32_t merged, int32_t old, int32_t mean
     return found;
 }
 
+// Ticks off the arguments that a tensor was folded from. Values that only lent it a size are in its
+// list too, so one of those arguments is put first.
+static bool take_folded_arguments(reading *r, call *c, int32_t slot_number)
+{
+    slot *tensor = &r->model->slots[slot_number];
+    bool has_taken = false;
+    span name;
+    for (const char *list = tensor->folded_from; next_quoted(&list, &name);) {
+        int32_t part = names_find(&r->targets, name);
+        if (part == ABSENT || take_argument(c, part) == ABSENT || has_taken)
+            continue;
+        has_taken = true;
+        if (part != source_of(r, slot_number))
+            tensor->folded_from = pile_print(&r->model->memory, "'%s', %s", r->sources[part].name,
+                                             tensor->folded_from);
+    }
+    return has_taken;
+}
+
 // The source that an input stands for, which the exporter may have replaced by an equal one.
 static int32_t meant_source(reading *r, call *c, const step *user, int32_t slot_number)
 {
@@ -251,14 +270,10 @@ static int32_t meant_source(reading *r, call *c, const step *user, int32_t slot_
     if (step_is(user, "InstanceNormalization") && calls(user, "group_norm"))
         return ABSENT; // the scale and bias come after it
     int32_t namesake = namesake_for(r, user, held);
-    if (take_argument(c, held) != ABSENT) {
+    if (take_folded_arguments(r, c, slot_number) || take_argument(c, held) != ABSENT) {
+        held = source_of(r, slot_number);
         if (namesake != ABSENT)
             r->sources[namesake].tied_to = held;
-        span name;
-        for (const char *list = r->model->slots[slot_number].folded_from;
-             next_quoted(&list, &name);)
-            if (names_find(&r->targets, name) != ABSENT)
-                take_argument(c, names_find(&r->targets, name));
         return held;
     }
     int32_t argument = take_argument(c, ABSENT);
@@ -335,7 +350,7 @@ static void follow_call(reading *r, call *c)
                             nn_dtype_is_float(self->slots[read].array.dtype);
             int32_t held = is_float && !nn_failed(self->to.nn) ? source_of(r, read) : ABSENT;
             int32_t meant = held == ABSENT ? ABSENT : meant_source(r, c, user, read);
-            if (meant != held)
+            if (held != ABSENT && meant != source_of(r, read))
                 set_input(self, user, i, taken_apart(r, read, held, meant));
         }
     }
@@ -376,6 +391,7 @@ static void follow_calls(reading *r)
 
 #define RESHAPING "view reshape unsqueeze squeeze flatten clone alias contiguous "
 #define REPEATING "expand repeat tile broadcast_to "
+#define FILLING "zeros ones full zeros_like ones_like full_like new_zeros new_ones new_full "
 #define LOOKING_UP "embedding index index_select "
 
 static void restore_folded(reading *r, int32_t copy, const char *name, usage use)
@@ -396,11 +412,20 @@ static void restore_folded(reading *r, int32_t copy, const char *name, usage use
         (is_direct && is_exponential && restore_exponential(self, copy, name)) ||
         (is_looked_up && restore_looked_up(self, copy, name)) ||
         (is_repeated && restore_repeated(self, copy, own)) ||
+        (is_looked_up && restore_looked_up_across(self, copy, name)) ||
         (is_whole && restore_reshaped(self, copy, name)))
         return;
     name_parameter(
         self, copy, own,
         pile_print(&self->memory, "the exporter computed it from the parameter %s", name));
+}
+
+// The marks do not say which parameters were frozen. Those of this kind are, as in Whisper.
+static void keep_sinusoids(model *self, int32_t slot_number, const char *folded_from)
+{
+    set_role(&self->slots[slot_number], ROLE_BUFFER, "it is a table of sines and cosines");
+    if (folded_from)
+        rename_slot(self, slot_number, pile_print(&self->memory, "%s.folded", folded_from));
 }
 
 static void follow_marks_of(reading *r, int32_t slot_number, usage use)
@@ -411,12 +436,12 @@ static void follow_marks_of(reading *r, int32_t slot_number, usage use)
     bool is_folded = found != ABSENT && strcmp(r->sources[found].name, tensor->name) != 0;
     if (found == ABSENT && !r->has_folded)
         return; // an older exporter does not say what it folded
-    if (found == ABSENT || (is_folded && (is_result_of(tensor, "zeros ones full zeros_like "
-                                                               "ones_like new_zeros new_ones") ||
-                                          (use.setting_of && is_filled(&tensor->array)))))
+    bool has_only_its_shape =
+        is_result_of(tensor, FILLING) || (use.setting_of && went_through(tensor, FILLING));
+    if (found == ABSENT || (is_folded && has_only_its_shape))
         set_role(tensor, ROLE_CONSTANT, "the exporter computed it from no parameter's values");
     else if (part == ROLE_PARAMETER && !use.is_in_product && is_sinusoid_table(&tensor->array))
-        set_role(tensor, ROLE_BUFFER, "it is a table of sines and cosines, which PyTorch freezes");
+        keep_sinusoids(r->model, slot_number, is_folded ? r->sources[found].name : NULL);
     else if (is_folded)
         restore_folded(r, slot_number, r->sources[found].name, use);
     else if (part == ROLE_PARAMETER)

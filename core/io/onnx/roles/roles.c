@@ -16,10 +16,12 @@ static const step *maker_behind_casts(const model *self, int32_t slot_number)
     return maker;
 }
 
-// Whether a slot holds something over a square root, as a spelled-out norm ends.
+// Whether a slot holds what a spelled-out norm has before its scale.
 static bool is_normalised(const model *self, int32_t slot_number)
 {
     const step *last = maker_behind_casts(self, slot_number);
+    if (step_is(last, "Reshape")) // of a group norm
+        return step_is(producer_of(self, last->inputs[0]), "InstanceNormalization");
     for (int32_t side = 0; side < 2 && step_is_among(last, "Div Mul"); side++) {
         const step *factor = producer_of(self, last->inputs[side]);
         if (step_is(last, "Mul") && step_is_among(factor, "Div Reciprocal"))
