@@ -1,4 +1,4 @@
-// CSV and TSV, in every encoding.
+// CSV and TSV in every encoding, and workbooks.
 #include "fuzz.h"
 
 #include <string.h>

@@ -176,34 +176,6 @@ static void the_task_is_told_from_the_targets(void **state)
                     "into 2 classes");
 }
 
-static void columns_that_teach_nothing_get_a_message(void **state)
-{
-    static const char *const cases[][3] = {
-        {"day", "2024-01-%02d", "a date"},         {"day", "%d/3/24", "a date"},
-        {"day", "%d Mar 2024", "a date"},          {"day", "202401%02d", "a date"},
-        {"n", "%d", "an ID or a row number"},      {"userId", "%d37", "an ID"},
-        {"who", "user%d", "an ID or free text"},   {"cost", "$%d.50", "a number with a unit"},
-        {"mass", "%d kg", "a number with a unit"},
-    };
-    nn_table_options table = {.size = sizeof table};
-    nn_dataset_options options = options_for("y");
-    options.table = &table;
-    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
-        const char *text = formatted("x,%s,y\n", cases[i][0]);
-        for (int row = 1; row <= 12; row++)
-            text = formatted("%s%d.5,%s,%d\n", text, row, formatted(cases[i][1], row), row % 2);
-        table.ignore = NULL;
-        assert_null(parse(*state, text, &options));
-        assert_error(*state, NN_ERROR_FORMAT, formatted("line 2, column \"%s\"", cases[i][0]),
-                     cases[i][2], "--ignore");
-        table.ignore = cases[i][0];
-        assert_non_null(parse(*state, text, &options));
-    }
-    table.ignore = NULL;
-    parse(*state, "c,y\nred,1\nblue,2\nRed,1\n", &options);
-    assert_error(*state, NN_ERROR_FORMAT, "line 4", "\"Red\" is also written \"red\"");
-}
-
 static void channels_last_pictures_are_turned_round(void **state)
 {
     uint8_t pixels[150];
@@ -310,7 +282,6 @@ int main(void)
         CONTEXT_TEST(scores_come_with_their_baseline),
         CONTEXT_TEST(statistics_come_from_the_training_samples_alone),
         CONTEXT_TEST(the_task_is_told_from_the_targets),
-        CONTEXT_TEST(columns_that_teach_nothing_get_a_message),
         CONTEXT_TEST(channels_last_pictures_are_turned_round),
         CONTEXT_TEST(accumulated_batches_equal_one_large_batch),
         CONTEXT_TEST(a_last_batch_of_one_does_not_stop_batch_norm),

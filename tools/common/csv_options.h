@@ -1,4 +1,4 @@
-// The options that say how to read a CSV file, for the tools that link libnngrad-io.
+// The options that say how to read a table, for the tools that link libnngrad-io.
 #ifndef COMMON_CSV_OPTIONS_H
 #define COMMON_CSV_OPTIONS_H
 
@@ -13,6 +13,7 @@ typedef struct csv_arguments {
     const char *separator;
     const char *decimal;
     int header;
+    int date_order;
     int missing; // an nn_missing less one
 } csv_arguments;
 
@@ -24,6 +25,11 @@ typedef struct csv_arguments {
     {"separator", "CHARACTER", "of the fields, or tab or space (default: detected)",               \
      .text = &(csv).separator},                                                                    \
     {"decimal", "MARK", "point or comma (default: detected)", .text = &(csv).decimal},             \
+    {"date-order", "ORDER", "of day, month and year in a date such as 01/02/03",                   \
+     .choice = &(csv).date_order, .choices = "detect|dmy|mdy|ymd"},                                \
+    {"encoding", "NAME", "of the text, as iconv names it (default: detected)",                     \
+     .text = &(csv).table.encoding},                                                               \
+    {"sheet", "NAME", "of a workbook, or its position from 1", .text = &(csv).table.sheet},        \
     {"header", "ANSWER", "whether a row names the columns",                                        \
      .choice = &(csv).header, .choices = "detect|yes|no"},                                         \
     {"skip-lines", "N", "at the start of the file", .integer = &(csv).table.skip_lines}
@@ -54,6 +60,7 @@ static inline void csv_apply(csv_arguments *csv, nn_dataset_options *options)
     csv->table.separator = csv_character("separator", csv->separator);
     csv->table.decimal_mark = csv_character("decimal", csv->decimal);
     csv->table.header = (nn_header)csv->header;
+    csv->table.date_order = (nn_date_order)csv->date_order;
     options->missing = (nn_missing)(csv->missing + 1);
     options->table = &csv->table;
 }

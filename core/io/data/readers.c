@@ -2,6 +2,7 @@
 #include "arrays/picture.h"
 #include "data/from_arrays.h"
 #include "data/from_table.h"
+#include "table/workbook.h"
 
 #include <sys/stat.h>
 
@@ -13,10 +14,9 @@ static bool read_file(nn_dataset *data, spool file, const char *path, const requ
     }
     if (picture_recognize(&file))
         return read_one_picture(data, file, asked);
-    if (arrays_recognize(&file))
+    if (arrays_recognize(&file) && !workbook_recognize(&file))
         return read_array_samples(data, file, path, asked);
-    input whole;
-    return input_from_spool(&data->to, &file, &whole) && read_table_samples(data, whole, asked);
+    return read_table_samples(data, file, asked);
 }
 
 bool read_samples(nn_dataset *data, const char *path, input memory, const request *asked)

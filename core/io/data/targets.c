@@ -5,10 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-// Whole numbers with at most FEW_CLASSES values are classes. More must come as an integer array
-// that uses every number from 0 or 1 on.
-enum { FEW_CLASSES = 20, MAX_CLASSES = 100000 };
-
 static bool is_one_hot(const nn_dataset *data)
 {
     for (int64_t row = 0; row < data->count; row++) {
@@ -68,6 +64,7 @@ static double *distinct_targets(const nn_dataset *data, int32_t limit, int32_t *
     return values;
 }
 
+// More than a few must come as an integer array that uses every number from 0 or 1 on.
 static bool look_like_classes(const nn_dataset *data, const double *values, int32_t count)
 {
     for (int32_t i = 0; i < count; i++)
@@ -126,6 +123,8 @@ static bool sort_classes(nn_dataset *data)
 
 bool settle_targets(nn_dataset *data, nn_task task)
 {
+    if (data->table && task != NN_TASK_REGRESSION) // its reader has done this, with the spellings
+        return true;
     if (task == NN_TASK_REGRESSION)
         return !data->classes.count ||
                BAD_FILE(&data->to, "regression needs numbers, but \"%s\" holds \"%.60s\"",

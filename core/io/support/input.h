@@ -1,4 +1,4 @@
-// The bytes of a file, mapped or in memory, and their decompression.
+// The bytes of a file, mapped or in memory.
 #ifndef IO_SUPPORT_INPUT_H
 #define IO_SUPPORT_INPUT_H
 
@@ -26,17 +26,8 @@ static inline input input_borrow(const void *data, size_t bytes)
     return data ? (input){data, bytes, INPUT_BORROWED} : (input){.data = (const uint8_t *)""};
 }
 
-// Replaces gzipped content with what it holds, and leaves other content alone.
-bool input_gunzip(const reporter *to, input *file);
-
-// Expands a raw deflate stream that must hold exactly `bytes`.
-bool input_inflate(const reporter *to, input packed, size_t bytes, input *result);
-
 // Gives the pages of this range back to the system. Reading them again is slower, but works.
 void input_forget(const input *file, size_t begin, size_t end);
-
-bool input_starts_with(const input *file, const char *magic, size_t length);
-#define INPUT_STARTS_WITH(file, literal) input_starts_with(file, literal, sizeof(literal) - 1)
 
 void input_close(input *file);
 

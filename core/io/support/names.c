@@ -33,28 +33,49 @@ int32_t names_find(const names *set, span name)
     return set->count ? *slot_of(set, name) - 1 : -1;
 }
 
-static int32_t find_in_any_case(const names *set, span name)
+int32_t names_add_plain(const reporter *to, names *set, span name)
 {
-    enum { SEARCHED = 1000 };
-    int32_t found = -1;
-    for (int32_t i = 0; name.length > 1 && set->count <= SEARCHED && i < set->count; i++) {
-        if (span_at(set, i).length != name.length || !span_resembles(name, names_at(set, i)))
-            continue;
-        if (found >= 0)
-            return -1;
-        found = i;
+    char *plain = plain_spelling(to, name);
+    int32_t index = plain ? names_add(to, set, span_of(plain)) : -1;
+    free(plain);
+    return index;
+}
+
+// `owners` gets, for each plain spelling, the known name that has it, or -1 if several do.
+static bool match_spellings(const reporter *to, const names *found, const names *known,
+                            int32_t *owners, int32_t *matches)
+{
+    names plain = {0};
+    int32_t index = 0;
+    for (int32_t i = 0; index >= 0 && i < known->count; i++) {
+        int32_t before = plain.count;
+        if ((index = names_add_plain(to, &plain, span_at(known, i))) >= 0)
+            owners[index] = index == before ? i : -1;
     }
-    return found;
+    int32_t owned = plain.count;
+    for (int32_t i = 0; index >= 0 && i < found->count; i++)
+        if (matches[i] < 0 && (index = names_add_plain(to, &plain, span_at(found, i))) >= 0)
+            matches[i] = index < owned ? owners[index] : -1;
+    names_free(&plain);
+    return index >= 0;
 }
 
 int32_t *names_match(const reporter *to, const names *found, const names *known)
 {
     int32_t *matches = allocate(to, (size_t)found->count, sizeof *matches);
+    bool all = true;
     for (int32_t i = 0; matches && i < found->count; i++) {
         matches[i] = names_find(known, span_at(found, i));
-        if (matches[i] < 0)
-            matches[i] = find_in_any_case(known, span_at(found, i));
+        all &= matches[i] >= 0;
     }
+    if (all)
+        return matches;
+    int32_t *owners = allocate(to, (size_t)known->count, sizeof *owners);
+    if (!owners || !match_spellings(to, found, known, owners, matches)) {
+        free(matches);
+        matches = NULL;
+    }
+    free(owners);
     return matches;
 }
 

@@ -19,12 +19,13 @@ typedef struct names {
 
 int32_t names_find(const names *set, span name); // -1 if absent
 
-// For each name in `found`, its number in `known`, or -1. A name of several letters may differ in
-// their case, as TRUE does once a spreadsheet has saved it. The caller frees the result.
+// For each name in `found`, its number in `known`, or -1. It may have another spelling (see
+// plain_spelling), as TRUE has once a spreadsheet has saved it. The caller frees the result.
 int32_t *names_match(const reporter *to, const names *found, const names *known);
 
 // The name's number, old or new; -1 on failure.
 int32_t names_add(const reporter *to, names *set, span name);
+int32_t names_add_plain(const reporter *to, names *set, span name); // its plain spelling
 
 // Valid until the next name is added.
 const char *names_at(const names *set, int32_t index);

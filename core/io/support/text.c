@@ -8,8 +8,9 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <utf8proc.h>
 
-enum { SHOWN_BYTES = 60, LAST_CHARACTER = 0x10FFFF, REPLACEMENT_CHARACTER = 0xFFFD };
+enum { SHOWN_BYTES = 60, REPLACEMENT_CHARACTER = 0xFFFD };
 
 span span_of(const char *text)
 {
@@ -36,43 +37,31 @@ int span_shown(span part)
     return length;
 }
 
-static bool is_character(uint32_t code)
-{
-    return code <= LAST_CHARACTER && (code < 0xD800 || code > 0xDFFF);
-}
-
 int utf8_decode(const char *at, const char *end, uint32_t *code)
 {
-    static const uint32_t smallest[] = {0, 0, 0x80, 0x800, 0x10000};
-    uint8_t lead = (uint8_t)*at;
-    *code = lead;
-    if (lead < 0x80)
-        return 1;
-    int length = lead >= 0xF0 ? 4 : lead >= 0xE0 ? 3 : 2;
-    if (lead < 0xC0 || lead > 0xF4 || end - at < length)
-        return 0;
-    uint32_t value = lead & (0x7FU >> length);
-    for (int i = 1; i < length; i++) {
-        if (!continues_character(at[i]))
-            return 0;
-        value = value << 6 | (at[i] & 0x3F);
-    }
-    if (value < smallest[length] || !is_character(value))
-        return 0;
-    *code = value;
-    return length;
+    utf8proc_int32_t value;
+    utf8proc_ssize_t length = utf8proc_iterate((const uint8_t *)at, end - at, &value);
+    *code = length > 0 ? (uint32_t)value : (uint8_t)*at;
+    return length > 0 ? (int)length : 0;
 }
 
 int utf8_encode(uint32_t code, char *target)
 {
-    static const uint8_t leads[] = {0, 0, 0xC0, 0xE0, 0xF0};
-    if (!is_character(code))
-        code = REPLACEMENT_CHARACTER;
-    int length = 1 + (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
-    for (int i = length - 1; i > 0; i--, code >>= 6)
-        target[i] = (char)(0x80 | (code & 0x3F));
-    target[0] = (char)(leads[length] | code);
-    return length;
+    bool valid = utf8proc_codepoint_valid((int32_t)code);
+    return (int)utf8proc_encode_char(valid ? (int32_t)code : REPLACEMENT_CHARACTER,
+                                     (uint8_t *)target);
+}
+
+const char *skip_ascii(const char *at, const char *end)
+{
+    for (uint64_t word; end - at >= 8; at += 8) {
+        memcpy(&word, at, sizeof word);
+        if (word & UINT64_MAX / 255 * 0x80)
+            break;
+    }
+    while (at < end && !(*at & 0x80))
+        at++;
+    return at;
 }
 
 bool utf8_is_valid(span part)
@@ -87,16 +76,47 @@ bool utf8_is_valid(span part)
     return true;
 }
 
+static bool is_ascii(span part)
+{
+    return skip_ascii(part.text, part.text + part.length) == part.text + part.length;
+}
+
+// NULL for what is not UTF-8, and without memory.
+static char *map_spelling(span part, utf8proc_option_t options)
+{
+    uint8_t *mapped = NULL;
+    utf8proc_map((const uint8_t *)part.text, (utf8proc_ssize_t)part.length, &mapped,
+                 options | UTF8PROC_COMPOSE | UTF8PROC_COMPAT | UTF8PROC_IGNORE);
+    return (char *)mapped;
+}
+
+char *plain_spelling(const reporter *to, span part)
+{
+    uint32_t code;
+    int first = part.length ? utf8_decode(part.text, part.text + part.length, &code) : 0;
+    char *plain = map_spelling(part, (size_t)first < part.length ? UTF8PROC_CASEFOLD : 0);
+    return plain ? plain : format_text(to, "%.*s", (int)part.length, part.text);
+}
+
 bool span_resembles(span part, const char *text)
 {
-    return strlen(text) == part.length &&
-           strncasecmp_l(part.text, text, part.length, c_locale()) == 0;
+    span other = span_of(text);
+    if (is_ascii(part) && is_ascii(other))
+        return other.length == part.length &&
+               strncasecmp_l(part.text, text, part.length, c_locale()) == 0;
+    char *a = map_spelling(part, UTF8PROC_CASEFOLD);
+    char *b = map_spelling(other, UTF8PROC_CASEFOLD);
+    bool same = a && b ? strcmp(a, b) == 0 : span_is(part, text);
+    free(a);
+    free(b);
+    return same;
 }
 
 bool span_is_among(span part, const char *const *texts, int32_t count)
 {
     for (int32_t i = 0; i < count; i++)
-        if (span_resembles(part, texts[i]))
+        if (strlen(texts[i]) == part.length &&
+            strncasecmp_l(part.text, texts[i], part.length, c_locale()) == 0)
             return true;
     return false;
 }

@@ -23,14 +23,26 @@ int span_shown(span part);
 int utf8_decode(const char *at, const char *end, uint32_t *code);
 int utf8_encode(uint32_t code, char *target); // 1 to 4 bytes; U+FFFD for what is no character
 bool utf8_is_valid(span part);
+const char *skip_ascii(const char *at, const char *end);
 
 static inline bool is_digit(char c)
 {
     return c >= '0' && c <= '9';
 }
 
-// These ignore ASCII letter case.
+static inline bool is_ascii_letter(char c)
+{
+    return (c | 0x20) >= 'a' && (c | 0x20) <= 'z';
+}
+
+// Whether they differ at most in letter case, or in how Unicode composes their characters.
 bool span_resembles(span part, const char *text);
+
+// One spelling for all that resemble each other, except that a single letter keeps its case: "m"
+// and "M" often differ in meaning. The caller frees it.
+char *plain_spelling(const reporter *to, span part);
+
+// These ignore ASCII letter case.
 bool span_is_among(span part, const char *const *texts, int32_t count);
 bool has_suffix(const char *text, const char *suffix);
 

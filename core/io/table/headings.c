@@ -1,5 +1,7 @@
-// Opens a CSV file: its columns' names, and the lists of columns that the options give.
+// Opens a table: its columns' names, and the lists of columns that the options give.
+#include "table/encoding.h"
 #include "table/table.h"
+#include "table/workbook.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -20,7 +22,8 @@ static bool add_heading(csv *source, int32_t column)
         name = (span){name.text + 2, name.length - 2};
     short_text made = {""};
     int32_t twin = name.length ? names_find(&source->names, name) : -1;
-    source->headings[column] = (heading){.unnamed = !name.length, .twin = twin + 1};
+    source->headings[column] =
+        (heading){.role = ROLE_DETECT, .unnamed = !name.length, .twin = twin + 1};
     if (twin >= 0)
         source->headings[twin].twin = column + 1;
     if (twin >= 0 || !name.length) {
@@ -105,26 +108,82 @@ static bool check_options(const csv *source)
     if ((uint8_t)options->separator > '~' || is_digit(options->separator) ||
         (options->separator && strchr("\"\r\n", options->separator)))
         return BAD_ARGUMENT(source->to, "the separator must be ASCII, and no digit or quote");
-    return (options->skip_lines >= 0 && (unsigned)options->header <= NN_HEADER_NO) ||
-           BAD_ARGUMENT(source->to, "`skip_lines` or `header` is out of range");
+    return (options->skip_lines >= 0 && (unsigned)options->header <= NN_HEADER_NO &&
+            (unsigned)options->date_order <= NN_DATE_YMD) ||
+           BAD_ARGUMENT(source->to, "`skip_lines`, `header` or `date_order` is out of range");
 }
 
-bool csv_open(const reporter *to, input file, const nn_table_options *options, const char *known,
+static bool open_workbook(csv *source, const char *known)
+{
+    char given = source->decimal_mark;
+    sheet_request asked = {source->options.sheet, known, given ? given : '.'};
+    sheet_facts facts;
+    if (!workbook_to_csv(source->to, &source->file, &asked, &facts))
+        return false;
+    source->options.separator = ',';
+    source->scan.sheet_width = facts.width;
+    source->mark_is_fixed = facts.has_fractions;
+    if (facts.has_fractions)
+        source->decimal_mark = asked.decimal_mark;
+    return true;
+}
+
+// Replaces the file with CSV in UTF-8.
+static bool prepare_text(csv *source, const char *known)
+{
+    const reporter *to = source->to;
+    spool *file = &source->file;
+    if (!spool_gunzip(to, file))
+        return false;
+    if (SPOOL_STARTS_WITH(file, "PK\3\4"))
+        return open_workbook(source, known);
+    if (SPOOL_STARTS_WITH(file, "\xD0\xCF\x11\xE0"))
+        return BAD_FILE(to, "is an old .xls workbook, or one with a password: save it as .xlsx "
+                            "without one, or as CSV");
+    if (SPOOL_STARTS_WITH(file, "version https://git-lfs"))
+        return BAD_FILE(to, "is a Git LFS pointer, not the data: run `git lfs pull`");
+    if (source->options.sheet)
+        return BAD_ARGUMENT(to, "is no workbook, so it has no sheets (see --sheet)");
+    short_text guessed = {""};
+    if (file->bytes && !convert_to_utf8(to, file, source->options.encoding, &guessed))
+        return false;
+    if (*guessed.text)
+        append_text(source->notes, sizeof source->notes,
+                    "the text is not UTF-8, and was read as %s (see --encoding)\n", guessed.text);
+    return true;
+}
+
+// Without the byte-order mark before it, and DOS's mark after it.
+static bool find_text(csv *source)
+{
+    enum { END_OF_FILE_MARK = 0x1A };
+    scanner *scan = &source->scan;
+    char last = 0;
+    scan->file = &source->file;
+    scan->next = (place){SPOOL_STARTS_WITH(scan->file, "\xEF\xBB\xBF") ? 3 : 0, 1};
+    if (scan->file->bytes && !spool_read(source->to, scan->file, scan->file->bytes - 1, 1, &last))
+        return false;
+    scan->end = scan->file->bytes - (last == END_OF_FILE_MARK);
+    return scan->next.offset < scan->end || BAD_FILE(source->to, "the file is empty");
+}
+
+bool csv_open(const reporter *to, spool file, const nn_table_options *options, const char *known,
               csv *source)
 {
-    *source = (csv){.to = to, .file = file, .options = default_options, .scan.to = to};
+    *source = (csv){.to = to,
+                    .file = file,
+                    .options = default_options,
+                    .scan.to = to,
+                    .labels.position = -1,
+                    .ids.position = -1};
     copy_sized(&source->options, options);
     source->decimal_mark = source->options.decimal_mark;
-    span text;
-    if (!check_options(source) || !prepare_text(to, &source->file, &text))
+    if (!check_options(source) || !prepare_text(source, known) || !find_text(source))
         return false;
-    if (!text.length)
-        return BAD_FILE(to, "the file is empty");
     scanner *scan = &source->scan;
-    scan->next = (place){text.text, 1};
-    scan->end = text.text + text.length;
-    while (scan->next.line <= source->options.skip_lines && scan->next.at < scan->end)
-        skip_line(scan);
+    scan->separator = ',';
+    while (scan->next.line <= source->options.skip_lines && scan->next.offset < scan->end)
+        scan->sheet_width ? (void)scan_any_record(scan) : (void)scan_line(scan);
     source->rows = scan->next;
     int32_t width = detect_layout(source, known);
     source->headings = width ? allocate(to, (size_t)width, sizeof *source->headings) : NULL;
@@ -138,7 +197,7 @@ bool csv_open(const reporter *to, input file, const nn_table_options *options, c
 
 void csv_close(csv *source)
 {
-    input_close(&source->file);
+    spool_close(&source->file);
     scanner_free(&source->scan);
     names_free(&source->names);
     free(source->headings);

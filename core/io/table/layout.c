@@ -1,7 +1,9 @@
 // Works out from a file's first records its separator, its header and where its rows start.
+#include "table/dates.h"
 #include "table/table.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -10,20 +12,21 @@ enum { SAMPLE_RECORDS = 200, FEW_RECORDS = 16, SAMPLE_BYTES = 1 << 20 };
 // Steps through the records that are looked at. One with a bad quote has no fields.
 typedef struct sample {
     scanner *scan;
-    const char *begin;
+    size_t begin;
     int32_t count;
 } sample;
 
 static sample sample_begin(csv *source)
 {
     source->scan.next = source->rows;
-    return (sample){.scan = &source->scan, .begin = source->rows.at};
+    return (sample){.scan = &source->scan, .begin = source->rows.offset};
 }
 
 static bool sample_next(sample *records)
 {
     if (records->count == SAMPLE_RECORDS ||
-        (records->count >= FEW_RECORDS && records->scan->next.at - records->begin > SAMPLE_BYTES))
+        (records->count >= FEW_RECORDS &&
+         records->scan->next.offset - records->begin > SAMPLE_BYTES))
         return false;
     scan_result result = scan_record(records->scan);
     if (result == SCAN_END || result == SCAN_FAILED)
@@ -34,16 +37,31 @@ static bool sample_next(sample *records)
     return true;
 }
 
-typedef enum cell_kind { CELL_EMPTY, CELL_MISSING, CELL_NUMBER, CELL_WORD, CELL_KINDS } cell_kind;
+typedef enum cell_kind {
+    CELL_EMPTY,
+    CELL_MISSING,
+    CELL_WORD,
+    CELL_NUMBER,
+    CELL_AMOUNT,
+    CELL_MOMENT,
+    CELL_KINDS
+} cell_kind;
 
 static cell_kind kind_of(span text)
 {
     number parsed;
+    amount priced;
+    moment dated;
     if (!text.length)
         return CELL_EMPTY;
     if (parse_number(text, '.', &parsed) || parse_number(text, ',', &parsed))
         return CELL_NUMBER;
-    return means_missing(text) ? CELL_MISSING : CELL_WORD;
+    if (means_missing(text))
+        return CELL_MISSING;
+    if (parse_moment(text, &dated))
+        return CELL_MOMENT;
+    return parse_amount(text, '.', &priced) || parse_amount(text, ',', &priced) ? CELL_AMOUNT
+                                                                                : CELL_WORD;
 }
 
 // ---- The separator ------------------------------------------------------------------------------
@@ -52,7 +70,7 @@ typedef struct trial {
     char separator;
     int32_t width;    // the commonest number of fields
     int32_t agreeing; // records that have it
-    double numbers;   // the share of fields that are numbers
+    double numbers;   // the share of fields that are numbers, amounts or dates
     bool plausible;
     bool blank; // the file holds nothing but this separator
 } trial;
@@ -68,7 +86,7 @@ static trial try_separator(csv *source, char separator)
         widths[records.count - 1] = source->scan.count;
         fields += source->scan.count;
         for (int32_t i = 0; i < source->scan.count; i++)
-            numbers += kind_of(source->scan.fields[i].text) == CELL_NUMBER;
+            numbers += kind_of(source->scan.fields[i].text) >= CELL_NUMBER;
     }
     trial result = {.separator = separator, .width = 1, .numbers = numbers / fields};
     for (int32_t i = 0; i < records.count; i++) {
@@ -111,13 +129,14 @@ static trial choose_separator(csv *source, char given)
 static char declared_separator(csv *source)
 {
     scanner *scan = &source->scan;
-    const char *at = source->rows.at + (source->rows.at < scan->end && *source->rows.at == '"');
+    scan->next = source->rows;
+    span line = scan_line(scan);
+    size_t quote = line.length && *line.text == '"';
+    const char *at = line.text + quote;
     size_t length = strlen("sep=");
-    if ((size_t)(scan->end - at) <= length || !span_resembles((span){at, length}, "sep=") ||
+    if (line.length - quote <= length || !span_resembles((span){at, length}, "sep=") ||
         !at[length] || !strchr(",;\t| :", at[length]))
         return 0;
-    scan->next = source->rows;
-    skip_line(scan);
     source->rows = scan->next;
     return at[length];
 }
@@ -143,10 +162,10 @@ static void survey_cell(column_survey *column, span text)
 {
     column->last = kind_of(text);
     column->kinds[column->last]++;
-    number parsed;
-    for (int i = 0; i < 2 && column->last == CELL_NUMBER; i++)
+    amount parsed;
+    for (int i = 0; i < 2 && (column->last == CELL_NUMBER || column->last == CELL_AMOUNT); i++)
         column->proofs[i] +=
-            parse_number(text, ".,"[i], &parsed) && parsed.evidence == EVIDENCE_PROOF;
+            parse_amount(text, ".,"[i], &parsed) && parsed.size.evidence == EVIDENCE_PROOF;
 }
 
 static void survey_columns(csv *source, survey *seen)
@@ -157,9 +176,10 @@ static void survey_columns(csv *source, survey *seen)
     int64_t comma_lead = 0;
     for (int32_t i = 0; i < seen->width; i++) {
         column_survey *column = &seen->columns[i];
-        int32_t numbers = column->kinds[CELL_NUMBER];
+        int32_t numbers =
+            column->kinds[CELL_NUMBER] + column->kinds[CELL_AMOUNT] + column->kinds[CELL_MOMENT];
         int32_t words = column->kinds[CELL_WORD];
-        column->numeric = numbers > words || (column->last == CELL_NUMBER && words <= 3);
+        column->numeric = numbers > words || (column->last >= CELL_NUMBER && words <= 3);
         seen->any_numeric |= column->numeric;
         comma_lead += column->numeric ? column->proofs[1] - column->proofs[0] : 0;
         if (numbers + words + column->kinds[CELL_MISSING]) {
@@ -171,6 +191,38 @@ static void survey_columns(csv *source, survey *seen)
         source->decimal_mark = comma_lead > 0 ? ',' : '.';
 }
 
+// The numbers of a record, which may be the names of its columns: years, or wavelengths.
+typedef struct series {
+    int32_t count;
+    double last;
+    double step;
+    bool uneven;
+    bool turns; // it neither only rises nor only falls
+    bool other_than_years;
+} series;
+
+static void extend_series(series *numbers, double value)
+{
+    double step = value - numbers->last;
+    numbers->turns |= numbers->count && (step == 0 || step * numbers->step < 0);
+    numbers->uneven |= numbers->count > 1 && fabs(step - numbers->step) > 1e-9 * fabs(step);
+    numbers->other_than_years |= value != floor(value) || value < 1800 || value > 2200;
+    numbers->step = numbers->count++ ? step : 0;
+    numbers->last = value;
+}
+
+typedef enum pattern { PATTERN_NONE, PATTERN_STEPS, PATTERN_YEARS } pattern;
+
+static pattern pattern_of(series numbers)
+{
+    enum { LONG_SERIES = 8 };
+    if (numbers.turns || numbers.count < 2)
+        return PATTERN_NONE;
+    if (!numbers.other_than_years)
+        return PATTERN_YEARS;
+    return numbers.count >= (numbers.uneven ? LONG_SERIES : 3) ? PATTERN_STEPS : PATTERN_NONE;
+}
+
 // A record that may be the header.
 typedef struct candidate {
     place start;
@@ -179,19 +231,33 @@ typedef struct candidate {
     int32_t numbers; // in the columns of numbers
     int32_t words;   // in the same
     bool fraction;   // one of those numbers is not whole
+    pattern pattern; // of those numbers
     bool counts_up;  // its fields are 0, 1, 2 and so on
     bool known;      // it holds the name that the caller knows
     bool comment;
 } candidate;
 
+// Above plain numbers, "5 kg" or a date is a name.
+static cell_kind kind_in_column(span text, const survey *seen, int32_t position)
+{
+    cell_kind kind = kind_of(text);
+    if (kind <= CELL_NUMBER || position >= seen->width)
+        return kind <= CELL_NUMBER ? kind : CELL_WORD;
+    const column_survey *column = &seen->columns[position];
+    return column->kinds[kind] > 1 || column->last == kind ? CELL_NUMBER : CELL_WORD;
+}
+
 static candidate look_at_record(csv *source, const survey *seen, const char *known)
 {
     scanner *scan = &source->scan;
-    candidate record = {.start = scan->start, .count = scan->count, .counts_up = scan->count > 2};
-    record.comment = *scan->start.at == '#';
+    candidate record = {.start = scan->start,
+                        .count = scan->count,
+                        .counts_up = scan->count > 2,
+                        .comment = scan->comment};
+    series numbers = {0};
     for (int32_t i = 0; i < scan->count; i++) {
         span text = scan->fields[i].text;
-        cell_kind kind = kind_of(text);
+        cell_kind kind = kind_in_column(text, seen, i);
         bool numeric = i < seen->width && seen->columns[i].numeric;
         number parsed = {0};
         bool is_number = parse_number(text, source->decimal_mark, &parsed);
@@ -201,7 +267,10 @@ static candidate look_at_record(csv *source, const survey *seen, const char *kno
         record.fraction |= numeric && is_number && parsed.evidence != EVIDENCE_NONE;
         record.counts_up &= is_number && parsed.evidence == EVIDENCE_NONE && parsed.value == i;
         record.known |= known && kind == CELL_WORD && span_resembles(text, known);
+        if (numeric && is_number)
+            extend_series(&numbers, parsed.value);
     }
+    record.pattern = pattern_of(numbers);
     record.known &= 2 * record.filled > seen->used;
     // pandas leaves its index column without a name.
     record.filled += scan->count && record.filled == scan->count - 1 && !scan->fields->text.length;
@@ -220,11 +289,11 @@ static candidate find_header(csv *source, const survey *seen, const char *known,
     bool in_rows = false;
     for (sample records = sample_begin(source); sample_next(&records);) {
         candidate record = look_at_record(source, seen, known);
-        if (!first->start.at && !record.comment)
+        if (!first->start.line && !record.comment)
             *first = record;
         // With no numbers to go by, only titles come before the header.
         in_rows |= seen->any_numeric ? looks_like_row(&record, seen) : 2 * best.filled > seen->used;
-        bool better = !best.start.at || record.filled > best.filled ||
+        bool better = !best.start.line || record.filled > best.filled ||
                       (best.comment && !record.comment && record.count >= seen->used_end);
         if (record.known ? !best.known || (better && !in_rows) : !best.known && !in_rows && better)
             best = record;
@@ -236,19 +305,55 @@ static candidate find_header(csv *source, const survey *seen, const char *known,
 static bool recurs(csv *source, place start)
 {
     enum { COMPARED = 16 };
-    span words[COMPARED];
+    names words[COMPARED] = {0};
     scanner *scan = &source->scan;
     scan->next = start;
+    bool found = false;
+    for (sample records = {scan, start.offset, 0}; !found && sample_next(&records);)
+        for (int32_t i = 0; i < COMPARED && i < scan->count; i++) {
+            span text = scan->fields[i].text;
+            found |= names_find(&words[i], text) >= 0;
+            if (records.count == 1 && text.length)
+                names_add(source->to, &words[i], text);
+        }
+    for (int32_t i = 0; i < COMPARED; i++)
+        names_free(&words[i]);
+    return found;
+}
+
+// Whether the record holds a known name that is a number, and cannot be meant as a position.
+static bool holds_number_name(csv *source, const candidate *record, const char *known)
+{
+    number position;
+    if (!known || !parse_number(span_of(known), '.', &position) ||
+        (position.evidence == EVIDENCE_NONE && position.value >= 1 &&
+         position.value <= record->count))
+        return false;
+    scanner *scan = &source->scan;
+    scan->next = record->start;
     int32_t count = scan_record(scan) == SCAN_RECORD ? scan->count : 0;
-    count = count < COMPARED ? count : COMPARED;
     for (int32_t i = 0; i < count; i++)
-        words[i] = scan->fields[i].text;
-    for (sample records = {scan, start.at, 0}; sample_next(&records);)
-        for (int32_t i = 0; i < count && i < scan->count; i++)
-            if (words[i].length && words[i].length == scan->fields[i].text.length &&
-                memcmp(words[i].text, scan->fields[i].text.text, words[i].length) == 0)
-                return true;
+        if (span_is(scan->fields[i].text, known))
+            return true;
     return false;
+}
+
+// The first row of numbers, with its pattern only if the rows below it seldom have that.
+static candidate find_first_row(csv *source, const survey *seen)
+{
+    candidate row = {0};
+    int32_t below = 0;
+    int32_t alike = 0;
+    for (sample records = sample_begin(source); sample_next(&records);) {
+        candidate record = look_at_record(source, seen, NULL);
+        below += row.start.line != 0;
+        alike += row.start.line && record.pattern == row.pattern;
+        if (!row.start.line && looks_like_row(&record, seen))
+            row = record;
+    }
+    if (4 * alike >= below)
+        row.pattern = PATTERN_NONE;
+    return row;
 }
 
 static bool ask_about_header(const csv *source, const candidate *record)
@@ -263,15 +368,24 @@ static bool choose_header(csv *source, const survey *seen, const char *known)
     nn_header given = source->options.header;
     candidate first = {0};
     candidate best = find_header(source, seen, known, &first);
+    if (given != NN_HEADER_NO && !best.known && 2 * best.filled <= seen->used) {
+        candidate row = find_first_row(source, seen);
+        row.known = row.start.line &&
+                    (row.pattern == PATTERN_YEARS || holds_number_name(source, &row, known));
+        if (row.known)
+            best = row;
+        else if (row.pattern && given == NN_HEADER_DETECT)
+            return ask_about_header(source, &row);
+    }
     bool full = best.count >= seen->used_end && 2 * best.filled > seen->used;
     if (best.comment && !full) // a comment is no header, and needs no explaining
         best = (candidate){0};
-    if (given == NN_HEADER_YES && !best.start.at)
+    if (given == NN_HEADER_YES && !best.start.line)
         best = first;
-    source->has_header = best.start.at && given != NN_HEADER_NO;
+    source->has_header = best.start.line && given != NN_HEADER_NO;
     if (given == NN_HEADER_DETECT && !best.known) {
-        if (best.start.at ? best.fraction : first.counts_up)
-            return ask_about_header(source, best.start.at ? &best : &first);
+        if (best.start.line ? best.fraction : first.counts_up)
+            return ask_about_header(source, best.start.line ? &best : &first);
         if (source->has_header && !full && best.count)
             return BAD_FILE(source->to,
                             "line %" PRId64 ": has %d name%s, but the rows have %d columns (see "
@@ -281,17 +395,7 @@ static bool choose_header(csv *source, const survey *seen, const char *known)
             source->has_header = false;
     }
     source->rows = source->has_header ? best.start : first.start;
-    return source->rows.at || BAD_FILE(source->to, "holds no rows");
-}
-
-bool report_bad_quote(const scanner *scan, scan_result result)
-{
-    return result != SCAN_FAILED &&
-           BAD_FILE(scan->to, "line %" PRId64 ", column %d: %s", scan->start.line, scan->count + 1,
-                    result == SCAN_UNCLOSED_QUOTE
-                        ? "a quote is opened and never closed"
-                        : "a quote is not closed, or text follows it; a quote inside quotes is "
-                          "written twice");
+    return source->rows.line || BAD_FILE(source->to, "holds no rows");
 }
 
 int32_t detect_layout(csv *source, const char *known)

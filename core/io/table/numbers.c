@@ -1,4 +1,7 @@
 // Numbers as people write them, whatever the program's locale.
+//
+// strtod takes 700 instructions for a short number, twice what all the rest of reading its cell
+// does, and knows no groups. So it is called only where the arithmetic here could round wrongly.
 #include "table/numbers.h"
 
 #include <float.h>
@@ -58,19 +61,21 @@ static bool take_sign(decimal *d)
 }
 
 // The groups after the first, each behind the same mark: the other one, a space or an apostrophe.
+// In India all but the last have two digits.
 static bool take_groups(decimal *d, char mark)
 {
-    const char *const marks[] = {mark == '.' ? "," : ".", " ",   "'", "\xC2\xA0", "\xE2\x80\xAF",
-                                 "\xE2\x80\x99",          "\xA0"};
+    const char *const marks[] = {
+        mark == '.' ? "," : ".", " ",           "'", "\xC2\xA0", "\xE2\x80\xAF",
+        "\xE2\x80\x99",          "\xE2\x80\x89"};
     for (int32_t i = 0; i < COUNT_OF(marks); i++) {
         const char *start = d->at;
-        while (take(d, marks[i])) {
+        int length = 3;
+        while ((length == 3 || (length == 2 && *marks[i] == ',')) && take(d, marks[i])) {
             d->points += i == 0;
-            if (take_digits(d) != 3)
-                return false;
+            length = take_digits(d);
         }
         if (d->at != start)
-            break;
+            return length == 3;
     }
     return true;
 }
@@ -118,7 +123,7 @@ static double convert(const decimal *d, span text)
     return safe ? below : convert_exactly(text, d->exponent);
 }
 
-static bool parse_any(span text, char decimal_mark, number *result)
+bool parse_scaled(span text, char decimal_mark, int power, number *result)
 {
     if (text.length > LONGEST_NUMBER)
         return false;
@@ -140,6 +145,7 @@ static bool parse_any(span text, char decimal_mark, number *result)
     bool ambiguous = may_group && d.points == 1 && d.significant == leading + 3 && d.at == d.end;
     if (d.at < d.end && !(take_exponent(&d) && d.at == d.end))
         return false;
+    d.exponent += power;
     double size = convert(&d, text);
     bool fits = d.significant <= KEPT_DIGITS && d.digits < PACKED_LIMIT && d.exponent <= 0 &&
                 d.exponent > -PACKED_PLACES;
@@ -213,7 +219,7 @@ static bool parse_short(span text, char decimal_mark, number *result)
 bool parse_number(span text, char decimal_mark, number *result)
 {
     return text.length &&
-           (parse_short(text, decimal_mark, result) || parse_any(text, decimal_mark, result));
+           (parse_short(text, decimal_mark, result) || parse_scaled(text, decimal_mark, 0, result));
 }
 
 double unpack_number(int32_t packed)

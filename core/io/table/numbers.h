@@ -21,9 +21,24 @@ typedef struct number {
     evidence evidence;
 } number;
 
-// Takes a sign, digits in groups of three, a fraction and an exponent. The result is finite, and
+// Takes a sign, digits in groups, a fraction and an exponent. The result is finite, and
 // correctly rounded.
 bool parse_number(span text, char decimal_mark, number *result);
+bool parse_scaled(span text, char decimal_mark, int power, number *result); // times 10^power
+
+enum { UNIT_BYTES = 16 };
+
+typedef enum unit_kind { UNIT_NONE, UNIT_CURRENCY, UNIT_PERCENT, UNIT_WORD } unit_kind;
+
+typedef struct amount {
+    number size; // of 12% it is 0.12
+    unit_kind kind;
+    char unit[UNIT_BYTES];
+    bool bracketed; // which is how accountants write a minus
+} amount;
+
+// A number with a currency before or after it, a unit after it, or brackets around it.
+bool parse_amount(span text, char decimal_mark, amount *result);
 
 double unpack_number(int32_t packed);
 

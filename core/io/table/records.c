@@ -1,4 +1,7 @@
-// Splits CSV text into records and fields, and brings it into UTF-8.
+// Splits CSV text, in UTF-8, into records and fields.
+//
+// The text is seen through a window. A record that reaches the window's end is scanned again, with
+// the window moved to the record's start, and widened if it was there already.
 #include "table/records.h"
 
 #include <inttypes.h>
@@ -6,6 +9,16 @@
 #include <string.h>
 
 #define NO_BREAK_SPACE "\xC2\xA0"
+
+enum { WINDOW_BYTES = 1 << 16 };
+
+// A place in the window.
+typedef struct cursor {
+    const char *at;
+    const char *end;
+    int64_t line;
+    char separator;
+} cursor;
 
 static bool ends_line(char c)
 {
@@ -17,25 +30,20 @@ static bool is_space(char c)
     return c == ' ' || c == '\t';
 }
 
-static void pass_line_end(scanner *scan)
+// CR CR LF is what a CR LF becomes when Windows writes it as text.
+static void pass_line_end(cursor *c)
 {
-    const char *at = scan->next.at;
-    if (at == scan->end)
+    size_t left = (size_t)(c->end - c->at);
+    if (!left)
         return;
-    bool pair = *at == '\r' && at + 1 < scan->end && at[1] == '\n';
-    scan->next = (place){at + 1 + pair, scan->next.line + 1};
+    size_t returns = *c->at != '\r' ? 0 : left > 1 && c->at[1] == '\r' ? 2 : 1;
+    c->at += returns < left && c->at[returns] == '\n' ? returns + 1 : 1;
+    c->line++;
 }
 
-void skip_line(scanner *scan)
+static const char *skip_spaces(const cursor *c, const char *at)
 {
-    while (scan->next.at < scan->end && !ends_line(*scan->next.at))
-        scan->next.at++;
-    pass_line_end(scan);
-}
-
-static const char *skip_spaces(const scanner *scan, const char *at)
-{
-    while (at < scan->end && (*at == ' ' || (*at == '\t' && scan->separator != '\t')))
+    while (at < c->end && (*at == ' ' || (*at == '\t' && c->separator != '\t')))
         at++;
     return at;
 }
@@ -56,25 +64,27 @@ static span trim(const char *begin, const char *end)
     }
 }
 
-static scan_result scan_quoted(scanner *scan, const char *begin, field *cell)
+static scan_result scan_quoted(cursor *c, const char *begin, field *cell)
 {
     const char *at = begin;
     for (;; at++) {
-        if (at == scan->end)
+        if (at == c->end) {
+            c->at = at;
             return SCAN_UNCLOSED_QUOTE;
-        scan->next.line += *at == '\r' || (*at == '\n' && at[-1] != '\r');
+        }
+        c->line += *at == '\r' || (*at == '\n' && at[-1] != '\r');
         if (*at != '"')
             continue;
-        if (at + 1 == scan->end || at[1] != '"')
+        if (at + 1 == c->end || at[1] != '"')
             break;
         cell->escaped = true;
         at++;
     }
     cell->text = trim(begin, at++);
-    const char *after = skip_spaces(scan, at);
-    bool spaced = scan->separator == ' ' && after > at;
-    scan->next.at = spaced ? at : after;
-    return spaced || after == scan->end || *after == scan->separator || ends_line(*after)
+    const char *after = skip_spaces(c, at);
+    bool spaced = c->separator == ' ' && after > at;
+    c->at = spaced ? at : after;
+    return spaced || after == c->end || *after == c->separator || ends_line(*after)
                ? SCAN_RECORD
                : SCAN_TEXT_AFTER_QUOTE;
 }
@@ -95,36 +105,40 @@ static const char *skip_ordinary(const char *at, const char *end, char separator
 }
 
 // Stops at the separator or the line's end.
-static scan_result scan_field(scanner *scan, field *cell)
+static scan_result scan_field(cursor *c, field *cell)
 {
-    const char *begin = skip_spaces(scan, scan->next.at);
-    const char *end = scan->end;
+    const char *begin = skip_spaces(c, c->at);
+    const char *end = c->end;
     cell->escaped = false;
     if (begin < end && *begin == '"')
-        return scan_quoted(scan, begin + 1, cell);
-    char separator = scan->separator;
+        return scan_quoted(c, begin + 1, cell);
+    char separator = c->separator;
     const char *at = skip_ordinary(begin, end, separator);
     while (at < end && *at != separator && !ends_line(*at) && !(separator == ' ' && *at == '\t'))
         at++;
     bool tight = at > begin && (int8_t)*begin > ' ' && (int8_t)at[-1] > ' ';
     cell->text = tight ? (span){begin, (size_t)(at - begin)} : trim(begin, at);
-    scan->next.at = at;
+    c->at = at;
     return SCAN_RECORD;
 }
 
-static scan_result scan_fields(scanner *scan, bool *blank)
+static scan_result scan_fields(scanner *scan, cursor *c)
 {
-    for (scan->count = 0; scan->count < MAX_COLUMNS; scan->next.at++) {
+    const char *begin = c->at;
+    scan->comment = *begin == '#';
+    scan->blank = true;
+    for (scan->count = 0; scan->count < MAX_COLUMNS; c->at++) {
         if (!RESERVE(scan->to, scan->fields, scan->capacity, scan->count + 1))
             return SCAN_FAILED;
         field *cell = &scan->fields[scan->count];
-        scan_result result = scan_field(scan, cell);
+        scan_result result = scan_field(c, cell);
         if (result != SCAN_RECORD)
             return result;
         scan->count++;
-        *blank &= cell->text.length == 0;
-        if (scan->next.at == scan->end || ends_line(*scan->next.at)) {
-            pass_line_end(scan);
+        scan->blank &= cell->text.length == 0;
+        if (c->at == c->end || ends_line(*c->at)) {
+            scan->bare = scan->blank && skip_spaces(c, begin) == c->at;
+            pass_line_end(c);
             return SCAN_RECORD;
         }
     }
@@ -133,37 +147,115 @@ static scan_result scan_fields(scanner *scan, bool *blank)
     return SCAN_FAILED;
 }
 
+// ---- The window ---------------------------------------------------------------------------------
+
+static bool move_window(scanner *scan, size_t length)
+{
+    size_t left = scan->end - scan->next.offset;
+    length = length < left ? length : left;
+    scan->window = (span){0};
+    scan->window_offset = scan->next.offset;
+    if (scan->file->stored && !RESERVE(scan->to, scan->room, scan->room_capacity, length))
+        return false;
+    const char *text = spool_view(scan->to, scan->file, scan->next.offset, length, scan->room);
+    scan->window = (span){text, text ? length : 0};
+    return text != NULL;
+}
+
+static bool open_cursor(scanner *scan, cursor *c)
+{
+    if (scan->next.offset - scan->window_offset >= scan->window.length &&
+        !move_window(scan, WINDOW_BYTES))
+        return false;
+    *c = (cursor){scan->window.text + (scan->next.offset - scan->window_offset),
+                  scan->window.text + scan->window.length, scan->next.line, scan->separator};
+    return true;
+}
+
+// Whether what lies past the window could have changed the scan: a line end takes three bytes.
+static bool needs_more(const scanner *scan, const cursor *c)
+{
+    return c->end - c->at < 2 && scan->window_offset + scan->window.length < scan->end;
+}
+
+static bool is_widest(const scanner *scan)
+{
+    return scan->window_offset == scan->next.offset && scan->window.length >= MAX_RECORD_BYTES;
+}
+
+static bool see_more(scanner *scan)
+{
+    if (is_widest(scan))
+        return FAIL(scan->to, NN_ERROR_UNSUPPORTED, "line %" PRId64 ": is longer than %d MiB",
+                    scan->next.line, MAX_RECORD_BYTES >> 20);
+    bool at_start = scan->window_offset == scan->next.offset;
+    return move_window(scan, at_start ? 2 * scan->window.length : WINDOW_BYTES);
+}
+
+static void close_cursor(scanner *scan, const cursor *c)
+{
+    scan->next = (place){scan->window_offset + (size_t)(c->at - scan->window.text),
+                         scan->sheet_width ? scan->next.line + 1 : c->line};
+}
+
+span scan_line(scanner *scan)
+{
+    for (cursor c; scan->next.offset < scan->end && open_cursor(scan, &c);) {
+        span line = {c.at, 0};
+        for (; c.at < c.end && !ends_line(*c.at); c.at++)
+            line.length++;
+        pass_line_end(&c);
+        if (!needs_more(scan, &c)) {
+            close_cursor(scan, &c);
+            return line;
+        }
+        if (!see_more(scan))
+            break;
+    }
+    scan->next.offset = scan->end;
+    return (span){"", 0};
+}
+
+// ---- Records ------------------------------------------------------------------------------------
+
+static bool fill_up(scanner *scan)
+{
+    if (!RESERVE(scan->to, scan->fields, scan->capacity, scan->sheet_width))
+        return false;
+    while (scan->count < scan->sheet_width)
+        scan->fields[scan->count++] = (field){.text = {"", 0}};
+    return true;
+}
+
+scan_result scan_any_record(scanner *scan)
+{
+    if (scan->next.offset >= scan->end)
+        return SCAN_END;
+    scan->start = scan->next;
+    for (cursor c; open_cursor(scan, &c);) {
+        scan_result result = scan_fields(scan, &c);
+        bool given_up = result == SCAN_FAILED || (result != SCAN_RECORD && is_widest(scan));
+        if (needs_more(scan, &c) && !given_up) {
+            if (!see_more(scan))
+                break;
+        } else if (result != SCAN_RECORD) {
+            scan_line(scan);
+            return result;
+        } else {
+            close_cursor(scan, &c);
+            return fill_up(scan) ? SCAN_RECORD : SCAN_FAILED;
+        }
+    }
+    return SCAN_FAILED;
+}
+
 scan_result scan_record(scanner *scan)
 {
-    while (scan->next.at < scan->end) {
-        scan->start = scan->next;
-        bool blank = true;
-        scan_result result = scan_fields(scan, &blank);
-        if (result != SCAN_RECORD) {
-            scan->next = scan->start;
-            skip_line(scan);
-        }
-        if (result != SCAN_RECORD || !blank)
-            return result;
-    }
-    return SCAN_END;
-}
-
-void scanner_free(scanner *scan)
-{
-    free(scan->fields);
-    free(scan->scratch);
-}
-
-// ---- Encodings ----------------------------------------------------------------------------------
-
-static uint32_t from_windows_1252(uint8_t byte)
-{
-    static const uint16_t from_0x80[] = {
-        0x20AC, 0x81,   0x201A, 0x192,  0x201E, 0x2026, 0x2020, 0x2021, 0x2C6,  0x2030, 0x160,
-        0x2039, 0x152,  0x8D,   0x17D,  0x8F,   0x90,   0x2018, 0x2019, 0x201C, 0x201D, 0x2022,
-        0x2013, 0x2014, 0x2DC,  0x2122, 0x161,  0x203A, 0x153,  0x9D,   0x17E,  0x178};
-    return byte >= 0x80 && byte < 0xA0 ? from_0x80[byte - 0x80] : byte;
+    scan_result result;
+    do
+        result = scan_any_record(scan);
+    while (result == SCAN_RECORD && scan->blank);
+    return result;
 }
 
 bool field_text(scanner *scan, field cell, span *text)
@@ -171,88 +263,38 @@ bool field_text(scanner *scan, field cell, span *text)
     *text = cell.text;
     bool ordinary = !cell.escaped;
     for (size_t i = 0; i < text->length; i++)
-        ordinary &= text->text[i] >= ' ' && text->text[i] <= '~';
+        ordinary &= (uint8_t)text->text[i] >= ' ';
     if (ordinary)
         return true;
     if (memchr(text->text, '\0', text->length))
         return BAD_FILE(scan->to, "line %" PRId64 ": holds a zero byte, which is no text",
                         scan->start.line);
-    if (!RESERVE(scan->to, scan->scratch, scan->scratch_capacity, 3 * text->length + 1))
+    if (!RESERVE(scan->to, scan->scratch, scan->scratch_capacity, text->length + 1))
         return false;
-    bool utf8 = utf8_is_valid(*text);
     char *target = scan->scratch;
     for (const char *at = text->text, *end = at + text->length; at < end; at++) {
         if (*at == '\r' && at + 1 < end && at[1] == '\n')
             continue;
-        if (utf8 || *at == '\r')
-            *target++ = *at == '\r' ? '\n' : *at;
-        else
-            target += utf8_encode(from_windows_1252((uint8_t)*at), target);
+        *target++ = *at == '\r' ? '\n' : *at;
         at += *at == '"' && cell.escaped;
     }
-    *text = trim(scan->scratch, target);
+    *text = (span){scan->scratch, (size_t)(target - scan->scratch)};
     return true;
 }
 
-static bool widen_to_utf8(const reporter *to, input *file, int unit, bool big_endian)
+bool report_bad_quote(const scanner *scan, scan_result result)
 {
-    uint64_t (*read_unit)(const uint8_t *, int) = big_endian ? read_big_endian : read_little_endian;
-    if (file->bytes % (size_t)unit)
-        return BAD_FILE(to, "is UTF-%d, and cut short inside a character", 8 * unit);
-    char *text = allocate(to, file->bytes / 2, 3);
-    if (!text)
-        return false;
-    char *target = text;
-    for (const uint8_t *at = file->data, *end = at + file->bytes; at < end; at += unit) {
-        uint32_t code = (uint32_t)read_unit(at, unit);
-        bool high = unit == 2 && code >> 10 == 0xD800 >> 10 && end - at >= 4;
-        uint32_t low = high ? (uint32_t)read_unit(at + 2, 2) : 0;
-        if (low >> 10 == 0xDC00 >> 10) {
-            code = 0x10000 + ((code & 0x3FF) << 10 | (low & 0x3FF));
-            at += 2;
-        }
-        target += utf8_encode(code, target);
-    }
-    input_close(file);
-    *file = (input){(uint8_t *)text, (size_t)(target - text), INPUT_ALLOCATED};
-    return true;
+    return result != SCAN_FAILED &&
+           BAD_FILE(scan->to, "line %" PRId64 ", column %d: %s", scan->start.line, scan->count + 1,
+                    result == SCAN_UNCLOSED_QUOTE
+                        ? "a quote is opened and never closed"
+                        : "a quote is not closed, or text follows it; a quote inside quotes is "
+                          "written twice");
 }
 
-// Without a mark, UTF-16 shows in the zeros beside separators and digits, all on one side.
-static bool convert_wide_text(const reporter *to, input *file)
+void scanner_free(scanner *scan)
 {
-    enum { LOOKED_AT = 1024 };
-    if (INPUT_STARTS_WITH(file, "\xFF\xFE\0\0") || INPUT_STARTS_WITH(file, "\0\0\xFE\xFF"))
-        return widen_to_utf8(to, file, 4, !file->data[0]);
-    if (INPUT_STARTS_WITH(file, "\xFF\xFE") || INPUT_STARTS_WITH(file, "\xFE\xFF"))
-        return widen_to_utf8(to, file, 2, file->data[0] == 0xFE);
-    size_t zeros[2] = {0};
-    size_t length = file->bytes < LOOKED_AT ? file->bytes : LOOKED_AT;
-    for (size_t i = 0; i < length; i++)
-        zeros[i % 2] += !file->data[i];
-    for (int side = 0; side < 2; side++)
-        if (zeros[side] > length / 8 && zeros[!side] < zeros[side] / 8 + 1)
-            return widen_to_utf8(to, file, 2, side == 0);
-    return true;
-}
-
-bool prepare_text(const reporter *to, input *file, span *text)
-{
-    enum { LOOKED_AT = 256, END_OF_FILE_MARK = 0x1A };
-    if (!input_gunzip(to, file))
-        return false;
-    if (INPUT_STARTS_WITH(file, "PK\3\4") || INPUT_STARTS_WITH(file, "\xD0\xCF\x11\xE0"))
-        return BAD_FILE(to, "is a spreadsheet's own format, or an archive: save it as CSV");
-    if (INPUT_STARTS_WITH(file, "version https://git-lfs"))
-        return BAD_FILE(to, "is a Git LFS pointer, not the data: run `git lfs pull`");
-    if (!convert_wide_text(to, file))
-        return false;
-    size_t mark = INPUT_STARTS_WITH(file, "\xEF\xBB\xBF") ? 3 : 0;
-    *text = (span){(const char *)file->data + mark, file->bytes - mark};
-    if (text->length && text->text[text->length - 1] == END_OF_FILE_MARK)
-        text->length--;
-    int controls = 0;
-    for (size_t i = 0; i < text->length && i < LOOKED_AT; i++)
-        controls += (uint8_t)text->text[i] < '\t';
-    return controls < 2 || BAD_FILE(to, "is neither text nor a known format of arrays");
+    free(scan->room);
+    free(scan->fields);
+    free(scan->scratch);
 }

@@ -1,11 +1,11 @@
-// Splits CSV text into records and fields, and brings it into UTF-8.
+// Splits CSV text, in UTF-8, into records and fields.
 #ifndef IO_TABLE_RECORDS_H
 #define IO_TABLE_RECORDS_H
 
-#include "support/input.h"
+#include "support/spool.h"
 #include "support/text.h"
 
-enum { MAX_COLUMNS = 1 << 20, NO_SEPARATOR = '\n' };
+enum { MAX_COLUMNS = 1 << 20, MAX_RECORD_BYTES = 32 << 20, NO_SEPARATOR = '\n' };
 
 // Without its quotes, and without the spaces around it.
 typedef struct field {
@@ -22,36 +22,49 @@ typedef enum scan_result {
 } scan_result;
 
 typedef struct place {
-    const char *at;
-    int64_t line;
+    size_t offset;
+    int64_t line; // from 1, so 0 is no place
 } place;
 
 typedef struct scanner {
     const reporter *to;
-    place next;
-    const char *end;
+    const spool *file;
+    size_t end; // of the text in it
+    place next; // the caller may move it
     char separator;
-    // The last record.
+    // A sheet's rows count as one line each, and are filled up to its width with empty fields.
+    int32_t sheet_width;
+    // The part of the text that is in memory.
+    span window;
+    size_t window_offset;
+    char *room;
+    size_t room_capacity;
+    // The last record. Its fields are valid until the scanner moves.
     place start;
     field *fields;
     int32_t count;
     size_t capacity;
+    bool blank;   // all its fields are empty
+    bool bare;    // and it has no separator or quote either
+    bool comment; // it starts with '#'
     // The last field that had to be rewritten.
     char *scratch;
     size_t scratch_capacity;
 } scanner;
 
-// Reads the next record that is not blank. After a bad quote, `count` is the number of good fields,
-// and scanning goes on from the line after the record's first.
+// Read the next record, and the next that is not blank. After a bad quote, `count` is the number of
+// good fields, and scanning goes on from the line after the record's first.
+scan_result scan_any_record(scanner *scan);
 scan_result scan_record(scanner *scan);
-void skip_line(scanner *scan);
 
-// The field as UTF-8, valid until the next call. What is not UTF-8 is taken for Windows-1252.
+// The rest of the line, as it is; valid until the scanner moves. Empty at the end, and on failure.
+span scan_line(scanner *scan);
+
+// The field with single quotes and LF for line ends, valid until the next call.
 bool field_text(scanner *scan, field cell, span *text);
 
-void scanner_free(scanner *scan);
+bool report_bad_quote(const scanner *scan, scan_result result);
 
-// Converts UTF-16 and UTF-32, refuses what is no text, and gives the text without its marks.
-bool prepare_text(const reporter *to, input *file, span *text);
+void scanner_free(scanner *scan);
 
 #endif
