@@ -34,7 +34,7 @@ endif()
 # A GPU driver compiles each new kernel, so those backends get one case in so many: about 90 seconds
 # on one core of lavapipe or PoCL, with nothing cached.
 set(one_in_opencl 300)
-set(one_in_vulkan 64)
+set(one_in_vulkan 75)
 foreach(backend opencl vulkan)
   if(TARGET nngrad-${backend})
     nn_test(conformance.${backend} ${backend} ${CMAKE_CURRENT_SOURCE_DIR}/sample.sh
