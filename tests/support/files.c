@@ -109,9 +109,12 @@ command_result run_command(const char *format, ...)
     va_end(arguments);
     const char *out = temporary_path(".stdout");
     const char *err = temporary_path(".stderr");
+    // Through the environment, so that it needs no quoting. A failure anywhere in a pipe counts.
+    setenv("TEST_COMMAND", command, 1);
     int status =
-        system(formatted("cd '%s' && PATH='%s/bin':$PATH && (%s\n) </dev/null >'%s' 2>'%s'", folder,
-                         BUILD_DIRECTORY, command, out, err));
+        system(formatted("cd '%s' && PATH='%s/bin':$PATH bash -o pipefail -c \"$TEST_COMMAND\" "
+                         "</dev/null >'%s' 2>'%s'",
+                         folder, BUILD_DIRECTORY, out, err));
     status = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
     return (command_result){status, read_file(out, NULL), read_file(err, NULL)};
 }

@@ -180,7 +180,10 @@ static void the_library_can_be_opened_and_closed_repeatedly(void **state)
                          "VK_DRIVER_FILES=none.json %s ./link.so",
                          host);
     assert_succeeded(result);
-    assert_true(strcmp(result.out, "2 \n4 \n6 \n") == 0 || strstr(result.out, "Available: cpu:0."));
+    const char *backend = getenv("NN_BACKEND");
+    bool needs_driver =
+        backend && (strcmp(backend, "vulkan") == 0 || strcmp(backend, "opencl") == 0);
+    assert_contains(result.out, needs_driver ? "Available: cpu:0." : "2 \n4 \n6 \n");
 }
 
 #define CHILD_TEST(function)                                                                       \

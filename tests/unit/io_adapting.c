@@ -2,28 +2,13 @@
 #include "io_helpers.h"
 #include "onnx_files.h"
 
-// A size of -1 is left open.
-static blob shaped_port(uint64_t field, const char *name, int64_t type, nn_shape shape)
-{
-    blob sizes = {0};
-    for (int32_t axis = 0; axis < shape.rank; axis++)
-        sizes =
-            JOIN(sizes, bytes_field(1, shape.sizes[axis] < 0 ? text_field(2, "n")
-                                                             : number_field(1, shape.sizes[axis])));
-    blob tensor = JOIN(number_field(1, type), bytes_field(2, sizes));
-    return bytes_field(field, JOIN(text_field(1, name), bytes_field(2, bytes_field(1, tensor))));
-}
-
 // As "net.onnx", from "x" to "y". Skips if this build has no ONNX.
 static void write_graph(nn_context *nn, int64_t type, nn_shape input, blob graph)
 {
     blob file =
         model_file(13, JOIN(graph, shaped_port(11, "x", type, input), port(12, "y", ONNX_FLOAT)));
     nn_layer_destroy(nn_onnx_read(nn, write_file("net.onnx", file.data, file.size)));
-    if (strstr(nn_error_message(nn), "libonnx-dev")) {
-        nn_clear_error(nn);
-        skip();
-    }
+    skip_without_library(nn);
 }
 
 static double result_of(const char *name, const char *options)
@@ -139,7 +124,7 @@ static void token_ids_train(void **state)
                      WEIGHT("w", NN_SHAPE(2, 2), 0.1F, -0.1F, 0.2F, 0.1F),
                      node("MatMul", "f w", "y")));
     assert_close(result_of("test_accuracy", "--data data.npz"), 1, 0);
-    assert_string_equal(output_of(run_command("nnrun tuned.onnx data.npz | head -n 3")),
+    assert_string_equal(output_of(run_command("nnrun tuned.onnx data.npz | sed -n 1,3p")),
                         "y\n0\n1\n");
     write_arrays(*state, (float[]){0, 1, 2, 2.5F}, NN_F32, NN_SHAPE(2, 2));
     assert_refused(run_command("nnrun tuned.onnx data.npz"),
@@ -178,7 +163,7 @@ static void a_network_may_take_its_channels_last(void **state)
     write_pictures(*state);
     blob order = bytes_field(5, JOIN(text_field(1, "perm"), number_field(8, 0), number_field(8, 3),
                                      number_field(8, 1), number_field(8, 2), number_field(20, 7)));
-    nn_shape inputs[] = {NN_SHAPE(-1, 8, 8, 3), NN_SHAPE(-1, 4, 6, 3), NN_SHAPE(-1, -1, -1, 3)};
+    nn_shape inputs[] = {NN_SHAPE(-1, 8, 8, 3), NN_SHAPE(1, 4, 6, 3), NN_SHAPE(-1, -1, -1, 3)};
     for (int i = 0; i < 3; i++) {
         write_graph(*state, ONNX_FLOAT, inputs[i],
                     JOIN(node_with("Transpose", "x", "c", order), POOLED("c")));

@@ -9,11 +9,8 @@ static nn_layer *write_foreign(nn_context *nn)
     nn_append(network, nn_activation(nn, nn_tanh));
     nn_append(network, nn_linear(nn, 8, 4, NULL));
     nn_tensor example = nn_zeros(nn, NN_F32, NN_SHAPE(2, 5));
-    if (nn_onnx_write(network, &example, 1, temporary_path("foreign.onnx"), NULL) ==
-        NN_ERROR_UNSUPPORTED) {
-        nn_clear_error(nn);
-        skip();
-    }
+    nn_onnx_write(network, &example, 1, temporary_path("foreign.onnx"), NULL);
+    skip_without_library(nn);
     write_shop("shop.csv", 200);
     return network;
 }

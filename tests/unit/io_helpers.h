@@ -22,6 +22,16 @@ static inline void assert_same_files(const char *a, const char *b)
     assert_succeeded(run_command("cmp '%s' '%s'", a, b));
 }
 
+// Skips the test if what has just failed needs a library that the build lacks.
+static inline void skip_without_library(nn_context *nn)
+{
+    if (nn_error_code(nn) == NN_ERROR_UNSUPPORTED && strstr(nn_error_message(nn), "this build ")) {
+        nn_clear_error(nn);
+        skip();
+    }
+    assert_ok(nn);
+}
+
 // Of the last JSON line that has it.
 static inline double last_member(const char *json, const char *name)
 {
@@ -60,10 +70,10 @@ static inline void use_decimal_comma(void)
     write_text("charmap", formatted("%sEND CHARMAP\n", charmap));
     write_text("source", "LC_NUMERIC\ndecimal_point \",\"\nthousands_sep \".\"\ngrouping 3;3\n"
                          "END LC_NUMERIC\n");
-    run_command("localedef -c -f ./charmap -i ./source ./comma");
+    if (run_command("localedef -c -f ./charmap -i ./source ./comma").status == 127)
+        skip(); // there is no such command
     setenv("LOCPATH", temporary_path(""), 1);
-    if (!setlocale(LC_NUMERIC, "comma"))
-        skip();
+    assert_non_null(setlocale(LC_NUMERIC, "comma"));
     assert_string_equal(formatted("%g", 0.5), "0,5");
 }
 

@@ -226,6 +226,8 @@ static void a_last_batch_of_one_does_not_stop_batch_norm(void **state)
 }
 
 typedef struct best_seen {
+    nn_layer *network;
+    nn_tensor weight;
     double loss;
     int64_t epoch;
     int64_t last_epoch;
@@ -234,8 +236,11 @@ typedef struct best_seen {
 static bool note_best(void *user, const nn_progress *progress)
 {
     best_seen *best = user;
-    if (progress->scores && progress->scores->loss < best->loss)
-        *best = (best_seen){progress->scores->loss, progress->epoch, 0};
+    if (progress->scores && progress->scores->loss < best->loss) {
+        best->weight = nn_variable(nn_layer_variable(best->network, "0.weight"));
+        best->loss = progress->scores->loss;
+        best->epoch = progress->epoch;
+    }
     best->last_epoch = progress->epoch;
     return true;
 }
@@ -244,16 +249,14 @@ static void early_stopping_keeps_the_best_weights(void **state)
 {
     nn_dataset *data = shop(*state, 60);
     nn_model *model = nn_model_create(data, NULL);
-    best_seen best = {INFINITY, 0, 0};
+    best_seen best = {nn_model_network(model), .loss = INFINITY};
     nn_fit_options options = fit_options(1000, 0.3);
     options.patience = 4;
     options.progress = note_best;
     options.user = &best;
     nn_fit(model, data, &options);
     assert_int_equal(best.last_epoch, best.epoch + 4);
-    nn_scores scores;
-    nn_model_score(model, data, &scores, sizeof scores);
-    assert_close(scores.loss, best.loss, 0);
+    assert_tensors_close(nn_layer_variable(best.network, "0.weight"), best.weight, 0);
 }
 
 static void a_last_activation_never_hides_half_of_the_answers(void **state)

@@ -122,9 +122,7 @@ static void a_run_of_the_first_format_goes_on(void **state)
         {"patient-run.safetensors", "--patience 50", "on the training samples"}};
     for (int i = 0; i < 2; i++) {
         const char *stored = formatted(STORED "%s", cases[i][0]);
-        const char *resume = formatted(
-            TRAIN "--model linear:4,tanh,linear --rate 0.05 --checkpoint run --resume --force %s",
-            cases[i][1]);
+        const char *resume = formatted(TRAIN "--checkpoint run --resume --force %s", cases[i][1]);
         assert_contains(
             output_of(run_command("cp %s run; chmod u+w run; %s --epochs 4", stored, resume)),
             cases[i][2]);

@@ -141,14 +141,9 @@ static void a_resaved_spreadsheet_gives_the_same_model(void **state)
 
 static void a_folder_of_pictures_trains_and_predicts(void **state)
 {
-    // Only a build without a decoder's library may skip this.
     nn_arrays_read(*state, DATA "rgb.png");
     nn_arrays_read(*state, DATA "halves.jpg");
-    if (nn_error_code(*state) == NN_ERROR_UNSUPPORTED && strstr(nn_error_message(*state), "-dev")) {
-        nn_clear_error(*state);
-        skip();
-    }
-    assert_ok(*state);
+    skip_without_library(*state);
     assert_succeeded(
         run_command("mkdir -p pets/flat/more pets/tall pets/.cache; touch pets/tall/Thumbs.db; "
                     "for i in 1 2 3 4 5 6; do cp " DATA "halves.jpg pets/flat/more/$i.JPG; "

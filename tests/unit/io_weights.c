@@ -125,9 +125,9 @@ static void a_description_cannot_outgrow_its_file_or_this_version(void **state)
     nn_arrays_set_metadata(arrays, "nngrad.layers", formatted("{%s}", doubling));
     assert_null(nn_arrays_layer(arrays));
     assert_error(*state, NN_ERROR_UNSUPPORTED, "more than 10000 layers");
-    nn_arrays_set_metadata(arrays, "nngrad.format", "2");
+    nn_arrays_set_metadata(arrays, "nngrad.format", "3");
     assert_null(nn_arrays_layer(arrays));
-    assert_error(*state, NN_ERROR_UNSUPPORTED, "format 2", "newer");
+    assert_error(*state, NN_ERROR_UNSUPPORTED, "format 3", "newer");
 }
 
 // ---- Checkpoints --------------------------------------------------------------------------------

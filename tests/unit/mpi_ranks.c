@@ -23,8 +23,10 @@ static void the_example_learns(void **state)
 static void a_cpu_rank_pairs_with_a_vulkan_rank(void **state)
 {
     (void)state;
-    if (run_command("NN_BACKEND=vulkan nnprobe").status != 0)
+    int status = run_command("NN_BACKEND=vulkan nnprobe").status;
+    if (status == 1) // it found no such device
         skip();
+    assert_int_equal(status, 0);
     command_result result = run_command(MPIRUN "-n 1 " RANKS ": -n 1 env NN_BACKEND=vulkan " RANKS);
     assert_succeeded(result);
     assert_contains(result.out, "rank 1 on vulkan:");

@@ -128,11 +128,14 @@ static inline blob port(uint64_t field, const char *name, int64_t type)
         field, JOIN(text_field(1, name), bytes_field(2, bytes_field(1, number_field(1, type)))));
 }
 
+// A size of -1 is left open.
 static inline blob shaped_port(uint64_t field, const char *name, int64_t type, nn_shape shape)
 {
     blob sizes = {0};
     for (int32_t axis = 0; axis < shape.rank; axis++)
-        sizes = JOIN(sizes, bytes_field(1, number_field(1, shape.sizes[axis])));
+        sizes =
+            JOIN(sizes, bytes_field(1, shape.sizes[axis] < 0 ? text_field(2, "n")
+                                                             : number_field(1, shape.sizes[axis])));
     blob tensor = JOIN(number_field(1, type), bytes_field(2, sizes));
     return bytes_field(field, JOIN(text_field(1, name), bytes_field(2, bytes_field(1, tensor))));
 }

@@ -6,16 +6,6 @@
 
 #include <nngrad/nn.h>
 
-// Skips the test if what has just failed needs a library that the build lacks.
-static inline void skip_without_library(nn_context *nn)
-{
-    if (nn_error_code(nn) == NN_ERROR_UNSUPPORTED && strstr(nn_error_message(nn), "this build ")) {
-        nn_clear_error(nn);
-        skip();
-    }
-    assert_ok(nn);
-}
-
 static inline nn_tensor load_picture(nn_context *nn, const char *path)
 {
     nn_tensor image = nn_load_tensor(nn, path);

@@ -94,12 +94,18 @@ static void freeze_adapters(nn_layer *network, const char *pattern)
     nn_state_destroy(frozen);
 }
 
-static nn_model *make_model(const arguments *given, nn_dataset *data)
+static nn_model *make_model(nn_context *nn, const arguments *given, nn_dataset *data)
 {
-    nn_model *model = (given->model_is_file ? nn_model_adapt : nn_model_create)(data, given->model);
+    bool resumes = given->fit.resume && access(given->fit.checkpoint, F_OK) == 0;
+    // A run goes on with the network that was chosen for it.
+    nn_arrays *saved = resumes && !given->model ? nn_arrays_read(nn, given->fit.checkpoint) : NULL;
+    const char *network_name =
+        saved ? nn_arrays_metadata(saved, "nngrad.layer_list") : given->model;
+    nn_model *model = (given->model_is_file ? nn_model_adapt : nn_model_create)(data, network_name);
+    nn_arrays_destroy(saved);
     if (given->train)
         nn_model_set_role(model, given->train, NN_ONNX_PARAMETER);
-    if (given->fit.resume && access(given->fit.checkpoint, F_OK) == 0)
+    if (resumes)
         nn_model_match_checkpoint(model, given->fit.checkpoint);
     nn_layer *network = nn_model_network(model);
     if (!network)
@@ -188,7 +194,7 @@ static void train(nn_context *nn, arguments *given)
     if (leads)
         check_outputs(nn, given);
     nn_dataset *data = nn_dataset_read(nn, given->data, &given->dataset);
-    nn_model *model = make_model(given, data);
+    nn_model *model = make_model(nn, given, data);
     if (nn_failed(nn))
         return;
     catch_signals();

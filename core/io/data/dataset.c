@@ -25,7 +25,8 @@ static void free_dataset(void *object)
     names_free(&data->paths);
     names_free(&data->classes);
     free(data->inputs);
-    free(data->targets);
+    spool_close(&data->targets);
+    free(data->target_scratch);
     free(data->target_name);
     free(data->dropped);
     free(data->uses);
@@ -103,8 +104,8 @@ static bool find_missing(nn_dataset *data, double *values)
         int64_t target_gaps = 0;
         if ((count && !dataset_sample(data, &data->to, row, values)) ||
             !count_gaps(data, row, values, count, false, &gaps) ||
-            (data->targets && !count_gaps(data, row, data->targets + row * data->target_count,
-                                          data->target_count, true, &target_gaps)))
+            (data->target_count &&
+             !count_gaps(data, row, targets_of(data, row), data->target_count, true, &target_gaps)))
             return false;
         data->dropped[row] = target_gaps || (gaps && data->missing == NN_MISSING_DROP);
         dropped += data->dropped[row];
@@ -144,7 +145,7 @@ void dataset_summarize(nn_dataset *data)
     if (data->classes.count)
         append_text(text, room, "; classification of \"%.100s\" into %d classes", data->target_name,
                     data->classes.count);
-    else if (data->targets)
+    else if (data->target_count)
         append_text(text, room, "; regression on \"%.100s\"", data->target_name);
     int64_t training = count_rows(data, USES_LEARNING);
     int64_t test = count_rows(data, USE_TEST);
@@ -219,7 +220,8 @@ static nn_dataset *finish(nn_dataset *data, const request *asked)
         report(&data->to, NN_ERROR_ARGUMENT, "is no table, so it has no ID column");
     if (!data->part_counts[TRAINING_PART])
         data->part_counts[TRAINING_PART] = data->count;
-    if (!nn_failed(nn) && mark_missing(data) && (!data->targets || settle_targets(data, task)) &&
+    if (!nn_failed(nn) && mark_missing(data) &&
+        (!data->target_count || settle_targets(data, task)) &&
         (asked->form ? split_for_prediction(data)
                      : split_for_training(data, asked->options.validation)))
         dataset_summarize(data);

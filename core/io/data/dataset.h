@@ -5,6 +5,7 @@
 #include "arrays/arrays.h"
 #include "data/recipe.h"
 #include "data/split.h"
+#include "support/spool.h"
 #include "table/table.h"
 
 enum { TRAINING_PART, VALIDATION_PART, TEST_PART, PARTS };
@@ -39,9 +40,11 @@ struct nn_dataset {
     int64_t cache_bytes;
     bool size_given;
 
-    // [count, target_count], or NULL. With classes, each is the number of one.
-    double *targets;
+    // Doubles [count, target_count], or none. With classes, each is the number of one.
+    spool targets;
     int32_t target_count;
+    double *target_scratch; // one sample's
+    char target_reading[READING_BYTES];
     char *target_name;
     names classes;
     bool integer_targets; // they came as an array of integers
@@ -72,6 +75,25 @@ static inline bool dataset_sample(const nn_dataset *data, const reporter *to, in
 {
     return data->source.sample(data, to, row, values);
 }
+
+// A sample's targets, in place or in `scratch`; zeros on failure. Threads may call this too.
+const double *view_targets(const nn_dataset *data, const reporter *to, int64_t row,
+                           double *scratch);
+
+// The same for the context's own thread, valid until it next asks.
+static inline const double *targets_of(const nn_dataset *data, int64_t row)
+{
+    return view_targets(data, &data->to, row, data->target_scratch);
+}
+
+// For a reader: starts afresh, with so many targets for each sample; and adds the next ones.
+bool begin_targets(nn_dataset *data, int32_t count);
+bool add_targets(nn_dataset *data, const double *values, int64_t count);
+
+// Replaces each sample's targets by one number. That of a dropped sample is not asked for.
+typedef double (*target_function)(const void *user, const double *targets);
+bool map_targets(nn_dataset *data, target_function function, const void *user);
+double look_up_class(const void *classes, const double *targets); // in an array of int32_t
 
 // For a reader that has counted all its samples: leaves this one out. It keeps its row.
 bool dataset_drop(nn_dataset *data, int64_t row);

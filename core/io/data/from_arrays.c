@@ -218,20 +218,32 @@ static int64_t targets_per_sample(const nn_array *y)
     return rest.rank < 0 ? 0 : shape_elements(rest);
 }
 
-static bool copy_targets(nn_dataset *data, const array_entry *y, double *targets)
+static bool copy_numbers(nn_dataset *data, const array_entry *y)
+{
+    enum { PIECE = 1024 };
+    double values[PIECE];
+    int64_t total = shape_elements(y->array.shape);
+    bool good = true;
+    for (int64_t first = 0; good && first < total; first += PIECE) {
+        int64_t count = total - first < PIECE ? total - first : PIECE;
+        good = elements_to_f64(&data->to, &y->stored, first, count, 1, values) &&
+               add_targets(data, values, count);
+    }
+    return good;
+}
+
+static bool copy_labels(nn_dataset *data, const array_entry *y)
 {
     const nn_shape *shape = &y->array.shape;
-    if (!y->array.text)
-        return elements_to_f64(&data->to, &y->stored, 0, shape_elements(*shape), 1, targets);
     int64_t room = shape->sizes[shape->rank - 1];
     char *scratch = allocate(&data->to, (size_t)room, 1);
     bool good = scratch != NULL;
     for (int64_t i = 0; good && i < shape->sizes[0]; i++) {
         const char *label = elements_view(&data->to, &y->stored, i * room, room, scratch);
-        targets[i] = label ? names_add(&data->to, &data->classes,
-                                       (span){label, strnlen(label, (size_t)room)})
-                           : -1;
-        good = targets[i] >= 0;
+        double code = label ? names_add(&data->to, &data->classes,
+                                        (span){label, strnlen(label, (size_t)room)})
+                            : -1;
+        good = code >= 0 && add_targets(data, &code, 1);
     }
     free(scratch);
     return good;
@@ -256,13 +268,11 @@ static bool take_targets(nn_dataset *data, const array_entry *y[PARTS], const ch
     for (int part = 0; part < PARTS; part++)
         if (y[part] && !check_targets(data, part, &y[part]->array, first))
             return false;
-    data->target_count = (int32_t)targets_per_sample(first);
     data->integer_targets = !nn_dtype_is_float(first->dtype) && !first->text;
     data->target_name = copy_text(&data->to, name);
-    data->targets = allocate(&data->to, (size_t)(data->count * data->target_count), sizeof(double));
-    bool good = data->targets != NULL;
-    for (int64_t part = 0, row = 0; good && part < PARTS; row += data->part_counts[part++])
-        good = !y[part] || copy_targets(data, y[part], data->targets + row * data->target_count);
+    bool good = begin_targets(data, (int32_t)targets_per_sample(first));
+    for (int part = 0; good && part < PARTS; part++)
+        good = !y[part] || (first->text ? copy_labels : copy_numbers)(data, y[part]);
     return good;
 }
 

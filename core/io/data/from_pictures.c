@@ -255,9 +255,9 @@ static bool take_pictures(nn_dataset *data, input only, const request *asked)
 
 bool read_picture_folder(nn_dataset *data, const char *folder, const request *asked)
 {
-    data->target_count = asked->wants_targets;
     data->target_name = copy_text(&data->to, "class");
-    return find_pictures(data, folder, asked) && take_pictures(data, (input){0}, asked);
+    return (!asked->wants_targets || begin_targets(data, 1)) &&
+           find_pictures(data, folder, asked) && take_pictures(data, (input){0}, asked);
 }
 
 bool read_one_picture(nn_dataset *data, spool file, const request *asked)

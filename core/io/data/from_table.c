@@ -57,6 +57,7 @@ static bool open_source(nn_dataset *data)
         places[i] = -1;
     for (int32_t i = 0; i < data->sample.sizes[0]; i++)
         places[data->inputs[i]] = i;
+    free(data->source.state);
     data->source = (sample_source){table_sample, free, places, .may_lack = true};
     return true;
 }
@@ -206,6 +207,31 @@ static bool read_for_training(nn_dataset *data, csv *source, const request *aske
     prepare_target(source, position, asked->options.task);
     return load(data, source) && choose_targets(data, target->column, keeps_all) &&
            choose_inputs(data, source, position);
+}
+
+static int compare_numbers(const void *left, const void *right)
+{
+    return *(const int32_t *)left - *(const int32_t *)right;
+}
+
+bool order_columns(nn_dataset *data, const features *model_inputs)
+{
+    int32_t *inputs = data->inputs;
+    int64_t count = data->sample.sizes[0];
+    if (!model_inputs)
+        qsort(inputs, (size_t)count, sizeof *inputs, compare_numbers);
+    for (int32_t i = 0; model_inputs && i < model_inputs->count; i++) {
+        span name = span_of(model_inputs->items[i].name);
+        int32_t j = i;
+        while (j < count && !span_resembles(name, nn_table_column_name(data->table, inputs[j])))
+            j++;
+        if (j < count) {
+            int32_t column = inputs[j];
+            inputs[j] = inputs[i];
+            inputs[i] = column;
+        }
+    }
+    return open_source(data);
 }
 
 // ---- For a trained model ------------------------------------------------------------------------

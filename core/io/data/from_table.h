@@ -36,4 +36,8 @@ bool are_labels(const nn_dataset *data);
 // Decides the task, and for classification numbers the classes in order.
 bool settle_targets(nn_dataset *data, nn_task task);
 
+// Puts a table's inputs, which are in the order of their names, in that of a model's. With NULL
+// they come as the file has them, for a network that knows no names.
+bool order_columns(nn_dataset *data, const features *model_inputs);
+
 #endif

@@ -8,13 +8,13 @@
 bool take_numbers(nn_dataset *data, int32_t column)
 {
     const nn_table *table = data->table;
-    data->target_count = 1;
-    if (!data->targets) {
+    if (!data->target_name) {
         data->target_name = copy_text(&data->to, nn_table_column_name(table, column));
-        data->targets = allocate(&data->to, (size_t)table->rows, sizeof *data->targets);
+        memcpy(data->target_reading, table->columns[column].reading, READING_BYTES);
     }
+    begin_targets(data, 1);
     for (int64_t row = 0; !nn_failed(data->to.nn) && row < table->rows; row++)
-        data->targets[row] = table_cell(table, row, column);
+        add_targets(data, &(double){table_cell(table, row, column)}, 1);
     return !nn_failed(data->to.nn);
 }
 
@@ -35,7 +35,7 @@ bool are_labels(const nn_dataset *data)
     int32_t count = 0;
     bool whole = true;
     for (int64_t row = 0; words->count <= SPELLINGS && row < data->count; row++) {
-        double value = data->targets[row];
+        double value = *targets_of(data, row);
         int32_t i = 0;
         while (i < count && values[i] != value)
             i++;
@@ -168,10 +168,8 @@ bool take_labels(nn_dataset *data, const recipe *form, bool keeps_all)
     int32_t *classes = allocate(&data->to, (size_t)column->words.count, sizeof *classes);
     bool good = classes && take_numbers(data, index) &&
                 (form ? match_words(data, &column->words, form, classes)
-                      : number_words(data, column, keeps_all, classes));
-    for (int64_t row = 0; good && row < data->count; row++)
-        if (!isnan(data->targets[row]))
-            data->targets[row] = classes[(int32_t)data->targets[row]];
+                      : number_words(data, column, keeps_all, classes)) &&
+                map_targets(data, look_up_class, classes);
     free(classes);
     return good;
 }

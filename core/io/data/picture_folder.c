@@ -33,7 +33,6 @@ bool list_folder(const reporter *to, const char *folder, names *entries)
 typedef struct search {
     nn_dataset *data;
     const request *asked;
-    size_t target_capacity;
     int64_t passed_count; // files that are not taken
     short_text first_passed;
 } search;
@@ -139,9 +138,8 @@ static bool add_picture(search *find, const char *path, const char *label)
             return BAD_FILE(&data->to, "the name of the class \"%s\" is not UTF-8", label);
         int32_t code = data->part_counts[TRAINING_PART] ? find_class(&data->classes, label) : -1;
         code = code < 0 ? names_add(&data->to, &data->classes, span_of(label)) : code;
-        if (code < 0 || !RESERVE(&data->to, data->targets, find->target_capacity, data->count + 1))
+        if (code < 0 || !add_targets(data, &(double){code}, 1))
             return false;
-        data->targets[data->count] = code;
     }
     data->count++;
     return names_add(&data->to, &data->paths, span_of(path)) >= 0;

@@ -155,6 +155,7 @@ static bool prepare_all(const nn_dataset *data, recipe *learned, tally *totals)
                        input, totals + i);
     }
     for (int32_t i = 0; good && i < learned->outputs.count; i++) {
+        memcpy(learned->outputs.items[i].reading, data->target_reading, READING_BYTES);
         short_text numbered = {""};
         append_text(numbered.text, sizeof numbered.text, "%.100s%d", data->target_name, i);
         good =
@@ -172,8 +173,9 @@ static bool measure(const nn_dataset *data, const recipe *learned, tally *totals
     row_walk walk = samples_some ? walk_shuffled(data, USES_LEARNING, data->seed)
                                  : walk_in_order(data, USES_LEARNING);
     for (int64_t seen = 0, row; (row = next_row(&walk)) >= 0; seen++) {
+        const double *targets = targets_of(data, row);
         for (int32_t j = 0; j < data->target_count; j++)
-            add_values(&totals[inputs + j], data->targets + row * data->target_count + j, 1);
+            add_values(&totals[inputs + j], targets + j, 1);
         if (samples_some && seen >= MEASURED_PICTURES)
             continue;
         if (!dataset_sample(data, &data->to, row, values))
@@ -200,7 +202,7 @@ bool recipe_learn(nn_dataset *data, recipe *learned)
                         .missing = data->missing};
     if (nn_failed(to->nn))
         return false;
-    if (!data->targets || !count_rows(data, USES_LEARNING))
+    if (!data->target_count || !count_rows(data, USES_LEARNING))
         return BAD_ARGUMENT(to, "has no targets, or was not read for training");
     if (data->classes.count == 1)
         return BAD_FILE(to, "\"%s\" has only one class, \"%.60s\"", data->target_name,

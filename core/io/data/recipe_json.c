@@ -29,8 +29,6 @@ static json_t *describe_number(json_t *described, const feature *item)
     described = json_with_member(described, "deviation", json_real(item->deviation));
     if (item->typical != item->mean)
         described = json_with_member(described, "typical", json_real(item->typical));
-    if (*item->reading)
-        described = json_with_member(described, "reading", json_string(item->reading));
     if (item->kind == COLUMN_NUMBERS)
         return described;
     json_t *periods = json_array();
@@ -43,6 +41,8 @@ static json_t *describe_number(json_t *described, const feature *item)
 static json_t *describe_feature(const feature *item)
 {
     json_t *described = item->name ? json_pack("{s:s}", "name", item->name) : json_object();
+    if (*item->reading)
+        described = json_with_member(described, "reading", json_string(item->reading));
     if (!item->categories.count)
         return describe_number(described, item);
     json_t *list = json_array();
@@ -75,16 +75,14 @@ json_t *recipe_to_json(const recipe *form)
 
 static bool read_number(json_t *described, feature *item)
 {
-    const char *reading = "";
     json_t *kind = NULL;
     json_t *periods = NULL;
     item->typical = NAN;
-    if (json_unpack(described, "{s:F, s:F, s?F, s?s, s?o, s?o}", "mean", &item->mean, "deviation",
-                    &item->deviation, "typical", &item->typical, "reading", &reading, "kind", &kind,
-                    "periods", &periods) ||
-        strlen(reading) >= sizeof item->reading || json_array_size(periods) > CYCLES)
+    if (json_unpack(described, "{s:F, s:F, s?F, s?o, s?o}", "mean", &item->mean, "deviation",
+                    &item->deviation, "typical", &item->typical, "kind", &kind, "periods",
+                    &periods) ||
+        json_array_size(periods) > CYCLES)
         return false;
-    memcpy(item->reading, reading, strlen(reading) + 1);
     if (isnan(item->typical))
         item->typical = item->mean;
     for (size_t i = 0; i < json_array_size(periods); i++)
@@ -102,6 +100,10 @@ static bool read_feature(const reporter *to, json_t *described, feature *item)
     const char *name = json_string_value(json_object_get(described, "name"));
     if (name && !(item->name = copy_text(to, name)))
         return false;
+    const char *reading = "";
+    if (json_unpack(described, "{s?s}", "reading", &reading) || strlen(reading) >= READING_BYTES)
+        return false;
+    memcpy(item->reading, reading, strlen(reading) + 1);
     json_t *list;
     if (json_unpack(described, "{s:o, s:i}", "categories", &list, "commonest", &item->commonest))
         return read_number(described, item);

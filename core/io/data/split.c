@@ -86,7 +86,7 @@ unsigned scored_uses(const nn_dataset *data)
 // A regression counts as one class.
 static int32_t class_of(const nn_dataset *data, int64_t row)
 {
-    return data->classes.count ? (int32_t)data->targets[row] : 0;
+    return data->classes.count ? (int32_t)*targets_of(data, row) : 0;
 }
 
 // Turns each class's count into how many of it to draw. What one loses by rounding, the next gains.

@@ -1,14 +1,58 @@
-// Tells classification from regression, and numbers the classes.
+// The samples' targets: keeping them, telling classes from numbers, and numbering the classes.
 #include "data/from_table.h"
 
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
+bool begin_targets(nn_dataset *data, int32_t count)
+{
+    spool_close(&data->targets);
+    free(data->target_scratch);
+    data->target_count = count;
+    data->target_scratch = allocate(&data->to, (size_t)count, sizeof(double));
+    return data->target_scratch != NULL;
+}
+
+bool add_targets(nn_dataset *data, const double *values, int64_t count)
+{
+    return spool_append(&data->to, &data->targets, values, (size_t)count * sizeof *values);
+}
+
+const double *view_targets(const nn_dataset *data, const reporter *to, int64_t row, double *scratch)
+{
+    size_t bytes = (size_t)data->target_count * sizeof *scratch;
+    const double *values = spool_view(to, &data->targets, (size_t)row * bytes, bytes, scratch);
+    return values ? values : memset(scratch, 0, bytes);
+}
+
+bool map_targets(nn_dataset *data, target_function function, const void *user)
+{
+    spool mapped = {0};
+    for (int64_t row = 0; row < data->count && !nn_failed(data->to.nn); row++) {
+        const double *targets = targets_of(data, row);
+        bool is_absent =
+            (data->dropped && data->dropped[row]) || isnan(*targets) || nn_failed(data->to.nn);
+        double value = is_absent ? NAN : function(user, targets);
+        spool_append(&data->to, &mapped, &value, sizeof value);
+    }
+    spool_close(&data->targets);
+    data->targets = mapped;
+    data->target_count = 1;
+    return !nn_failed(data->to.nn);
+}
+
+double look_up_class(const void *classes, const double *targets)
+{
+    return ((const int32_t *)classes)[(int32_t)*targets];
+}
+
+// ---- Classes or numbers -------------------------------------------------------------------------
+
 static bool is_one_hot(const nn_dataset *data)
 {
     for (int64_t row = 0; row < data->count; row++) {
-        const double *target = data->targets + row * data->target_count;
+        const double *target = targets_of(data, row);
         int32_t ones = 0;
         int32_t zeros = 0;
         for (int32_t i = 0; i < data->target_count; i++) {
@@ -21,19 +65,20 @@ static bool is_one_hot(const nn_dataset *data)
     return true;
 }
 
+static double hot_place(const void *data, const double *targets)
+{
+    int32_t hot = 0;
+    while (hot + 1 < ((const nn_dataset *)data)->target_count && targets[hot] != 1)
+        hot++;
+    return hot;
+}
+
 static bool number_one_hot(nn_dataset *data)
 {
     for (int32_t i = 0; i < data->target_count; i++)
         if (names_add(&data->to, &data->classes, span_of(number_text(i, 15).text)) < 0)
             return false;
-    for (int64_t row = 0; row < data->count; row++) {
-        int32_t hot = 0;
-        while (hot + 1 < data->target_count && data->targets[row * data->target_count + hot] != 1)
-            hot++;
-        data->targets[row] = hot;
-    }
-    data->target_count = 1;
-    return true;
+    return map_targets(data, hot_place, data);
 }
 
 static int compare_numbers(const void *left, const void *right)
@@ -51,7 +96,7 @@ static double *distinct_targets(const nn_dataset *data, int32_t limit, int32_t *
     for (int64_t row = 0; values && row < data->count && seen.count <= limit; row++) {
         if (data->dropped[row])
             continue;
-        double value = data->targets[row] + 0.0; // one zero, not two
+        double value = *targets_of(data, row) + 0.0; // one zero, not two
         int32_t index = names_add(&data->to, &seen, (span){(const char *)&value, sizeof value});
         if (index < 0)
             break;
@@ -76,19 +121,30 @@ static bool look_like_classes(const nn_dataset *data, const double *values, int3
     return count <= FEW_CLASSES || (dense && 2 * (int64_t)count <= data->count);
 }
 
+typedef struct sorted_numbers {
+    const double *values;
+    size_t count;
+} sorted_numbers;
+
+static double place_among(const void *user, const double *target)
+{
+    const sorted_numbers *all = user;
+    const double *found = bsearch(target, all->values, all->count, sizeof *target, compare_numbers);
+    return (double)(found - all->values);
+}
+
+// Integers past 2^53 have neighbours that a double cannot tell from them.
 static bool number_classes(nn_dataset *data, const double *values, int32_t count)
 {
-    for (int32_t i = 0; i < count; i++)
+    for (int32_t i = 0; i < count; i++) {
+        if (data->integer_targets && fabs(values[i]) >= 0x1p53)
+            return BAD_FILE(
+                &data->to, "\"%s\" has a label of more than 15 digits: store the labels as strings",
+                data->target_name);
         if (names_add(&data->to, &data->classes, span_of(exact_text(values[i]).text)) < 0)
             return false;
-    for (int64_t row = 0; row < data->count; row++) {
-        if (data->dropped[row])
-            continue;
-        const double *found =
-            bsearch(&data->targets[row], values, (size_t)count, sizeof *values, compare_numbers);
-        data->targets[row] = (double)(found - values);
     }
-    return true;
+    return map_targets(data, place_among, &(sorted_numbers){values, (size_t)count});
 }
 
 static bool settle_numbers(nn_dataset *data, nn_task task)
@@ -111,10 +167,8 @@ static bool sort_classes(nn_dataset *data)
 {
     names sorted = {0};
     int32_t *places = allocate(&data->to, (size_t)data->classes.count, sizeof *places);
-    bool good = places && names_sort(&data->to, &data->classes, &sorted, places);
-    for (int64_t row = 0; good && row < data->count; row++)
-        if (!data->dropped[row])
-            data->targets[row] = places[(int32_t)data->targets[row]];
+    bool good = places && names_sort(&data->to, &data->classes, &sorted, places) &&
+                map_targets(data, look_up_class, places);
     free(places);
     names_free(&data->classes);
     data->classes = sorted;

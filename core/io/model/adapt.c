@@ -1,5 +1,6 @@
 // Fits a trained network to new data: the form of its inputs, and its last layer.
 #include "data/from_arrays.h"
+#include "data/from_table.h"
 #include "model/model.h"
 
 #include <nngrad/layers.h>
@@ -56,17 +57,12 @@ static bool fit_pictures_to(nn_dataset *data, nn_layer *network)
     return reshape_pictures(data, sample, &form);
 }
 
-static int compare_columns(const void *left, const void *right)
-{
-    return *(const int32_t *)left - *(const int32_t *)right;
-}
-
 // Its file tells only the dtype and the shape of its input.
 static bool learn_for_graph(nn_model *model, nn_dataset *data, const reporter *to)
 {
     nn_layer *network = model->network;
-    if (data->table) // it knows no names, so the columns must come as the file has them
-        qsort(data->inputs, (size_t)data->sample.sizes[0], sizeof *data->inputs, compare_columns);
+    if (data->table && !order_columns(data, NULL))
+        return false;
     if (!is_onnx(network))
         return recipe_learn(data, &model->form);
     if (nn_layer_input_count(network) != 1)
@@ -81,22 +77,6 @@ static bool learn_for_graph(nn_model *model, nn_dataset *data, const reporter *t
 }
 
 // ---- A model of ours ----------------------------------------------------------------------------
-
-// A model's inputs are in the order of their names, unless its network came from elsewhere.
-static void order_columns_as(nn_dataset *data, const features *inputs)
-{
-    for (int32_t i = 0; data->table && i < inputs->count && inputs->items[i].name; i++) {
-        for (int32_t j = i; j < data->sample.sizes[0]; j++) {
-            int32_t column = data->inputs[j];
-            if (span_resembles(span_of(inputs->items[i].name),
-                               nn_table_column_name(data->table, column))) {
-                data->inputs[j] = data->inputs[i];
-                data->inputs[i] = column;
-                break;
-            }
-        }
-    }
-}
 
 static bool have_same_inputs(const recipe *a, const recipe *b)
 {
@@ -123,7 +103,8 @@ static bool learn_for_model(nn_model *model, nn_dataset *data, recipe *old, cons
                             bool *keeps_outputs)
 {
     recipe *form = &model->form;
-    order_columns_as(data, &old->inputs);
+    if (data->table && old->kind == SAMPLES_TABLE && !order_columns(data, &old->inputs))
+        return false;
     picture_form pictures = picture_form_continued(&old->pictures, &data->pictures);
     if ((old->kind == SAMPLES_PIXELS && !reshape_pictures(data, old->sample, &pictures)) ||
         !recipe_learn(data, form))
@@ -199,10 +180,12 @@ static void replace_head(nn_model *model, const reporter *to)
 static bool targets_are_shares(const nn_dataset *data)
 {
     row_walk walk = walk_in_order(data, USES_LEARNING);
-    for (int64_t row; (row = next_row(&walk)) >= 0;)
+    for (int64_t row; (row = next_row(&walk)) >= 0;) {
+        const double *targets = targets_of(data, row);
         for (int32_t i = 0; i < data->target_count; i++)
-            if (fabs(data->targets[row * data->target_count + i] - 0.5) > 0.5)
+            if (targets[i] < 0 || targets[i] > 1)
                 return false;
+    }
     return true;
 }
 

@@ -59,20 +59,28 @@ static bool bind_arrays(encoder *bound)
                         shape_text(data->sample).text, shape_text(form->sample).text);
 }
 
+static bool has_class(const nn_dataset *data, int32_t number)
+{
+    for (int64_t row = 0; row < data->count; row++)
+        if (!data->dropped[row] && *targets_of(data, row) == number)
+            return true;
+    return false;
+}
+
 static bool bind_targets(encoder *bound)
 {
     const nn_dataset *data = bound->data;
     const names *classes = recipe_classes(bound->form);
     bound->target_width = data->target_count;
-    if (!data->targets)
+    if (!data->target_count)
         return BAD_ARGUMENT(&data->to, "was read without its targets");
     if (!classes->count != !data->classes.count || data->target_count != bound->form->outputs.count)
         return BAD_FILE(&data->to, "its targets are not of the kind that the model predicts");
     bound->classes = names_match(&data->to, &data->classes, classes);
-    for (int64_t row = 0; bound->classes && classes->count && row < data->count; row++)
-        if (!data->dropped[row] && bound->classes[(int32_t)data->targets[row]] < 0)
+    for (int32_t i = 0; bound->classes && i < data->classes.count; i++)
+        if (bound->classes[i] < 0 && has_class(data, i))
             return BAD_FILE(&data->to, "the model does not know the class \"%.60s\"",
-                            names_at(&data->classes, (int32_t)data->targets[row]));
+                            names_at(&data->classes, i));
     return bound->classes != NULL;
 }
 
@@ -148,11 +156,13 @@ bool encode_sample(const encoder *bound, const reporter *to, int64_t row, double
     return true;
 }
 
-void encode_target(const encoder *bound, int64_t row, float *targets)
+void encode_target(const encoder *bound, const reporter *to, int64_t row, double *scratch,
+                   float *targets)
 {
+    const double *values = bound->target_width ? view_targets(bound->data, to, row, scratch) : NULL;
     for (int32_t i = 0; i < bound->target_width; i++) {
         const feature *output = &bound->form->outputs.items[i];
-        double raw = bound->data->targets[row * bound->target_width + i];
+        double raw = values[i];
         targets[i] = output->categories.count ? (float)bound->classes[(int32_t)raw]
                                               : (float)((raw - output->mean) / output->deviation);
     }

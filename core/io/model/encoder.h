@@ -26,8 +26,10 @@ bool encoder_bind(const recipe *form, const nn_dataset *data, bool with_targets,
 bool encode_sample(const encoder *bound, const reporter *to, int64_t row, double *raw,
                    float *inputs);
 
-// A class's number, which a float holds exactly; or the standardised targets.
-void encode_target(const encoder *bound, int64_t row, float *targets);
+// A class's number, which a float holds exactly; or the standardised targets. `scratch` has room
+// for the raw ones.
+void encode_target(const encoder *bound, const reporter *to, int64_t row, double *scratch,
+                   float *targets);
 
 void encoder_free(encoder *bound);
 

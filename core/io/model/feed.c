@@ -65,8 +65,8 @@ feed *feed_create(nn_model *model, const nn_dataset *data, bool with_targets, nn
     batches->worker_count = choose_workers(data);
     encoder_bind(&model->form, data, with_targets, &batches->bound);
     for (int i = 0; i < batches->worker_count; i++)
-        batches->workers[i].raw =
-            allocate(&data->to, (size_t)shape_elements(data->sample), sizeof(double));
+        batches->workers[i].raw = allocate(
+            &data->to, (size_t)(shape_elements(data->sample) + data->target_count), sizeof(double));
     if (!nn_failed(model->to.nn))
         return batches;
     feed_destroy(batches);
@@ -84,7 +84,7 @@ static void *fill_part(void *argument)
         int64_t row = self->target->rows[i];
         if (!encode_sample(bound, &to, row, self->raw, self->target->inputs + i * bound->width))
             break;
-        encode_target(bound, row, self->target->targets + i * bound->target_width);
+        encode_target(bound, &to, row, self->raw, self->target->targets + i * bound->target_width);
     }
     return NULL;
 }

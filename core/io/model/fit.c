@@ -252,7 +252,7 @@ static bool end_epoch(run *fit)
     model->epochs_done = ++at->epoch;
     at->samples = 0;
     fit->losses.sum = 0;
-    if (fit->best && scores.loss < fit->losses.best) {
+    if (fit->best && at->epoch > fit->epochs_too_early && scores.loss < fit->losses.best) {
         fit->losses.best = scores.loss;
         at->best_epoch = at->epoch;
         nn_copy_weights(fit->best, model->network);

@@ -212,7 +212,7 @@ static nn_layer *make_layer(item *layer, span text)
     return NULL;
 }
 
-static const char *choose_list(const recipe *form, const char *list)
+static const char *choose_list(const recipe *form, const char *list, int64_t samples)
 {
     static const char mlp[] = "linear:256,relu,linear:128,relu,linear";
     static const char cnn[] = "conv:32:3,relu,maxpool:2,conv:64:3,relu,maxpool:2,flatten,linear";
@@ -228,7 +228,11 @@ static const char *choose_list(const recipe *form, const char *list)
                "conv:64:3,relu,maxpool:2,flatten,dropout:0.25,linear";
     if (side >= 8)
         return cnn;
-    return shape_elements(shape) > 128 ? mlp : "linear:64,relu,linear:64,relu,linear";
+    if (shape_elements(shape) > 128)
+        return mlp;
+    // So few samples choose the best epoch badly, so the network must bear a wrong choice.
+    return samples < 150 ? "linear:128,relu,dropout:0.2,linear:64,relu,linear"
+                         : "linear:64,relu,linear:64,relu,linear";
 }
 
 // Labels such as 0, 1 and 4 may be meant for a last layer with ten outputs.
@@ -283,10 +287,10 @@ static bool check_end(nn_model *model, const item *last, bool integer_classes)
                 last->outputs, classifies ? "classes" : "to predict");
 }
 
-nn_layer *build_layer_list(nn_model *model, const char *list, bool integer_classes)
+nn_layer *build_layer_list(nn_model *model, const char *list, const nn_dataset *data)
 {
     nn_context *nn = model->to.nn;
-    span rest = span_of(choose_list(&model->form, list));
+    span rest = span_of(choose_list(&model->form, list, count_rows(data, USES_LEARNING)));
     // With no layer for it, an MLP's weights have the names that they have in PyTorch.
     span first = next_part(&(span){rest.text, rest.length}, ',');
     model->form.flatten = span_resembles(next_part(&first, ':'), "linear");
@@ -314,6 +318,6 @@ nn_layer *build_layer_list(nn_model *model, const char *list, bool integer_class
     }
     model->layers = full.text;
     if (!nn_failed(nn))
-        check_end(model, &layer, integer_classes);
+        check_end(model, &layer, data->integer_targets);
     return network;
 }

@@ -21,7 +21,7 @@ static uint32_t split_at_random(run *fit, int64_t training_count, int64_t *rows)
     for (int64_t i = 0; i < count; i++) {
         data->uses[rows[i]] = i < training_count ? USE_TRAINING : USE_VALIDATION;
         if (i < training_count)
-            checksum = add_targets(checksum, data, rows[i]);
+            checksum = sum_targets(checksum, data, rows[i]);
     }
     return checksum;
 }

@@ -66,9 +66,8 @@ nn_model *nn_model_create(nn_dataset *data, const char *layers)
     nn_model *model = data ? model_create(data->to.nn) : NULL;
     if (!model)
         return NULL;
-    nn_layer *network = recipe_learn(data, &model->form)
-                            ? build_layer_list(model, layers, data->integer_targets)
-                            : NULL;
+    nn_layer *network =
+        recipe_learn(data, &model->form) ? build_layer_list(model, layers, data) : NULL;
     model = model_complete(model, network);
     if (model)
         count_unseen(data, &model->form);

@@ -66,7 +66,7 @@ bool is_onnx(const nn_layer *network);
 bool model_can_use(nn_model *model, nn_dataset *data);
 
 // Builds the network for a list, a preset or NULL, and notes the full list in the model.
-nn_layer *build_layer_list(nn_model *model, const char *list, bool integer_classes);
+nn_layer *build_layer_list(nn_model *model, const char *list, const nn_dataset *data);
 
 // Of a sample's outputs: the place of the largest, and the logarithm of the sum of exponentials.
 int32_t largest_at(const float *outputs, int32_t count);

@@ -132,6 +132,19 @@ static bool assign_samples(run *fit, bool stops_early)
            BAD_ARGUMENT(&fit->to, "early stopping needs a class with a sample to spare");
 }
 
+// A few samples choose badly. They may happen to favour a network that has hardly begun to learn,
+// so none is kept before it has had its first updates; or one that has learned noise, which weight
+// decay slows down. That counts for less the more samples there are.
+static void steady_early_stopping(run *fit)
+{
+    const double first_updates = 50;
+    const double decay_by_samples = 200;
+    nn_fit_options *options = &fit->options;
+    fit->epochs_too_early = (int64_t)(first_updates / (double)updates_per_epoch(fit));
+    if (options->weight_decay < 0 && options->rule == NN_ADAMW)
+        options->weight_decay = fmax(decay_by_samples / (double)fit->training_count, 0.01);
+}
+
 bool choose_options(run *fit)
 {
     nn_fit_options *options = &fit->options;
@@ -149,8 +162,11 @@ bool choose_options(run *fit)
     double epochs = ceil(length->updates / (double)updates_per_epoch(fit));
     if (!options->epochs)
         options->epochs = (int64_t)fmin(fmax(epochs, length->fewest_epochs), length->most_epochs);
-    if (stops_early && !options->patience)
+    if (stops_early && !options->patience) {
         options->patience = options->epochs / PATIENCE_SHARE + 2;
+        if (options->rate == NN_FIT_CHOOSE && fit->model->layers)
+            steady_early_stopping(fit);
+    }
     if (options->warmup_steps == NN_FIT_CHOOSE)
         options->warmup_steps = pretrained ? options->epochs * updates_per_epoch(fit) / 10 : 0;
     if (options->decay == NN_FIT_CHOOSE)

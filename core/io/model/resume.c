@@ -35,10 +35,10 @@ uint32_t checksum_of_recipe(const recipe *form)
     return (uint32_t)add_statistics(add_statistics(0, &form->inputs), &form->outputs);
 }
 
-uint32_t add_targets(uint32_t checksum, const nn_dataset *data, int64_t row)
+uint32_t sum_targets(uint32_t checksum, const nn_dataset *data, int64_t row)
 {
-    return (uint32_t)crc32_z(checksum, (const Bytef *)(data->targets + row * data->target_count),
-                             (size_t)data->target_count * sizeof *data->targets);
+    return (uint32_t)crc32_z(checksum, (const Bytef *)targets_of(data, row),
+                             (size_t)data->target_count * sizeof(double));
 }
 
 static uint32_t data_checksum(const run *fit)
@@ -46,7 +46,7 @@ static uint32_t data_checksum(const run *fit)
     uint32_t checksum = checksum_of_recipe(&fit->model->form);
     row_walk walk = walk_in_order(fit->data, USES_ALL & ~USE_DROPPED);
     for (int64_t row; (row = next_row(&walk)) >= 0;)
-        checksum = add_targets(checksum, fit->data, row);
+        checksum = sum_targets(checksum, fit->data, row);
     return checksum;
 }
 
@@ -88,6 +88,9 @@ static bool adopt_choices(run *fit)
         options->patience = saved_integer(fit, "patience");
     if (!options->epochs)
         options->epochs = saved_integer(fit, EPOCHS_SETTING);
+    fit->epochs_too_early = saved_integer(fit, TOO_EARLY_SETTING);
+    if (options->weight_decay < 0)
+        options->weight_decay = json_number_value(json_object_get(saved, "weight decay"));
     if (options->batch == NN_FIT_CHOOSE)
         options->batch = saved_integer(fit, "batch");
     if (options->warmup_steps == NN_FIT_CHOOSE)
@@ -271,10 +274,12 @@ bool checkpoint_write(run *fit)
     nn_arrays *arrays =
         writes_files(fit) ? arrays_create(fit->to.nn, fit->options.checkpoint) : NULL;
     if (arrays) {
+        json_t *settings = json_with_member(describe_settings(fit), EPOCHS_SETTING,
+                                            json_integer(fit->options.epochs));
+        settings =
+            json_with_member(settings, TOO_EARLY_SETTING, json_integer(fit->epochs_too_early));
         model_describe(fit->model, arrays);
-        metadata_set_json(arrays, SETTINGS_KEY,
-                          json_with_member(describe_settings(fit), EPOCHS_SETTING,
-                                           json_integer(fit->options.epochs)));
+        metadata_set_json(arrays, SETTINGS_KEY, settings);
         nn_arrays_add_data(arrays, SPLIT, fit->data->uses, NN_U8, NN_SHAPE(fit->data->count));
         nn_checkpoint_store(fit->checkpoint, arrays);
         nn_arrays_add_data(arrays, HISTORY, fit->model->history, NN_F64,

@@ -12,6 +12,7 @@
 #define EPOCHS_SETTING "epochs"
 #define HEAD_RATE_SETTING "rate of the last layer"
 #define TRAINED_SETTING "number of trained parameters"
+#define TOO_EARLY_SETTING "epochs too early to keep"
 #define COUNT_SETTING "training samples"
 #define CHECKSUM_SETTING "checksum of the data"
 
@@ -40,9 +41,10 @@ typedef struct run {
     nn_model *model;
     nn_dataset *data;
     nn_fit_options options;
-    double head_rate;       // of the model's untrained last layer; 0 if it has no rate of its own
-    unsigned training_uses; // the samples that train
-    unsigned watched_uses;  // those that are scored after each epoch
+    double head_rate;         // of the model's untrained last layer; 0 if it has no rate of its own
+    int64_t epochs_too_early; // to be kept as the best
+    unsigned training_uses;   // the samples that train
+    unsigned watched_uses;    // those that are scored after each epoch
     int64_t training_count;
     uint32_t data_checksum;
     nn_optimizer *optimizer;
@@ -80,7 +82,7 @@ bool migrate_first_format(run *fit);
 
 // Of the statistics and categories; the sum goes on with the targets.
 uint32_t checksum_of_recipe(const recipe *form);
-uint32_t add_targets(uint32_t checksum, const nn_dataset *data, int64_t row);
+uint32_t sum_targets(uint32_t checksum, const nn_dataset *data, int64_t row);
 
 // Lists the run's parts, checks that the file can be written, and restores them if one was opened.
 bool checkpoint_prepare(run *fit);

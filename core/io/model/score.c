@@ -60,10 +60,10 @@ static void add_numbers(void *user, const batch *next, const float *outputs)
 {
     scorer *score = user;
     for (int64_t i = 0; i < next->count; i++) {
+        const double *targets = targets_of(score->data, next->rows[i]);
         for (int32_t j = 0; j < score->width; j++) {
             const feature *target = &score->form->outputs.items[j];
-            double offset =
-                score->data->targets[next->rows[i] * score->width + j] - target->typical;
+            double offset = targets[j] - target->typical;
             double error =
                 *outputs++ * target->deviation + (target->mean - target->typical) - offset;
             score->loss += pow(error / target->deviation, 2) / score->width;

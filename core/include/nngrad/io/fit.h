@@ -46,7 +46,7 @@ typedef struct nn_fit_options {
     // Unless the data has test samples too, that loss is on training samples that are set aside.
     int64_t patience;
     double rate;            // chosen
-    double weight_decay;    // default -1: the rule's own
+    double weight_decay;    // default -1: the rule's own, or more if all is chosen for few samples
     double momentum;        // default -1: 0.9 for SGD, and 0 for RMSprop
     double clip;            // the largest joint norm of the gradients; default 0: no limit
     double label_smoothing; // default 0
