@@ -113,7 +113,7 @@ bool contract_read_table(nn_plugin *copy, const nn_plugin *table, error_state *w
 nn_limits contract_default_limits(void)
 {
     return (nn_limits){.size = sizeof(nn_limits),
-                       .dtypes = (1U << (NN_BOOL + 1)) - 1,
+                       .dtypes = (1U << (NN_BOOL + 1)) - 1, // every plugin knows these
                        .max_buffers = 32,
                        .max_views = 32,
                        .max_instructions = 512,

@@ -66,7 +66,7 @@ const char *nn_context_device_details(nn_context *nn)
 
 bool nn_supports_dtype(const nn_context *nn, nn_dtype dtype)
 {
-    return nn && nn->device.queue && (uint32_t)dtype < DTYPE_COUNT &&
+    return nn && nn->device.queue && (uint32_t)dtype < NN_DTYPE_COUNT &&
            (nn->device.limits.dtypes >> dtype & 1);
 }
 

@@ -4,8 +4,6 @@
 
 #include <nngrad/plugin.h>
 
-enum { DTYPE_COUNT = NN_BOOL + 1 };
-
 typedef struct tensor_type {
     nn_dtype dtype;
     nn_shape shape;

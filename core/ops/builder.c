@@ -86,12 +86,9 @@ bool check_new_type(nn_context *nn, const tensor_type *type)
 
 bool check_value_fits(nn_context *nn, double value, nn_dtype dtype)
 {
-    static const struct {
-        double lowest, beyond;
-    } ranges[DTYPE_COUNT] = {
-        [NN_I64] = {-0x1p63, 0x1p63}, [NN_I32] = {-0x1p31, 0x1p31}, [NN_U8] = {0, 256}};
     if (nn_dtype_is_float(dtype) || dtype == NN_BOOL ||
-        (isfinite(value) && value >= ranges[dtype].lowest && value < ranges[dtype].beyond))
+        (isfinite(value) && value >= (double)nn_dtype_lowest(dtype) &&
+         value < (double)nn_dtype_highest(dtype) + 1))
         return true;
     return REFUSE(nn, NN_ERROR_ARGUMENT, "%g does not fit in %s", value, nn_dtype_name(dtype));
 }
@@ -137,10 +134,9 @@ nn_tensor as_indices(nn_context *nn, nn_tensor x, const char *role)
     tensor_type type;
     if (!read_type(nn, x, &type))
         return invalid_tensor(nn);
-    if (type.dtype == NN_U8)
-        return nn_cast(x, NN_I32);
-    if (type.dtype == NN_I32 || type.dtype == NN_I64)
-        return x;
+    nn_dtype in_register = dtype_register(type.dtype);
+    if (in_register == NN_I32 || in_register == NN_I64)
+        return in_register == type.dtype ? x : nn_cast(x, in_register);
     fail(nn, NN_ERROR_DTYPE, "%s must hold integers, not %s (see nn_cast)", role,
          type_text(&type).text);
     return invalid_tensor(nn);

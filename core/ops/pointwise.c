@@ -3,22 +3,17 @@
 
 // ---- Promotion ----------------------------------------------------------------------------------
 
-typedef enum dtype_kind { KIND_BOOL, KIND_INTEGER, KIND_FLOAT } dtype_kind;
+static bool holds(nn_dtype wider, nn_dtype other)
+{
+    const nn_dtype_info *a = nn_dtype_info_of(wider);
+    const nn_dtype_info *b = nn_dtype_info_of(other);
+    return a->kind >= b->kind && a->digits >= b->digits && a->max_exponent >= b->max_exponent;
+}
 
-static const struct {
-    dtype_kind kind;
-    int32_t order; // of two dtypes, the higher one holds both
-} promotion[DTYPE_COUNT] = {
-    [NN_BOOL] = {KIND_BOOL, 0},   [NN_U8] = {KIND_INTEGER, 1}, [NN_I32] = {KIND_INTEGER, 2},
-    [NN_I64] = {KIND_INTEGER, 3}, [NN_F16] = {KIND_FLOAT, 4},  [NN_BF16] = {KIND_FLOAT, 4},
-    [NN_F32] = {KIND_FLOAT, 5},   [NN_F64] = {KIND_FLOAT, 6},
-};
-
+// Of two floats or two integers. If neither holds the other, as with bf16 and f16, both are small.
 static nn_dtype promote(nn_dtype a, nn_dtype b)
 {
-    if (a != b && promotion[a].order == promotion[b].order)
-        return NN_F32;
-    return promotion[a].order > promotion[b].order ? a : b;
+    return a == b || holds(a, b) ? a : holds(b, a) ? b : dtype_register(a);
 }
 
 // Within the highest kind, tensors with axes decide before those of rank 0, and those before plain
@@ -26,7 +21,8 @@ static nn_dtype promote(nn_dtype a, nn_dtype b)
 static int32_t precedence(const node *x)
 {
     int32_t standing = x->weak ? 0 : x->type.shape.rank == 0 ? 1 : 2;
-    return 3 * (int32_t)promotion[x->type.dtype].kind + standing;
+    int32_t kind = nn_dtype_is_float(x->type.dtype) ? 2 : x->type.dtype != NN_BOOL;
+    return 3 * kind + standing;
 }
 
 bool read_common_dtype(nn_context *nn, const nn_tensor *xs, int32_t count, nn_dtype *dtype)

@@ -103,25 +103,19 @@ static bool check_float_draw(nn_context *nn, nn_dtype dtype, nn_shape shape)
             REFUSE(nn, NN_ERROR_DTYPE, "needs a float dtype, but got %s", nn_dtype_name(dtype)));
 }
 
-static const struct {
-    int32_t digits;
-    int32_t lowest_exponent; // of a normal number, as frexp counts
-    double largest;
-} formats[] = {
-    [NN_F32] = {FLT_MANT_DIG, FLT_MIN_EXP, FLT_MAX},
-    [NN_F64] = {DBL_MANT_DIG, DBL_MIN_EXP, DBL_MAX},
-    [NN_BF16] = {8, FLT_MIN_EXP, 0x1.fep127},
-    [NN_F16] = {11, -13, 65504},
-};
+static double largest_float(nn_dtype dtype)
+{
+    const nn_dtype_info *info = nn_dtype_info_of(dtype);
+    return ldexp(1 - ldexp(1, -info->digits), info->max_exponent);
+}
 
 // The greatest number of the dtype that is at most `value`.
 static double rounded_down(double value, nn_dtype dtype)
 {
     int exponent = 0;
     frexp(value, &exponent);
-    int spacing =
-        (exponent > formats[dtype].lowest_exponent ? exponent : formats[dtype].lowest_exponent) -
-        formats[dtype].digits;
+    int lowest = 3 - nn_dtype_info_of(dtype)->max_exponent; // of a normal number, as frexp counts
+    int spacing = (exponent > lowest ? exponent : lowest) - nn_dtype_info_of(dtype)->digits;
     return ldexp(floor(ldexp(value, -spacing)), spacing);
 }
 
@@ -130,9 +124,9 @@ nn_tensor nn_random_uniform(nn_context *nn, nn_dtype dtype, nn_shape shape, doub
     call c = call_begin(nn, "random_uniform");
     if (!check_float_draw(nn, dtype, shape))
         return call_abandon(c);
-    double largest = formats[dtype].largest;
+    double largest = largest_float(dtype);
     if (!isfinite(low) || !isfinite(high) || low > high || low < -largest || high > largest ||
-        high / 2 - low / 2 > formats[dtype_register(dtype)].largest / 2)
+        high / 2 - low / 2 > largest_float(dtype_register(dtype)) / 2)
         return call_fail(c, NN_ERROR_ARGUMENT, "[%g, %g) is not a range of %s", low, high,
                          nn_dtype_name(dtype));
     draw d = draw_begin(nn, shape);
@@ -273,11 +267,6 @@ static nn_tensor draw_below(draw *self, int64_t range)
 nn_tensor nn_random_integers(nn_context *nn, nn_dtype dtype, nn_shape shape, int64_t low,
                              int64_t high)
 {
-    static const int64_t held[DTYPE_COUNT][2] = {
-        [NN_F32] = {-(1 << 24), 1 << 24},  [NN_F64] = {-(INT64_C(1) << 53), INT64_C(1) << 53},
-        [NN_BF16] = {-256, 256},           [NN_F16] = {-2048, 2048},
-        [NN_I64] = {INT64_MIN, INT64_MAX}, [NN_I32] = {INT32_MIN, INT32_MAX},
-        [NN_U8] = {0, UINT8_MAX},          [NN_BOOL] = {0, 1}};
     call c = call_begin(nn, "random_integers");
     if (!check_new_type(nn, &(tensor_type){dtype, shape}))
         return call_abandon(c);
@@ -286,7 +275,7 @@ nn_tensor nn_random_integers(nn_context *nn, nn_dtype dtype, nn_shape shape, int
         return call_fail(c, NN_ERROR_ARGUMENT,
                          "[%" PRId64 ", %" PRId64 ") must hold from 1 to 2^63 - 1 numbers", low,
                          high);
-    if (low < held[dtype][0] || high - 1 > held[dtype][1])
+    if (low < nn_dtype_lowest(dtype) || high - 1 > nn_dtype_highest(dtype))
         return call_fail(c, NN_ERROR_ARGUMENT, "%s does not hold all of [%" PRId64 ", %" PRId64 ")",
                          nn_dtype_name(dtype), low, high);
     draw d = draw_begin(nn, shape);

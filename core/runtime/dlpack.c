@@ -9,13 +9,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { CODE_BOOL = 6 };        // kDLBool, which headers before 0.8 lack
 enum { DATA_ALIGNMENT = 256 }; // that DLPack asks for
 
-static const DLDataType dlpack_types[DTYPE_COUNT] = {
-    [NN_F32] = {kDLFloat, 32, 1}, [NN_F64] = {kDLFloat, 64, 1}, [NN_BF16] = {kDLBfloat, 16, 1},
-    [NN_F16] = {kDLFloat, 16, 1}, [NN_I64] = {kDLInt, 64, 1},   [NN_I32] = {kDLInt, 32, 1},
-    [NN_U8] = {kDLUInt, 8, 1},    [NN_BOOL] = {CODE_BOOL, 8, 1}};
+static DLDataType dlpack_type(nn_dtype dtype)
+{
+    const nn_dtype_info *info = nn_dtype_info_of(dtype);
+    return (DLDataType){(uint8_t)info->dlpack, (uint8_t)(8 * info->bytes), 1};
+}
 
 static nn_status read_type(nn_context *nn, const DLTensor *given, tensor_type *type)
 {
@@ -28,9 +28,10 @@ static nn_status read_type(nn_context *nn, const DLTensor *given, tensor_type *t
     type->shape.rank = given->ndim;
     for (int32_t axis = 0; axis < given->ndim; axis++)
         type->shape.sizes[axis] = given->shape[axis];
-    for (int32_t dtype = 0; dtype < DTYPE_COUNT; dtype++) {
+    for (int32_t dtype = 0; dtype < NN_DTYPE_COUNT; dtype++) {
         type->dtype = (nn_dtype)dtype;
-        if (memcmp(&dlpack_types[dtype], &given->dtype, sizeof given->dtype) == 0)
+        DLDataType ours = dlpack_type(type->dtype);
+        if (memcmp(&ours, &given->dtype, sizeof given->dtype) == 0)
             return check_type(nn, type) ? NN_OK : nn->error.code;
     }
     return fail(nn, NN_ERROR_DTYPE, "no dtype has DLPack's code %d, %d bits and %d lanes",
@@ -123,7 +124,7 @@ static exported *export_value(nn_context *nn, nn_tensor x, tensor_type type)
     made->tensor = (DLManagedTensor){.dl_tensor = {.data = made->data,
                                                    .device = {kDLCPU, 0},
                                                    .ndim = type.shape.rank,
-                                                   .dtype = dlpack_types[type.dtype],
+                                                   .dtype = dlpack_type(type.dtype),
                                                    .shape = made->shape.sizes,
                                                    .strides = made->strides},
                                      .deleter = free_exported};

@@ -4,8 +4,8 @@
 // devices, holds memory and runs plans: lists of kernel launches, prepared once and run many times.
 //
 // Growth. A struct that starts with `size` only ever gains fields at its end: read a field only if
-// `size` covers it. The core sends no instruction, dtype or attribute that is newer than the
-// plugin's `contract`.
+// `size` covers it. The core sends no instruction or attribute that is newer than the plugin's
+// `contract`, and no dtype that the device does not list.
 //
 // Order. An open device is a queue. `write`, `copy` and `run` may return before their work ends,
 // but take effect in the order of the calls. Host memory passed to any call belongs to the caller
@@ -55,12 +55,12 @@ typedef struct nn_view {
 // ---- Scalar programs ----------------------------------------------------------------------------
 
 // A program runs once for each element of its domain. Instruction i defines register i, of type
-// f32, f64, i32, i64 or bool. The narrow dtypes live in wider registers: bf16 and f16 in f32, u8
-// in i32. Arguments have the instruction's own type, unless stated. Floating-point arithmetic is
-// IEEE 754 and carries NaN and infinity, though subnormal numbers may be flushed to zero.
-// Integer arithmetic wraps, and never traps.
+// f32, f64, i32, i64 or bool. A smaller dtype is held in its `in_register` type: bf16 and f16 in
+// f32, u8 in i32. Arguments have the instruction's own type, unless stated. Floating-point
+// arithmetic is IEEE 754 and carries NaN and infinity, though subnormal numbers may be flushed to
+// zero. Integer arithmetic wraps, and never traps.
 typedef enum nn_opcode {
-    NN_INSTR_LOAD = 0,     // the element of view `number`, widened
+    NN_INSTR_LOAD = 0,     // the element of view `number`, in its register type
     NN_INSTR_STORE = 1,    // narrows argument 0 into view `number`; defines no register
     NN_INSTR_INDEX = 2,    // the element number (offset + strides) in view `number`; i32 or i64
     NN_INSTR_CONSTANT = 3, // `number`
@@ -325,7 +325,9 @@ typedef struct nn_host {
 // What an open device can do. The core sets `size` and generous defaults; `open` lowers them.
 typedef struct nn_limits {
     size_t size;
-    uint32_t dtypes;     // bit (1 << dtype) for each; f32, i32 and bool are required
+    // Bit (1 << dtype) for each; f32, i32 and bool are required. The default has the dtypes up to
+    // NN_BOOL, and `open` adds any later one that it can load and store.
+    uint32_t dtypes;
     int32_t max_buffers; // distinct slots in a launch, plus one if it uses the fault record; >= 4
     int32_t max_views;   // in a program; >= 8
     int32_t max_instructions; // in a program; >= 32

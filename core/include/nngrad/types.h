@@ -44,6 +44,71 @@ typedef enum nn_dtype {
     NN_BOOL = 7
 } nn_dtype;
 
+typedef enum nn_dtype_kind {
+    NN_KIND_BOOL = 0,
+    NN_KIND_UNSIGNED = 1,
+    NN_KIND_SIGNED = 2, // in two's complement
+    NN_KIND_FLOAT = 3   // laid out as in IEEE 754: a sign, an exponent and a fraction
+} nn_dtype_kind;
+
+// All that the library, its plugins and its file formats know about a dtype.
+typedef struct nn_dtype_info {
+    const char *name;
+    nn_dtype_kind kind;
+    int32_t bytes;
+    int32_t digits;       // bits of the magnitude; of a float, the fraction's and the leading one
+    int32_t max_exponent; // every number is below 2 to this power
+    nn_dtype in_register; // the type that a scalar program holds it in
+    const char *safetensors, *numpy; // its name in those files; "" if it has none
+    int32_t onnx, dlpack;            // its TensorProto.DataType and its DLDataTypeCode
+} nn_dtype_info;
+
+// The one list of dtypes, in the enum's order: each dtype, and then its nn_dtype_info.
+// clang-format off
+#define NN_DTYPES(ROW)                                                                             \
+    ROW(NN_F32,  "f32",  NN_KIND_FLOAT,    4, 24,  128, NN_F32,  "F32",  "f4",  1, 2)              \
+    ROW(NN_F64,  "f64",  NN_KIND_FLOAT,    8, 53, 1024, NN_F64,  "F64",  "f8", 11, 2)              \
+    ROW(NN_BF16, "bf16", NN_KIND_FLOAT,    2,  8,  128, NN_F32,  "BF16", "",   16, 4)              \
+    ROW(NN_F16,  "f16",  NN_KIND_FLOAT,    2, 11,   16, NN_F32,  "F16",  "f2", 10, 2)              \
+    ROW(NN_I64,  "i64",  NN_KIND_SIGNED,   8, 63,   63, NN_I64,  "I64",  "i8",  7, 0)              \
+    ROW(NN_I32,  "i32",  NN_KIND_SIGNED,   4, 31,   31, NN_I32,  "I32",  "i4",  6, 0)              \
+    ROW(NN_U8,   "u8",   NN_KIND_UNSIGNED, 1,  8,    8, NN_I32,  "U8",   "u1",  2, 1)              \
+    ROW(NN_BOOL, "bool", NN_KIND_BOOL,     1,  1,    1, NN_BOOL, "BOOL", "b1",  9, 6)
+// clang-format on
+
+#define NN_DTYPE_ONE_(...) +1 // NOLINT(bugprone-macro-parentheses): a term of a sum
+#define NN_DTYPE_INFO_(dtype, ...) {__VA_ARGS__},
+
+enum { NN_DTYPE_COUNT = 0 NN_DTYPES(NN_DTYPE_ONE_) };
+
+// These four are inline, so that plugins have them too. Each needs a valid dtype.
+static inline const nn_dtype_info *nn_dtype_info_of(nn_dtype dtype)
+{
+    static const nn_dtype_info table[] = {NN_DTYPES(NN_DTYPE_INFO_)};
+    return &table[dtype];
+}
+
+// A dtype holds every integer from its lowest to its highest. A float holds only some beyond.
+static inline int64_t nn_dtype_highest(nn_dtype dtype)
+{
+    const nn_dtype_info *info = nn_dtype_info_of(dtype);
+    return (INT64_MAX >> (63 - info->digits)) + (info->kind == NN_KIND_FLOAT);
+}
+
+static inline int64_t nn_dtype_lowest(nn_dtype dtype)
+{
+    nn_dtype_kind kind = nn_dtype_info_of(dtype)->kind;
+    return kind < NN_KIND_SIGNED ? 0 : -nn_dtype_highest(dtype) - (kind == NN_KIND_SIGNED);
+}
+
+// What a dtype that is no float keeps of an integer: the low bits, or for bool whether any is set.
+static inline int64_t nn_dtype_wrap(nn_dtype dtype, int64_t integer)
+{
+    uint64_t lowest = (uint64_t)nn_dtype_lowest(dtype);
+    uint64_t mask = (uint64_t)nn_dtype_highest(dtype) - lowest;
+    return dtype == NN_BOOL ? integer != 0 : (int64_t)(((integer - lowest) & mask) + lowest);
+}
+
 // The sizes of a tensor, outermost first. Sizes past the rank are ignored.
 typedef struct nn_shape {
     int32_t rank;
