@@ -74,7 +74,7 @@ def main():
     for path in [ROOT / "CMakeLists.txt", *files]:
         if path.suffix != ".md":
             names.update(re.findall(r"(?:nn|NN)_\w+", path.read_text(errors="replace")))
-    pages = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+    pages = [*ROOT.glob("*.md"), *sorted((ROOT / "docs").rglob("*.md"))]
     found = [(page, fault) for page in pages for fault in faults(page, sources, names)]
     for page, fault in found:
         print(f"{page.relative_to(ROOT)}: {fault}")

@@ -40,7 +40,7 @@ typedef struct nn_dataset_options {
     nn_missing missing;
     int32_t image_height; // pictures are stretched to this size. Default 0: theirs, up to 64
     int32_t image_width;
-    int64_t cache_bytes; // of decoded pictures to keep in memory; default 256 MiB
+    int64_t cache_bytes; // of decoded pictures to keep, if memory allows; default 256 MiB
     bool raw_inputs;     // a model will not standardise them, and scale pixels to [0, 1]
     bool labelled;       // only for nn_model_read_data: read the targets too
     // What a model subtracts from its inputs and divides them by, in place of its own choice: one
@@ -52,7 +52,7 @@ typedef struct nn_dataset_options {
 
 NN_API void nn_dataset_options_init(nn_dataset_options *options, size_t size);
 
-// Reads a CSV or TSV file, an npz or safetensors file with "x" and "y", a folder of MNIST-style IDX
+// Reads a CSV, TSV or .xlsx file, an npz or safetensors file with "x" and "y", a folder of MNIST-style IDX
 // files, or a folder with a subfolder of pictures for each class, which are decoded when needed.
 NN_API nn_dataset *nn_dataset_read(nn_context *nn, const char *path,
                                    const nn_dataset_options *options);
