@@ -1,23 +1,43 @@
 # What the Vulkan and OpenCL plugins share.
+pkg_check_modules(XXHASH QUIET IMPORTED_TARGET GLOBAL libxxhash>=0.8)
+if(NOT XXHASH_FOUND)
+  return()
+endif()
 
-# Compiles each file NAME.EXTENSION into the target, as `const char gpu_NAME_source[]`.
-function(nn_gpu_embed target)
-  set(script ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/embed.cmake)
+# Compiles files of kernel text into the target, without their comments, and declares them in
+# `header`. NAME.EXTENSION becomes the string gpu_NAME_source, up to its first line `#section PART`,
+# which starts gpu_NAME_PART_source.
+function(nn_gpu_embed target header)
   foreach(file IN LISTS ARGN)
-    get_filename_component(input ${file} ABSOLUTE)
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
     get_filename_component(name ${file} NAME_WE)
-    set(output ${CMAKE_CURRENT_BINARY_DIR}/${name}_source.c)
-    add_custom_command(OUTPUT ${output} DEPENDS ${input} ${script} VERBATIM
-      COMMAND ${CMAKE_COMMAND} -DINPUT=${input} -DOUTPUT=${output} -DSYMBOL=gpu_${name}_source
-              -P ${script})
-    target_sources(${target} PRIVATE ${output})
+    file(READ ${file} text)
+    string(REGEX REPLACE " *//[^\n]*" "" text "\n${text}")
+    string(REGEX REPLACE "\n\n+" "\n" text "${text}")
+    string(REGEX MATCHALL "\n#section [a-z0-9_]+" markers "${text}")
+    string(REPLACE "\n#section " "${name}_" symbols "${name};${markers}")
+    # A CMake list cannot hold such text, so it is split as bytes, at a ` (0x60) for each marker.
+    string(REGEX REPLACE "\n#section [a-z0-9_]+" "\n`" text "${text}")
+    string(HEX "${text}" bytes)
+    string(REGEX REPLACE "(..)" "0x\\1," bytes "${bytes}")
+    string(REPLACE "0x60," ";" sections "${bytes}")
+    foreach(symbol section IN ZIP_LISTS symbols sections)
+      if(symbol)
+        string(APPEND declarations "extern const char gpu_${symbol}_source[];\n")
+        string(APPEND definitions "const char gpu_${symbol}_source[] = {${section} 0};\n")
+      endif()
+    endforeach()
   endforeach()
+  file(CONFIGURE OUTPUT ${header} CONTENT "${declarations}")
+  file(CONFIGURE OUTPUT sources.c CONTENT "${definitions}")
+  target_sources(${target} PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/sources.c)
+  target_include_directories(${target} PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 endfunction()
 
 file(GLOB sources CONFIGURE_DEPENDS *.c codegen/*.c kernels/*.c runtime/*.c)
 file(GLOB kernels CONFIGURE_DEPENDS kernels/*.kernel)
 add_library(nngrad-gpu OBJECT ${sources})
-nn_gpu_embed(nngrad-gpu ${kernels})
+nn_gpu_embed(nngrad-gpu kernel_sources.h ${kernels})
 target_include_directories(nngrad-gpu PUBLIC ${CMAKE_CURRENT_SOURCE_DIR}
                                              ${PROJECT_SOURCE_DIR}/core/include)
-target_link_libraries(nngrad-gpu PUBLIC m Threads::Threads)
+target_link_libraries(nngrad-gpu PUBLIC m Threads::Threads PkgConfig::XXHASH)

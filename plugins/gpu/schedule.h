@@ -77,7 +77,7 @@ typedef struct gpu_source {
     const char *name; // for messages; static
     int32_t threads;
     int32_t buffer_count;
-    bool whole_subgroups; // relies on the traits' subgroup size
+    bool full_subgroups; // relies on the traits' subgroup size
 } gpu_source;
 
 typedef struct gpu_schedule {

@@ -66,7 +66,6 @@ typedef struct {
 
 #define lowest_bit(x) (31 - (int)clz((x) & -(x)))
 #define fast_exp native_exp
-#define fast_exp2 native_exp2
 
 #if SUBGROUP_SIZE
 INLINE uint shuffle_xor(uint word, int mask)

@@ -1,5 +1,6 @@
 // Finds the OpenCL devices, and reads their limits.
 #include "device.h"
+#include "dialect_sources.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -17,7 +18,6 @@ enum {
 
 #define FIRST_MATRIX_GENERATION 8 // the compute capability with bf16 in mma.sync
 
-extern const char gpu_dialect_source[], gpu_matrices_source[];
 const char api_name[] = "opencl";
 
 // Leaves zeros where the driver does not answer.

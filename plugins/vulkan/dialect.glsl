@@ -63,7 +63,6 @@ shared uvec4 scratch[SHARED_VECTORS];
 #define rsqrt inversesqrt
 #define lowest_bit findLSB
 #define fast_exp exp
-#define fast_exp2 exp2
 
 uint mul_hi(uint a, uint b)
 {

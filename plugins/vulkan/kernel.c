@@ -33,7 +33,7 @@ static api_kernel *create_kernel(const api_device *device, const gpu_source *sou
                   .stage = VK_SHADER_STAGE_COMPUTE_BIT,
                   .pName = "main"},
         .layout = device->layouts[source->buffer_count]};
-    if (source->whole_subgroups) {
+    if (source->full_subgroups) {
         info.stage.flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT_EXT;
         info.stage.pNext = device->required_subgroup ? &subgroup : NULL;
     }

@@ -1,4 +1,5 @@
 // Finds the Vulkan devices, and reads their features and limits.
+#include "dialect_sources.h"
 #include "survey.h"
 
 #include <stdio.h>
@@ -13,7 +14,6 @@
 #define DISCRETE_UNITS 32
 #define INTEGRATED_UNITS 8
 
-extern const char gpu_dialect_source[], gpu_matrices_source[];
 const char api_name[] = "vulkan";
 
 // One for the process, never destroyed: that would unload the drivers.

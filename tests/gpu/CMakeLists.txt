@@ -38,5 +38,19 @@ set(shared ${PROJECT_SOURCE_DIR}/plugins/gpu)
 add_executable(gpu_devices devices.c ${shared}/text.c ${shared}/runtime/blob.c
                            ${shared}/runtime/devices.c)
 target_include_directories(gpu_devices PRIVATE ${shared})
-target_link_libraries(gpu_devices PRIVATE test-support)
+target_link_libraries(gpu_devices PRIVATE test-support PkgConfig::XXHASH)
 nn_test(gpu_devices cpu gpu_devices)
+
+# The example of docs/gpu-kernels.md, in a copy of the OpenCL plugin.
+if(TARGET nngrad-opencl)
+  add_library(gpu_example MODULE squareplus.c $<TARGET_OBJECTS:nngrad-opencl>)
+  nn_gpu_embed(gpu_example example_sources.h squareplus.kernel)
+  find_package(OpenCL QUIET)
+  target_compile_options(gpu_example PRIVATE -include example_sources.h)
+  target_include_directories(gpu_example PRIVATE ${PROJECT_BINARY_DIR}/plugins/gpu)
+  target_link_libraries(gpu_example PRIVATE nngrad-gpu OpenCL::OpenCL)
+  nn_test(gpu_example opencl
+    ${CMAKE_COMMAND} -E env NN_BACKEND=$<TARGET_FILE:gpu_example> $<TARGET_FILE:example_custom_op>)
+  set_tests_properties(gpu_example PROPERTIES
+    PASS_REGULAR_EXPRESSION "4, with derivatives 0.8 and 0.064, by the plugin's kernel")
+endif()

@@ -2,41 +2,26 @@
 #include "codegen/part.h"
 #include "kernels/kernels.h"
 
-static const struct {
-    const char *name;
-    const char *type;
-    int32_t bytes;
-    unsigned single; // the type through which one element is stored
-    unsigned four;
-} dtypes[] = {
-    [NN_F32] = {"f32", "float", 4, AS_UINT, AS_UVEC4},
-    [NN_F64] = {"f64", "double", 8, AS_UVEC2, 0},
-    [NN_BF16] = {"bf16", "float", 2, AS_USHORT, AS_UVEC2},
-    [NN_F16] = {"f16", "float", 2, AS_USHORT, AS_UVEC2},
-    [NN_I64] = {"i64", "long", 8, AS_UVEC2, 0},
-    [NN_I32] = {"i32", "int", 4, AS_UINT, AS_UVEC4},
-    [NN_U8] = {"u8", "int", 1, AS_UCHAR, AS_UINT},
-    [NN_BOOL] = {"bool", "bool", 1, AS_UCHAR, AS_UINT},
-};
-
-const char *gpu_dtype_name(nn_dtype dtype)
+// A dtype is its row in <nngrad/types.h>, and the macros of storage.kernel that end in its name.
+uint32_t gpu_dtypes(const gpu_traits *traits)
 {
-    return dtypes[dtype].name;
+    uint32_t bits = 0;
+    for (int dtype = 0; dtype < NN_DTYPE_COUNT; dtype++) {
+        nn_dtype type = gpu_register_type((nn_dtype)dtype);
+        if ((type != NN_F64 || traits->f64) && (type != NN_I64 || traits->i64))
+            bits |= 1U << dtype;
+    }
+    return bits;
 }
 
 const char *gpu_type_name(nn_dtype dtype)
 {
-    return dtypes[dtype].type;
-}
-
-nn_dtype gpu_register_type(nn_dtype dtype)
-{
-    return dtype == NN_BF16 || dtype == NN_F16 ? NN_F32 : dtype == NN_U8 ? NN_I32 : dtype;
-}
-
-int32_t gpu_dtype_bytes(nn_dtype dtype)
-{
-    return dtypes[dtype].bytes;
+    static const char *const names[] = {[NN_F32] = "float",
+                                        [NN_F64] = "double",
+                                        [NN_I32] = "int",
+                                        [NN_I64] = "long",
+                                        [NN_BOOL] = "bool"};
+    return names[gpu_register_type(dtype)];
 }
 
 // ---- Views --------------------------------------------------------------------------------------
@@ -96,7 +81,7 @@ nn_view gpu_scratch(const nn_launch *launch, nn_dtype dtype, int64_t first_byte,
 {
     nn_view view = *launch->workspace;
     view.dtype = dtype;
-    view.offset = (view.offset + first_byte) / dtypes[dtype].bytes;
+    view.offset = (view.offset + first_byte) / gpu_dtype_bytes(dtype);
     return gpu_dense(view, 1, &count);
 }
 
@@ -112,7 +97,7 @@ static int32_t add_binding(gpu_builder *builder, gpu_binding wanted)
         if (known->slot == wanted.slot && (known->writes || wanted.writes) &&
             known->first_byte == wanted.first_byte && known->end_byte == wanted.end_byte) {
             known->writes = true;
-            known->roams |= wanted.roams;
+            known->shifted |= wanted.shifted;
             known->types |= wanted.types;
             return i;
         }
@@ -127,12 +112,15 @@ static int32_t add_binding(gpu_builder *builder, gpu_binding wanted)
 
 static unsigned access_types(const gpu_traits *traits, nn_dtype dtype, unsigned accesses)
 {
-    bool in_words = dtypes[dtype].bytes < 4 && !traits->narrow_storage;
+    // By the bytes that move at once.
+    static const unsigned carriers[4 * sizeof(double) + 1] = {
+        [1] = AS_UCHAR, [2] = AS_USHORT, [4] = AS_UINT, [8] = AS_UVEC2, [16] = AS_UVEC4};
+    size_t bytes = (size_t)gpu_dtype_bytes(dtype);
     unsigned types = accesses & GPU_RAW ? AS_UVEC4 : 0;
     if (accesses & (GPU_LOAD | GPU_STORE))
-        types |= in_words ? AS_UINT : dtypes[dtype].single;
+        types |= bytes < 4 && !traits->narrow_storage ? AS_UINT : carriers[bytes];
     if (accesses & (GPU_LOAD4 | GPU_STORE4))
-        types |= dtypes[dtype].four;
+        types |= carriers[4 * bytes];
     return types;
 }
 
@@ -146,11 +134,11 @@ int32_t gpu_bind(gpu_builder *builder, const nn_view *view, unsigned accesses)
     }
     if (last > INT32_MAX)
         gpu_refuse(builder, NN_ERROR_UNSUPPORTED, "a buffer is over the limit of 2^31 elements");
-    int32_t bytes = dtypes[view->dtype].bytes;
+    int32_t bytes = gpu_dtype_bytes(view->dtype);
     return add_binding(builder, (gpu_binding){
                                     .slot = view->slot,
                                     .writes = accesses & (GPU_STORE | GPU_STORE4),
-                                    .roams = view->shift != NN_NONE,
+                                    .shifted = view->shift != NN_NONE,
                                     .types = access_types(builder->traits, view->dtype, accesses),
                                     .first_byte = first * bytes,
                                     .end_byte = (last + 1) * bytes,
@@ -170,8 +158,8 @@ void gpu_operand(gpu_builder *builder, const char *name, const nn_view *view, un
     int32_t binding = gpu_bind(builder, view, accesses);
     gpu_phrase offset = gpu_word(builder, view->offset);
     gpu_phrase place = gpu_format("@b%d, %s + at", binding, offset.text);
-    const char *type = dtypes[view->dtype].type;
-    const char *dtype = dtypes[view->dtype].name;
+    const char *type = gpu_type_name(view->dtype);
+    const char *dtype = gpu_dtype_name(view->dtype);
     if (accesses & GPU_LOAD)
         gpu_print(builder, "%s $load_%s(int at) { return load_%s(%s); }\n", type, name, dtype,
                   place.text);

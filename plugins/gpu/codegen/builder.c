@@ -65,12 +65,42 @@ void gpu_paste(gpu_builder *builder, const char *source)
     text_append(&builder->text, source, strlen(source));
 }
 
-void gpu_paste_for(gpu_builder *builder, const char *source, const char *side)
+static void paste_item(gpu_builder *builder, const char *source, const char *end, gpu_item item,
+                       int32_t position)
 {
-    static const char marker[] = "_SIDE";
-    for (const char *mark = strstr(source, marker); mark; mark = strstr(source, marker)) {
-        text_add(&builder->text, "%.*s_%s", (int)(mark - source), source, side);
-        source = mark + strlen(marker);
+    gpu_phrase number = gpu_format("%d", position);
+    const char *const holes[][2] = {{"<N>", number.text},
+                                    {"<NAME>", item.name},
+                                    {"<TYPE>", item.type},
+                                    {"<VALUE>", item.value},
+                                    {"<FLAG>", item.flag ? "1" : "0"}};
+    for (const char *at = source; at < end; at++) {
+        for (size_t i = 0; *at == '<' && i < sizeof holes / sizeof *holes; i++) {
+            if (strncmp(at, holes[i][0], strlen(holes[i][0])) == 0) {
+                gpu_print(builder, "%.*s%s", (int)(at - source), source, holes[i][1]);
+                source = at + strlen(holes[i][0]);
+            }
+        }
+    }
+    text_append(&builder->text, source, (size_t)(end - source));
+}
+
+void gpu_paste_for(gpu_builder *builder, const char *source, gpu_item item)
+{
+    paste_item(builder, source, source + strlen(source), item, 0);
+}
+
+void gpu_paste_each(gpu_builder *builder, const char *source, const gpu_item *items, int32_t count)
+{
+    for (const char *mark = strstr(source, "#each\n"); mark; mark = strstr(source, "#each\n")) {
+        const char *end = strstr(mark, "#end\n");
+        if (!end)
+            break; // the driver's compiler will object
+        text_append(&builder->text, source, (size_t)(mark - source));
+        for (int32_t i = 0; i < count; i++)
+            if (items[i].name)
+                paste_item(builder, mark + strlen("#each\n"), end, items[i], i);
+        source = end + strlen("#end\n");
     }
     gpu_paste(builder, source);
 }

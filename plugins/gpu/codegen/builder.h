@@ -13,6 +13,7 @@
 //            has at least one parameter. Its definition starts in column 0; a call never does.
 //
 // Every part defines `void $run(int group)`. Its threads are numbered THREAD, below THREADS.
+// docs/gpu-kernels.md explains all this from the start.
 #ifndef GPU_CODEGEN_BUILDER_H
 #define GPU_CODEGEN_BUILDER_H
 
@@ -65,8 +66,21 @@ void gpu_use_shared(gpu_builder *builder, int64_t words);
 
 // Appends to the part's text. Names may be defined before or after; functions must come first.
 void gpu_paste(gpu_builder *builder, const char *source);
-// The same, with _a or _b, say, in place of each _SIDE, for a source that serves two operands.
-void gpu_paste_for(gpu_builder *builder, const char *source, const char *side);
+
+// One operand or accumulator, for a source that serves several.
+typedef struct gpu_item {
+    const char *name; // NULL: the item is left out
+    const char *type;
+    const char *value;
+    bool flag;
+} gpu_item;
+
+// Pastes the lines from each `#each` to its `#end` once for every item, with the item's position in
+// place of <N>, and its fields in place of <NAME>, <TYPE>, <VALUE> and <FLAG>.
+void gpu_paste_each(gpu_builder *builder, const char *source, const gpu_item *items, int32_t count);
+// Pastes all of the source for one item.
+void gpu_paste_for(gpu_builder *builder, const char *source, gpu_item item);
+// For the generator of scalar programs and addresses. A kernel's text belongs in its .kernel file.
 void gpu_print(gpu_builder *builder, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 // Fails the launch. The reason is static.
@@ -95,14 +109,29 @@ void gpu_finish_part(gpu_builder *builder, const char *name, int64_t groups, dou
 
 // The register type that holds a dtype: float, double, int, long or bool.
 const char *gpu_type_name(nn_dtype dtype);
-nn_dtype gpu_register_type(nn_dtype dtype);
-int32_t gpu_dtype_bytes(nn_dtype dtype);
+
+static inline nn_dtype gpu_register_type(nn_dtype dtype)
+{
+    return nn_dtype_info_of(dtype)->in_register;
+}
+
+// The suffix of storage.kernel's macros for the dtype: f32, bf16 and so on.
+static inline const char *gpu_dtype_name(nn_dtype dtype)
+{
+    return nn_dtype_info_of(dtype)->name;
+}
+
+static inline int32_t gpu_dtype_bytes(nn_dtype dtype)
+{
+    return nn_dtype_info_of(dtype)->bytes;
+}
+
 int64_t gpu_element_count(const nn_view *view);
 
 // Each defines a function of an element's distance `at` from the view's offset.
 typedef enum gpu_access {
-    GPU_LOAD = 1,   // TYPE $load_NAME(int at), widened
-    GPU_STORE = 2,  // void $store_NAME(int at, TYPE value), which narrows
+    GPU_LOAD = 1,   // TYPE $load_NAME(int at), converted to the register type
+    GPU_STORE = 2,  // void $store_NAME(int at, TYPE value), which rounds to the dtype
     GPU_LOAD4 = 4,  // vec4 $load4_NAME(int at), for f32, bf16 and f16; see gpu_is_aligned
     GPU_STORE4 = 8, // void $store4_NAME(int at, vec4 value), likewise
     GPU_RAW = 16    // for ELEMENT($NAME_buffer, uvec4, i), with $NAME_offset in elements
@@ -145,12 +174,12 @@ void gpu_use_lanes(gpu_builder *builder);
 typedef struct gpu_program_form {
     const char *name;
     gpu_indexing indexing;
-    bool wide;              // it does four neighbours along the last index; see gpu_can_widen
-    const char *parameters; // such as "float result0", or "vec4 result0" if wide; NULL for none
+    bool vectorized;        // it does four neighbours along the last index; see gpu_can_vectorize
+    const char *parameters; // such as "float result0", or "vec4 result0"; NULL for none
     const char *returns;    // NULL, or a struct whose field valueN gets what is yielded to N
 } gpu_program_form;
 
-bool gpu_can_widen(const nn_program *program, nn_axes last_index);
+bool gpu_can_vectorize(const nn_program *program, nn_axes last_index);
 void gpu_program(gpu_builder *builder, const nn_program *program, gpu_program_form form);
 
 #endif

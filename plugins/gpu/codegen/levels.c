@@ -12,7 +12,8 @@ static bool overlap(const gpu_binding *a, const gpu_binding *b)
     if (a->slot == GPU_FAULT_SLOT)
         return a->writes != b->writes; // writers take turns through an atomic
     return (a->writes || b->writes) &&
-           (a->roams || b->roams || (a->first_byte < b->end_byte && b->first_byte < a->end_byte));
+           (a->shifted || b->shifted ||
+            (a->first_byte < b->end_byte && b->first_byte < a->end_byte));
 }
 
 static bool conflict(const nn_plan *plan, const gpu_part *a, const gpu_part *b)

@@ -19,7 +19,7 @@ enum { AS_UINT = 1, AS_UVEC2 = 2, AS_UVEC4 = 4, AS_UCHAR = 8, AS_USHORT = 16 };
 typedef struct gpu_binding {
     int32_t slot;
     bool writes;
-    bool roams; // moved by a scalar, so it may lie anywhere in the buffer
+    bool shifted; // moved by a scalar, so it may lie anywhere in the buffer
     unsigned types;
     int64_t first_byte;
     int64_t end_byte;
@@ -82,8 +82,8 @@ int32_t gpu_encode(nn_dtype type, nn_number number, uint32_t *words);
 // Binds a view's buffer for these gpu_access flags, and returns the binding's number.
 int32_t gpu_bind(gpu_builder *builder, const nn_view *view, unsigned accesses);
 int32_t gpu_bind_faults(gpu_builder *builder, bool writes);
-// The suffix of storage.kernel's macros for loading and storing a dtype.
-const char *gpu_dtype_name(nn_dtype dtype);
+// Bit (1 << dtype) for each that the device can hold.
+uint32_t gpu_dtypes(const gpu_traits *traits);
 
 // The axes of an indexing that are left once neighbours are joined wherever all views allow it.
 typedef struct gpu_coordinates {

@@ -4,7 +4,8 @@
 
 #include <string.h>
 
-// In a form, #0 to #4 are the arguments, #A is the type of the first, and #T that of the result.
+// In a form, #0 to #4 are the arguments, #A is the type of the first, #T that of the result,
+// and #D the dtype that the instruction names.
 static const struct {
     const char *real;
     const char *integer; // NULL: as for reals
@@ -95,7 +96,7 @@ static const nn_view *view_of(const translation *self, int32_t number)
 static int64_t lane_stride(const translation *self, const nn_view *view)
 {
     const gpu_coordinates *coordinates = &self->coordinates;
-    return self->form.wide ? view->strides[coordinates->at[coordinates->count - 1].axis] : 0;
+    return self->form.vectorized ? view->strides[coordinates->at[coordinates->count - 1].axis] : 0;
 }
 
 static bool is_vector(const translation *self, const nn_view *view)
@@ -195,11 +196,8 @@ static const char *form_of(const nn_instruction *instruction)
     if (opcode == NN_INSTR_CAST)
         return type == NN_BOOL ? "!(#0 == #A(0))" : "#T(#0)";
     if (opcode == NN_INSTR_NARROW) {
-        int64_t dtype = instruction->number.integer;
-        return dtype == NN_BF16  ? "bits_bf16(bf16_bits(#0))"
-               : dtype == NN_F16 ? "bits_f16(f16_bits(#0))"
-               : dtype == NN_U8  ? "#0 & 255"
-                                 : "#0";
+        nn_dtype dtype = (nn_dtype)instruction->number.integer;
+        return gpu_register_type(dtype) == dtype ? "#0" : "narrow_#D(#0)";
     }
     const char *special = type == NN_BOOL ? forms[opcode].boolean : forms[opcode].integer;
     return special && !is_real(type) ? special : forms[opcode].real;
@@ -215,6 +213,8 @@ static void write_form(translation *self, const nn_instruction *instruction, int
         rest = mark + 2;
         if (mark[1] == 'T' || mark[1] == 'A')
             gpu_paste(builder, gpu_type_name(mark[1] == 'T' ? instruction->type : first));
+        else if (mark[1] == 'D')
+            gpu_paste(builder, gpu_dtype_name((nn_dtype)instruction->number.integer));
         else
             gpu_paste(builder,
                       register_name(self, instruction->arguments[mark[1] - '0'], lane).text);
@@ -236,12 +236,12 @@ static void write_arithmetic(translation *self, int32_t number)
 static void write_result(translation *self, int32_t number)
 {
     const nn_instruction *result = self->program->instructions[number];
-    self->varies[number] = self->form.wide;
+    self->varies[number] = self->form.vectorized;
     for (int32_t lane = 0; lane < lane_count(self, number); lane++) {
         declare(self, number, lane);
         gpu_print(self->builder, "%s(result%d%s%.*s);\n", gpu_type_name(result->type),
-                  (int)result->number.integer, self->form.wide ? "." : "", self->form.wide,
-                  &lane_names[lane]);
+                  (int)result->number.integer, self->form.vectorized ? "." : "",
+                  self->form.vectorized, &lane_names[lane]);
     }
 }
 
@@ -282,7 +282,7 @@ static void write_instruction(translation *self, int32_t number)
     }
 }
 
-bool gpu_can_widen(const nn_program *program, nn_axes last_index)
+bool gpu_can_vectorize(const nn_program *program, nn_axes last_index)
 {
     gpu_coordinates joined = gpu_join_axes(program->domain.sizes, program->views,
                                            program->view_count, (gpu_indexing){1, {last_index}});

@@ -20,7 +20,7 @@ static void write_switches(gpu_text *text, const gpu_traits *traits, const gpu_b
         {"THREADS", source->threads},
         {"WORD_COUNT", gpu_divide_up(bundle->word_count, 4) * 4},
         {"SHARED_VECTORS", gpu_divide_up(shared_words, 4)},
-        {"SUBGROUP_SIZE", source->whole_subgroups ? traits->subgroup_size : 0},
+        {"SUBGROUP_SIZE", source->full_subgroups ? traits->subgroup_size : 0},
         {"HAS_F64", traits->f64},
         {"HAS_I64", traits->i64},
         {"NARROW_STORAGE", traits->narrow_storage},
@@ -88,7 +88,7 @@ gpu_source gpu_write_source(const gpu_traits *traits, const gpu_bundle *bundle)
                          .threads = bundle->parts[0]->threads,
                          .buffer_count = bundle->binding_count};
     for (int32_t i = 0; i < bundle->part_count; i++)
-        source.whole_subgroups |= bundle->parts[i]->shuffles;
+        source.full_subgroups |= bundle->parts[i]->shuffles;
 
     gpu_text text = {0};
     write_switches(&text, traits, bundle, &source);

@@ -1,5 +1,4 @@
 // Attention and its gradient, in tiles.
-#include "codegen/part.h"
 #include "kernels/matrices.h"
 #include "kernels/rows.h"
 
@@ -8,9 +7,6 @@
 #define MATRIX_PLACES 8 // elements of a tile in each lane
 #define MOST_OWN 64
 #define LEAST_ROWS 16
-
-extern const char gpu_attention_source[], gpu_attention_grad_source[], gpu_attention_delta_source[],
-    gpu_attention_tiles_source[], gpu_attention_plain_source[], gpu_attention_matrix_source[];
 
 enum { BATCH, TIME, HEAD, DEPTH }; // the axes
 enum { Q, K, V, DY, OUTPUT, SECOND_OUTPUT, OPERAND_COUNT };
@@ -183,42 +179,17 @@ static void add_operand(gpu_builder *builder, const nn_view *view, int operand, 
     gpu_setting(builder, gpu_format("depth_%s", name).text, view->sizes[DEPTH]);
 }
 
-static void print_access(gpu_builder *builder, int operand, bool matrices)
-{
-    static const char *const statements[2][2] = {
-        {"value = vec4_bits($read_SIDE(start, 4 * vector, $depth_SIDE, 0.0f));",
-         "$write_SIDE(start, 4 * vector, $depth_SIDE, bits_vec4(value));"},
-        {"value = ELEMENT($raw_SIDE_buffer, uvec4, (uint($raw_SIDE_offset + start) >> 3) + (vector "
-         "& within)) & uint(within);",
-         "if (within != 0) ELEMENT($raw_SIDE_buffer, uvec4, (uint($raw_SIDE_offset + start) >> 3) "
-         "+ vector) = value;"}};
-    const char *name = operand_names[operand];
-    gpu_print(builder, "    if (operand == %d) {\n", operand);
-    gpu_paste_for(builder,
-                  "        int start = $locate_SIDE(batch, row, head);\n"
-                  "        int within = $depth_SIDE == $DEPTH || 8 * vector < $depth_SIDE ? -1 : "
-                  "0;\n        ",
-                  name);
-    gpu_paste_for(builder, statements[matrices][operand >= OUTPUT], name);
-    gpu_paste(builder, "\n    }\n");
-}
-
 // Defines $read and $write, which move one vector of a row of the operand with a given number.
 static void define_operands(gpu_builder *builder, const problem *work, bool matrices)
 {
-    for (int i = 0; i < OPERAND_COUNT; i++)
-        if (work->operands[i])
-            add_operand(builder, work->operands[i], i, matrices);
-    gpu_paste(builder, "uvec4 $read(int operand, int batch, int row, int head, int vector)\n"
-                       "{\n    uvec4 value = uvec4(0u, 0u, 0u, 0u);\n");
+    gpu_item items[OPERAND_COUNT] = {0};
     for (int i = 0; i < OPERAND_COUNT; i++) {
-        if (i == OUTPUT)
-            gpu_paste(builder, "    return value;\n}\nvoid $write(int operand, int batch, int row, "
-                               "int head, int vector, uvec4 value)\n{\n");
-        if (work->operands[i])
-            print_access(builder, i, matrices);
+        if (work->operands[i]) {
+            add_operand(builder, work->operands[i], i, matrices);
+            items[i] = (gpu_item){.name = operand_names[i], .flag = matrices};
+        }
     }
-    gpu_paste(builder, "}\n");
+    gpu_paste_each(builder, gpu_attention_tiles_operands_source, items, OPERAND_COUNT);
     if (work->mask) {
         gpu_operand(builder, "mask", work->mask, GPU_LOAD);
         gpu_address(builder, "locate_mask", work->mask,
@@ -265,9 +236,9 @@ static void finish_tiled(gpu_builder *builder, const problem *work, const char *
     define_operands(builder, work, tiles.matrices);
     if (tiles.matrices)
         gpu_use_matrices(builder, work->operands[Q]->dtype);
-    gpu_paste(builder, "STRUCT($places) { int row[$PLACES]; int column[$PLACES]; };\n");
+    gpu_paste(builder, gpu_attention_tiles_places_source);
     gpu_paste(builder, tiles.matrices ? gpu_attention_matrix_source : gpu_attention_plain_source);
-    gpu_paste(builder, gpu_attention_tiles_source);
+    gpu_paste(builder, gpu_attention_tiles_common_source);
     gpu_paste(builder, source);
     double products = work->operands[DY] ? 4 : 2;
     gpu_finish_part(builder, name, count_groups(work, tiles.own),
@@ -292,7 +263,7 @@ static void add_delta(gpu_builder *builder, const nn_view *dy, const nn_view *y,
     gpu_address(builder, "locate_dy", dy, by_query);
     gpu_address(builder, "locate_y", y, by_query);
     int64_t groups = gpu_use_rows(builder, y);
-    gpu_paste(builder, gpu_attention_delta_source);
+    gpu_paste(builder, gpu_attention_grad_delta_source);
     gpu_finish_part(builder, "attention_grad", groups, 2 * (double)gpu_element_count(y));
 }
 
@@ -321,5 +292,6 @@ static void build_attention_grad(gpu_builder *builder, const nn_launch *launch)
     }
 }
 
-GPU_KERNEL(attention, build_attention, supports_attention, NULL);
-GPU_KERNEL(attention_grad, build_attention_grad, supports_attention, delta_bytes);
+GPU_KERNEL(attention, build_attention, .supports = supports_attention);
+GPU_KERNEL(attention_grad, build_attention_grad, .supports = supports_attention,
+           .workspace = delta_bytes);

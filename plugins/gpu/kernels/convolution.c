@@ -1,8 +1,6 @@
 // Convolution and its two gradients, as products with a batch for each group of channels.
 #include "kernels/product.h"
 
-extern const char gpu_patches_source[], gpu_phases_source[], gpu_taps_source[], gpu_pixels_source[];
-
 #define LOCATE_COST 20
 // Weights are first copied into an order that loads as vectors if this many pixels read them.
 #define PIXELS_WORTH_PACKING 2048
@@ -103,7 +101,7 @@ static void define_patches(gpu_builder *builder, const gpu_product *product, con
     gpu_define_images(builder, image, windows);
     gpu_divisor(builder, "group_channels", image[3] / product->batches);
     gpu_constant(builder, "LINES_ARE_PIXELS", lines_are_pixels);
-    gpu_paste(builder, gpu_patches_source);
+    gpu_paste(builder, gpu_convolution_patches_source);
     gpu_define_depth(builder, product);
 }
 
@@ -114,16 +112,10 @@ static void define_forward_factors(gpu_builder *builder, const gpu_product *prod
                 (gpu_indexing){3, {NN_AXES(GROUP), NN_AXES(OUTPUT), NN_AXES(KH, KW, CHANNEL)}});
 }
 
-static void define_image_epilogue(gpu_builder *builder, const gpu_product *product, bool wide)
+static void define_forward_emit(gpu_builder *builder, const gpu_product *product, bool vectorized)
 {
-    gpu_define_epilogue(builder, product, (gpu_indexing){2, {NN_AXES(0, 1, 2), NN_AXES(3)}}, wide);
-}
-
-static void define_forward_emit(gpu_builder *builder, const gpu_product *product, bool wide)
-{
-    define_image_epilogue(builder, product, wide);
-    gpu_paste(builder, "void $emit(int group, int pixel, int column, $RESULT result)\n{\n"
-                       "    $epilogue(pixel, group * $lines_b + column, result);\n}\n");
+    gpu_define_epilogue(builder, product->launch, gpu_by_pixel(), vectorized);
+    gpu_paste(builder, gpu_convolution_emit_source);
 }
 
 static gpu_product describe_forward(const nn_launch *launch)
@@ -139,7 +131,7 @@ static gpu_product describe_forward(const nn_launch *launch)
                          .a = {*x, true, run_of(x, weights.sizes[CHANNEL])},
                          .b = weight_factor(weights, OUTPUT, CHANNEL),
                          .locate_cost = LOCATE_COST,
-                         .can_widen = weights.sizes[OUTPUT] % 4 == 0,
+                         .can_vectorize = weights.sizes[OUTPUT] % 4 == 0,
                          .define_factors = define_forward_factors,
                          .define_emit = define_forward_emit};
 }
@@ -185,7 +177,7 @@ static void define_phases(gpu_builder *builder, const nn_launch *launch)
     gpu_divisor_setting(builder, "period_w", period_of(launch, 1));
     gpu_divisor(builder, "phase_height", phase_size(launch, 0));
     gpu_divisor(builder, "phase_width", phase_size(launch, 1));
-    gpu_paste(builder, gpu_phases_source);
+    gpu_paste(builder, gpu_convolution_phases_source);
 }
 
 static void define_input_factors(gpu_builder *builder, const gpu_product *product)
@@ -206,14 +198,14 @@ static void define_input_factors(gpu_builder *builder, const gpu_product *produc
     gpu_argument(builder, "outputs", launch->inputs[0]->sizes[3]);
     for (int32_t axis = 0; axis < WEIGHT_RANK; axis++)
         gpu_argument(builder, strides[axis], weights->strides[axis]);
-    gpu_paste(builder, gpu_taps_source);
+    gpu_paste(builder, gpu_convolution_taps_source);
 }
 
-static void define_input_emit(gpu_builder *builder, const gpu_product *product, bool wide)
+static void define_input_emit(gpu_builder *builder, const gpu_product *product, bool vectorized)
 {
     define_phases(builder, product->launch);
-    define_image_epilogue(builder, product, wide);
-    gpu_paste(builder, gpu_pixels_source);
+    gpu_define_epilogue(builder, product->launch, gpu_by_pixel(), vectorized);
+    gpu_paste(builder, gpu_convolution_pixels_source);
 }
 
 static gpu_product describe_input_grad(const nn_launch *launch)
@@ -230,7 +222,7 @@ static gpu_product describe_input_grad(const nn_launch *launch)
         .a = {*dy, true, run_of(dy, weights.sizes[OUTPUT])},
         .b = weight_factor(weights, CHANNEL, OUTPUT),
         .locate_cost = LOCATE_COST,
-        .can_widen = weights.sizes[CHANNEL] % 4 == 0,
+        .can_vectorize = weights.sizes[CHANNEL] % 4 == 0,
         .define_factors = define_input_factors,
         .define_emit = define_input_emit};
 }
@@ -252,15 +244,14 @@ static void define_weight_factors(gpu_builder *builder, const gpu_product *produ
 {
     define_patches(builder, product, product->b.view.sizes, false);
     gpu_argument(builder, "outputs", product->b.view.sizes[3]);
-    gpu_paste(builder, "int $locate_b(int group, int column, int pixel)\n{\n"
-                       "    return pixel * $outputs + group * $lines_b + column;\n}\n");
+    gpu_paste(builder, gpu_convolution_locate_dy_source);
 }
 
-static void define_weight_emit(gpu_builder *builder, const gpu_product *product, bool wide)
+static void define_weight_emit(gpu_builder *builder, const gpu_product *product, bool vectorized)
 {
-    gpu_define_epilogue(builder, product, (gpu_indexing){2, {NN_AXES(2, 3, 1), NN_AXES(0)}}, wide);
-    gpu_paste(builder, "void $emit(int group, int tap, int column, $RESULT result)\n{\n"
-                       "    $epilogue(tap, group * $lines_b + column, result);\n}\n");
+    gpu_define_epilogue(builder, product->launch, (gpu_indexing){2, {NN_AXES(2, 3, 1), NN_AXES(0)}},
+                        vectorized);
+    gpu_paste(builder, gpu_convolution_emit_source);
 }
 
 static gpu_product describe_weight_grad(const nn_launch *launch)
@@ -282,18 +273,6 @@ static gpu_product describe_weight_grad(const nn_launch *launch)
                          .define_emit = define_weight_emit};
 }
 
-static int64_t weight_grad_workspace(nn_queue *queue, const nn_launch *launch)
-{
-    gpu_product product = describe_weight_grad(launch);
-    return gpu_product_bytes(gpu_queue_traits(queue), &product);
-}
-
-static void build_weight_grad(gpu_builder *builder, const nn_launch *launch)
-{
-    gpu_product product = describe_weight_grad(launch);
-    gpu_add_product(builder, &product);
-}
-
 static bool supports(nn_queue *queue, const nn_launch *launch)
 {
     (void)queue;
@@ -302,6 +281,7 @@ static bool supports(nn_queue *queue, const nn_launch *launch)
            gpu_element_count(launch->inputs[1]) > 0;
 }
 
-GPU_KERNEL(conv, build_forward, supports, forward_workspace);
-GPU_KERNEL(conv_input_grad, build_input_grad, supports, input_grad_workspace);
-GPU_KERNEL(conv_weight_grad, build_weight_grad, supports, weight_grad_workspace);
+GPU_KERNEL(conv, build_forward, .supports = supports, .workspace = forward_workspace);
+GPU_KERNEL(conv_input_grad, build_input_grad, .supports = supports,
+           .workspace = input_grad_workspace);
+GPU_PRODUCT_KERNEL(conv_weight_grad, describe_weight_grad, supports);

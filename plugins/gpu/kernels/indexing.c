@@ -1,8 +1,6 @@
 // The gather and scatter primitives.
 #include "kernels/kernels.h"
 
-extern const char gpu_gather_source[], gpu_scatter_source[];
-
 #define INDEX_COST 8          // instructions to fetch and test one index
 #define SHARED_INDEX_LINES 16 // from here on, a group does better to search the indices together
 
@@ -36,7 +34,7 @@ static void build_gather(gpu_builder *builder, const nn_launch *launch)
     gpu_operand(builder, "out", out, GPU_STORE);
     gpu_address(builder, "in_out", out, flat);
     gpu_define(builder, "ZERO", out->dtype == NN_BOOL ? "false" : "0");
-    gpu_paste(builder, gpu_gather_source);
+    gpu_paste(builder, gpu_indexing_gather_source);
     int64_t count = gpu_element_count(out);
     gpu_finish_elements(builder, "gather", count, INDEX_COST * (double)count);
 }
@@ -75,7 +73,7 @@ static void add_scatter(gpu_builder *builder, const nn_launch *launch, const nn_
     gpu_argument(builder, "bucket_shift", bucket_shift);
     gpu_argument(builder, "bucket_mask", (INT64_C(1) << bucket_shift) - 1);
     gpu_divisor(builder, "lines", lines);
-    gpu_paste(builder, gpu_scatter_source);
+    gpu_paste(builder, gpu_indexing_scatter_source);
 
     int64_t threads = lines << bucket_shift;
     double searches = INDEX_COST * (double)threads * (double)(end - start);
@@ -89,10 +87,11 @@ static void add_scatter(gpu_builder *builder, const nn_launch *launch, const nn_
     }
 }
 
-// Sums of bf16 and f16 are made in an f32 copy of the output.
+// Sums of a narrow float, such as bf16, are made in an f32 copy of the output.
 static bool sums_in_workspace(const nn_launch *launch)
 {
-    return launch->attributes[1].integer == 1 && gpu_dtype_bytes(launch->outputs[0]->dtype) == 2;
+    nn_dtype dtype = launch->outputs[0]->dtype;
+    return launch->attributes[1].integer == 1 && gpu_register_type(dtype) != dtype;
 }
 
 static int64_t scatter_workspace(nn_queue *queue, const nn_launch *launch)
@@ -116,5 +115,5 @@ static void build_scatter(gpu_builder *builder, const nn_launch *launch)
         gpu_add_copy(builder, &target, out);
 }
 
-GPU_KERNEL(gather, build_gather, NULL, NULL);
-GPU_KERNEL(scatter, build_scatter, NULL, scatter_workspace);
+GPU_KERNEL(gather, build_gather, .supports = NULL);
+GPU_KERNEL(scatter, build_scatter, .workspace = scatter_workspace);

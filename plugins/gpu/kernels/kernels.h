@@ -1,8 +1,9 @@
-// The kernels' host code, and their sources: NAME.kernel is embedded as gpu_NAME_source.
+// What the kernels' host code shares. docs/gpu-kernels.md shows how to add a kernel.
 #ifndef GPU_KERNELS_KERNELS_H
 #define GPU_KERNELS_KERNELS_H
 
 #include "codegen/builder.h"
+#include "kernel_sources.h"
 
 // llvmpipe silently ends a thread's loops after 65,535 rounds in all, and a desktop's watchdog
 // would not wait for many more.
@@ -13,42 +14,16 @@ typedef struct gpu_routine {
     void (*build)(gpu_builder *builder, const nn_launch *launch);
 } gpu_routine;
 
-// Defines gpu_NAME_kernel. `supports` and `workspace` may be NULL.
-#define GPU_KERNEL(name, build, supports, workspace)                                               \
-    const nn_kernel gpu_##name##_kernel = {                                                        \
-        sizeof(nn_kernel), #name, 1, supports, workspace, &(const gpu_routine){build}, false}
-// The same for a kernel that can hand its first output to an epilogue.
-#define GPU_FUSING_KERNEL(name, build, supports, workspace)                                        \
-    const nn_kernel gpu_##name##_kernel = {                                                        \
-        sizeof(nn_kernel), #name, 1, supports, workspace, &(const gpu_routine){build}, true}
-
-#define GPU_KERNELS(X)                                                                             \
-    X(map)                                                                                         \
-    X(reduce)                                                                                      \
-    X(scan)                                                                                        \
-    X(matmul)                                                                                      \
-    X(gather)                                                                                      \
-    X(scatter)                                                                                     \
-    X(unfold)                                                                                      \
-    X(fold)                                                                                        \
-    X(max_pool)                                                                                    \
-    X(max_pool_grad)                                                                               \
-    X(conv)                                                                                        \
-    X(conv_input_grad)                                                                             \
-    X(conv_weight_grad)                                                                            \
-    X(softmax)                                                                                     \
-    X(softmax_grad)                                                                                \
-    X(cross_entropy)                                                                               \
-    X(layer_norm)                                                                                  \
-    X(layer_norm_grad)                                                                             \
-    X(attention)                                                                                   \
-    X(attention_grad)
-
-#define GPU_DECLARE_KERNEL(name) extern const nn_kernel gpu_##name##_kernel;
-GPU_KERNELS(GPU_DECLARE_KERNEL)
-
-extern const char gpu_storage_source[], gpu_arithmetic_source[], gpu_fault_source[],
-    gpu_lanes_source[];
+// Registers a kernel under its name in <nngrad/plugin.h>. The other arguments are fields of
+// nn_kernel: .supports, .workspace and .takes_epilogue. The linker gathers these rows into the
+// plugin's table, so no other file lists them.
+#define GPU_KERNEL(kernel, build, ...)                                                             \
+    __attribute__((used, section("gpu_table"))) static const nn_kernel *const kernel##_row =       \
+        &(const nn_kernel)                                                                         \
+    {                                                                                              \
+        .size = sizeof(nn_kernel), .name = #kernel, .version = 1,                                  \
+        .data = &(const gpu_routine){build}, __VA_ARGS__                                           \
+    }
 
 // How many threads keep the whole device busy.
 int64_t gpu_busy_threads(const gpu_traits *traits);
@@ -56,8 +31,19 @@ int64_t gpu_busy_threads(const gpu_traits *traits);
 // Ends a part whose `void $element(int index)` is to run for each index below `count`.
 void gpu_finish_elements(gpu_builder *builder, const char *name, int64_t count, double operations);
 
-// Adds a whole part that copies between two views of one shape and one register type.
+// Defines `void $epilogue(int index0, ..., $RESULT result0)`, which runs the launch's epilogue on
+// one result, or on four if `vectorized`. $RESULT is the first input's register type, or vec4.
+void gpu_define_epilogue(gpu_builder *builder, const nn_launch *launch, gpu_indexing indexing,
+                         bool vectorized);
+
+// Adds a complete part that copies between two views of one shape and one register type.
 void gpu_add_copy(gpu_builder *builder, const nn_view *from, const nn_view *to);
+
+// Indexes an image [N, H, W, C] by pixel and channel.
+static inline gpu_indexing gpu_by_pixel(void)
+{
+    return (gpu_indexing){2, {NN_AXES(0, 1, 2), NN_AXES(3)}};
+}
 
 // Defines the settings $size_h, $stride_h, $pad_h and $dilation_h, and the same for w. Sizes,
 // strides and dilations are divisors too.

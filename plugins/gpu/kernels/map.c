@@ -1,12 +1,10 @@
 // Element-wise work: the map primitive, and copies that other kernels need.
 #include "kernels/kernels.h"
 
-extern const char gpu_elements_source[];
-
 void gpu_finish_elements(gpu_builder *builder, const char *name, int64_t count, double operations)
 {
     gpu_argument(builder, "element_count", count);
-    gpu_paste(builder, gpu_elements_source);
+    gpu_paste(builder, gpu_map_elements_source);
     gpu_finish_part(builder, name, gpu_divide_up(count, gpu_usual_threads(gpu_traits_of(builder))),
                     operations);
 }
@@ -16,12 +14,15 @@ static void add_map(gpu_builder *builder, const nn_program *body)
     nn_axes all = gpu_axis_range(0, body->domain.rank);
     int64_t count = gpu_index_size(body->domain.sizes, all);
     // Vectors save bandwidth. Until the device is full, more threads are the faster way.
-    bool wide = count >= 2 * gpu_busy_threads(gpu_traits_of(builder)) && gpu_can_widen(body, all);
-    gpu_program(builder, body,
-                (gpu_program_form){.name = "body", .indexing = {1, {all}}, .wide = wide});
-    gpu_print(builder, "void $element(int index)\n{\n    $body(index * %d);\n}\n", wide ? 4 : 1);
+    bool vectorized =
+        count >= 2 * gpu_busy_threads(gpu_traits_of(builder)) && gpu_can_vectorize(body, all);
+    gpu_program(
+        builder, body,
+        (gpu_program_form){.name = "body", .indexing = {1, {all}}, .vectorized = vectorized});
+    gpu_constant(builder, "WIDTH", vectorized ? 4 : 1);
+    gpu_paste(builder, gpu_map_source);
     gpu_check_size(builder, count);
-    gpu_finish_elements(builder, "map", wide ? count / 4 : count,
+    gpu_finish_elements(builder, "map", vectorized ? count / 4 : count,
                         (double)count * body->instruction_count);
 }
 
@@ -40,9 +41,20 @@ void gpu_add_copy(gpu_builder *builder, const nn_view *from, const nn_view *to)
     add_map(builder, &copy);
 }
 
+void gpu_define_epilogue(gpu_builder *builder, const nn_launch *launch, gpu_indexing indexing,
+                         bool vectorized)
+{
+    gpu_define(builder, "RESULT", vectorized ? "vec4" : gpu_type_name(launch->inputs[0]->dtype));
+    gpu_program(builder, launch->epilogue,
+                (gpu_program_form){.name = "epilogue",
+                                   .indexing = indexing,
+                                   .vectorized = vectorized,
+                                   .parameters = "$RESULT result0"});
+}
+
 static void build_map(gpu_builder *builder, const nn_launch *launch)
 {
     add_map(builder, launch->body);
 }
 
-GPU_KERNEL(map, build_map, NULL, NULL);
+GPU_KERNEL(map, build_map, .supports = NULL);

@@ -35,13 +35,13 @@ static void define_factors(gpu_builder *builder, const gpu_product *product)
     gpu_define_depth(builder, product);
 }
 
-static void define_emit(gpu_builder *builder, const gpu_product *product, bool wide)
+static void define_emit(gpu_builder *builder, const gpu_product *product, bool vectorized)
 {
     const nn_program *epilogue = product->launch->epilogue;
-    gpu_define_epilogue(builder, product,
-                        matrix_indexing(epilogue->domain.rank, is_transposed(epilogue)), wide);
-    gpu_paste(builder, "void $emit(int batch, int row, int column, $RESULT result)\n{\n"
-                       "    $epilogue(batch, row, column, result);\n}\n");
+    gpu_define_epilogue(builder, product->launch,
+                        matrix_indexing(epilogue->domain.rank, is_transposed(epilogue)),
+                        vectorized);
+    gpu_paste(builder, gpu_matmul_source);
 }
 
 // The factor's view is [..., lines, depth].
@@ -79,20 +79,8 @@ static gpu_product describe(const nn_launch *launch)
     product.rows = product.a.view.sizes[rank - 2];
     product.columns = product.b.view.sizes[rank - 2];
     product.depth = left.view.sizes[rank - 1];
-    product.can_widen = product.columns % 4 == 0;
+    product.can_vectorize = product.columns % 4 == 0;
     return product;
 }
 
-static int64_t matmul_workspace(nn_queue *queue, const nn_launch *launch)
-{
-    gpu_product product = describe(launch);
-    return gpu_product_bytes(gpu_queue_traits(queue), &product);
-}
-
-static void build_matmul(gpu_builder *builder, const nn_launch *launch)
-{
-    gpu_product product = describe(launch);
-    gpu_add_product(builder, &product);
-}
-
-GPU_KERNEL(matmul, build_matmul, NULL, matmul_workspace);
+GPU_PRODUCT_KERNEL(matmul, describe, NULL);

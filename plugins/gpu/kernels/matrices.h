@@ -1,16 +1,28 @@
-// The way to a device's matrix units. A subgroup holds square tiles of $SIDE rows, 8 elements in
-// each lane. These words are macros, and every lane of the subgroup must reach them together:
+// The way to a device's matrix units (tensor cores). They multiply fragments: small matrices, here
+// of $SIDE x $SIDE elements, that a subgroup holds in its registers, 8 elements in each lane. Each
+// API defines the words below, in matrices.glsl or matrices.cl. Every lane must reach them
+// together.
 //
-//   LEFT_TILE($DTYPE), RIGHT_TILE($DTYPE)   the types of 16-bit operands
-//   SUM_TILE                                the type of f32 sums; sum[i] is the lane's element i
+//   LEFT_TILE(dtype), RIGHT_TILE(dtype)
+//       The types of the two factors' fragments. `dtype` is $DTYPE: bf16 or f16.
+//   SUM_TILE
+//       The type of a fragment of f32 sums. sum[i] is the lane's element i.
 //   clear_tile(sum)
-//   load_left(tile, at, pitch, order)       from SHARED4(at), with lines `pitch` vectors apart that
-//   load_right(tile, at, pitch, order)      are the tile's rows (BY_ROWS) or its columns
-//   (BY_COLUMNS) multiply_add($DTYPE, sum, left, right) store_sums(sum, at, pitch)              by
-//   rows, as f32 store_narrowed($DTYPE, sum, at, pitch)  by rows, as that dtype find_positions(sum)
-//   sets each element to row * $SIDE + column. The whole
-//                                           group calls it, and it overwrites shared memory
-//   subgroup_any(condition), SUBGROUP_BARRIER
+//       Sets it to zero.
+//   load_left(tile, at, pitch, order), load_right(tile, at, pitch, order)
+//       Load a fragment from SHARED4(at). Its lines lie `pitch` vectors apart, and are its rows if
+//       `order` is BY_ROWS, or its columns if BY_COLUMNS.
+//   multiply_add(dtype, sum, left, right)
+//       sum += left x right.
+//   store_sums(sum, at, pitch), store_narrowed(dtype, sum, at, pitch)
+//       Store a fragment by rows at SHARED4(at): as f32, or rounded to the dtype.
+//   find_positions(sum)
+//       Sets each element to its row * $SIDE + column. All the group's threads call it, and it may
+//       overwrite the start of shared memory.
+//   subgroup_any(condition)
+//       Whether it holds in any lane.
+//   SUBGROUP_BARRIER
+//       Lets the lanes see each other's stores to shared memory.
 #ifndef GPU_KERNELS_MATRICES_H
 #define GPU_KERNELS_MATRICES_H
 
@@ -30,7 +42,7 @@ static inline void gpu_use_matrices(gpu_builder *builder, nn_dtype dtype)
     gpu_use_lanes(builder);
     gpu_use_shared(builder, (int64_t)traits->matrix_side * traits->matrix_side);
     gpu_constant(builder, "SIDE", traits->matrix_side);
-    gpu_define(builder, "DTYPE", dtype == NN_BF16 ? "bf16" : "f16");
+    gpu_define(builder, "DTYPE", gpu_dtype_name(dtype));
     gpu_paste(builder, traits->matrix_dialect);
 }
 

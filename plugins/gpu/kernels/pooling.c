@@ -1,8 +1,6 @@
 // Max pooling and its gradient.
 #include "kernels/kernels.h"
 
-extern const char gpu_pool_source[], gpu_unpool_source[];
-
 #define TAP_COST 12 // instructions
 
 static int64_t tap_count(const nn_launch *launch)
@@ -28,16 +26,6 @@ static bool supports(nn_queue *queue, const nn_launch *launch)
            gpu_element_count(launch->inputs[0]) > 0;
 }
 
-static void define_epilogue(gpu_builder *builder, const nn_launch *launch, bool wide)
-{
-    gpu_define(builder, "RESULT", wide ? "vec4" : gpu_type_name(launch->inputs[0]->dtype));
-    gpu_program(builder, launch->epilogue,
-                (gpu_program_form){.name = "epilogue",
-                                   .indexing = {2, {NN_AXES(0, 1, 2), NN_AXES(3)}},
-                                   .wide = wide,
-                                   .parameters = "$RESULT result0"});
-}
-
 static void build_max_pool(gpu_builder *builder, const nn_launch *launch)
 {
     const nn_view *x = launch->inputs[0];
@@ -49,11 +37,11 @@ static void build_max_pool(gpu_builder *builder, const nn_launch *launch)
     gpu_operand(builder, "x", x, GPU_LOAD);
     gpu_constant(builder, "FUSED", launch->epilogue != NULL);
     if (launch->epilogue)
-        define_epilogue(builder, launch, false);
+        gpu_define_epilogue(builder, launch, gpu_by_pixel(), false);
     else
         gpu_operand(builder, "y", launch->outputs[0], GPU_STORE);
     gpu_operand(builder, "places", launch->outputs[1], GPU_STORE);
-    gpu_paste(builder, gpu_pool_source);
+    gpu_paste(builder, gpu_pooling_source);
     int64_t count = gpu_element_count(launch->outputs[1]);
     gpu_finish_elements(builder, "max_pool", count, TAP_COST * (double)(count * tap_count(launch)));
 }
@@ -63,22 +51,23 @@ static void build_max_pool_grad(gpu_builder *builder, const nn_launch *launch)
     const nn_view *dy = launch->inputs[0];
     const nn_view *places = launch->inputs[1];
     const int64_t *image = launch->epilogue->domain.sizes;
-    bool wide = dy->dtype != NN_F64 && gpu_is_aligned(dy, 3, 4) && gpu_is_aligned(places, 3, 4);
-    gpu_constant(builder, "WIDTH", wide ? 4 : 1);
-    gpu_define(builder, "ZERO", wide ? "vec4(0, 0, 0, 0)" : "0.0f");
+    bool vectorized =
+        dy->dtype != NN_F64 && gpu_is_aligned(dy, 3, 4) && gpu_is_aligned(places, 3, 4);
+    gpu_constant(builder, "WIDTH", vectorized ? 4 : 1);
+    gpu_define(builder, "ZERO", vectorized ? "vec4(0, 0, 0, 0)" : "0.0f");
     gpu_define_window(builder, launch);
     gpu_define_images(builder, image, dy->sizes);
     gpu_setting(builder, "overlap_h", overlap(launch, 0));
     gpu_setting(builder, "overlap_w", overlap(launch, 1));
-    gpu_operand(builder, "dy", dy, wide ? GPU_LOAD4 : GPU_LOAD);
-    gpu_operand(builder, "places", places, wide ? GPU_RAW : GPU_LOAD);
-    define_epilogue(builder, launch, wide);
-    gpu_paste(builder, gpu_unpool_source);
+    gpu_operand(builder, "dy", dy, vectorized ? GPU_LOAD4 : GPU_LOAD);
+    gpu_operand(builder, "places", places, vectorized ? GPU_RAW : GPU_LOAD);
+    gpu_define_epilogue(builder, launch, gpu_by_pixel(), vectorized);
+    gpu_paste(builder, gpu_pooling_grad_source);
     int64_t count = gpu_index_size(image, gpu_axis_range(0, 4));
     gpu_check_size(builder, count);
-    gpu_finish_elements(builder, "max_pool_grad", wide ? count / 4 : count,
+    gpu_finish_elements(builder, "max_pool_grad", vectorized ? count / 4 : count,
                         TAP_COST * (double)(count * overlap(launch, 0) * overlap(launch, 1)));
 }
 
-GPU_FUSING_KERNEL(max_pool, build_max_pool, supports, NULL);
-GPU_KERNEL(max_pool_grad, build_max_pool_grad, supports, NULL);
+GPU_KERNEL(max_pool, build_max_pool, .supports = supports, .takes_epilogue = true);
+GPU_KERNEL(max_pool_grad, build_max_pool_grad, .supports = supports);

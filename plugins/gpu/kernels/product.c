@@ -1,17 +1,13 @@
-// Turns a product into parts: tiles, tiles and then the sum of their pieces, or a plain reduction.
-#include "codegen/part.h"
+// Turns a product into parts: tiles, tiles and then a sum over splits, or a plain reduction.
 #include "kernels/matrices.h"
 #include "kernels/reduction.h"
 #include "kernels/tiling.h"
-
-extern const char gpu_factor_source[], gpu_tile_source[], gpu_thin_source[], gpu_total_source[],
-    gpu_corner_source[], gpu_matrix_factor_source[], gpu_matrix_tile_source[];
 
 #define SHORT_EPILOGUE 24 // instructions: worth repeating, to have its loads in flight together
 
 typedef struct split_product {
     gpu_product product; // first, so that a pointer to either is one to both
-    int64_t pieces;
+    int64_t splits;
 } split_product;
 
 int32_t gpu_run_along(const nn_view *view, int32_t axis)
@@ -24,17 +20,7 @@ int32_t gpu_run_along(const nn_view *view, int32_t axis)
 void gpu_define_depth(gpu_builder *builder, const gpu_product *product)
 {
     gpu_argument(builder, "depth", product->depth);
-    gpu_paste(builder, "int $depth_of(int batch)\n{\n    return $depth;\n}\n");
-}
-
-void gpu_define_epilogue(gpu_builder *builder, const gpu_product *product, gpu_indexing indexing,
-                         bool wide)
-{
-    gpu_program(builder, product->launch->epilogue,
-                (gpu_program_form){.name = "epilogue",
-                                   .indexing = indexing,
-                                   .wide = wide,
-                                   .parameters = "$RESULT result0"});
+    gpu_paste(builder, gpu_product_depth_source);
 }
 
 static nn_dtype sum_type(const gpu_product *product)
@@ -47,10 +33,10 @@ static int64_t result_count(const gpu_product *product)
     return product->batches * product->rows * product->columns;
 }
 
-// The sums of each piece of the depth, as [pieces, batches, rows, columns].
-static nn_view piece_sums(const gpu_product *product, int64_t pieces)
+// The sums of each split of the depth, as [splits, batches, rows, columns].
+static nn_view split_sums(const gpu_product *product, int64_t splits)
 {
-    return gpu_scratch(product->launch, sum_type(product), 0, pieces * result_count(product));
+    return gpu_scratch(product->launch, sum_type(product), 0, splits * result_count(product));
 }
 
 // ---- As a reduction -----------------------------------------------------------------------------
@@ -69,26 +55,23 @@ static void define_product_term(gpu_builder *builder, const void *problem)
     gpu_operand(builder, "a", &product->a.view, GPU_LOAD);
     gpu_operand(builder, "b", &product->b.view, GPU_LOAD);
     product->define_factors(builder, product);
-    gpu_paste(builder, gpu_thin_source);
+    gpu_paste(builder, gpu_product_term_source);
 }
 
-static void define_piece_term(gpu_builder *builder, const void *problem)
+static void define_split_term(gpu_builder *builder, const void *problem)
 {
-    const split_product *split = problem;
-    nn_view sums = piece_sums(&split->product, split->pieces);
-    gpu_operand(builder, "pieces", &sums, GPU_LOAD);
-    gpu_paste(builder, "$totals $term(int result, int piece)\n{\n    $totals term;\n"
-                       "    term.value0 = $load_pieces(piece * $row_count + result);\n"
-                       "    return term;\n}\n");
+    const split_product *job = problem;
+    nn_view sums = split_sums(&job->product, job->splits);
+    gpu_operand(builder, "splits", &sums, GPU_LOAD);
+    gpu_paste(builder, gpu_product_split_term_source);
 }
 
 static void define_total(gpu_builder *builder, const void *problem)
 {
     const gpu_product *product = problem;
     define_sizes(builder, product);
-    gpu_define(builder, "RESULT", gpu_type_name(sum_type(product)));
     product->define_emit(builder, product, false);
-    gpu_paste(builder, gpu_total_source);
+    gpu_paste(builder, gpu_product_finish_source);
 }
 
 static gpu_reduction as_reduction(const gpu_product *product)
@@ -106,33 +89,33 @@ static gpu_reduction as_reduction(const gpu_product *product)
                            .problem = product};
 }
 
-static void add_sum_of_pieces(gpu_builder *builder, const gpu_product *product, int64_t pieces)
+static void add_sum_of_splits(gpu_builder *builder, const gpu_product *product, int64_t splits)
 {
-    split_product split = {*product, pieces};
+    split_product job = {*product, splits};
     gpu_reduction sum = as_reduction(product);
-    sum.length = pieces;
+    sum.length = splits;
     sum.along = false;
-    sum.whole = true;
+    sum.single_pass = true;
     sum.term_cost = 2;
-    sum.define_term = define_piece_term;
-    sum.problem = &split;
+    sum.define_term = define_split_term;
+    sum.problem = &job;
     gpu_add_reduction(builder, product->launch, &sum);
 }
 
 // ---- In tiles -----------------------------------------------------------------------------------
 
-static void define_types(gpu_builder *builder, const gpu_product *product, bool wide)
+static void define_types(gpu_builder *builder, const gpu_product *product, bool vectorized)
 {
     const char *real = gpu_type_name(sum_type(product));
     const char *real4 = sum_type(product) == NN_F64 ? "dvec4" : "vec4";
     gpu_define(builder, "REAL", real);
     gpu_define(builder, "REAL4", real4);
-    gpu_define(builder, "RESULT", wide ? real4 : real);
+    gpu_define(builder, "RESULT", vectorized ? real4 : real);
     gpu_define(builder, "PUT", gpu_format("put_%s", real).text);
     gpu_define(builder, "PUT4", gpu_format("put_%s", real4).text);
     gpu_define(builder, "GET4", gpu_format("get_%s", real4).text);
-    gpu_define(builder, "GET_RESULT", gpu_format("get_%s", wide ? real4 : real).text);
-    gpu_constant(builder, "WIDTH", wide ? 4 : 1);
+    gpu_define(builder, "GET_RESULT", gpu_format("get_%s", vectorized ? real4 : real).text);
+    gpu_constant(builder, "WIDTH", vectorized ? 4 : 1);
 }
 
 static void define_factor(gpu_builder *builder, const char *side, const gpu_factor *factor,
@@ -147,27 +130,21 @@ static void define_factor(gpu_builder *builder, const char *side, const gpu_fact
         gpu_operand(builder, gpu_format("raw_%s", side).text, &factor->view, GPU_LOAD | GPU_RAW);
     else
         gpu_operand(builder, side, &factor->view, GPU_LOAD | (vectors ? GPU_LOAD4 : 0));
-    gpu_paste_for(builder, matrices ? gpu_matrix_factor_source : gpu_factor_source, side);
+    gpu_paste_for(builder, matrices ? gpu_matrix_tile_factor_source : gpu_tile_factor_source,
+                  (gpu_item){.name = side});
 }
 
-static void define_delivery(gpu_builder *builder, const gpu_product *product, int64_t pieces,
-                            bool wide)
+static void define_delivery(gpu_builder *builder, const gpu_product *product, int64_t splits,
+                            bool vectorized)
 {
-    if (pieces == 1) {
-        product->define_emit(builder, product, wide);
+    if (splits == 1) {
+        product->define_emit(builder, product, vectorized);
     } else {
-        nn_view sums = piece_sums(product, pieces);
-        gpu_operand(builder, "pieces", &sums, wide ? GPU_STORE4 : GPU_STORE);
+        nn_view sums = split_sums(product, splits);
+        gpu_operand(builder, "splits", &sums, vectorized ? GPU_STORE4 : GPU_STORE);
     }
-    gpu_paste(builder,
-              "void $deliver(int piece, int batch, int row, int column, $RESULT sum)\n{\n");
-    if (pieces == 1)
-        gpu_paste(builder, "    $emit(batch, row, column, sum);\n}\n");
-    else
-        gpu_print(builder,
-                  "    int line = (piece * $batches + batch) * $lines_a + row;\n"
-                  "    $store%s_pieces(line * $lines_b + column, sum);\n}\n",
-                  wide ? "4" : "");
+    gpu_constant(builder, "HAS_SPLITS", splits > 1);
+    gpu_paste(builder, gpu_product_deliver_source);
 }
 
 // Returns the number of groups.
@@ -179,41 +156,41 @@ static int64_t define_grid(gpu_builder *builder, const gpu_product *product, gpu
     gpu_argument(builder, "lines_a", product->rows);
     gpu_argument(builder, "lines_b", product->columns);
     gpu_argument(builder, "rows_first", rows_first);
-    gpu_argument(builder, "piece_depth", tiling.piece_depth);
+    gpu_argument(builder, "split_depth", tiling.split_depth);
     gpu_divisor(builder, "near_tiles", rows_first ? down : across);
     gpu_divisor(builder, "far_tiles", rows_first ? across : down);
     gpu_divisor(builder, "batches", product->batches);
-    return tiling.pieces * product->batches * down * across;
+    return tiling.splits * product->batches * down * across;
 }
 
 static void add_tiles(gpu_builder *builder, const gpu_product *product, gpu_tiling tiling)
 {
     const gpu_tile *tile = tiling.tile;
     bool software = gpu_traits_of(builder)->software;
-    bool wide = sum_type(product) == NN_F32 && product->columns % 4 == 0 && tile->slices <= 4 &&
-                (tiling.pieces > 1 || product->can_widen);
+    bool vectorized = sum_type(product) == NN_F32 && product->columns % 4 == 0 &&
+                      tile->slices <= 4 && (tiling.splits > 1 || product->can_vectorize);
     bool brief =
-        tiling.pieces > 1 || product->launch->epilogue->instruction_count <= SHORT_EPILOGUE;
+        tiling.splits > 1 || product->launch->epilogue->instruction_count <= SHORT_EPILOGUE;
     gpu_set_threads(builder, gpu_tile_threads(tile));
     gpu_use_shared(builder, gpu_tile_shared_words(tile, sum_type(product), tiling.stages));
     gpu_constant(builder, "STEP", tile->depth);
     gpu_constant(builder, "STAGES", tiling.stages);
     gpu_constant(builder, "QUAD", gpu_min(tile->depth / 4, 4));
     gpu_define(builder, "STEP_LOOP", software ? "NO_UNROLL" : "UNROLL");
-    gpu_constant(builder, "DRAIN_BURST", software ? 1 : brief ? 8 : 4);
-    gpu_constant(builder, "BURSTS", wide && brief && !software);
-    define_types(builder, product, wide);
+    gpu_constant(builder, "WRITE_BACK_BURST", software ? 1 : brief ? 8 : 4);
+    gpu_constant(builder, "BURSTS", vectorized && brief && !software);
+    define_types(builder, product, vectorized);
     int64_t groups = define_grid(builder, product, tiling);
     product->define_factors(builder, product);
     define_factor(builder, "a", &product->a, tile->rows, tile->row_blocks, tile->matrices);
     define_factor(builder, "b", &product->b, tile->columns, tile->column_blocks, tile->matrices);
-    define_delivery(builder, product, tiling.pieces, wide);
+    define_delivery(builder, product, tiling.splits, vectorized);
     if (tile->matrices)
         gpu_use_matrices(builder, product->a.view.dtype);
-    gpu_paste(builder, gpu_corner_source);
-    gpu_paste(builder, tile->matrices ? gpu_matrix_tile_source : gpu_tile_source);
+    gpu_paste(builder, gpu_product_corner_source);
+    gpu_paste(builder, tile->matrices ? gpu_matrix_tile_run_source : gpu_tile_run_source);
     gpu_finish_part(builder, product->name, groups,
-                    2.0 * (double)groups * tile->rows * tile->columns * (double)tiling.piece_depth);
+                    2.0 * (double)groups * tile->rows * tile->columns * (double)tiling.split_depth);
 }
 
 int64_t gpu_product_bytes(const gpu_traits *traits, const gpu_product *product)
@@ -223,8 +200,8 @@ int64_t gpu_product_bytes(const gpu_traits *traits, const gpu_product *product)
         gpu_reduction reduction = as_reduction(product);
         return gpu_reduction_bytes(traits, &reduction);
     }
-    int64_t bytes = tiling.pieces * result_count(product) * gpu_dtype_bytes(sum_type(product));
-    return tiling.pieces > 1 ? gpu_divide_up(bytes, 16) * 16 : 0;
+    int64_t bytes = tiling.splits * result_count(product) * gpu_dtype_bytes(sum_type(product));
+    return tiling.splits > 1 ? gpu_divide_up(bytes, 16) * 16 : 0;
 }
 
 void gpu_add_product(gpu_builder *builder, const gpu_product *product)
@@ -238,6 +215,6 @@ void gpu_add_product(gpu_builder *builder, const gpu_product *product)
         return;
     }
     add_tiles(builder, product, tiling);
-    if (tiling.pieces > 1)
-        add_sum_of_pieces(builder, product, tiling.pieces);
+    if (tiling.splits > 1)
+        add_sum_of_splits(builder, product, tiling.splits);
 }

@@ -23,13 +23,13 @@ struct gpu_product {
     gpu_factor a;
     gpu_factor b;
     int32_t locate_cost; // in instructions
-    bool can_widen;      // `emit` can take four neighbouring columns
+    bool can_vectorize;  // `emit` can take four neighbouring columns
 
     // Defines `int $depth_of(int batch)`, and `int $locate_a(int batch, int line, int k)` and
     // $locate_b, which give a distance from the view's offset, or OUTSIDE for a zero.
     void (*define_factors)(gpu_builder *builder, const gpu_product *product);
     // Defines `void $emit(int batch, int row, int column, $RESULT result)`.
-    void (*define_emit)(gpu_builder *builder, const gpu_product *product, bool wide);
+    void (*define_emit)(gpu_builder *builder, const gpu_product *product, bool vectorized);
 };
 
 // The longest of the runs above that the view has along this axis.
@@ -38,13 +38,23 @@ int32_t gpu_run_along(const nn_view *view, int32_t axis);
 // Defines $depth_of for a product whose batches are all alike.
 void gpu_define_depth(gpu_builder *builder, const gpu_product *product);
 
-// Defines $epilogue(int index0, ..., $RESULT result0) from the launch's epilogue.
-void gpu_define_epilogue(gpu_builder *builder, const gpu_product *product, gpu_indexing indexing,
-                         bool wide);
-
 // It uses this many bytes, a multiple of 16, at the start of the launch's workspace. The number
 // does not depend on the factors' runs.
 int64_t gpu_product_bytes(const gpu_traits *traits, const gpu_product *product);
 void gpu_add_product(gpu_builder *builder, const gpu_product *product);
+
+// Registers a kernel that is one product, from its `gpu_product describe(const nn_launch *)`.
+#define GPU_PRODUCT_KERNEL(kernel, describe, accepts)                                              \
+    static int64_t kernel##_workspace(nn_queue *queue, const nn_launch *launch)                    \
+    {                                                                                              \
+        gpu_product product = describe(launch);                                                    \
+        return gpu_product_bytes(gpu_queue_traits(queue), &product);                               \
+    }                                                                                              \
+    static void build_##kernel(gpu_builder *builder, const nn_launch *launch)                      \
+    {                                                                                              \
+        gpu_product product = describe(launch);                                                    \
+        gpu_add_product(builder, &product);                                                        \
+    }                                                                                              \
+    GPU_KERNEL(kernel, build_##kernel, .supports = (accepts), .workspace = kernel##_workspace)
 
 #endif

@@ -31,23 +31,22 @@ static void define_finish(gpu_builder *builder, const void *problem)
 {
     const nn_launch *launch = problem;
     gpu_text parameters = {0};
-    gpu_text arguments = {0};
-    for (int32_t i = 0; i + 1 < launch->attribute_count; i++) {
+    gpu_item fields[GPU_MAX_ACCUMULATORS];
+    int32_t count = (int32_t)gpu_min(launch->attribute_count - 1, GPU_MAX_ACCUMULATORS);
+    for (int32_t i = 0; i < count; i++) {
         bool position = gpu_finds_position((nn_reduction)launch->attributes[1 + i].integer);
         text_add(&parameters, "%s%s result%d", i ? ", " : "",
                  gpu_type_name(position ? NN_I32 : yielded_type(launch->body, i)), i);
-        text_add(&arguments, ", totals.%s%d", position ? "position" : "value", i);
+        fields[i] = (gpu_item){.name = position ? "position" : "value"};
     }
     gpu_program(builder, launch->epilogue,
                 (gpu_program_form){.name = "epilogue",
                                    .indexing = {1, {gpu_axis_range(0, kept_rank(launch))}},
                                    .parameters = text_string(&parameters)});
-    gpu_print(builder, "void $finish(int row, $totals totals)\n{\n    $epilogue(row%s);\n}\n",
-              text_string(&arguments));
-    if (parameters.failed || arguments.failed)
+    gpu_paste_each(builder, gpu_reduce_source, fields, count);
+    if (parameters.failed)
         gpu_refuse(builder, NN_ERROR_MEMORY, "out of host memory");
     text_free(&parameters);
-    text_free(&arguments);
 }
 
 // Whether the view that covers the most memory has its shortest stride on a reduced axis.
@@ -109,4 +108,4 @@ static void build_reduce(gpu_builder *builder, const nn_launch *launch)
     gpu_add_reduction(builder, launch, &reduction);
 }
 
-GPU_KERNEL(reduce, build_reduce, NULL, reduce_workspace);
+GPU_KERNEL(reduce, build_reduce, .workspace = reduce_workspace);

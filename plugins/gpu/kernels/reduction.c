@@ -1,9 +1,5 @@
-// Lays a reduction out over lanes and pieces, and writes the functions on its accumulators.
+// Lays a reduction out over lanes and splits. reduction.kernel explains the method.
 #include "kernels/reduction.h"
-
-#include "text.h"
-
-extern const char gpu_reduction_source[];
 
 #define LONGEST_RUN 1024 // terms that one thread adds
 #define BLOCK 64 // of those, summed apart to bound the rounding error; a multiple of any round
@@ -15,8 +11,8 @@ extern const char gpu_reduction_source[];
 typedef struct layout {
     int32_t lane_shift;
     int32_t inner_shift;
-    int64_t pieces;
-    int64_t piece_length;
+    int64_t splits;
+    int64_t split_length;
 } layout;
 
 static layout choose_layout(const gpu_traits *traits, const gpu_reduction *self)
@@ -25,32 +21,32 @@ static layout choose_layout(const gpu_traits *traits, const gpu_reduction *self)
     int64_t busy = gpu_busy_threads(traits);
     bool large = self->rows * self->length > SHORTEST_RUN * busy;
     int64_t side_by_side = gpu_min(self->rows, large ? LINE_THREADS : SECTOR_THREADS);
-    if (self->along || (self->whole && self->length > LONGEST_RUN))
+    if (self->along || (self->single_pass && self->length > LONGEST_RUN))
         side_by_side = 1;
 
     int64_t lanes = gpu_max(busy / self->rows, self->along ? LINE_THREADS : 1);
     lanes = gpu_min(gpu_max(lanes, self->length / LONGEST_RUN), gpu_divide_up(self->length, 4));
-    layout made = {.pieces = 1};
+    layout made = {.splits = 1};
     int64_t most_shift = gpu_max(thread_shift - gpu_log2_up(side_by_side), 0);
     made.lane_shift = (int32_t)gpu_min(gpu_log2_up(lanes), most_shift);
     made.inner_shift = self->along ? 0 : thread_shift - made.lane_shift;
 
     int64_t run = gpu_divide_up(self->length, INT64_C(1) << made.lane_shift);
     int64_t spare = 2 * busy / (self->rows << made.lane_shift);
-    if (!self->whole && run > RUN_WORTH_CUTTING && spare >= 4)
-        made.pieces = gpu_min(spare, run / SHORTEST_RUN);
-    if (!self->whole)
-        made.pieces = gpu_max(made.pieces, gpu_divide_up(run, LONGEST_RUN));
-    made.piece_length = gpu_min(gpu_divide_up(run, made.pieces) << made.lane_shift, self->length);
-    made.pieces = gpu_divide_up(self->length, made.piece_length);
+    if (!self->single_pass && run > RUN_WORTH_CUTTING && spare >= 4)
+        made.splits = gpu_min(spare, run / SHORTEST_RUN);
+    if (!self->single_pass)
+        made.splits = gpu_max(made.splits, gpu_divide_up(run, LONGEST_RUN));
+    made.split_length = gpu_min(gpu_divide_up(run, made.splits) << made.lane_shift, self->length);
+    made.splits = gpu_divide_up(self->length, made.split_length);
     return made;
 }
 
 static int32_t terms_per_round(const gpu_traits *traits, const gpu_reduction *self, layout layout)
 {
-    if (traits->software || self->term_stores || layout.piece_length >> layout.lane_shift < 2)
+    if (traits->software || self->term_stores || layout.split_length >> layout.lane_shift < 2)
         return 1;
-    bool many = layout.piece_length >> layout.lane_shift >= 8 && self->term_cost <= 16;
+    bool many = layout.split_length >> layout.lane_shift >= 8 && self->term_cost <= 16;
     return many ? 8 : self->term_cost <= 64 ? 4 : 1;
 }
 
@@ -69,118 +65,58 @@ static const char *identity_of(nn_reduction kind, nn_dtype type)
     return least ? "INFINITE" : "-INFINITE";
 }
 
-static void write_struct(gpu_builder *builder, const gpu_reduction *self)
+// Pastes a section of reduction.kernel, which says what each field of an item means.
+static void paste_for_accumulators(gpu_builder *builder, const gpu_reduction *self,
+                                   const char *source)
 {
-    gpu_paste(builder, "STRUCT($totals) {\n");
-    for (int32_t i = 0; i < self->accumulator_count; i++) {
-        gpu_print(builder, "    %s value%d;\n", gpu_type_name(self->accumulators[i].type), i);
-        if (gpu_finds_position(self->accumulators[i].kind))
-            gpu_print(builder, "    int position%d;\n", i);
-    }
-    gpu_paste(builder, "};\n$totals $identity(int unused)\n{\n    $totals a;\n");
-    for (int32_t i = 0; i < self->accumulator_count; i++) {
-        nn_dtype type = self->accumulators[i].type;
-        gpu_print(builder, "    a.value%d = %s(%s);\n", i, gpu_type_name(type),
-                  identity_of(self->accumulators[i].kind, type));
-        if (gpu_finds_position(self->accumulators[i].kind))
-            gpu_print(builder, "    a.position%d = 0x7fffffff;\n", i);
-    }
-    gpu_paste(builder, "    return a;\n}\n");
-}
-
-static void write_merge(gpu_builder *builder, const gpu_reduction *self)
-{
-    static const char *const functions[] = {"add", "multiply", "min", "max"};
-    gpu_paste(builder, "$totals $merge($totals a, $totals b)\n{\n");
+    static const char *const merges[] = {
+        [NN_REDUCE_SUM] = "add", [NN_REDUCE_PRODUCT] = "multiply", [NN_REDUCE_MIN] = "min",
+        [NN_REDUCE_MAX] = "max", [NN_REDUCE_ARGMIN] = "<",         [NN_REDUCE_ARGMAX] = ">"};
+    gpu_item items[GPU_MAX_ACCUMULATORS];
     for (int32_t i = 0; i < self->accumulator_count; i++) {
         nn_reduction kind = self->accumulators[i].kind;
-        const char *type = gpu_type_name(self->accumulators[i].type);
-        if (gpu_finds_position(kind))
-            gpu_print(builder, "    KEEP_EXTREME(is_nan_%s, %c, value%d, position%d)\n", type,
-                      kind == NN_REDUCE_ARGMIN ? '<' : '>', i, i);
-        else
-            gpu_print(builder, "    a.value%d = %s_%s(a.value%d, b.value%d);\n", i, functions[kind],
-                      type, i, i);
+        nn_dtype type = self->accumulators[i].type;
+        items[i] = (gpu_item){merges[kind], gpu_type_name(type), identity_of(kind, type),
+                              gpu_finds_position(kind)};
     }
-    gpu_paste(builder, "    return a;\n}\n");
+    gpu_paste_each(builder, source, items, self->accumulator_count);
 }
 
-static void write_exchange(gpu_builder *builder, const gpu_reduction *self)
-{
-    gpu_use_lanes(builder);
-    gpu_paste(builder, "$totals $exchange($totals a, int mask)\n{\n");
-    for (int32_t i = 0; i < self->accumulator_count; i++) {
-        gpu_print(builder, "    a.value%d = $exchange_%s(a.value%d, mask);\n", i,
-                  gpu_type_name(self->accumulators[i].type), i);
-        if (gpu_finds_position(self->accumulators[i].kind))
-            gpu_print(builder, "    a.position%d = $exchange_int(a.position%d, mask);\n", i, i);
-    }
-    gpu_paste(builder, "    return a;\n}\n");
-}
+// ---- Splits -------------------------------------------------------------------------------------
 
-static void write_placed_term(gpu_builder *builder, const gpu_reduction *self)
-{
-    self->define_term(builder, self->problem);
-    gpu_paste(builder, "$totals $placed_term(int row, int position)\n{\n"
-                       "    $totals a = $term(row, position);\n");
-    for (int32_t i = 0; i < self->accumulator_count; i++)
-        if (gpu_finds_position(self->accumulators[i].kind))
-            gpu_print(builder, "    a.position%d = position;\n", i);
-    gpu_paste(builder, "    return a;\n}\n");
-}
-
-// ---- Pieces -------------------------------------------------------------------------------------
-
-// The workspace holds an array [pieces, rows] for each field, with room for the widest type.
+// The workspace holds an array [splits, rows] for each field, with room for the widest type.
 static int64_t field_bytes(const gpu_reduction *self, layout layout)
 {
-    return gpu_divide_up(layout.pieces * self->rows, 2) * 16;
+    return gpu_divide_up(layout.splits * self->rows, 2) * 16;
 }
 
-// Writes the function that stores the totals of a piece, or the one that loads them.
-static void write_transfer(gpu_builder *builder, const nn_launch *launch, const gpu_reduction *self,
-                           layout layout, gpu_access access)
+// Makes an operand of each field's array, named as the field is.
+static void bind_splits(gpu_builder *builder, const nn_launch *launch, const gpu_reduction *self,
+                        layout layout, gpu_access access)
 {
     int64_t first_byte = 0;
-    gpu_text body = {0};
     for (int32_t i = 0; i < self->accumulator_count; i++) {
         for (int field = 0; field <= gpu_finds_position(self->accumulators[i].kind); field++) {
             gpu_phrase name = gpu_format("%s%d", field ? "position" : "value", i);
             nn_view array = gpu_scratch(launch, field ? NN_I32 : self->accumulators[i].type,
-                                        first_byte, layout.pieces * self->rows);
+                                        first_byte, layout.splits * self->rows);
             first_byte += field_bytes(self, layout);
             gpu_operand(builder, name.text, &array, access);
-            text_add(&body,
-                     access == GPU_LOAD ? "    a.%s = $load_%s(piece * $row_count + row);\n"
-                                        : "    $store_%s(piece * $row_count + row, a.%s);\n",
-                     name.text, name.text);
         }
     }
-    gpu_print(
-        builder,
-        access == GPU_LOAD
-            ? "$totals $placed_term(int row, int piece)\n{\n    $totals a;\n%s    return a;\n}\n"
-            : "void $deliver(int row, int piece, $totals a)\n{\n%s}\n",
-        text_string(&body));
-    if (body.failed)
-        gpu_refuse(builder, NN_ERROR_MEMORY, "out of host memory");
-    text_free(&body);
-}
-
-static void write_delivery(gpu_builder *builder, const gpu_reduction *self)
-{
-    self->define_finish(builder, self->problem);
-    gpu_paste(builder,
-              "void $deliver(int row, int piece, $totals a)\n{\n    $finish(row, a);\n}\n");
 }
 
 static void finish_pass(gpu_builder *builder, const gpu_reduction *self, layout layout)
 {
     const gpu_traits *traits = gpu_traits_of(builder);
     int64_t blocks = gpu_divide_up(self->rows, gpu_usual_threads(traits) >> layout.lane_shift);
-    write_merge(builder, self);
+    bool last = layout.splits == 1;
+    if (last)
+        self->define_finish(builder, self->problem);
+    paste_for_accumulators(builder, self, gpu_reduction_merge_source);
     if (layout.lane_shift > 0)
-        write_exchange(builder, self);
+        gpu_use_lanes(builder);
+    gpu_constant(builder, "LAST_PASS", last);
     gpu_constant(builder, "HAS_LANES", layout.lane_shift > 0);
     gpu_constant(builder, "BLOCK", BLOCK);
     gpu_constant(builder, "ROUND", terms_per_round(traits, self, layout));
@@ -189,9 +125,9 @@ static void finish_pass(gpu_builder *builder, const gpu_reduction *self, layout 
     gpu_argument(builder, "inner_shift", layout.inner_shift);
     gpu_argument(builder, "row_count", self->rows);
     gpu_argument(builder, "row_length", self->length);
-    gpu_argument(builder, "piece_length", layout.piece_length);
-    gpu_paste(builder, gpu_reduction_source);
-    gpu_finish_part(builder, self->name, blocks * layout.pieces,
+    gpu_argument(builder, "split_length", layout.split_length);
+    paste_for_accumulators(builder, self, gpu_reduction_run_source);
+    gpu_finish_part(builder, self->name, blocks * layout.splits,
                     (double)self->rows * (double)self->length * self->term_cost);
 }
 
@@ -201,7 +137,7 @@ int64_t gpu_reduction_bytes(const gpu_traits *traits, const gpu_reduction *reduc
     int64_t fields = reduction->accumulator_count;
     for (int32_t i = 0; i < reduction->accumulator_count; i++)
         fields += gpu_finds_position(reduction->accumulators[i].kind);
-    return layout.pieces > 1 ? fields * field_bytes(reduction, layout) : 0;
+    return layout.splits > 1 ? fields * field_bytes(reduction, layout) : 0;
 }
 
 void gpu_add_reduction(gpu_builder *builder, const nn_launch *launch,
@@ -209,23 +145,22 @@ void gpu_add_reduction(gpu_builder *builder, const nn_launch *launch,
 {
     const gpu_traits *traits = gpu_traits_of(builder);
     layout first = choose_layout(traits, reduction);
-    write_struct(builder, reduction);
-    write_placed_term(builder, reduction);
-    if (first.pieces == 1)
-        write_delivery(builder, reduction);
-    else
-        write_transfer(builder, launch, reduction, first, GPU_STORE);
+    paste_for_accumulators(builder, reduction, gpu_reduction_source);
+    reduction->define_term(builder, reduction->problem);
+    paste_for_accumulators(builder, reduction, gpu_reduction_first_pass_source);
+    if (first.splits > 1)
+        bind_splits(builder, launch, reduction, first, GPU_STORE);
     finish_pass(builder, reduction, first);
-    if (first.pieces == 1)
+    if (first.splits == 1)
         return;
 
     gpu_reduction rest = *reduction;
-    rest.length = first.pieces;
+    rest.length = first.splits;
     rest.along = rest.term_stores = false;
-    rest.whole = true;
+    rest.single_pass = true;
     rest.term_cost = 2 * rest.accumulator_count;
-    write_struct(builder, &rest);
-    write_transfer(builder, launch, reduction, first, GPU_LOAD);
-    write_delivery(builder, &rest);
+    paste_for_accumulators(builder, &rest, gpu_reduction_source);
+    bind_splits(builder, launch, reduction, first, GPU_LOAD);
+    paste_for_accumulators(builder, &rest, gpu_reduction_second_pass_source);
     finish_pass(builder, &rest, choose_layout(traits, &rest));
 }

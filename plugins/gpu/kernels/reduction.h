@@ -1,5 +1,5 @@
 // Reduces each row of a matrix whose terms the caller defines. Besides the reduce primitive, this
-// does thin matrix products, and adds up the pieces of split ones.
+// does thin matrix products, and adds up the partial sums of split-K ones.
 #ifndef GPU_KERNELS_REDUCTION_H
 #define GPU_KERNELS_REDUCTION_H
 
@@ -12,7 +12,7 @@ typedef struct gpu_reduction {
     int64_t rows;
     int64_t length;
     bool along;        // neighbours in memory are terms of one row, not of neighbouring rows
-    bool whole;        // must be one part, with no workspace
+    bool single_pass;  // must be one part, with no workspace
     bool term_stores;  // so each term must be taken exactly once
     int32_t term_cost; // in instructions
     int32_t accumulator_count;

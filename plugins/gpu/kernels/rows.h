@@ -17,4 +17,15 @@ int64_t gpu_use_rows(gpu_builder *builder, const nn_view *view);
 // Whether the launch's floats fit in f32, and the device can bind its operands and `more`.
 bool gpu_takes_operands(const gpu_traits *traits, const nn_launch *launch, int32_t more);
 
+// The rest is for a kernel whose first input is a dense matrix [rows, n].
+bool gpu_supports_rows(nn_queue *queue, const nn_launch *launch);
+
+// Defines $write_result, as gpu_row_operand would. It stores to the first output, or runs the
+// epilogue if the launch has one.
+void gpu_row_result(gpu_builder *builder, const nn_launch *launch);
+
+// Shares out the first input's rows, pastes the source, which defines $run, and ends the part.
+void gpu_finish_rows(gpu_builder *builder, const nn_launch *launch, const char *name,
+                     const char *source);
+
 #endif

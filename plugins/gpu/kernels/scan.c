@@ -1,8 +1,6 @@
 // The scan primitive.
 #include "kernels/kernels.h"
 
-extern const char gpu_scan_source[];
-
 #define SHORTEST_RUN 8
 #define LONGEST_RUN 256
 
@@ -48,12 +46,7 @@ static void add_pass(gpu_builder *builder, const nn_launch *launch, layout layou
         gpu_operand(builder, "totals", &totals, first ? GPU_STORE : GPU_LOAD);
     }
     const char *type = gpu_type_name(x->dtype);
-    gpu_define(builder, "TYPE", type);
-    gpu_define(builder, "ADD", gpu_format("add_%s", type).text);
     gpu_use_lanes(builder);
-    gpu_print(builder,
-              "$TYPE $exchange($TYPE x, int mask)\n{\n    return $exchange_%s(x, mask);\n}\n",
-              type);
     gpu_constant(builder, "FIRST_PASS", first);
     gpu_constant(builder, "HAS_PIECES", layout.pieces > 1);
     gpu_argument(builder, "rows", layout.rows);
@@ -61,7 +54,7 @@ static void add_pass(gpu_builder *builder, const nn_launch *launch, layout layou
     gpu_argument(builder, "run_length", layout.run);
     gpu_argument(builder, "lane_shift", layout.lane_shift);
     gpu_divisor(builder, "pieces", layout.pieces);
-    gpu_paste(builder, gpu_scan_source);
+    gpu_paste_for(builder, gpu_scan_source, (gpu_item){.type = type});
     int32_t threads = gpu_usual_threads(gpu_traits_of(builder));
     gpu_finish_part(builder, "scan", gpu_divide_up(teams, threads >> layout.lane_shift),
                     (double)gpu_element_count(x));
@@ -75,4 +68,4 @@ static void build_scan(gpu_builder *builder, const nn_launch *launch)
     add_pass(builder, launch, layout, false);
 }
 
-GPU_KERNEL(scan, build_scan, NULL, scan_workspace);
+GPU_KERNEL(scan, build_scan, .workspace = scan_workspace);

@@ -4,20 +4,22 @@
 
 #define ALIGNMENT 128     // a cache line on most GPUs
 #define UNIT_THREADS 1024 // that a compute unit needs to hide the latency of memory
-#define LIST_KERNEL(name) &gpu_##name##_kernel,
+
+// The linker marks the ends of the section that GPU_KERNEL fills.
+#pragma GCC visibility push(hidden)
+extern const nn_kernel *const first_row[] __asm__("__start_gpu_table");
+extern const nn_kernel *const end_row[] __asm__("__stop_gpu_table");
+#pragma GCC visibility pop
 
 const nn_kernel *const *gpu_kernels(int32_t *count)
 {
-    static const nn_kernel *const kernels[] = {GPU_KERNELS(LIST_KERNEL)};
-    *count = sizeof kernels / sizeof *kernels;
-    return kernels;
+    *count = (int32_t)(((uintptr_t)end_row - (uintptr_t)first_row) / sizeof(nn_kernel *));
+    return first_row;
 }
 
 void gpu_lower_limits(const gpu_traits *traits, nn_limits *limits)
 {
-    limits->dtypes = 1U << NN_F32 | 1U << NN_BF16 | 1U << NN_F16 | 1U << NN_I32 | 1U << NN_U8 |
-                     1U << NN_BOOL | (unsigned)traits->f64 << NN_F64 |
-                     (unsigned)traits->i64 << NN_I64;
+    limits->dtypes = gpu_dtypes(traits);
     limits->max_buffers = traits->max_buffers;
     limits->max_views = MAX_VIEWS;
     // Half of a program's instructions may be scalars of two words, and a reduce has two programs.

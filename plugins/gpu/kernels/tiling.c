@@ -1,7 +1,6 @@
 // Estimates the time of each way to cut a product, in cycles of one compute unit.
 #include "kernels/tiling.h"
 
-#include "codegen/part.h"
 #include "kernels/matrices.h"
 
 #include <math.h>
@@ -18,8 +17,8 @@
 #define DISPATCH_CYCLES 5000.0 // for one more dispatch and its barrier
 
 #define RIVAL_FACTOR 3.0 // ways whose estimate is within this of the best are worth timing
-#define MOST_PIECES 512
-#define SOFTWARE_PIECE_DEPTH 2048 // keeps a thread within GPU_MAX_ROUNDS
+#define MOST_SPLITS 512
+#define SOFTWARE_SPLIT_DEPTH 2048 // keeps a thread within GPU_MAX_ROUNDS
 
 static const gpu_tile tiles[] = {
     {128, 128, 16, 2, 2, 1, false}, {128, 64, 16, 2, 2, 1, false}, {64, 64, 16, 1, 1, 1, false},
@@ -80,7 +79,7 @@ static double tiled_cycles(const gpu_traits *traits, const gpu_product *product,
 {
     const gpu_tile *tile = tiling.tile;
     int32_t blocks = tile->row_blocks * tile->column_blocks;
-    double groups = (double)(product->batches * tiling.pieces) *
+    double groups = (double)(product->batches * tiling.splits) *
                     (double)gpu_divide_up(product->rows, tile->rows) *
                     (double)gpu_divide_up(product->columns, tile->columns);
     double turns = ceil(groups / traits->compute_units);
@@ -88,14 +87,14 @@ static double tiled_cycles(const gpu_traits *traits, const gpu_product *product,
     double resident = floor(REGISTERS / (gpu_tile_threads(tile) * registers));
     double step =
         tile->matrices ? matrix_step_cycles(product, tiling) : plain_step_cycles(product, tile);
-    double steps = (double)gpu_divide_up(tiling.piece_depth, tile->depth);
+    double steps = (double)gpu_divide_up(tiling.split_depth, tile->depth);
     double waves = ceil(turns / resident);
     double cycles = steps * fmax(turns * step, waves * (LOAD_CYCLES + step / 2)) +
                     waves * LOAD_CYCLES * (1 + (tile->matrices ? tile->row_blocks : blocks)) +
                     turns * 4 * tile->rows * tile->columns / CACHE_BYTES_PER_CYCLE;
-    if (tiling.pieces == 1)
+    if (tiling.splits == 1)
         return cycles;
-    double partial_bytes = 4.0 * (double)(tiling.pieces * product->batches) *
+    double partial_bytes = 4.0 * (double)(tiling.splits * product->batches) *
                            (double)product->rows * (double)product->columns;
     return cycles + DISPATCH_CYCLES +
            2 * partial_bytes / MEMORY_BYTES_PER_CYCLE / traits->compute_units;
@@ -138,7 +137,7 @@ typedef struct shortlist {
 static void consider(shortlist *list, gpu_tiling tiling, double cycles)
 {
     for (int32_t i = 0; i < list->count; i++)
-        if (list->ways[i].tile == tiling.tile && list->ways[i].pieces == tiling.pieces)
+        if (list->ways[i].tile == tiling.tile && list->ways[i].splits == tiling.splits)
             return;
     if (list->count == GPU_MAX_WAYS && cycles >= list->cycles[GPU_MAX_WAYS - 1])
         return;
@@ -152,30 +151,30 @@ static void consider(shortlist *list, gpu_tiling tiling, double cycles)
     list->cycles[place] = cycles;
 }
 
-static gpu_tiling cut_into(gpu_tiling tiling, int64_t depth, int64_t pieces)
+static gpu_tiling cut_into(gpu_tiling tiling, int64_t depth, int64_t splits)
 {
     int64_t steps = gpu_divide_up(depth, tiling.tile->depth);
-    tiling.piece_depth = gpu_divide_up(steps, pieces) * tiling.tile->depth;
-    tiling.pieces = gpu_divide_up(depth, tiling.piece_depth);
+    tiling.split_depth = gpu_divide_up(steps, splits) * tiling.tile->depth;
+    tiling.splits = gpu_divide_up(depth, tiling.split_depth);
     return tiling;
 }
 
-// Considers the tile with its best number of pieces, with half as many, and with twice as many.
+// Considers the tile with its best number of splits, with half as many, and with twice as many.
 static void consider_tile(shortlist *list, const gpu_traits *traits, const gpu_product *product,
                           const gpu_tile *tile)
 {
     gpu_tiling tiling = {.tile = tile, .stages = stages_for(traits, tile, product->a.view.dtype)};
-    int64_t fewest = traits->software ? gpu_divide_up(product->depth, SOFTWARE_PIECE_DEPTH) : 1;
+    int64_t fewest = traits->software ? gpu_divide_up(product->depth, SOFTWARE_SPLIT_DEPTH) : 1;
     int64_t results = product->batches * product->rows * product->columns;
-    int64_t most = gpu_min(gpu_min(MOST_PIECES, gpu_divide_up(product->depth, tile->depth)),
+    int64_t most = gpu_min(gpu_min(MOST_SPLITS, gpu_divide_up(product->depth, tile->depth)),
                            gpu_max(traits->max_buffer_bytes / 16 / results, 1));
     int64_t best = 0;
     double least = INFINITY;
-    for (int64_t pieces = fewest; tiling.stages && pieces <= most; pieces += 1 + pieces / 16) {
-        double cycles = tiled_cycles(traits, product, cut_into(tiling, product->depth, pieces));
+    for (int64_t splits = fewest; tiling.stages && splits <= most; splits += 1 + splits / 16) {
+        double cycles = tiled_cycles(traits, product, cut_into(tiling, product->depth, splits));
         if (cycles < least) {
             least = cycles;
-            best = pieces;
+            best = splits;
         }
     }
     const int64_t counts[] = {best, gpu_max(best / 2, fewest), gpu_min(2 * best, most)};
@@ -192,7 +191,7 @@ static gpu_label name_of(gpu_tiling tiling)
     if (tile)
         (void)snprintf(name.text, sizeof name.text, "%s %dx%dx%d by %dx%d in %d",
                        tile->matrices ? "matrix" : "plain", tile->rows, tile->columns, tile->depth,
-                       tile->row_blocks, tile->column_blocks, (int)tiling.pieces);
+                       tile->row_blocks, tile->column_blocks, (int)tiling.splits);
     return name;
 }
 

@@ -18,8 +18,8 @@ typedef struct gpu_tile {
 typedef struct gpu_tiling {
     const gpu_tile *tile; // NULL: the product is too thin for tiles, and is a plain reduction
     int32_t stages;       // steps that shared memory holds at once: 1 or 2
-    int64_t pieces;       // of the depth, each with groups of its own
-    int64_t piece_depth;
+    int64_t splits;       // of the depth, each with groups of its own
+    int64_t split_depth;
 } gpu_tiling;
 
 extern const int32_t gpu_tile_count;

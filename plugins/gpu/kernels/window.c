@@ -2,8 +2,6 @@
 #include "codegen/part.h"
 #include "kernels/kernels.h"
 
-extern const char gpu_unfold_source[], gpu_fold_source[];
-
 #define ELEMENT_COST 32 // instructions, nearly all for the address
 
 void gpu_define_window(gpu_builder *builder, const nn_launch *launch)
@@ -52,7 +50,7 @@ static void build_unfold(gpu_builder *builder, const nn_launch *launch)
     gpu_define_images(builder, launch->inputs[0]->sizes, windows->sizes);
     nn_number fill = launch->attributes[NN_WINDOW_FILL];
     gpu_define(builder, "fill", gpu_number(builder, gpu_register_type(windows->dtype), fill).text);
-    gpu_paste(builder, gpu_unfold_source);
+    gpu_paste(builder, gpu_window_unfold_source);
     int64_t count = gpu_element_count(windows);
     gpu_finish_elements(builder, "unfold", count, ELEMENT_COST * (double)count);
 }
@@ -73,10 +71,10 @@ static void build_fold(gpu_builder *builder, const nn_launch *launch)
                    "over the limit of 32768 windows on one pixel, on a software device");
     define_operands(builder, launch, 3);
     gpu_define_images(builder, launch->outputs[0]->sizes, windows->sizes);
-    gpu_paste(builder, gpu_fold_source);
+    gpu_paste(builder, gpu_window_fold_source);
     gpu_finish_elements(builder, "fold", gpu_element_count(launch->outputs[0]),
                         ELEMENT_COST * (double)gpu_element_count(windows));
 }
 
-GPU_KERNEL(unfold, build_unfold, NULL, NULL);
-GPU_KERNEL(fold, build_fold, NULL, NULL);
+GPU_KERNEL(unfold, build_unfold, .supports = NULL);
+GPU_KERNEL(fold, build_fold, .supports = NULL);

@@ -12,24 +12,16 @@
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#include <xxhash.h>
 
 #define PREFIX "kernel-"
 #define MAX_ENTRY_BYTES (256 << 20)
 
 gpu_digest gpu_digest_add(gpu_digest digest, const void *bytes, size_t size)
 {
-    static const uint64_t multipliers[2] = {0x9e3779b97f4a7c15U, 0xc2b2ae3d27d4eb4fU};
-    for (size_t at = 0; at < size + sizeof(uint64_t); at += sizeof(uint64_t)) {
-        uint64_t word = at < size ? 0 : size;
-        if (at < size)
-            memcpy(&word, (const char *)bytes + at, size - at < 8 ? size - at : 8);
-        for (int i = 0; i < 2; i++) {
-            uint64_t mixed = (digest.halves[i] + word + 1) * multipliers[i];
-            mixed = (mixed ^ (mixed >> 32)) * multipliers[1 - i];
-            digest.halves[i] = mixed ^ (mixed >> 29);
-        }
-    }
-    return digest;
+    XXH128_hash_t pair[] = {{digest.halves[0], digest.halves[1]}, XXH3_128bits(bytes, size)};
+    XXH128_hash_t both = XXH3_128bits(pair, sizeof pair);
+    return (gpu_digest){{both.low64, both.high64}};
 }
 
 static bool entry_path(char *path, const char *directory, gpu_digest key, const char *suffix)
