@@ -1,5 +1,6 @@
 file(GLOB sources CONFIGURE_DEPENDS
-  base/*.c backend/*.c graph/*.c ops/*.c autograd/*.c plan/*.c runtime/*.c layers/*.c train/*.c)
+  base/*.c backend/*.c graph/*.c ops/*.c rewrite/*.c autograd/*.c plan/*.c
+  runtime/*.c layers/*.c train/*.c)
 set(system_libraries m ${CMAKE_DL_LIBS} Threads::Threads)
 
 # Compiled once, for the libraries and for tests of the internals.

@@ -10,7 +10,7 @@ static node *find_copy(const replicas *self, const node *original)
     return position < 0 ? NULL : self->copies.items[position];
 }
 
-// The inputs of a marked node have their copies already.
+// The inputs and the shortcut of a marked node have their copies already.
 static node *create_copy(nn_context *nn, const replicas *self, node *original)
 {
     if (original->op->form == FORM_SCALAR || original->op->form == FORM_LITERAL)
@@ -25,6 +25,8 @@ static node *create_copy(nn_context *nn, const replicas *self, node *original)
     copy->origin = original->origin;
     for (int32_t i = 0; i < copy->input_count; i++)
         copy->inputs[i] = node_retain(find_copy(self, original->inputs[i]));
+    if (original->shortcut)
+        copy->shortcut = node_retain(find_copy(self, original->shortcut));
     return copy;
 }
 
@@ -49,10 +51,11 @@ node *replica_of(nn_context *nn, replicas *self, node *original)
     while (self->stack.count > 0) {
         int32_t height = self->stack.count;
         node *top = self->stack.items[height - 1];
-        for (int32_t i = 0; top->recomputed && i < top->input_count; i++)
-            if (!find_copy(self, top->inputs[i]) &&
-                !LIST_PUSH(&nn->memory, self->stack, top->inputs[i]))
+        for (int32_t i = 0; top->recomputed && i <= top->input_count; i++) {
+            node *source = i < top->input_count ? top->inputs[i] : top->shortcut;
+            if (source && !find_copy(self, source) && !LIST_PUSH(&nn->memory, self->stack, source))
                 return NULL;
+        }
         if (self->stack.count > height)
             continue;
         self->stack.count--;

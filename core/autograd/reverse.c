@@ -7,6 +7,7 @@
 #include "base/region.h"
 #include "graph/precision.h"
 #include "ops/internal.h"
+#include "rewrite/rewrite.h"
 
 #include <nngrad/nn.h>
 
@@ -18,6 +19,7 @@ typedef struct visit {
     int32_t upstream; // where the sums of its results' gradients start in `sums`
     int32_t target;   // the x that it is, or NN_NONE
     bool flows;       // it leads to an x
+    bool takes_shortcut;
 } visit;
 
 typedef struct reverse_pass {
@@ -57,12 +59,38 @@ static bool add_sums(reverse_pass *pass, int32_t count)
     return true;
 }
 
+static int32_t target_of(const reverse_pass *pass, int64_t key)
+{
+    return table_get(&pass->targets, (uint64_t)key);
+}
+
+static bool bypasses_an_x(const reverse_pass *pass, const node *shortcut)
+{
+    for (int32_t i = 0; i < shortcut->attribute_count; i++)
+        if (target_of(pass, shortcut->attributes[i].integer) != NN_NONE)
+            return true;
+    return false;
+}
+
+// The nodes to which a visit's gradient flows. Returns how many there are.
+static int32_t sources_of(const visit *here, node *const **sources)
+{
+    const node *subject = here->subject;
+    *sources = here->takes_shortcut ? &subject->shortcut : subject->inputs;
+    return here->takes_shortcut ? 1 : node_is_differentiable(subject) ? subject->input_count : 0;
+}
+
 static bool reach(reverse_pass *pass, node *subject)
 {
     heap *memory = &pass->nn->memory;
     if (subject->serial < pass->oldest || is_visited(pass, subject))
         return true;
     visit reached = {.subject = subject, .upstream = pass->sums.count};
+    reached.takes_shortcut = subject->shortcut && !bypasses_an_x(pass, subject->shortcut);
+    if (subject->op == &op_shortcut && bypasses_an_x(pass, subject))
+        return !fail(pass->nn, NN_ERROR_ARGUMENT,
+                     "y uses a gradient that was taken through a fused op, and x is a value inside "
+                     "that op: list x among the tensors of the first gradient too");
     return add_sums(pass, subject->result_count) && LIST_PUSH(memory, pass->visits, reached) &&
            table_set(memory, &pass->positions, (uint64_t)subject->serial, pass->visits.count - 1);
 }
@@ -74,20 +102,14 @@ static int by_serial(const void *a, const void *b)
     return (first > second) - (first < second);
 }
 
-static int32_t target_of(const reverse_pass *pass, int64_t key)
-{
-    return table_get(&pass->targets, (uint64_t)key);
-}
-
 // Lists what the outputs depend on, oldest first, and marks what lies on a way to an x.
 static bool find_paths(reverse_pass *pass)
 {
-    for (int32_t i = 0; i < pass->visits.count; i++) {
-        node *subject = pass->visits.items[i].subject;
-        for (int32_t k = 0; k < subject->input_count && node_is_differentiable(subject); k++)
-            if (!reach(pass, subject->inputs[k]))
+    node *const *sources = NULL;
+    for (int32_t i = 0; i < pass->visits.count; i++)
+        for (int32_t k = 0, count = sources_of(&pass->visits.items[i], &sources); k < count; k++)
+            if (!reach(pass, sources[k]))
                 return false;
-    }
     if (pass->visits.count > 1)
         qsort(pass->visits.items, (size_t)pass->visits.count, sizeof(visit), by_serial);
     for (int32_t i = 0; i < pass->visits.count; i++) {
@@ -97,8 +119,8 @@ static bool find_paths(reverse_pass *pass)
             return false;
         here->target = target_of(pass, subject->serial);
         here->flows = here->target != NN_NONE || target_of(pass, subject->variable) != NN_NONE;
-        for (int32_t k = 0; k < subject->input_count && node_is_differentiable(subject); k++)
-            here->flows = here->flows || leads_to_x(pass, subject->inputs[k]);
+        for (int32_t k = 0, count = sources_of(here, &sources); k < count && !here->flows; k++)
+            here->flows = leads_to_x(pass, sources[k]);
     }
     return true;
 }
@@ -193,7 +215,6 @@ static void apply_rule(reverse_pass *pass, const visit *here)
             subject->op->gradient(&g, gradients);
         else
             differentiate_decomposition(&g, subject, &pass->scratch, gradients);
-        exact_end(nn);
         for (size_t i = 0; i < input_count; i++) {
             const node *input = subject->inputs[i];
             node *term = needed[i] && is_given(gradients[i]) ? node_of(nn, gradients[i]) : NULL;
@@ -204,6 +225,7 @@ static void apply_rule(reverse_pass *pass, const visit *here)
             else if (term)
                 add_to_sum(pass, visit_of(pass, input)->upstream, term);
         }
+        exact_end(nn);
     }
     call_end(c);
 }
@@ -220,7 +242,10 @@ static void flow_back(reverse_pass *pass, const visit *here)
         add_to_sum(pass, here->target, sum);
     if (target_of(pass, subject->variable) != NN_NONE)
         add_to_sum(pass, target_of(pass, subject->variable), sum);
-    if (subject->op->form == FORM_OUTPUT) {
+    if (here->takes_shortcut) {
+        if (is_visited(pass, subject->shortcut))
+            add_to_sum(pass, visit_of(pass, subject->shortcut)->upstream, sum);
+    } else if (subject->op->form == FORM_OUTPUT) {
         int32_t index = (int32_t)subject->attributes[0].integer;
         if (is_visited(pass, subject->inputs[0]))
             add_to_sum(pass, visit_of(pass, subject->inputs[0])->upstream + index, sum);

@@ -66,6 +66,15 @@ bool is_tracing(const nn_context *nn)
     return nn && nn->tracing;
 }
 
+// Notes which ops are near a new node, and offers it to the table of rewrites.
+static inline void finish_node(nn_context *nn, node *made, uint64_t behind)
+{
+    uint64_t own = op_bit(made->op);
+    made->nearby = op_hides_inputs(made->op) ? own : own | behind;
+    if (nn->rewrites.roots & own)
+        nn->rewrites.apply(nn, made, own | behind);
+}
+
 static node *create_from_handles(nn_context *nn, const op_def *op, const tensor_type *results,
                                  int32_t result_count, const nn_tensor *inputs, int32_t input_count,
                                  const nn_number *attributes, int32_t attribute_count)
@@ -75,8 +84,16 @@ static node *create_from_handles(nn_context *nn, const op_def *op, const tensor_
             return NULL;
     node *made =
         node_create(nn, op, results, result_count, NULL, input_count, attributes, attribute_count);
-    for (int32_t i = 0; made && i < input_count; i++)
-        made->inputs[i] = node_retain(node_of(nn, inputs[i]));
+    if (!made)
+        return NULL;
+    uint64_t behind = 0;
+    for (int32_t i = 0; i < input_count; i++) {
+        const handle_slot *slot = &nn->slots.items[inputs[i].slot]; // checked above
+        made->inputs[i] =
+            node_retain(slot->variable ? variable_value(nn, slot->variable) : slot->value);
+        behind |= made->inputs[i]->nearby;
+    }
+    finish_node(nn, made, behind);
     return made;
 }
 
@@ -100,6 +117,8 @@ nn_tensor result_of(nn_context *nn, node *whole, int32_t index)
         return handle_of(nn, whole);
     nn_number number = {.integer = index};
     node *part = node_create(nn, &op_output, &whole->results[index], 1, &whole, 1, &number, 1);
+    if (part)
+        finish_node(nn, part, whole->nearby);
     return handle_create(nn, part, NULL, nn->level);
 }
 

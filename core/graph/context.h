@@ -32,7 +32,17 @@ typedef struct mode_use {
     bool written;
 } mode_use;
 
-enum { NODE_SIZE_CLASSES = 4 };
+enum { NODE_SIZE_CLASSES = 4, MAX_REWRITES = 32 };
+
+// How builders reach the table of rewrites, which lies above them. Each mask is of op_bits.
+typedef struct rewrite_index {
+    void (*apply)(nn_context *nn, node *made, uint64_t nearby);
+    uint64_t roots; // of all rows; 0 turns rewriting off
+    struct {
+        uint64_t roots; // the ops in which the row's pattern can end
+        uint64_t needs; // those that must be nearby
+    } rows[MAX_REWRITES];
+} rewrite_index;
 
 typedef LIST(node *) node_list;
 
@@ -61,6 +71,7 @@ struct nn_context {
     int32_t recompute_depth; // above 0 inside nn_recompute
     int32_t precision;       // a mode
     int32_t exact_depth;     // above 0 where that does not apply
+    rewrite_index rewrites;
 
     // What the next run has to take along. Each entry holds a reference.
     LIST(variable *) touched; // assigned, or used by the current trace
@@ -108,8 +119,17 @@ static inline handle_slot *slot_of(nn_tensor x)
     return slot->generation == x.generation ? slot : NULL;
 }
 
-// The same, with the errors of node_of.
-handle_slot *checked_slot(nn_context *nn, nn_tensor x);
+// Fails the context with what is wrong with a handle.
+__attribute__((cold)) void refuse_handle(nn_context *nn, nn_tensor x);
+
+// slot_of with the errors of node_of. Every op calls it several times, so it is inline.
+static inline handle_slot *checked_slot(nn_context *nn, nn_tensor x)
+{
+    handle_slot *slot = is_usable(nn) && x.context == nn ? slot_of(x) : NULL;
+    if (!slot)
+        refuse_handle(nn, x);
+    return slot;
+}
 
 // Takes over a reference to a node or a variable; releases it on failure.
 nn_tensor handle_create(nn_context *nn, node *value, variable *named, int32_t level);

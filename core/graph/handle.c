@@ -100,13 +100,10 @@ void level_end(nn_context *nn, int32_t level, nn_tensor *results, int32_t count)
     }
 }
 
-handle_slot *checked_slot(nn_context *nn, nn_tensor x)
+void refuse_handle(nn_context *nn, nn_tensor x)
 {
     if (!is_usable(nn))
-        return NULL;
-    handle_slot *slot = x.context == nn ? slot_of(x) : NULL;
-    if (slot)
-        return slot;
+        return;
     if (!x.context)
         fail(nn, NN_ERROR_HANDLE, "a tensor is missing: the handle is NN_NO_TENSOR");
     else if (x.context != nn)
@@ -117,7 +114,6 @@ handle_slot *checked_slot(nn_context *nn, nn_tensor x)
         fail(nn, NN_ERROR_HANDLE,
              "the tensor was freed: it was released, or its scope ended (see nn_keep and "
              "nn_scope_return)");
-    return NULL;
 }
 
 node *node_of(nn_context *nn, nn_tensor x)

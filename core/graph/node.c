@@ -28,9 +28,9 @@ const op_def op_opaque = {.name = "opaque", .form = FORM_ALIAS, .gradient = pass
 bool check_type(nn_context *nn, const tensor_type *type)
 {
     const nn_shape *shape = &type->shape;
-    if (nn_dtype_size(type->dtype) == 0)
+    if ((uint32_t)type->dtype >= NN_DTYPE_COUNT)
         return !fail(nn, NN_ERROR_DTYPE, "%d is not a dtype", (int)type->dtype);
-    if (!nn_supports_dtype(nn, type->dtype))
+    if (!(nn->device.limits.dtypes >> type->dtype & 1))
         return !fail(nn, NN_ERROR_UNSUPPORTED, "%s (%s) does not support %s", nn->device.id,
                      nn->device.name, nn_dtype_name(type->dtype));
     if (shape->rank < 0 || shape->rank > NN_MAX_RANK)
@@ -88,7 +88,8 @@ node *node_create(nn_context *nn, const op_def *op, const tensor_type *results,
     made->results = &made->type;
     made->storage = NULL;
     made->trail = NULL;
-    made->undo = NULL;
+    made->undo = made->shortcut = NULL;
+    made->nearby = 0;
     made->origin = nn->call_name ? nn->call_name : op->name;
     made->serial = ++nn->node_serial;
     made->variable = 0;
@@ -129,6 +130,15 @@ static void free_node(nn_context *nn, node *dead)
     nn->spare_node_count++;
 }
 
+// Puts a node on a list of the dying if this was its last reference.
+static inline void let_go(node *self, node **dying)
+{
+    if (self && --self->references == 0) {
+        self->next = *dying;
+        *dying = self;
+    }
+}
+
 void node_release(nn_context *nn, node *self)
 {
     if (!self || --self->references > 0)
@@ -137,13 +147,10 @@ void node_release(nn_context *nn, node *self)
     for (node *dying = self; dying;) {
         node *dead = dying;
         dying = dead->next;
-        for (int32_t i = 0; i <= dead->input_count; i++) {
-            node *input = i < dead->input_count ? dead->inputs[i] : dead->undo;
-            if (input && --input->references == 0) {
-                input->next = dying;
-                dying = input;
-            }
-        }
+        for (int32_t i = 0; i < dead->input_count; i++)
+            let_go(dead->inputs[i], &dying);
+        let_go(dead->undo, &dying);
+        let_go(dead->shortcut, &dying);
         free_node(nn, dead);
     }
 }
@@ -158,6 +165,8 @@ void node_drop_inputs(nn_context *nn, node *self)
 {
     while (self->input_count > 0)
         node_release(nn, self->inputs[--self->input_count]);
+    node_release(nn, self->shortcut);
+    self->shortcut = NULL;
     self->op = &op_data;
     self->attribute_count = 0;
     self->recomputed = false;
@@ -166,10 +175,12 @@ void node_drop_inputs(nn_context *nn, node *self)
 bool node_is_differentiable(const node *self)
 {
     const op_def *op = self->op;
-    bool has_float = false;
+    if (!op->gradient && !op->decompose && op->form != FORM_OUTPUT)
+        return false;
     for (int32_t i = 0; i < self->result_count; i++)
-        has_float = has_float || nn_dtype_is_float(self->results[i].dtype);
-    return has_float && (op->gradient || op->decompose || op->form == FORM_OUTPUT);
+        if (nn_dtype_is_float(self->results[i].dtype))
+            return true;
+    return false;
 }
 
 void node_free_spares(nn_context *nn)

@@ -90,6 +90,8 @@ struct node {
     storage *storage;   // the value, once it is computed
     trail *trail;       // or NULL; see trail.h
     node *undo;         // or NULL; see effects.h
+    node *shortcut;     // or NULL: an alias of the same value, computed faster. See rewrite.h.
+    uint64_t nearby;    // the op_bit of its op, and of those behind it that are not hidden
     const char *origin; // the public op that made it, for messages
     int64_t serial;     // rises with each node, so inputs have lower ones
     int64_t variable;   // identifies the variable of which this is a value, or 0
@@ -125,6 +127,28 @@ void node_release(nn_context *nn, node *self);
 void node_drop_inputs(nn_context *nn, node *self);
 
 void node_free_spares(nn_context *nn);
+
+// A hash. Ops that share one only cost a rewrite's pattern a closer look.
+static inline uint64_t op_bit(const op_def *op)
+{
+    return UINT64_C(1) << (uintptr_t)op / 32 % 64;
+}
+
+static inline bool op_hides_inputs(const op_def *op)
+{
+    return op->kernel || op->form == FORM_REDUCE;
+}
+
+// What a run computes the node from: its shortcut, or else its inputs.
+static inline int32_t node_source_count(const node *self)
+{
+    return self->shortcut ? 1 : self->input_count;
+}
+
+static inline node *const *node_sources(const node *self)
+{
+    return self->shortcut ? &self->shortcut : self->inputs;
+}
 
 // Whether gradients flow from the node to its float inputs.
 bool node_is_differentiable(const node *self);

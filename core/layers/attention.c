@@ -51,22 +51,6 @@ static nn_layer *new_linear(const nn_layer *owner, int64_t inputs, int64_t outpu
 
 // ---- The cache ----------------------------------------------------------------------------------
 
-// nn_rotary for x [N, heads, T, D] at positions [T] that only the device knows.
-static nn_tensor rotated(nn_tensor x, nn_tensor places, double base)
-{
-    nn_tensor halves[2];
-    nn_split(widened(x), -1, NULL, 2, halves);
-    int64_t pairs = nn_size(halves[0], -1);
-    nn_tensor pair = cast_like(positions(x.context, NN_SHAPE(pairs)), halves[0]);
-    nn_tensor frequency = nn_exp(times(pair, -log(base) / (double)(pairs ? pairs : 1)));
-    nn_tensor angle = nn_mul(nn_unsqueeze(cast_like(places, pair), 1), frequency);
-    nn_tensor cosine = nn_cos(angle);
-    nn_tensor sine = nn_sin(angle);
-    nn_tensor turned[] = {nn_sub(nn_mul(halves[0], cosine), nn_mul(halves[1], sine)),
-                          nn_add(nn_mul(halves[1], cosine), nn_mul(halves[0], sine))};
-    return cast_like(nn_concat(turned, 2, -1), x);
-}
-
 // Stores x [N, heads, T, D] at these places of a cache [N, capacity, heads, D], and returns all.
 static nn_tensor remember(nn_tensor cache, nn_tensor x, nn_tensor places)
 {
@@ -91,7 +75,7 @@ static void use_cache(nn_layer *self, nn_tensor *heads, nn_attention_options *op
              (long long)cache.sizes[0]);
     nn_tensor places = nn_add(positions(self->nn, NN_SHAPE(added.sizes[2])), count);
     for (int32_t i = QUERY; i <= KEY && config->options.rotary_base > 0; i++)
-        heads[i] = rotated(heads[i], places, config->options.rotary_base);
+        heads[i] = rotary_at(heads[i], places, config->options.rotary_base, false);
     heads[KEY] = remember(self->scratch[CACHED_KEYS], heads[KEY], places);
     heads[VALUE] = remember(self->scratch[CACHED_VALUES], heads[VALUE], places);
     nn_assign(count, nn_add(count, whole_literal(count, added.sizes[2])));

@@ -96,17 +96,6 @@ nn_tensor optional_weight(nn_layer *layer, int32_t index);
 // x times the transpose of the layer's weight, plus the bias. It never builds an adapted weight.
 nn_tensor project(nn_layer *layer, nn_tensor x, int32_t weight, nn_tensor bias);
 
-// Whether the layer, which may be NULL, is a max-pool none of whose windows is all padding.
-bool commutes_with_relu(const nn_layer *layer);
-
-// The layer's output for the rows of a table [count, inputs] at the ids, of which there are some.
-// NN_NO_TENSOR if it is no recurrent layer that takes those shapes.
-nn_tensor recur_over_rows(nn_layer *layer, nn_tensor table, nn_tensor ids);
-
-// An embedding and then `next`, if it pays to multiply the table by next's weight before looking
-// its rows up. Otherwise NN_NO_TENSOR. `next` may be NULL.
-nn_tensor look_up_after_product(nn_layer *embedding, nn_layer *next, nn_tensor ids);
-
 // The index of the variable that an adapter of this name belongs to, or -1.
 int32_t adapted_variable(const nn_layer *layer, const char *adapter_name);
 

@@ -1,26 +1,11 @@
 // Layers that only run their children: sequential and residual.
 #include "layers/builtin.h"
 
-// Two neighbours, if another order of their work gives the same for less; else NN_NO_TENSOR. Nobody
-// can ask for the value between them, nor for its gradient.
-static nn_tensor run_pair(nn_layer *first, nn_layer *second, nn_tensor x)
-{
-    // max(relu(x)) is relu(max(x)), and so are the gradients. After the pool, the ReLU and its
-    // backward pass see a fraction of the elements.
-    if (first->builtin && strcmp(first->kind, "relu") == 0 && commutes_with_relu(second))
-        return nn_forward(first, nn_forward(second, x));
-    return look_up_after_product(first, second, x);
-}
-
 static void sequential_forward(nn_layer *self, const nn_tensor *inputs, nn_tensor *outputs)
 {
     nn_tensor x = inputs[0];
-    for (int32_t i = 0; i < self->children.count; i++) {
-        nn_layer *child = nn_layer_child(self, i);
-        nn_tensor both = run_pair(child, nn_layer_child(self, i + 1), x);
-        x = is_given(both) ? both : nn_forward(child, x);
-        i += is_given(both);
-    }
+    for (int32_t i = 0; i < self->children.count; i++)
+        x = nn_forward(nn_layer_child(self, i), x);
     outputs[0] = x;
 }
 

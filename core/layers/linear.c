@@ -82,24 +82,6 @@ static void embedding_forward(nn_layer *self, const nn_tensor *inputs, nn_tensor
     outputs[0] = rows;
 }
 
-// With few rows, as for characters, a batch holds each of them many times. Multiplying each row
-// once then saves most of the product, and of both its gradients.
-enum { LEAST_USES_OF_A_ROW = 4 };
-
-nn_tensor look_up_after_product(nn_layer *embedding, nn_layer *next, nn_tensor ids)
-{
-    const embedding_config *config = embedding->config;
-    if (embedding->forward != embedding_forward || !next || config->options.padding_index >= 0 ||
-        nn_element_count(ids) < LEAST_USES_OF_A_ROW * config->count)
-        return NN_NO_TENSOR;
-    nn_tensor table = nn_weight(embedding, 0);
-    if (next->forward != linear_forward)
-        return recur_over_rows(next, table, ids);
-    // Under mixed precision, the rows' gradients are to be summed in f32.
-    nn_tensor products = nn_forward(next, table);
-    return cast_like(nn_embedding(unmixed(products), ids), products);
-}
-
 // ---- Constructors -------------------------------------------------------------------------------
 
 enum { LINEAR, EMBEDDING };

@@ -64,20 +64,6 @@ const layer_kind pooling_kinds[] = {
     {0},
 };
 
-bool commutes_with_relu(const nn_layer *layer)
-{
-    bool is_2d = layer && layer->builtin == &pooling_kinds[MAX_2D];
-    if (!is_2d && (!layer || layer->builtin != &pooling_kinds[MAX_1D]))
-        return false;
-    const pool_config *config = layer->config;
-    const nn_pool_options *options = &config->options;
-    for (int32_t axis = 0; axis <= is_2d; axis++)
-        if (options->dilation[axis] != 1 || options->padding[axis] >= config->extent[axis] ||
-            options->padding_end[axis] >= config->extent[axis])
-            return false;
-    return true;
-}
-
 static nn_layer *create(nn_context *nn, int32_t kind, int64_t height, int64_t width,
                         const nn_pool_options *options)
 {

@@ -102,14 +102,8 @@ static nn_tensor within_lengths(const nn_layer *self, nn_tensor lengths, int64_t
     return call_return(c, nn_less(times, nn_unsqueeze(lengths, 1)));
 }
 
-// What a unit reads: `values` [T, N, ...], or the rows of the table `values` at `ids` [T, N].
-typedef struct sequence {
-    nn_tensor values;
-    nn_tensor ids;
-} sequence;
-
 // The input's product is taken for all times at once, before the time loop.
-static void run_unit(nn_layer *self, int32_t unit, sequence x, const nn_tensor *inputs,
+static void run_unit(nn_layer *self, int32_t unit, nn_tensor x, const nn_tensor *inputs,
                      nn_tensor active, nn_tensor *results)
 {
     const recurrent_config *config = self->config;
@@ -119,9 +113,7 @@ static void run_unit(nn_layer *self, int32_t unit, sequence x, const nn_tensor *
     nn_tensor bias = has_bias ? nn_weight(self, first + BIAS_IH) : NN_NO_TENSOR;
     if (has_bias && is_lstm)
         bias = nn_add(bias, nn_weight(self, first + BIAS_HH));
-    nn_tensor projected = unmixed(project(self, x.values, first + WEIGHT_IH, bias));
-    if (is_given(x.ids))
-        projected = nn_embedding(projected, x.ids);
+    nn_tensor projected = unmixed(project(self, x, first + WEIGHT_IH, bias));
     nn_dtype dtype = nn_dtype_of(projected);
     nn_tensor zeros = constant_full(
         self->nn, (tensor_type){dtype, NN_SHAPE(nn_size(projected, 1), config->width)}, 0);
@@ -146,7 +138,7 @@ static nn_tensor reordered(const nn_layer *self, nn_tensor x)
                                                                          : x;
 }
 
-static void run_units(nn_layer *self, sequence x, const nn_tensor *inputs, nn_tensor active,
+static void run_units(nn_layer *self, nn_tensor x, const nn_tensor *inputs, nn_tensor active,
                       nn_tensor *outputs)
 {
     const recurrent_config *config = self->config;
@@ -154,7 +146,7 @@ static void run_units(nn_layer *self, sequence x, const nn_tensor *inputs, nn_te
     nn_tensor last[CELL + 1][2 * MOST_LAYERS];
     for (int32_t unit = 0; unit < unit_count(config); unit += directions) {
         if (unit > 0)
-            x.values = nn_dropout(x.values, config->options.dropout, nn_is_training(self));
+            x = nn_dropout(x, config->options.dropout, nn_is_training(self));
         nn_tensor states[2];
         for (int32_t i = 0; i < directions; i++) {
             nn_tensor results[SEQUENCE_OUTPUT_COUNT] = {0};
@@ -163,9 +155,9 @@ static void run_units(nn_layer *self, sequence x, const nn_tensor *inputs, nn_te
             last[HIDDEN][unit + i] = results[SEQUENCE_LAST_HIDDEN];
             last[CELL][unit + i] = results[SEQUENCE_LAST_CELL];
         }
-        x = (sequence){.values = nn_concat(states, directions, 2)};
+        x = nn_concat(states, directions, 2);
     }
-    outputs[0] = reordered(self, is_given(active) ? masked(x.values, active) : x.values);
+    outputs[0] = reordered(self, is_given(active) ? masked(x, active) : x);
     for (int32_t i = HIDDEN; i < self->outputs.count; i++)
         outputs[i] = nn_stack(last[i], unit_count(config), 0);
 }
@@ -180,19 +172,7 @@ static void recurrent_forward(nn_layer *self, const nn_tensor *inputs, nn_tensor
         active = within_lengths(self, active, nn_size(x, 0));
         x = masked(x, active); // whatever the padding holds, even NaN
     }
-    run_units(self, (sequence){.values = x}, inputs, active, outputs);
-}
-
-nn_tensor recur_over_rows(nn_layer *layer, nn_tensor table, nn_tensor ids)
-{
-    if (layer->forward != recurrent_forward || nn_rank(ids) != 2 ||
-        nn_element_count(ids) > LONGEST_SEQUENCE ||
-        nn_size(table, 1) != ((const recurrent_config *)layer->config)->inputs)
-        return NN_NO_TENSOR;
-    const nn_tensor no_state[CELL + 1] = {0};
-    nn_tensor outputs[CELL + 1];
-    run_units(layer, (sequence){table, reordered(layer, ids)}, no_state, NN_NO_TENSOR, outputs);
-    return outputs[0];
+    run_units(self, x, inputs, active, outputs);
 }
 
 const layer_kind recurrent_kinds[] = {

@@ -28,10 +28,11 @@ static nn_tensor relu_gradient(const operands *p)
     return replaced(p->upstream, is_not_positive(p->result), 0);
 }
 
+const pointwise_op op_relu = {FORMULA("relu"), TAKES_NUMBERS, relu_value, {relu_gradient}};
+
 nn_tensor nn_relu(nn_tensor x)
 {
-    static const pointwise_op op = {FORMULA("relu"), TAKES_NUMBERS, relu_value, {relu_gradient}};
-    return apply_unary(&op, x);
+    return apply_unary(&op_relu, x);
 }
 
 static nn_tensor leaky_value(const operands *p)
@@ -109,11 +110,12 @@ static nn_tensor sigmoid_gradient(const operands *p)
     return nn_mul(p->upstream, nn_mul(p->result, one_minus(p->result)));
 }
 
+const pointwise_op op_sigmoid = {
+    FORMULA("sigmoid"), GIVES_FLOAT, sigmoid_value, {sigmoid_gradient}};
+
 nn_tensor nn_sigmoid(nn_tensor x)
 {
-    static const pointwise_op op = {
-        FORMULA("sigmoid"), GIVES_FLOAT, sigmoid_value, {sigmoid_gradient}};
-    return apply_unary(&op, x);
+    return apply_unary(&op_sigmoid, x);
 }
 
 static nn_tensor softplus_value(const operands *p)

@@ -13,25 +13,28 @@ static nn_tensor passed_negated(const operands *p)
     return nn_neg(p->upstream);
 }
 
+const pointwise_op op_add = {INSTRUCTION("add", NN_INSTR_ADD), TAKES_ANY,
+                             .gradient = {passed, passed}};
+
 nn_tensor nn_add(nn_tensor a, nn_tensor b)
 {
-    static const pointwise_op op = {INSTRUCTION("add", NN_INSTR_ADD), TAKES_ANY,
-                                    .gradient = {passed, passed}};
-    return apply_binary(&op, a, b);
+    return apply_binary(&op_add, a, b);
 }
+
+const pointwise_op op_sub = {INSTRUCTION("sub", NN_INSTR_SUB), TAKES_NUMBERS,
+                             .gradient = {passed, passed_negated}};
 
 nn_tensor nn_sub(nn_tensor a, nn_tensor b)
 {
-    static const pointwise_op op = {INSTRUCTION("sub", NN_INSTR_SUB), TAKES_NUMBERS,
-                                    .gradient = {passed, passed_negated}};
-    return apply_binary(&op, a, b);
+    return apply_binary(&op_sub, a, b);
 }
+
+const pointwise_op op_neg = {INSTRUCTION("neg", NN_INSTR_NEG), TAKES_NUMBERS,
+                             .gradient = {passed_negated}};
 
 nn_tensor nn_neg(nn_tensor x)
 {
-    static const pointwise_op op = {INSTRUCTION("neg", NN_INSTR_NEG), TAKES_NUMBERS,
-                                    .gradient = {passed_negated}};
-    return apply_unary(&op, x);
+    return apply_unary(&op_neg, x);
 }
 
 static nn_tensor upstream_times_y(const operands *p)
@@ -44,11 +47,12 @@ static nn_tensor upstream_times_x(const operands *p)
     return nn_mul(p->upstream, p->x);
 }
 
+const pointwise_op op_mul = {INSTRUCTION("mul", NN_INSTR_MUL), TAKES_ANY,
+                             .gradient = {upstream_times_y, upstream_times_x}};
+
 nn_tensor nn_mul(nn_tensor a, nn_tensor b)
 {
-    static const pointwise_op op = {INSTRUCTION("mul", NN_INSTR_MUL), TAKES_ANY,
-                                    .gradient = {upstream_times_y, upstream_times_x}};
-    return apply_binary(&op, a, b);
+    return apply_binary(&op_mul, a, b);
 }
 
 static nn_tensor square_value(const operands *p)
@@ -61,10 +65,11 @@ static nn_tensor square_gradient(const operands *p)
     return nn_mul(times(p->upstream, 2), p->x);
 }
 
+const pointwise_op op_square = {FORMULA("square"), TAKES_ANY, square_value, {square_gradient}};
+
 nn_tensor nn_square(nn_tensor x)
 {
-    static const pointwise_op op = {FORMULA("square"), TAKES_ANY, square_value, {square_gradient}};
-    return apply_unary(&op, x);
+    return apply_unary(&op_square, x);
 }
 
 // ---- Quotients ----------------------------------------------------------------------------------
@@ -80,11 +85,12 @@ static nn_tensor divisor_gradient(const operands *p)
     return nn_neg(nn_mul(p->upstream, nn_div(p->result, p->y)));
 }
 
+const pointwise_op op_div = {INSTRUCTION("div", NN_INSTR_DIV), GIVES_FLOAT,
+                             .gradient = {dividend_gradient, divisor_gradient}};
+
 nn_tensor nn_div(nn_tensor a, nn_tensor b)
 {
-    static const pointwise_op op = {INSTRUCTION("div", NN_INSTR_DIV), GIVES_FLOAT,
-                                    .gradient = {dividend_gradient, divisor_gradient}};
-    return apply_binary(&op, a, b);
+    return apply_binary(&op_div, a, b);
 }
 
 nn_tensor nn_reciprocal(nn_tensor x)

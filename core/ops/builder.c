@@ -12,9 +12,8 @@ bool read_type(nn_context *nn, nn_tensor x, tensor_type *type)
 
 tensor_type type_of(nn_tensor x)
 {
-    tensor_type type;
-    read_type(x.context, x, &type);
-    return type;
+    const node *value = node_of(x.context, x);
+    return value ? value->type : (tensor_type){.dtype = NN_F32};
 }
 
 bool read_float_type(nn_context *nn, nn_tensor x, const char *role, tensor_type *type)

@@ -140,6 +140,12 @@ nn_tensor exponent_shift(nn_tensor x, uint32_t mask);
 // Sums a gradient over the axes that broadcasting added to this shape.
 nn_tensor summed_to(nn_tensor x, nn_shape shape);
 
+// Turns each pair (a, b) along an axis of size 2 into (a cos - b sin, b cos + a sin).
+nn_tensor turned_pairs(nn_tensor pairs, nn_tensor cosine, nn_tensor sine, int32_t axis);
+
+// nn_rotary at the positions `places` [T].
+nn_tensor rotary_at(nn_tensor x, nn_tensor places, double base, bool interleaved);
+
 // The primitives, with operands as plugin.h describes them.
 nn_tensor multiplied(nn_tensor a, nn_tensor b);
 nn_tensor gathered(nn_tensor source, int32_t axis, nn_tensor indices);

@@ -22,7 +22,7 @@ static void cast_gradient(const op_args *g, nn_tensor *gradients)
     gradients[0] = cast_like(g->upstream[0], g->input[0]);
 }
 
-static const op_def op_cast = {
+const op_def op_cast = {
     .name = "cast", .form = FORM_MAP, .instruction = NN_INSTR_CAST, .gradient = cast_gradient};
 
 nn_tensor nn_cast(nn_tensor x, nn_dtype dtype)

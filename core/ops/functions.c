@@ -8,11 +8,12 @@ static nn_tensor exp_gradient(const operands *p)
     return nn_mul(p->upstream, p->result);
 }
 
+const pointwise_op op_exp = {
+    OPTIONAL_INSTRUCTION("exp", NN_INSTR_EXP), GIVES_FLOAT, lower_exp, {exp_gradient}};
+
 nn_tensor nn_exp(nn_tensor x)
 {
-    static const pointwise_op op = {
-        OPTIONAL_INSTRUCTION("exp", NN_INSTR_EXP), GIVES_FLOAT, lower_exp, {exp_gradient}};
-    return apply_unary(&op, x);
+    return apply_unary(&op_exp, x);
 }
 
 // Only the fraction goes through exp, so whole powers are exact.
@@ -113,11 +114,12 @@ static nn_tensor erf_gradient(const operands *p)
     return nn_mul(times(p->upstream, M_2_SQRTPI), nn_exp(nn_neg(nn_square(p->x))));
 }
 
+const pointwise_op op_erf = {
+    OPTIONAL_INSTRUCTION("erf", NN_INSTR_ERF), GIVES_FLOAT, lower_erf, {erf_gradient}};
+
 nn_tensor nn_erf(nn_tensor x)
 {
-    static const pointwise_op op = {
-        OPTIONAL_INSTRUCTION("erf", NN_INSTR_ERF), GIVES_FLOAT, lower_erf, {erf_gradient}};
-    return apply_unary(&op, x);
+    return apply_unary(&op_erf, x);
 }
 
 // ---- Circular functions -------------------------------------------------------------------------
@@ -303,11 +305,12 @@ static nn_tensor tanh_gradient(const operands *p)
     return nn_mul(p->upstream, one_minus(nn_square(p->result)));
 }
 
+const pointwise_op op_tanh = {
+    OPTIONAL_INSTRUCTION("tanh", NN_INSTR_TANH), GIVES_FLOAT, lower_tanh, {tanh_gradient}};
+
 nn_tensor nn_tanh(nn_tensor x)
 {
-    static const pointwise_op op = {
-        OPTIONAL_INSTRUCTION("tanh", NN_INSTR_TANH), GIVES_FLOAT, lower_tanh, {tanh_gradient}};
-    return apply_unary(&op, x);
+    return apply_unary(&op_tanh, x);
 }
 
 // log(1 + excess) for a moderate a, and log(2a) for a large one, whose excess would overflow.

@@ -20,21 +20,22 @@ static void gather_gradient(const op_args *g, nn_tensor *gradients)
     gradients[0] = scattered(nn_zeros_like(g->input[0]), axis, g->input[1], g->upstream[0], true);
 }
 
+const op_def op_gather = {.name = "gather",
+                          .form = FORM_KERNEL,
+                          .kernel = "gather",
+                          .layouts = "s",
+                          .can_fault = true,
+                          .gradient = gather_gradient};
+
 nn_tensor gathered(nn_tensor source, int32_t axis, nn_tensor indices)
 {
-    static const op_def op = {.name = "gather",
-                              .form = FORM_KERNEL,
-                              .kernel = "gather",
-                              .layouts = "s",
-                              .can_fault = true,
-                              .gradient = gather_gradient};
     nn_context *nn = source.context;
     tensor_type from = type_of(source);
     tensor_type type = {from.dtype, type_of(indices).shape};
     if (shape_count(&type.shape) == 0 || !check_indexable(nn, &from.shape, axis))
         return constant_full(nn, type, 0);
-    return add_node(nn, &op, type, (nn_tensor[]){source, indices}, 2, (nn_number[]){whole(axis)},
-                    1);
+    return add_node(nn, &op_gather, type, (nn_tensor[]){source, indices}, 2,
+                    (nn_number[]){whole(axis)}, 1);
 }
 
 // Whether no later element along the axis has the same index.
@@ -64,14 +65,15 @@ static void scatter_gradient(const op_args *g, nn_tensor *gradients)
             adds ? upstream : scattered(upstream, axis, indices, nn_zeros_like(g->input[0]), false);
 }
 
+const op_def op_scatter = {.name = "scatter",
+                           .form = FORM_KERNEL,
+                           .kernel = "scatter",
+                           .layouts = "s",
+                           .can_fault = true,
+                           .gradient = scatter_gradient};
+
 nn_tensor scattered(nn_tensor initial, int32_t axis, nn_tensor indices, nn_tensor source, bool add)
 {
-    static const op_def op = {.name = "scatter",
-                              .form = FORM_KERNEL,
-                              .kernel = "scatter",
-                              .layouts = "s",
-                              .can_fault = true,
-                              .gradient = scatter_gradient};
     nn_context *nn = initial.context;
     tensor_type type = type_of(initial);
     if (nn_element_count(indices) == 0 || !check_indexable(nn, &type.shape, axis))
@@ -80,8 +82,9 @@ nn_tensor scattered(nn_tensor initial, int32_t axis, nn_tensor indices, nn_tenso
     if (add) // a sum is rounded once
         type.dtype = dtype == NN_BOOL ? NN_I32 : dtype_register(dtype);
     nn_tensor inputs[] = {nn_cast(source, type.dtype), indices, nn_cast(initial, type.dtype)};
-    return nn_cast(add_node(nn, &op, type, inputs, 3, (nn_number[]){whole(axis), whole(add)}, 2),
-                   dtype);
+    return nn_cast(
+        add_node(nn, &op_scatter, type, inputs, 3, (nn_number[]){whole(axis), whole(add)}, 2),
+        dtype);
 }
 
 nn_tensor checked_indices(nn_tensor indices, int64_t bound)

@@ -169,12 +169,11 @@ static bool check_split(nn_context *nn, const nn_shape *shape, int32_t axis, con
                                left, axis, shape_text(shape).text);
 }
 
+const op_def op_split = {
+    .name = "split", .form = FORM_KERNEL, .decompose = split_decompose, .gradient = split_gradient};
+
 nn_status nn_split(nn_tensor x, int32_t axis, const int64_t *sizes, int32_t count, nn_tensor *parts)
 {
-    static const op_def op = {.name = "split",
-                              .form = FORM_KERNEL,
-                              .decompose = split_decompose,
-                              .gradient = split_gradient};
     call c = call_begin(x.context, "split");
     if (count < 1 || !parts) {
         fail(c.nn, NN_ERROR_ARGUMENT, "needs room for at least one part, but got %d",
@@ -201,8 +200,8 @@ nn_status nn_split(nn_tensor x, int32_t axis, const int64_t *sizes, int32_t coun
             attributes[PARTS_STARTS + i] = whole(start);
             start += size;
         }
-        add_node_with_results(c.nn, &op, results, count, &x, 1, attributes, PARTS_STARTS + count,
-                              parts);
+        add_node_with_results(c.nn, &op_split, results, count, &x, 1, attributes,
+                              PARTS_STARTS + count, parts);
     }
     heap_free(memory, results);
     heap_free(memory, attributes);

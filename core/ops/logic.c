@@ -9,11 +9,12 @@ nn_tensor nn_equal(nn_tensor a, nn_tensor b)
     return apply_binary(&op, a, b);
 }
 
+const pointwise_op op_not_equal = {INSTRUCTION("not_equal", NN_INSTR_NOT_EQUAL),
+                                   .dtypes = COMPARES};
+
 nn_tensor nn_not_equal(nn_tensor a, nn_tensor b)
 {
-    static const pointwise_op op = {INSTRUCTION("not_equal", NN_INSTR_NOT_EQUAL),
-                                    .dtypes = COMPARES};
-    return apply_binary(&op, a, b);
+    return apply_binary(&op_not_equal, a, b);
 }
 
 nn_tensor nn_less(nn_tensor a, nn_tensor b)
@@ -128,7 +129,7 @@ static void where_gradient(const op_args *g, nn_tensor *gradients)
         gradients[2] = replaced(g->upstream[0], g->input[0], 0);
 }
 
-static const op_def op_where = {
+const op_def op_where = {
     .name = "where", .form = FORM_MAP, .instruction = NN_INSTR_SELECT, .gradient = where_gradient};
 
 nn_tensor nn_where(nn_tensor condition, nn_tensor a, nn_tensor b)

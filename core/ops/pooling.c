@@ -99,30 +99,32 @@ static void max_pool_grad_gradient(const op_args *g, nn_tensor *gradients)
     gradients[0] = reshaped(replaced(picked, is_below(indices, 0), 0), type_of(g->input[0]).shape);
 }
 
+const op_def op_max_pool_grad = {.name = "max_pool_grad",
+                                 .form = FORM_KERNEL,
+                                 .kernel = "max_pool_grad",
+                                 .layouts = "d",
+                                 .has_epilogue = true,
+                                 .decompose = max_pool_grad_decompose,
+                                 .gradient = max_pool_grad_gradient};
+
 static void max_pool_gradient(const op_args *g, nn_tensor *gradients)
 {
-    static const op_def op = {.name = "max_pool_grad",
-                              .form = FORM_KERNEL,
-                              .kernel = "max_pool_grad",
-                              .layouts = "d",
-                              .has_epilogue = true,
-                              .decompose = max_pool_grad_decompose,
-                              .gradient = max_pool_grad_gradient};
     nn_tensor inputs[] = {g->upstream[0], g->output[1]};
-    gradients[0] =
-        add_node(g->nn, &op, type_of(g->input[0]), inputs, 2, g->attribute, WINDOW_ATTRIBUTES);
+    gradients[0] = add_node(g->nn, &op_max_pool_grad, type_of(g->input[0]), inputs, 2, g->attribute,
+                            WINDOW_ATTRIBUTES);
 }
+
+const op_def op_max_pool = {.name = "max_pool",
+                            .form = FORM_KERNEL,
+                            .kernel = "max_pool",
+                            .layouts = "d",
+                            .decompose = max_pool_decompose,
+                            .gradient = max_pool_gradient};
 
 static nn_tensor build_max_pool(const char *name, nn_tensor x, int32_t dimensions,
                                 const int64_t *size, const nn_pool_options *options,
                                 bool wants_indices)
 {
-    static const op_def op = {.name = "max_pool",
-                              .form = FORM_KERNEL,
-                              .kernel = "max_pool",
-                              .layouts = "d",
-                              .decompose = max_pool_decompose,
-                              .gradient = max_pool_gradient};
     call c = call_begin(x.context, name);
     pooling self;
     if (!read_pooling(c.nn, x, dimensions, size, options, &self))
@@ -134,7 +136,7 @@ static nn_tensor build_max_pool(const char *name, nn_tensor x, int32_t dimension
     nn_tensor image = to_image(x, &self.form);
     tensor_type results[] = {{type_of(x).dtype, self.output}, {NN_I32, self.output}};
     nn_tensor outputs[2];
-    add_node_with_results(c.nn, &op, results, 2, &image, 1, self.window.attribute,
+    add_node_with_results(c.nn, &op_max_pool, results, 2, &image, 1, self.window.attribute,
                           WINDOW_ATTRIBUTES, outputs);
     return call_return(
         c, from_image(wants_indices ? nn_cast(outputs[1], index_dtype(c.nn)) : outputs[0],

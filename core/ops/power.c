@@ -6,11 +6,12 @@ static nn_tensor sqrt_gradient(const operands *p)
     return nn_div(times(p->upstream, 0.5), p->result);
 }
 
+const pointwise_op op_sqrt = {INSTRUCTION("sqrt", NN_INSTR_SQRT), GIVES_FLOAT,
+                              .gradient = {sqrt_gradient}};
+
 nn_tensor nn_sqrt(nn_tensor x)
 {
-    static const pointwise_op op = {INSTRUCTION("sqrt", NN_INSTR_SQRT), GIVES_FLOAT,
-                                    .gradient = {sqrt_gradient}};
-    return apply_unary(&op, x);
+    return apply_unary(&op_sqrt, x);
 }
 
 static nn_tensor rsqrt_value(const operands *p)
@@ -23,10 +24,11 @@ static nn_tensor rsqrt_gradient(const operands *p)
     return nn_mul(times(p->upstream, -0.5), nn_mul(p->result, nn_square(p->result)));
 }
 
+const pointwise_op op_rsqrt = {FORMULA("rsqrt"), GIVES_FLOAT, rsqrt_value, {rsqrt_gradient}};
+
 nn_tensor nn_rsqrt(nn_tensor x)
 {
-    static const pointwise_op op = {FORMULA("rsqrt"), GIVES_FLOAT, rsqrt_value, {rsqrt_gradient}};
-    return apply_unary(&op, x);
+    return apply_unary(&op_rsqrt, x);
 }
 
 // y * x^(y - 1). At 0^0 the power is made finite, rather than masked afterwards, so that no NaN
@@ -82,12 +84,13 @@ static bool is_small_integer(double value)
     return isfinite(value) && fabs(value) <= LARGEST_MULTIPLIED_EXPONENT && value == floor(value);
 }
 
+const pointwise_op op_pow = {OPTIONAL_INSTRUCTION("pow", NN_INSTR_POW),
+                             GIVES_FLOAT,
+                             lower_pow,
+                             {base_gradient, exponent_gradient}};
+
 nn_tensor nn_pow(nn_tensor base, nn_tensor exponent)
 {
-    static const pointwise_op of_floats = {OPTIONAL_INSTRUCTION("pow", NN_INSTR_POW),
-                                           GIVES_FLOAT,
-                                           lower_pow,
-                                           {base_gradient, exponent_gradient}};
     static const pointwise_op of_integers = {FORMULA("pow"), TAKES_NUMBERS,
                                              .value = integer_power_value};
     call c = call_begin(base.context ? base.context : exponent.context, "pow");
@@ -100,7 +103,7 @@ nn_tensor nn_pow(nn_tensor base, nn_tensor exponent)
     if (number->op == &op_scalar && !nn_dtype_is_float(number->type.dtype) &&
         is_small_integer((double)number->attributes[0].integer))
         return call_return(c, nn_pow_scalar(base, (double)number->attributes[0].integer));
-    return call_return(c, apply_binary(&of_floats, base, exponent));
+    return call_return(c, apply_binary(&op_pow, base, exponent));
 }
 
 nn_tensor nn_pow_scalar(nn_tensor x, double exponent)

@@ -51,14 +51,15 @@ static nn_tensor integer_product(nn_tensor a, nn_tensor b, tensor_type type)
     return reshaped(reduced(nn_mul(a, b), NN_REDUCE_SUM, 1U << 2), type.shape);
 }
 
+const op_def op_matmul = {.name = "matmul",
+                          .form = FORM_KERNEL,
+                          .kernel = "matmul",
+                          .layouts = "s",
+                          .has_epilogue = true,
+                          .gradient = matmul_gradient};
+
 nn_tensor multiplied(nn_tensor a, nn_tensor b)
 {
-    static const op_def op = {.name = "matmul",
-                              .form = FORM_KERNEL,
-                              .kernel = "matmul",
-                              .layouts = "s",
-                              .has_epilogue = true,
-                              .gradient = matmul_gradient};
     tensor_type type = type_of(a);
     nn_shape right = type_of(b).shape;
     if (type.shape.rank < 2 || right.rank < 2)
@@ -72,7 +73,7 @@ nn_tensor multiplied(nn_tensor a, nn_tensor b)
         return nn_mul(a, b);
     if (!nn_dtype_is_float(type.dtype))
         return integer_product(a, b, type);
-    return add_node(a.context, &op, type, (nn_tensor[]){a, b}, 2, NULL, 0);
+    return add_node(a.context, &op_matmul, type, (nn_tensor[]){a, b}, 2, NULL, 0);
 }
 
 static bool read_factors(nn_context *nn, nn_tensor *a, nn_tensor *b, nn_shape *left,

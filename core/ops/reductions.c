@@ -63,9 +63,10 @@ static void reduce_gradient(const op_args *g, nn_tensor *gradients)
         gradients[0] = cast_like(extreme_gradient(x, kind, mask, widened(upstream)), x);
 }
 
+const op_def op_reduce = {.name = "reduce", .form = FORM_REDUCE, .gradient = reduce_gradient};
+
 nn_tensor reduced(nn_tensor x, nn_reduction reduction, uint32_t mask)
 {
-    static const op_def op = {.name = "reduce", .form = FORM_REDUCE, .gradient = reduce_gradient};
     tensor_type type = type_of(x);
     int64_t count = reduced_count(&type.shape, mask);
     bool is_position = reduction == NN_REDUCE_ARGMIN || reduction == NN_REDUCE_ARGMAX;
@@ -75,7 +76,7 @@ nn_tensor reduced(nn_tensor x, nn_reduction reduction, uint32_t mask)
                           reduced_shape(type.shape, mask)};
     if (count <= 1)
         return constant_full(x.context, result, reduction == NN_REDUCE_PRODUCT);
-    return unary_node(&op, result, x, (nn_number[]){whole(reduction), whole(mask)}, 2);
+    return unary_node(&op_reduce, result, x, (nn_number[]){whole(reduction), whole(mask)}, 2);
 }
 
 nn_tensor averaged(nn_tensor x, uint32_t mask)

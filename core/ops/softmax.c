@@ -35,20 +35,21 @@ static void softmax_gradient(const op_args *g, nn_tensor *gradients)
                             g->attribute, 1);
 }
 
+const op_def op_softmax = {.name = "softmax",
+                           .form = FORM_KERNEL,
+                           .kernel = "softmax",
+                           .layouts = "d",
+                           .decompose = softmax_decompose,
+                           .gradient = softmax_gradient};
+
 static nn_tensor build_softmax(const char *name, nn_tensor x, int32_t axis, bool is_log)
 {
-    static const op_def op = {.name = "softmax",
-                              .form = FORM_KERNEL,
-                              .kernel = "softmax",
-                              .layouts = "d",
-                              .decompose = softmax_decompose,
-                              .gradient = softmax_gradient};
     call c = call_begin(x.context, name);
     tensor_type type;
     if (!read_float_type(c.nn, x, "the input", &type) || !read_axis(c.nn, &type.shape, &axis))
         return call_abandon(c);
     nn_tensor rows = to_rows(x, axis);
-    rows = unary_node(&op, type_of(rows), rows, (nn_number[]){whole(is_log)}, 1);
+    rows = unary_node(&op_softmax, type_of(rows), rows, (nn_number[]){whole(is_log)}, 1);
     return call_return(c, from_rows(rows, &type.shape, axis));
 }
 

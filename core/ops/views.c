@@ -110,8 +110,7 @@ static void permute_gradient(const op_args *g, nn_tensor *gradients)
     gradients[0] = nn_permute(g->upstream[0], inverse);
 }
 
-static const op_def op_permute = {
-    .name = "permute", .form = FORM_PERMUTE, .gradient = permute_gradient};
+const op_def op_permute = {.name = "permute", .form = FORM_PERMUTE, .gradient = permute_gradient};
 
 nn_tensor nn_permute(nn_tensor x, nn_axes order)
 {
@@ -207,10 +206,11 @@ static nn_shape with_leading_ones(const nn_shape *shape, int32_t rank)
     return result;
 }
 
+const op_def op_broadcast = {
+    .name = "broadcast", .form = FORM_BROADCAST, .gradient = broadcast_gradient};
+
 nn_tensor expanded(nn_tensor x, nn_shape shape)
 {
-    static const op_def op = {
-        .name = "broadcast", .form = FORM_BROADCAST, .gradient = broadcast_gradient};
     tensor_type type = type_of(x);
     if (type.shape.rank < shape.rank) {
         type.shape = with_leading_ones(&type.shape, shape.rank);
@@ -218,7 +218,7 @@ nn_tensor expanded(nn_tensor x, nn_shape shape)
     }
     if (shape_equal(&type.shape, &shape))
         return x;
-    return unary_node(&op, (tensor_type){type.dtype, shape}, x, NULL, 0);
+    return unary_node(&op_broadcast, (tensor_type){type.dtype, shape}, x, NULL, 0);
 }
 
 nn_tensor summed_to(nn_tensor x, nn_shape shape)
@@ -281,16 +281,17 @@ static void slice_gradient(const op_args *g, nn_tensor *gradients)
         add_node(g->nn, &op_assemble, type_of(g->input[0]), inputs, g->input_count, attributes, 3);
 }
 
+const op_def op_slice = {.name = "slice", .form = FORM_SLICE, .gradient = slice_gradient};
+
 nn_tensor shifted_slice(nn_tensor x, int32_t axis, int64_t start, int64_t count, int64_t step,
                         nn_tensor shift)
 {
-    static const op_def op = {.name = "slice", .form = FORM_SLICE, .gradient = slice_gradient};
     tensor_type type = type_of(x);
     if (count == type.shape.sizes[axis] && (step == 1 || count <= 1))
         return x;
     type.shape.sizes[axis] = count;
     nn_number attributes[] = {whole(axis), whole(start), whole(count > 1 ? step : 1)};
-    return add_node(x.context, &op, type, (nn_tensor[]){x, shift}, is_given(shift) ? 2 : 1,
+    return add_node(x.context, &op_slice, type, (nn_tensor[]){x, shift}, is_given(shift) ? 2 : 1,
                     attributes, 3);
 }
 

@@ -2,9 +2,7 @@
 #ifndef OPS_VIEWS_H
 #define OPS_VIEWS_H
 
-#include "ops/builder.h"
-
-extern const op_def op_assemble;
+#include "ops/definitions.h"
 
 // `shift` is NN_NO_TENSOR, or an integer scalar that is added to the start.
 nn_tensor shifted_slice(nn_tensor x, int32_t axis, int64_t start, int64_t count, int64_t step,

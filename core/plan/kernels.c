@@ -1,6 +1,8 @@
 // Tasks for the values that are not element-wise: reductions, kernels and assemblies.
 #include "plan/planner.h"
 
+#include "ops/definitions.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -84,7 +86,7 @@ program fuse_reduce(planner *p, value *subject)
 static task *kernel_task(planner *p, const value *subject)
 {
     const op_def *op = subject->op;
-    int32_t input_count = subject->input_count - is_kernel(subject, "scatter");
+    int32_t input_count = subject->input_count - (subject->op == &op_scatter);
     int32_t output_count = op->has_epilogue ? 0 : subject->result_count;
     task *work = task_create(p, TASK_KERNEL, input_count + output_count);
     work->kernel = subject->kernel;
@@ -160,7 +162,7 @@ program fuse_kernel(planner *p, value *subject)
     const program *tail = &work->parts[PART_TAIL];
     program formula = tail->count ? formula_of_access(p, &tail->shape, tail->steps[1].place)
                                   : kernel_output(p, work, 0);
-    if (is_kernel(subject, "scatter")) {
+    if (subject->op == &op_scatter) {
         store_formula(p, &subject->inputs[2]->formula, formula_as_load(&formula), false);
         work->overwrites = true;
     }

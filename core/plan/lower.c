@@ -203,6 +203,8 @@ static value *lower_node(planner *p, const node *subject)
         return add_data(p, &subject->type, NN_NONE);
     if (is_data(subject))
         return add_constant(p, subject);
+    if (subject->shortcut)
+        return value_of(p, subject->shortcut);
     value draft = draft_of(p, subject);
     if (draft.op->form == FORM_OUTPUT && draft.inputs[0]->op == &op_results)
         return draft.inputs[0]->inputs[draft.attributes[0].integer];
@@ -245,8 +247,8 @@ static void lower_from(planner *p, node *const *roots, int32_t root_count)
     for (int32_t i = first; i < p->lowering.count; i++) {
         const node *subject = p->lowering.items[i];
         bool is_end = node_is_empty(subject) || is_data(subject);
-        for (int32_t k = 0; !is_end && k < subject->input_count; k++)
-            reach(p, subject->inputs[k]);
+        for (int32_t k = 0; !is_end && k < node_source_count(subject); k++)
+            reach(p, node_sources(subject)[k]);
     }
     int32_t end = p->lowering.count;
     if (end > first)

@@ -31,9 +31,10 @@ static uint64_t *write_type(uint64_t *word, const tensor_type *type)
 // Everything about a node that its plan depends on.
 static bool add_to_key(nn_context *nn, outline *self, const node *subject, bool is_end)
 {
-    const op_def *op = is_end ? &op_data : subject->op;
-    int32_t input_count = is_end ? 0 : subject->input_count;
-    int32_t attribute_count = is_end || op->form == FORM_SCALAR ? 0 : subject->attribute_count;
+    const op_def *op = is_end ? &op_data : subject->shortcut ? &op_identity : subject->op;
+    int32_t input_count = is_end ? 0 : node_source_count(subject);
+    bool has_attributes = !is_end && op->form != FORM_SCALAR && op->form != FORM_ALIAS;
+    int32_t attribute_count = has_attributes ? subject->attribute_count : 0;
     int64_t most = 4 + (int64_t)subject->result_count * (1 + NN_MAX_RANK) + input_count;
     if (!LIST_RESERVE(&nn->memory, self->key, self->key.count + most + attribute_count))
         return false;
@@ -48,8 +49,9 @@ static bool add_to_key(nn_context *nn, outline *self, const node *subject, bool 
         word = write_type(word, &subject->results[i]);
     for (int32_t i = 0; i < attribute_count; i++)
         *word++ = (uint64_t)subject->attributes[i].integer;
+    node *const *sources = node_sources(subject);
     for (int32_t i = 0; i < input_count; i++)
-        *word++ = (uint64_t)subject->inputs[i]->position;
+        *word++ = (uint64_t)sources[i]->position;
     self->key.count = (int32_t)(word - self->key.items);
     return true;
 }
@@ -92,8 +94,8 @@ static bool walk_from(nn_context *nn, outline *self, node *root, bool is_trace)
     bool ok = enter(nn, self, root, is_trace);
     while (ok && self->stack.count > 0) {
         outline_frame *top = &self->stack.items[self->stack.count - 1];
-        if (top->next_input < top->subject->input_count) {
-            ok = enter(nn, self, top->subject->inputs[top->next_input++], is_trace);
+        if (top->next_input < node_source_count(top->subject)) {
+            ok = enter(nn, self, node_sources(top->subject)[top->next_input++], is_trace);
         } else {
             self->stack.count--;
             ok = add_entry(nn, self, top->subject, false);
@@ -116,8 +118,8 @@ static void count_vanishing(outline *self)
     for (int32_t i = self->entries.count - 1; i >= 0; i--) {
         const node *subject = entries[i].subject;
         bool lets_go = entries[i].sheds || entries[i].vanishing == subject->references;
-        for (int32_t k = 0; lets_go && !entries[i].is_end && k < subject->input_count; k++)
-            entries[subject->inputs[k]->position].vanishing++;
+        for (int32_t k = 0; lets_go && !entries[i].is_end && k < node_source_count(subject); k++)
+            entries[node_sources(subject)[k]->position].vanishing++;
     }
 }
 

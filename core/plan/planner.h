@@ -128,7 +128,6 @@ void lower_graph(planner *p);
 
 // simplify.c: a value that is already there and equals `draft`, or NULL. May rewrite the draft.
 value *simplify(planner *p, value *draft);
-bool is_kernel(const value *self, const char *name);
 
 // uses.c: finds out who uses each value.
 void find_uses(planner *p);

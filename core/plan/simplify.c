@@ -1,7 +1,7 @@
-// Rewrites that make a value simpler, or find that it is another one.
+// Dropping identities: what makes a value simpler, or finds that it is another one.
 #include "plan/planner.h"
 
-#include <string.h>
+#include "ops/definitions.h"
 
 static bool is_number(const value *self)
 {
@@ -34,44 +34,6 @@ static bool is_everywhere(const value *self, int64_t number)
                                                : self->attributes[0].integer == number;
 }
 
-bool is_kernel(const value *self, const char *name)
-{
-    return self->op->kernel && strcmp(self->op->kernel, name) == 0;
-}
-
-// What is scattered onto zeros and then added to a tensor, as for a shared embedding's gradient,
-// is scattered onto that tensor.
-static void add_by_scattering(planner *p, value *draft)
-{
-    for (int32_t i = 0; i < 2; i++) {
-        const value *scatter = draft->inputs[i];
-        value *other = draft->inputs[1 - i];
-        if (!is_kernel(scatter, "scatter") || scatter->attributes[1].integer != 1 ||
-            !is_everywhere(scatter->inputs[2], 0) || scatter->type.dtype != draft->type.dtype ||
-            other->type.dtype != draft->type.dtype ||
-            dtype_register(draft->type.dtype) != draft->type.dtype)
-            continue;
-        *draft = *scatter;
-        draft->inputs = scratch(p, 3, sizeof(value *));
-        memcpy(draft->inputs, (value *[]){scatter->inputs[0], scatter->inputs[1], other},
-               3 * sizeof(value *));
-        return;
-    }
-}
-
-// Without padding, each element of a pool's gradient goes to exactly one pixel, so a sum over the
-// pixels, as for a bias, can read the smaller tensor.
-static void sum_before_unpooling(value *draft)
-{
-    const int64_t over_pixels = 1 << 1 | 1 << 2;
-    const value *input = draft->inputs[0];
-    if (draft->attributes[0].integer == NN_REDUCE_SUM &&
-        (draft->attributes[1].integer & over_pixels) == over_pixels &&
-        is_kernel(input, "max_pool_grad") && input->attributes[NN_WINDOW_PAD_TOP].integer == 0 &&
-        input->attributes[NN_WINDOW_PAD_LEFT].integer == 0)
-        draft->inputs[0] = input->inputs[0];
-}
-
 static value *simplify_map(planner *p, value *draft)
 {
     value **inputs = draft->inputs;
@@ -92,8 +54,6 @@ static value *simplify_map(planner *p, value *draft)
         if (is_everywhere(inputs[1 - i], neutral) && inputs[i]->type.dtype == draft->type.dtype &&
             !inputs[i]->weak)
             return inputs[i];
-    if (opcode == NN_INSTR_ADD)
-        add_by_scattering(p, draft);
     return NULL;
 }
 
@@ -157,12 +117,9 @@ value *simplify(planner *p, value *draft)
         return NULL;
     case FORM_MAP:
         return simplify_map(p, draft);
-    case FORM_REDUCE:
-        sum_before_unpooling(draft);
-        return NULL;
     case FORM_KERNEL:
-        return is_kernel(draft, "scatter") && shape_count(&inputs[0]->type.shape) == 0 ? inputs[2]
-                                                                                       : NULL;
+        return draft->op == &op_scatter && shape_count(&inputs[0]->type.shape) == 0 ? inputs[2]
+                                                                                    : NULL;
     default:
         return NULL;
     }

@@ -1,6 +1,7 @@
 // Making and destroying contexts.
 #include "base/options.h"
 #include "plan/plan.h"
+#include "rewrite/rewrite.h"
 #include "runtime/evaluate.h"
 #include "runtime/variables.h"
 
@@ -34,6 +35,8 @@ nn_context *nn_context_create(const nn_context_options *options)
     if (nn->evaluator && LIST_PUSH(&nn->memory, nn->slots, (handle_slot){0}) &&
         device_open(&nn->device, &given, &nn->memory)) {
         call c = call_begin(nn, "context_create");
+        if (given.fuse)
+            rewrites_enable(nn);
         nn_set_precision(nn, given.precision);
         const node *zero = node_of(nn, nn_from_i32(nn, &nn->counted_runs, NN_SCALAR_SHAPE));
         nn->sound_runs = zero ? storage_retain(zero->storage) : NULL;

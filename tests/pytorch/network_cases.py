@@ -140,8 +140,12 @@ def rotary(x, first, base, interleaved):
     pairs = x.shape[-1] // 2
     speeds = base ** (-torch.arange(pairs, dtype=x.dtype) / pairs)
     angles = (first + torch.arange(x.shape[-2]))[:, None] * speeds
+    return rotate_pairs(x, angles.cos(), angles.sin(), interleaved)
+
+
+def rotate_pairs(x, cos, sin, interleaved):
     a, b = (x[..., 0::2], x[..., 1::2]) if interleaved else x.chunk(2, -1)
-    turned = a * angles.cos() - b * angles.sin(), a * angles.sin() + b * angles.cos()
+    turned = a * cos - b * sin, a * sin + b * cos
     return torch.stack(turned, -1 if interleaved else -2).flatten(-2)
 
 
@@ -170,6 +174,7 @@ def add_attention():
             )
     for interleaved in False, True:
         op("rotary", rotary, [normal(2, 3, 5, 8)], 3, 100.0, interleaved)
+        op("rotate_pairs", rotate_pairs, [normal(2, 5, 8), normal(5, 4), normal(5, 4)], interleaved)
 
 
 def weighted_loss(name, field, theirs, inputs, weight, **settings):

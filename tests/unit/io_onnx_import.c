@@ -166,21 +166,22 @@ static void an_attention_mask_follows_the_opset(void **state)
     assert_values(nn_forward(parse(nn, MODEL(24, graph)), values), 1e-6, 2, 2);
 }
 
-// The name of the last step before any views.
-static const char *last_step(nn_tensor y)
+static void note_launch(void *user, const nn_kernel_time *time)
 {
-    nn_operation op;
-    while (nn_operation_of(y, &op, sizeof op) == NN_OK &&
-           (!strcmp(op.name, "reshape") || !strcmp(op.name, "permute")))
-        y = nn_operation_input(y, 0);
-    return op.name;
+    const char **text = user;
+    *text = formatted("%s[%s %s]", *text, time->kernel, time->description);
 }
 
-static void assert_fused(nn_context *nn, blob file, const char *name, nn_tensor x, nn_tensor want)
+// `launch` is part of the text of the launches.
+static void assert_fused(nn_context *nn, blob file, const char *launch, nn_tensor x, nn_tensor want)
 {
     nn_tensor y = nn_forward(parse(nn, file), x);
+    const char *launches = "";
+    nn_profile(nn, note_launch, &launches);
+    nn_evaluate(nn, &y, 1);
+    nn_profile(nn, NULL, NULL);
     assert_tensors_close(y, want, 1e-5);
-    assert_string_equal(last_step(y), name);
+    assert_contains(launches, launch);
 }
 
 static blob spelled_out_gelu(float divisor)
@@ -194,9 +195,10 @@ static void spelled_out_gelu_is_recognised(void **state)
 {
     nn_context *nn = *state;
     nn_tensor x = FLOATS(-2, 0.5F, 1);
-    assert_fused(nn, spelled_out_gelu((float)M_SQRT2), "gelu", x, nn_gelu(x));
+    assert_fused(nn, spelled_out_gelu((float)M_SQRT2), "{mul erf mul add mul ", x, nn_gelu(x));
     nn_tensor gate = nn_add_scalar(nn_erf(nn_div_scalar(x, 1.5)), 1);
-    assert_fused(nn, spelled_out_gelu(1.5F), "mul", x, nn_mul(nn_div_scalar(x, 2), gate));
+    assert_fused(nn, spelled_out_gelu(1.5F), "{div erf add mul mul ", x,
+                 nn_mul(nn_div_scalar(x, 2), gate));
     assert_fused(nn,
                  MODEL(13, NUMBER("half", 0.5F), NUMBER("three", 3), NUMBER("cubic", 0.044715F),
                        NUMBER("linear", 0.7978845608F), NUMBER("one", 1),
@@ -204,7 +206,7 @@ static void spelled_out_gelu_is_recognised(void **state)
                        node("Mul", "b cubic", "c"), node("Add", "x c", "d"),
                        node("Mul", "d linear", "e"), node("Tanh", "e", "f"),
                        node("Add", "f one", "g"), node("Mul", "a g", "y")),
-                 "gelu_tanh", x, nn_gelu_tanh(x));
+                 " exp add div ", x, nn_gelu_tanh(x));
 }
 
 static blob spelled_out_norm(int64_t axis)
@@ -227,7 +229,7 @@ static void spelled_out_layer_norm_and_attention_are_recognised(void **state)
                  nn_layer_norm(x, 1, FLOATS(2, 3), FLOATS(10, 20), 0.25));
     nn_tensor columns = nn_transpose(
         nn_layer_norm(nn_transpose(x, 0, 1), 1, NN_NO_TENSOR, NN_NO_TENSOR, 0.25), 0, 1);
-    assert_fused(nn, spelled_out_norm(0), "add", x,
+    assert_fused(nn, spelled_out_norm(0), "[reduce", x,
                  nn_add(nn_mul(columns, FLOATS(2, 3)), FLOATS(10, 20)));
 
     nn_tensor scores = nn_add(nn_div_scalar(nn_matmul(x, nn_transpose(x, 0, 1)), 8), FLOATS(0, -1));
@@ -236,7 +238,7 @@ static void spelled_out_layer_norm_and_attention_are_recognised(void **state)
                        node("Transpose", "x", "keys"), node("MatMul", "x keys", "a"),
                        node("Div", "a eight", "b"), node("Add", "b mask", "c"),
                        node("Softmax", "c", "weights"), node("MatMul", "weights x", "y")),
-                 "attention", x, nn_matmul(nn_softmax(scores, 1), x));
+                 "[attention", x, nn_matmul(nn_keep(nn_softmax(scores, 1)), x));
 }
 
 // ---- External data ------------------------------------------------------------------------------

@@ -77,6 +77,11 @@ static void assert_runs_together(nn_layer *model, const char *name)
     assert_int_equal(steps[0], steps[1]);
 }
 
+static void count_attentions(void *user, const nn_kernel_time *time)
+{
+    *(int *)user += strcmp(time->kernel, "attention") == 0;
+}
+
 static blob lstm_model(nn_context *nn, int64_t batch)
 {
     return MODEL_FOR(NN_SHAPE(batch, 20), SIZES("steps", 5, -1, 4), SIZES("flat", batch, 2),
@@ -180,7 +185,13 @@ static void a_transformer_runs_as_one_batch(void **state)
         nn_layer *model = parse(nn, transformer_model(nn, batch));
         for (int64_t count = 1; count <= 6; count++)
             assert_own_results(model, count);
-        assert_runs_together(model, "attention");
+        assert_runs_together(model, "softmax");
+        int attentions = 0;
+        nn_tensor y = nn_forward(model, varied(nn, nn_onnx_input_shape(model, 0), 5));
+        nn_profile(nn, count_attentions, &attentions);
+        nn_evaluate(nn, &y, 1);
+        nn_profile(nn, NULL, NULL);
+        assert_int_equal(attentions, 1);
     }
 }
 

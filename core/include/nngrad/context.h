@@ -38,7 +38,7 @@ typedef struct nn_context_options {
     void *(*reallocate)(void *user, void *block, size_t bytes);
     void *reallocate_user;
     // For finding a fault in a backend. All but the last are true by default.
-    bool fuse;             // false: a kernel for each op
+    bool fuse;             // false: a kernel for each op, and no rewrites
     bool fast_kernels;     // false: only the eight primitives
     bool fast_functions;   // false: none of the optional instructions
     bool separate_buffers; // true: no arena, so that a memory checker sees each temporary's bounds

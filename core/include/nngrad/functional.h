@@ -147,6 +147,10 @@ NN_API nn_tensor nn_attention(nn_tensor q, nn_tensor k, nn_tensor v,
 // (as in Hugging Face's Llama), or 2i and 2i + 1 if interleaved.
 NN_API nn_tensor nn_rotary(nn_tensor x, int64_t first_position, double base, bool interleaved);
 
+// The same with angles of your own, for x [..., D]: their cosines and sines broadcast to
+// [..., D / 2]. The result has x's shape and dtype.
+NN_API nn_tensor nn_rotate_pairs(nn_tensor x, nn_tensor cosine, nn_tensor sine, bool interleaved);
+
 // ---- Losses -------------------------------------------------------------------------------------
 
 typedef enum nn_loss_reduction {

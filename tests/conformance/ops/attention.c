@@ -113,6 +113,31 @@ static array rotary_reference(const call *call, const array *x)
     return y;
 }
 
+static nn_tensor build_rotate_pairs(const call *call, const nn_tensor *x)
+{
+    return nn_rotate_pairs(x[0], x[1], x[2], has_option(call->text, "interleaved"));
+}
+
+// The tables have the shape of the last axes of the pairs.
+static array rotate_pairs_reference(const call *call, const array *x)
+{
+    bool interleaved = has_option(call->text, "interleaved");
+    int64_t pairs = size_from_end(x[0], 1) / 2;
+    array y = new_formulas(x->dtype, x->shape);
+    for (int64_t n = 0; n < y.count / 2; n++) {
+        int64_t i = interleaved ? 2 * n : n + n / pairs * pairs;
+        int64_t j = i + (interleaved ? 1 : pairs);
+        double a = x->values[i];
+        double b = x->values[j];
+        double cosine = x[1].values[n % x[1].count];
+        double sine = x[2].values[n % x[2].count];
+        y.values[i] = a * cosine - b * sine;
+        y.values[j] = b * cosine + a * sine;
+        y.magnitudes[i] = y.magnitudes[j] = hypot(a, b) * hypot(cosine, sine);
+    }
+    return y;
+}
+
 static const char *const attention_calls[] = {
     "2x2x3x4 2x2x5x4 2x2x5x3", "3x4 5x4 5x2 scale=0.3", "2x4x3 2x4x3 2x4x3 causal",
     "1x4x3x2 1x2x5x2 1x2x5x2 causal offset=2", "1x2x3x4 1x2x5x4 1x2x5x4 3x5",
@@ -137,6 +162,8 @@ static const op_row rows[] = {
      .spreads_nan = true, .gradient_roundings = 3, .gradient_cancels = true},
     {"rotary", build_rotary, rotary_reference, FLOATS, 2, 4,
      CALLS("2x3x4", "5x6 first=7 base=100 interleaved", "1x2x33x16 first=100")},
+    {"rotate_pairs", build_rotate_pairs, rotate_pairs_reference, FLOATS, 2, 4,
+     CALLS("2x3x4 3x2 3x2", "5x6 3 5x3 interleaved")},
 };
 
 void add_attention_cases(void)

@@ -304,13 +304,9 @@ static nn_tensor rotary_embedding(const use *u)
         tables[i] = nn_unsqueeze(nn_slice(tables[i], 2, 0, turned / 2, 1), 1);
     }
     bool interleaved = integer_attribute(u, "interleaved", 0);
-    nn_tensor a = interleaved ? nn_slice(x, 3, 0, turned, 2) : nn_slice(x, 3, 0, turned / 2, 1);
-    nn_tensor b =
-        interleaved ? nn_slice(x, 3, 1, turned, 2) : nn_slice(x, 3, turned / 2, turned, 1);
-    nn_tensor pairs[] = {nn_sub(nn_mul(a, tables[0]), nn_mul(b, tables[1])),
-                         nn_add(nn_mul(a, tables[1]), nn_mul(b, tables[0]))};
-    nn_tensor parts[] = {nn_flatten(nn_stack(pairs, 2, interleaved ? 4 : 3), 3, 4),
-                         nn_slice(x, 3, turned, INT64_MAX, 1)};
+    nn_tensor parts[] = {
+        nn_rotate_pairs(nn_slice(x, 3, 0, turned, 1), tables[0], tables[1], interleaved),
+        nn_slice(x, 3, turned, INT64_MAX, 1)};
     return with_heads_like(nn_concat(parts, 2, 3), operand(u, 0));
 }
 

@@ -85,10 +85,6 @@ void run_node(const use *u);
 // Computes the node's output on the host, if its inputs are there and all is small. Else NULL.
 const known *fold(const use *u);
 
-// The output of a node that ends a spelled-out layer norm, GELU or attention, from the one op.
-// Else NN_NO_TENSOR.
-nn_tensor recognise(const use *u);
-
 // The step that makes a slot, if its inputs are still as it had them. Else NULL.
 const step *open_producer(const use *u, int32_t slot_number);
 

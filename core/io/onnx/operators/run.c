@@ -81,8 +81,7 @@ void run_node(const use *u)
         u->values[u->step->outputs[0]].host = folded;
         return;
     }
-    nn_tensor fused = recognise(u);
-    set_output(u, 0, fused.context ? fused : u->step->op->build(u));
+    set_output(u, 0, u->step->op->build(u));
 }
 
 static void run_step(const use *u)

@@ -1,0 +1,478 @@
+// The table of rewrites: each row's pattern, condition and replacement. The rows are at the end.
+//
+// Patterns look through reshapes, so they see only elements in row-major order. Whatever depends on
+// a shape is checked by an op's test or by the row's condition.
+#include "rewrite/pattern.h"
+
+// The names of nodes, and of numbers. BIAS to HIDDEN are the masks of attention.
+enum { X = 1, Y, WEIGHT, BIAS, MASK, SHOWN, HIDDEN, Q, K, V, IDS, INNER, VIEW, GUARD };
+enum { LENGTH = 1, SHARE, EPSILON, Q_SCALE, K_SCALE, SCALE };
+
+#define ADD(a, b) OP(add, a, b)
+#define MUL(a, b) OP(mul, a, b)
+#define DIV(a, b) OP(div, a, b)
+
+static const node *node_named(const match *m, int32_t name)
+{
+    return m->found.nodes[name];
+}
+
+static int64_t count_named(const match *m, int32_t name)
+{
+    return shape_count(&node_named(m, name)->type.shape);
+}
+
+static const nn_shape *input_shape(const node *subject, int32_t index)
+{
+    return &subject->inputs[index]->type.shape;
+}
+
+// `back` is 1 for the last axis.
+static int64_t size_from_end(const nn_shape *shape, int32_t back)
+{
+    return shape->rank < back ? 1 : shape->sizes[shape->rank - back];
+}
+
+// X with the digits of the root, if it has fewer.
+static nn_tensor precise_x(const match *m)
+{
+    nn_tensor x = tensor_named(m, X);
+    nn_dtype dtype = m->root->type.dtype;
+    return nn_dtype_size(type_of(x).dtype) < nn_dtype_size(dtype) ? nn_cast(x, dtype) : x;
+}
+
+// ---- Activations --------------------------------------------------------------------------------
+
+#define GATED(gate) PRODUCT(0.5, ADD(NUMBER(1), gate), ANY(X))
+#define ROOT_2_OVER_PI (M_2_SQRTPI * M_SQRT1_2)
+#define GELU_CUBIC                                                                                 \
+    EITHER(PRODUCT(ROOT_2_OVER_PI, ADD(ANY(X), PRODUCT(0.044715, ANY(X), ANY(X), ANY(X)))),        \
+           PRODUCT(ROOT_2_OVER_PI, ADD(NUMBER(1), PRODUCT(0.044715, ANY(X), ANY(X))), ANY(X)))
+
+static nn_tensor gelu(match *m)
+{
+    return nn_gelu(precise_x(m));
+}
+
+static nn_tensor gelu_tanh(match *m)
+{
+    return nn_gelu_tanh(precise_x(m));
+}
+
+static nn_tensor silu(match *m)
+{
+    return nn_silu(precise_x(m));
+}
+
+// ---- Rows of LENGTH elements: softmax and norms -------------------------------------------------
+
+// Whether `small` is `large` with one element for each row.
+static bool is_one_per_row(match *m, const nn_shape *small, const nn_shape *large)
+{
+    int32_t axis = 0;
+    while (axis < large->rank && small->sizes[axis] == large->sizes[axis])
+        axis++;
+    return sizes_product(small, axis, small->rank) == 1 &&
+           name_number(m, LENGTH, (double)sizes_product(large, axis, large->rank));
+}
+
+static bool sums_rows(match *m, const node *found)
+{
+    return found->attributes[0].integer == NN_REDUCE_SUM &&
+           is_one_per_row(m, &found->type.shape, input_shape(found, 0));
+}
+
+static bool maximises_rows(match *m, const node *found)
+{
+    return found->attributes[0].integer == NN_REDUCE_MAX &&
+           is_one_per_row(m, &found->type.shape, input_shape(found, 0));
+}
+
+static bool fills_rows(match *m, const node *found)
+{
+    return is_one_per_row(m, input_shape(found, 0), &found->type.shape);
+}
+
+static bool repeats_one_row(match *m, const node *found)
+{
+    const nn_shape *row = input_shape(found, 0);
+    int32_t axis = row->rank;
+    while (axis > 0 && row->sizes[axis - 1] == found->type.shape.sizes[axis - 1])
+        axis--;
+    return sizes_product(row, 0, axis) == 1 && name_number(m, LENGTH, (double)shape_count(row));
+}
+
+#define ROW_SUM(x) OP_IF(0, reduce, sums_rows, x)
+#define ROW_MAX(x) OP_IF(0, reduce, maximises_rows, x)
+#define ROW_MEAN(x) SCALED(SHARE, ROW_SUM(x))
+#define SPREAD(per_row) OP_IF(0, broadcast, fills_rows, per_row)
+#define IN_EACH_ROW(name) EITHER(OP_IF(0, broadcast, repeats_one_row, ANY(name)), ANY(name))
+
+#define PEAK EITHER(ROW_MAX(ANY(X)), OP(detach, ROW_MAX(ANY(X))), ROW_MAX(OP(detach, ANY(X))))
+#define POWERS OP(exp, OP(sub, ANY(X), SPREAD(PEAK)))
+
+#define CENTRED OP(sub, ANY(X), SPREAD(ROW_MEAN(ANY(X))))
+#define SQUARE(d) EITHER(PRODUCT(1, d, d), OP(pow, d, NUMBER(2)))
+#define VARIANCE(d) ADD(ROW_MEAN(SQUARE(d)), ANY_NUMBER(EPSILON))
+#define INVERSE_ROOT(v) EITHER(OP(rsqrt, v), DIV(NUMBER(1), OP(sqrt, v)), OP(pow, v, NUMBER(-0.5)))
+#define UNIT(d)                                                                                    \
+    EITHER(DIV(d, SPREAD(OP(sqrt, VARIANCE(d)))), MUL(d, SPREAD(INVERSE_ROOT(VARIANCE(d)))))
+#define WEIGHTED(unit) EITHER(MUL(unit, IN_EACH_ROW(WEIGHT)), unit)
+
+static const pattern standardised = {IS_EITHER, .parts = {WEIGHTED(UNIT(CENTRED))}};
+
+static int64_t row_length(const match *m)
+{
+    return (int64_t)m->found.numbers[LENGTH];
+}
+
+static bool is_absent_or_row(const match *m, int32_t name)
+{
+    return !node_named(m, name) || count_named(m, name) == row_length(m);
+}
+
+static bool is_norm(const match *m)
+{
+    const double *numbers = m->found.numbers;
+    return is_near(m, numbers[SHARE] * numbers[LENGTH], 1) && isfinite(numbers[EPSILON]) &&
+           numbers[EPSILON] >= 0 && is_absent_or_row(m, WEIGHT) && is_absent_or_row(m, BIAS);
+}
+
+static nn_tensor rows_of_x(const match *m)
+{
+    return reshaped(precise_x(m), NN_SHAPE(count_named(m, X) / row_length(m), row_length(m)));
+}
+
+static nn_tensor row_named(const match *m, int32_t name)
+{
+    nn_tensor row = tensor_named(m, name);
+    return is_given(row) ? reshaped(row, NN_SHAPE(row_length(m))) : row;
+}
+
+static nn_tensor softmax(match *m)
+{
+    return nn_softmax(rows_of_x(m), 1);
+}
+
+static nn_tensor layer_norm(match *m)
+{
+    return nn_layer_norm(rows_of_x(m), 1, row_named(m, WEIGHT), row_named(m, BIAS),
+                         m->found.numbers[EPSILON]);
+}
+
+static nn_tensor rms_norm(match *m)
+{
+    return nn_rms_norm(rows_of_x(m), 1, row_named(m, WEIGHT), m->found.numbers[EPSILON]);
+}
+
+// ---- Attention ----------------------------------------------------------------------------------
+
+static bool is_plain_softmax(match *m, const node *found)
+{
+    return !found->attributes[0].integer &&
+           name_number(m, LENGTH, (double)size_from_end(&found->type.shape, 1));
+}
+
+#define DOT_PRODUCTS                                                                               \
+    SCALED(SCALE, OP_IF(INNER, matmul, NULL, SCALED(Q_SCALE, ANY(Q)), SCALED(K_SCALE, ANY(K))))
+#define MAYBE_PLUS(name, scores) EITHER(ADD(scores, ANY(name)), scores)
+#define MAYBE_HIDDEN(scores)                                                                       \
+    EITHER(OP(where, ANY(SHOWN), scores, NUMBER(-INFINITY)),                                       \
+           OP(where, ANY(HIDDEN), NUMBER(-INFINITY), scores), scores)
+#define PROBABILITIES                                                                              \
+    OP_IF(Y, softmax, is_plain_softmax,                                                            \
+          MAYBE_HIDDEN(MAYBE_PLUS(MASK, MAYBE_PLUS(BIAS, DOT_PRODUCTS))))
+// How PyTorch's exporters give zeros to a query that sees no key.
+#define MAYBE_GUARDED(p)                                                                           \
+    EITHER(OP_IF(GUARD, where, NULL, OP(not_equal, ANY(Y), ANY(Y)), NUMBER(0), p), p)
+
+static bool have_same_matrices(const nn_shape *a, const nn_shape *b)
+{
+    return a->rank >= 2 && size_from_end(a, 1) == size_from_end(b, 1) &&
+           size_from_end(a, 2) == size_from_end(b, 2);
+}
+
+static double total_scale(const match *m)
+{
+    return m->found.numbers[SCALE] * m->found.numbers[Q_SCALE] * m->found.numbers[K_SCALE];
+}
+
+static bool is_attention(const match *m)
+{
+    const nn_shape *scores = &node_named(m, INNER)->type.shape;
+    return size_from_end(scores, 1) == row_length(m) && isnormal(total_scale(m)) &&
+           have_same_matrices(scores, input_shape(m->root, 0));
+}
+
+// Of f32, for f64 too.
+static double largest_finite(nn_dtype dtype)
+{
+    return dtype == NN_F16 ? 0x1.ffcp15 : dtype == NN_BF16 ? 0x1.fep127 : 0x1.fffffep127;
+}
+
+// Whether a mask only picks between two finite numbers.
+static bool is_known_finite(match *m, const node *mask)
+{
+    while (!mask->variable &&
+           (mask->op->form == FORM_RESHAPE || mask->op == &op_broadcast || mask->op == &op_slice))
+        mask = mask->inputs[0];
+    double largest = largest_finite(mask->type.dtype);
+    return mask->op == &op_where && fabs(number_in(m, mask->inputs[1])) <= largest &&
+           fabs(number_in(m, mask->inputs[2])) <= largest;
+}
+
+// All that is added to the scores, or NN_NO_TENSOR.
+static nn_tensor attention_mask(match *m, nn_shape scores)
+{
+    nn_tensor mask = NN_NO_TENSOR;
+    for (int32_t name = BIAS; name <= HIDDEN; name++) {
+        if (!node_named(m, name) || (name < SHOWN && number_in(m, node_named(m, name)) == 0))
+            continue;
+        nn_tensor term = unbroadcast(m, name, scores);
+        if (name >= SHOWN) {
+            mask = is_given(mask) ? mask : nn_zeros(m->nn, m->root->type.dtype, NN_SCALAR_SHAPE);
+            mask = replaced(mask, name == SHOWN ? nn_not(term) : term, -INFINITY);
+        } else {
+            mask = is_given(mask) ? nn_add(mask, term) : term;
+        }
+    }
+    if (!is_given(mask) || nn_failed(m->nn))
+        return mask;
+    bool keeps_nan = !node_named(m, GUARD) && !is_known_finite(m, node_of(m->nn, mask));
+    nn_dtype dtype = m->root->type.dtype;
+    if (nn_dtype_size(dtype) == 2 && type_of(mask).dtype != dtype) { // what is finite stays so
+        double largest = largest_finite(dtype);
+        mask = nn_where(nn_isinf(mask), mask, clipped(mask, -largest, largest));
+    }
+    if (!keeps_nan)
+        return mask;
+    // For a query that sees no key, a softmax gives NaN where the kernel would give zeros.
+    nn_tensor peak = reduced(nn_detach(mask), NN_REDUCE_MAX, 1U << (scores.rank - 1));
+    return nn_add(mask, replaced(nn_zeros_like(peak), is_exactly(peak, -INFINITY), NAN));
+}
+
+static nn_tensor matrices_named(const match *m, int32_t name, nn_shape batch, const nn_shape *like)
+{
+    batch.sizes[batch.rank - 2] = size_from_end(like, 2);
+    batch.sizes[batch.rank - 1] = size_from_end(like, 1);
+    return reshaped(nn_cast(tensor_named(m, name), m->root->type.dtype), batch);
+}
+
+static nn_tensor attention(match *m)
+{
+    const node *products = node_named(m, INNER);
+    nn_shape scores = products->type.shape;
+    for (int32_t name = BIAS; name <= HIDDEN; name++) // a mask may tell the heads from the batch
+        if (node_named(m, name) && have_same_matrices(&node_named(m, name)->type.shape, &scores))
+            scores = node_named(m, name)->type.shape;
+    nn_tensor q = matrices_named(m, Q, scores, input_shape(products, 0));
+    nn_tensor k = transposed(matrices_named(m, K, scores, input_shape(products, 1)));
+    nn_tensor v = matrices_named(m, V, scores, input_shape(m->root, 1));
+    nn_attention_options options = {
+        .size = sizeof options, .scale = total_scale(m), .mask = attention_mask(m, scores)};
+    // The kernel's scale is part of the plan. An unusual one, which may change, stays data.
+    double relative = options.scale * sqrt((double)nn_size(q, -1));
+    bool is_rounded = nn_dtype_size(m->root->type.dtype) == 2 && fabs(relative - 1) < 0x1p-7;
+    if (options.scale != 1 && !is_near(m, relative, 1) && !is_rounded) {
+        q = nn_mul_scalar(q, options.scale);
+        options.scale = 1;
+    }
+    return nn_attention(q, k, v, &options);
+}
+
+// ---- Rotary embedding ---------------------------------------------------------------------------
+
+static bool is_half_of(match *m, const nn_shape *half, const nn_shape *both)
+{
+    return 2 * size_from_end(half, 1) == size_from_end(both, 1) &&
+           name_number(m, LENGTH, (double)size_from_end(both, 1));
+}
+
+// Of a slice, or of a part of a split.
+static bool is_half(match *m, const node *found, int64_t which)
+{
+    if (found->op == &op_output)
+        return found->inputs[0]->op == &op_split && found->inputs[0]->result_count == 2 &&
+               found->attributes[0].integer == which &&
+               is_half_of(m, &found->type.shape, input_shape(found->inputs[0], 0));
+    const node *shift = found->input_count > 1 ? found->inputs[1] : NULL;
+    int64_t start = found->attributes[1].integer + (shift ? shift->attributes[0].integer : 0);
+    return is_half_of(m, &found->type.shape, input_shape(found, 0)) &&
+           found->attributes[2].integer == 1 && start == which * row_length(m) / 2;
+}
+
+static bool is_front(match *m, const node *found)
+{
+    return is_half(m, found, 0);
+}
+
+static bool is_back(match *m, const node *found)
+{
+    return is_half(m, found, 1);
+}
+
+static bool joins_halves(match *m, const node *found)
+{
+    return found->attribute_count == 4 && found->attributes[1].integer == 1 &&
+           found->attributes[2].integer == 0 && found->type.shape.rank < NN_MAX_RANK &&
+           is_half_of(m, input_shape(found, 0), &found->type.shape) &&
+           is_half_of(m, input_shape(found, 1), &found->type.shape);
+}
+
+#define HALF(test, x) EITHER(OP_IF(0, slice, test, x), OP_IF(0, output, test, OP(split, x)))
+#define QUARTER_TURN(x)                                                                            \
+    OP_IF(INNER, assemble, joins_halves, OP(neg, HALF(is_back, x)), HALF(is_front, x))
+
+static nn_tensor rotary(match *m)
+{
+    nn_shape pairs = node_named(m, INNER)->type.shape;
+    pairs.sizes[pairs.rank - 1] = 2;
+    pairs.sizes[pairs.rank++] = row_length(m) / 2;
+    return turned_pairs(reshaped(precise_x(m), pairs), reshaped(tensor_named(m, Y), pairs),
+                        reshaped(tensor_named(m, WEIGHT), pairs), pairs.rank - 2);
+}
+
+// ---- The same work in a cheaper order -----------------------------------------------------------
+
+#define MAYBE_PERMUTED(x) EITHER(OP_IF(VIEW, permute, NULL, x), x)
+#define MAYBE_CAST(x) EITHER(OP(cast, x), x)
+
+// x [..., n] as VIEW, if there is one, would order it.
+static nn_tensor viewed(const match *m, nn_tensor x, int64_t last_size)
+{
+    const node *view = node_named(m, VIEW);
+    if (!view)
+        return x;
+    nn_axes order = {.count = view->attribute_count};
+    for (int32_t axis = 0; axis < order.count; axis++)
+        order.axes[axis] = (int32_t)view->attributes[axis].integer;
+    nn_shape shape = shape_with_size(*input_shape(view, 0), order.count - 1, last_size);
+    return nn_permute(nn_reshape(x, shape), order);
+}
+
+// No window may hold only padding, whose maximum the ReLU would change.
+static bool has_no_empty_window(const match *m)
+{
+    const node *pool = node_named(m, INNER);
+    bool holds = true;
+    for (int32_t side = 0; side < 2; side++) {
+        const nn_number *window = pool->attributes + side;
+        int64_t padding = window[NN_WINDOW_PAD_TOP].integer;
+        int64_t last = (pool->type.shape.sizes[1 + side] - 1) * window[NN_WINDOW_STRIDE_H].integer;
+        holds = holds && window[NN_WINDOW_DILATION_H].integer == 1 &&
+                padding < window[NN_WINDOW_SIZE_H].integer &&
+                last - padding < input_shape(pool, 0)->sizes[1 + side];
+    }
+    return holds;
+}
+
+// After the pool, the ReLU and its gradient see a fraction of the elements.
+static nn_tensor relu_after_pool(match *m)
+{
+    const node *pool = node_named(m, INNER);
+    nn_tensor image = viewed(m, nn_cast(tensor_named(m, X), pool->type.dtype), -1);
+    image = reshaped(image, *input_shape(pool, 0));
+    nn_tensor outputs[2];
+    add_node_with_results(m->nn, pool->op, pool->results, 2, &image, 1, pool->attributes,
+                          pool->attribute_count, outputs);
+    return nn_relu(outputs[0]);
+}
+
+// With few rows, as for characters, a batch holds each of them many times. Multiplying each row
+// once then saves most of the product, and of both its gradients.
+enum { LEAST_USES_OF_A_ROW = 4 };
+
+static bool looks_up_few_rows(match *m, const node *found)
+{
+    (void)m;
+    const nn_shape *table = input_shape(found, 0);
+    return table->rank == 2 && found->attributes[0].integer == 0 &&
+           found->type.shape.sizes[1] == table->sizes[1] &&
+           found->type.shape.sizes[0] >= LEAST_USES_OF_A_ROW * table->sizes[0];
+}
+
+#define LOOKUP OP_IF(Y, gather, looks_up_few_rows, ANY(X), OP(broadcast, ANY(IDS)))
+#define LOOKUP_PRODUCT OP_IF(INNER, matmul, NULL, MAYBE_CAST(MAYBE_PERMUTED(LOOKUP)), ANY(WEIGHT))
+#define LOOKUP_AFFINE                                                                              \
+    EITHER(ADD(LOOKUP_PRODUCT, OP_IF(0, broadcast, repeats_one_row, ANY(BIAS))), LOOKUP_PRODUCT)
+
+static bool multiplies_its_rows(const match *m)
+{
+    const nn_shape *rows = &node_named(m, Y)->type.shape;
+    const node *product = node_named(m, INNER);
+    const node *view = node_named(m, VIEW);
+    int32_t last = view ? view->attribute_count - 1 : 0;
+    return shape_equal(input_shape(product, 0), rows) &&
+           shape_equal(input_shape(node_named(m, Y), 1), rows) &&
+           shape_equal(&node_named(m, IDS)->type.shape, &NN_SHAPE(rows->sizes[0], 1)) &&
+           (!node_named(m, BIAS) || row_length(m) == product->type.shape.sizes[1]) &&
+           (!view || (view->attributes[last].integer == last &&
+                      view->type.shape.sizes[last] == rows->sizes[1]));
+}
+
+static nn_tensor lookup_after_product(match *m)
+{
+    nn_tensor weight = tensor_named(m, WEIGHT);
+    nn_tensor table = multiplied(cast_like(tensor_named(m, X), weight), weight);
+    if (node_named(m, BIAS))
+        table = nn_add(table, row_named(m, BIAS));
+    // The gradients of equal rows are summed in f32.
+    return nn_embedding(widened(table), nn_flatten(viewed(m, tensor_named(m, IDS), 1), 0, -1));
+}
+
+static bool adds_in_root_dtype(const match *m)
+{
+    const node *scatter = node_named(m, INNER);
+    return scatter->attributes[1].integer && scatter->type.dtype == m->root->type.dtype;
+}
+
+// As for the gradient of an embedding that is also the output layer.
+static nn_tensor scatter_onto_other(match *m)
+{
+    const node *scatter = node_named(m, INNER);
+    nn_tensor other = nn_cast(tensor_named(m, Y), scatter->type.dtype);
+    return scattered(reshaped(other, scatter->type.shape), (int32_t)scatter->attributes[0].integer,
+                     tensor_named(m, IDS), tensor_named(m, X), true);
+}
+
+// Without padding, each element of a pool's gradient goes to exactly one pixel, so a sum over the
+// pixels, as for a bias, can read the smaller tensor.
+static bool sums_all_pixels(const match *m)
+{
+    const int64_t over_pixels = 1 << 1 | 1 << 2;
+    const node *unpool = node_named(m, INNER);
+    return m->root->attributes[0].integer == NN_REDUCE_SUM &&
+           (m->root->attributes[1].integer & over_pixels) == over_pixels &&
+           shape_equal(input_shape(m->root, 0), &unpool->type.shape) &&
+           unpool->attributes[NN_WINDOW_PAD_TOP].integer == 0 &&
+           unpool->attributes[NN_WINDOW_PAD_LEFT].integer == 0;
+}
+
+static nn_tensor sum_before_unpooling(match *m)
+{
+    return reduced(precise_x(m), NN_REDUCE_SUM, (uint32_t)m->root->attributes[1].integer);
+}
+
+// ---- The table. The first row that matches is taken. --------------------------------------------
+
+const rewrite rewrites[] = {
+    {GATED(OP(erf, PRODUCT(M_SQRT1_2, ANY(X)))), .replacement = gelu},
+    {GATED(OP(tanh, GELU_CUBIC)), .replacement = gelu_tanh},
+    {MUL(OP(sigmoid, ANY(X)), ANY(X)), .replacement = silu},
+    {DIV(POWERS, SPREAD(ROW_SUM(POWERS))), .replacement = softmax},
+    {EITHER(ADD(&standardised, IN_EACH_ROW(BIAS)), &standardised), is_norm,
+     .replacement = layer_norm},
+    {WEIGHTED(UNIT(ANY(X))), is_norm, .replacement = rms_norm},
+    {OP(matmul, MAYBE_GUARDED(PROBABILITIES), ANY(V)), is_attention, .replacement = attention},
+    {ADD(MUL(QUARTER_TURN(ANY(X)), ANY(WEIGHT)), MUL(ANY(X), ANY(Y))), .replacement = rotary},
+    {OP(output, OP_IF(INNER, max_pool, NULL, MAYBE_PERMUTED(OP(relu, ANY(X))))),
+     has_no_empty_window, .replacement = relu_after_pool},
+    {MAYBE_CAST(LOOKUP_AFFINE), multiplies_its_rows, .replacement = lookup_after_product},
+    {ADD(OP_IF(INNER, scatter, NULL, ANY(X), ANY(IDS), NUMBER(0)), ANY(Y)), adds_in_root_dtype,
+     .replacement = scatter_onto_other, .in_gradients = true},
+    {OP(reduce, OP_IF(INNER, max_pool_grad, NULL, ANY(X))), sums_all_pixels,
+     .replacement = sum_before_unpooling, .in_gradients = true},
+};
+
+const int32_t rewrite_count = COUNT_OF(rewrites);
+_Static_assert(COUNT_OF(rewrites) <= MAX_REWRITES, "raise MAX_REWRITES");
