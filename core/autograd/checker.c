@@ -36,19 +36,19 @@ static double difference_quotient(const check *self, int32_t input, int64_t elem
     nn_tensor x = self->inputs[input];
     nn_tensor place = positions(c.nn, type_of(x).shape);
     nn_tensor is_moved =
-        nn_equal(place, add_scalar(c.nn, type_of(place).dtype, whole(element), false));
+        nn_equal(place, add_scalar(c.nn, type_of(place).dtype, integer(element), false));
     nn_tensor points[2];
     nn_tensor values[2];
     for (int32_t side = 0; side < 2; side++) {
         points[side] = nn_where(is_moved, nn_add_scalar(x, side ? -self->step : self->step), x);
         self->inputs[input] = points[side];
-        values[side] = widened(output_of(self));
+        values[side] = upcast(output_of(self));
     }
     self->inputs[input] = x;
     nn_tensor rise =
         nn_sum(nn_mul(nn_sub(values[0], values[1]), self->weights), NN_ALL_AXES, false);
     nn_tensor run =
-        nn_sum(masked(nn_sub(widened(points[0]), points[1]), is_moved), NN_ALL_AXES, false);
+        nn_sum(masked(nn_sub(upcast(points[0]), points[1]), is_moved), NN_ALL_AXES, false);
     double quotient = nn_item(nn_div(rise, run));
     call_end(c);
     return quotient;

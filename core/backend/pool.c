@@ -126,15 +126,20 @@ static storage *take_spare(buffer_pool *pool, int64_t bytes)
     return taken;
 }
 
+bool pool_fits_one_buffer(buffer_pool *pool, int64_t bytes, int64_t limit)
+{
+    if (bytes > limit)
+        error_set(pool->device->memory->error, NN_ERROR_MEMORY,
+                  "a tensor of %lld bytes exceeds the limit of %s for one buffer, %lld bytes",
+                  (long long)bytes, pool->device->id, (long long)limit);
+    return bytes <= limit;
+}
+
 static storage *create_storage(buffer_pool *pool, int64_t bytes)
 {
     device *target = pool->device;
-    if (bytes > target->limits.max_buffer_bytes) {
-        error_set(target->memory->error, NN_ERROR_MEMORY,
-                  "a tensor of %lld bytes exceeds the limit of %s for one buffer, %lld bytes",
-                  (long long)bytes, target->id, (long long)target->limits.max_buffer_bytes);
+    if (!pool_fits_one_buffer(pool, bytes, target->limits.max_buffer_bytes))
         return NULL;
-    }
     storage *made =
         pool_admits(pool, bytes) ? heap_allocate(target->memory, 1, sizeof *made) : NULL;
     if (!made)

@@ -60,6 +60,9 @@ static inline storage *storage_retain(storage *self)
 // What a request for `bytes` takes.
 int64_t pool_rounded(int64_t bytes);
 
+// False, with an error, if a tensor passes this limit on the size of a buffer.
+bool pool_fits_one_buffer(buffer_pool *pool, int64_t bytes, int64_t limit);
+
 // False, with an error, if this much more would not fit beside the tensors that are in use.
 bool pool_admits(buffer_pool *pool, int64_t bytes);
 

@@ -111,14 +111,15 @@ nn_tensor add_alias(nn_context *nn, const op_def *op, nn_tensor x)
     return input ? add_node(nn, op, input->type, &x, 1, NULL, 0) : invalid_tensor(nn);
 }
 
-nn_tensor result_of(nn_context *nn, node *whole, int32_t index)
+nn_tensor result_of(nn_context *nn, node *producer, int32_t index)
 {
-    if (!whole || whole->result_count == 1)
-        return handle_of(nn, whole);
+    if (!producer || producer->result_count == 1)
+        return handle_of(nn, producer);
     nn_number number = {.integer = index};
-    node *part = node_create(nn, &op_output, &whole->results[index], 1, &whole, 1, &number, 1);
+    node *part =
+        node_create(nn, &op_output, &producer->results[index], 1, &producer, 1, &number, 1);
     if (part)
-        finish_node(nn, part, whole->nearby);
+        finish_node(nn, part, producer->nearby);
     return handle_create(nn, part, NULL, nn->level);
 }
 
@@ -126,11 +127,11 @@ void add_node_with_results(nn_context *nn, const op_def *op, const tensor_type *
                            int32_t result_count, const nn_tensor *inputs, int32_t input_count,
                            const nn_number *attributes, int32_t attribute_count, nn_tensor *outputs)
 {
-    node *whole = create_from_handles(nn, op, results, result_count, inputs, input_count,
-                                      attributes, attribute_count);
+    node *producer = create_from_handles(nn, op, results, result_count, inputs, input_count,
+                                         attributes, attribute_count);
     for (int32_t i = 0; i < result_count; i++)
-        outputs[i] = result_of(nn, whole, i);
-    node_release(nn, whole);
+        outputs[i] = result_of(nn, producer, i);
+    node_release(nn, producer);
 }
 
 static nn_tensor add_number(nn_context *nn, const op_def *op, nn_dtype dtype, nn_number value,

@@ -61,7 +61,7 @@ nn_tensor add_node(nn_context *nn, const op_def *op, tensor_type type, const nn_
                    int32_t input_count, const nn_number *attributes, int32_t attribute_count);
 
 // A handle on one result of a node. NULL gives an invalid handle.
-nn_tensor result_of(nn_context *nn, node *whole, int32_t index);
+nn_tensor result_of(nn_context *nn, node *producer, int32_t index);
 
 // A node of FORM_ALIAS on x.
 nn_tensor add_alias(nn_context *nn, const op_def *op, nn_tensor x);

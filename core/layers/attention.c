@@ -78,7 +78,7 @@ static void use_cache(nn_layer *self, nn_tensor *heads, nn_attention_options *op
         heads[i] = rotary_at(heads[i], places, config->options.rotary_base, false);
     heads[KEY] = remember(self->scratch[CACHED_KEYS], heads[KEY], places);
     heads[VALUE] = remember(self->scratch[CACHED_VALUES], heads[VALUE], places);
-    nn_assign(count, nn_add(count, whole_literal(count, added.sizes[2])));
+    nn_assign(count, nn_add(count, integer_literal(count, added.sizes[2])));
     nn_tensor keys = positions(self->nn, NN_SHAPE(cache.sizes[1]));
     nn_tensor visible =
         options->causal ? nn_less_equal(keys, nn_unsqueeze(places, 1)) : nn_less(keys, count);

@@ -40,12 +40,12 @@ static void write_field(void *config, const field *to, double value)
 
 static bool check_field(nn_context *nn, const field *rule, double value)
 {
-    bool whole = rule->type != FIELD_REAL;
+    bool is_integer = rule->type != FIELD_REAL;
     if (isfinite(value) && value >= rule->low && value <= rule->high &&
-        (!whole || value == floor(value)))
+        (!is_integer || value == floor(value)))
         return true;
     fail(nn, NN_ERROR_ARGUMENT, "%s must be a %s number from %.10g to %.10g, not %.10g", rule->name,
-         whole ? "whole" : "finite", rule->low, rule->high, value);
+         is_integer ? "whole" : "finite", rule->low, rule->high, value);
     return false;
 }
 

@@ -267,7 +267,7 @@ void run_recurrence(cell_type cell, bool backwards, const nn_tensor *inputs, nn_
     tensor_type hidden = type_of(inputs[SEQUENCE_HIDDEN]);
     tensor_type types[] = {type_of(inputs[SEQUENCE_PROJECTED]), hidden, hidden};
     types[SEQUENCE_STATES].shape.sizes[2] = hidden.shape.sizes[1];
-    nn_number attributes[] = {[CELL] = whole(cell), [BACKWARDS] = whole(backwards)};
+    nn_number attributes[] = {[CELL] = integer(cell), [BACKWARDS] = integer(backwards)};
     add_node_with_results(inputs[0].context, &op, types, cell == CELL_LSTM ? 3 : 2, inputs,
                           SEQUENCE_ACTIVE + is_given(inputs[SEQUENCE_ACTIVE]), attributes,
                           ATTRIBUTE_COUNT, outputs);

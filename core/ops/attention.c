@@ -34,7 +34,7 @@ static nn_tensor ungrouped(const attending *self, nn_tensor x)
 // [B, T, heads, D] as grouped matrices.
 static nn_tensor matrices(const attending *self, nn_tensor x)
 {
-    return grouped(self, widened(moved_axis(x, 2, 1)));
+    return grouped(self, upcast(moved_axis(x, 2, 1)));
 }
 
 // [B, H, Tq, Tk]: the dot products of rows that belong to queries with rows that belong to keys.
@@ -234,9 +234,9 @@ nn_tensor nn_attention(nn_tensor q, nn_tensor k, nn_tensor v, const nn_attention
     tensor_type queries;
     tensor_type keys;
     tensor_type values;
-    q = as_factor(q);
-    k = as_factor(k);
-    v = as_factor(v);
+    q = autocast(q);
+    k = autocast(k);
+    v = autocast(v);
     if (!read_float_type(c.nn, q, "the queries", &queries) || !read_type(c.nn, k, &keys) ||
         !read_type(c.nn, v, &values) || !check_operands(c.nn, &queries, &keys, &values) ||
         !check_probability(c.nn, "the dropout", o.dropout))
@@ -247,8 +247,8 @@ nn_tensor nn_attention(nn_tensor q, nn_tensor k, nn_tensor v, const nn_attention
     bool hides_keys = o.causal && o.causal_offset < key_count - 1;
     nn_number attributes[ATTENTION_ATTRIBUTES] = {
         [NN_ATTENTION_SCALE] = real(isnan(o.scale) ? 1 / sqrt(fmax((double)width, 1)) : o.scale),
-        [NN_ATTENTION_CAUSAL] = whole(hides_keys),
-        [NN_ATTENTION_DIAGONAL] = whole(
+        [NN_ATTENTION_CAUSAL] = integer(hides_keys),
+        [NN_ATTENTION_DIAGONAL] = integer(
             hides_keys ? clamp_integer(o.causal_offset, -queries.shape.sizes[last - 1], key_count)
                        : 0)};
     tensor_type scores = {queries.dtype, shape_with_size(queries.shape, last, key_count)};
@@ -289,7 +289,7 @@ nn_tensor nn_rotate_pairs(nn_tensor x, nn_tensor cosine, nn_tensor sine, bool in
     nn_shape pairs;
     if (!read_pairs(c.nn, x, 1, &pairs))
         return call_abandon(c);
-    nn_tensor tables[] = {nn_broadcast(widened(cosine), pairs), nn_broadcast(widened(sine), pairs)};
+    nn_tensor tables[] = {nn_broadcast(upcast(cosine), pairs), nn_broadcast(upcast(sine), pairs)};
     if (pairs.rank == NN_MAX_RANK)
         pairs = NN_SHAPE(sizes_product(&pairs, 0, pairs.rank - 1), pairs.sizes[pairs.rank - 1]);
     int32_t axis = pairs.rank - !interleaved;

@@ -62,7 +62,7 @@ nn_dtype index_dtype(nn_context *nn);
 // For the library's own indices below `count`: i32 where they fit.
 nn_dtype counting_dtype(int64_t count);
 
-static inline nn_number whole(int64_t value)
+static inline nn_number integer(int64_t value)
 {
     return (nn_number){.integer = value};
 }

@@ -57,8 +57,8 @@ static void input_grad_decompose(const op_args *a, nn_tensor *outputs)
     nn_shape output = type_of(a->input[0]).shape;
     nn_shape weight = type_of(a->input[1]).shape;
     conv_sizes s = sizes_of(a, &weight, &output);
-    nn_tensor upstream = output_matrices(widened(a->input[0]), &s);
-    nn_tensor windows = multiplied(upstream, weight_matrices(widened(a->input[1]), &s));
+    nn_tensor upstream = output_matrices(upcast(a->input[0]), &s);
+    nn_tensor windows = multiplied(upstream, weight_matrices(upcast(a->input[1]), &s));
     windows = moved_axis(reshaped(windows, NN_SHAPE(s.groups, s.pixels, s.taps, s.inputs)), 0, 2);
     windows = reshaped(windows, NN_SHAPE(output.sizes[0], output.sizes[1], output.sizes[2],
                                          weight.sizes[2], weight.sizes[3], s.groups * s.inputs));
@@ -183,7 +183,7 @@ static bool read_weight(nn_context *nn, nn_tensor x, nn_tensor weight, convoluti
     window_options settings = {sizes + 2, o->stride, o->padding, o->padding_end, o->dilation};
     if (!read_window(nn, &settings, dimensions, &self->window))
         return false;
-    self->window.attribute[NN_WINDOW_GROUPS] = whole(groups);
+    self->window.attribute[NN_WINDOW_GROUPS] = integer(groups);
     return true;
 }
 
@@ -277,8 +277,8 @@ static nn_tensor build_convolution(const char *name, int32_t dimensions, bool is
     call c = call_begin(x.context ? x.context : weight.context, name);
     convolution self = {.is_transposed = is_transposed, .options = default_options};
     sized_read(&self.options, sizeof self.options, options);
-    x = as_factor(x);
-    weight = as_factor(weight);
+    x = autocast(x);
+    weight = autocast(weight);
     if (!read_image_form(c.nn, x, dimensions, &self.form) || !read_weight(c.nn, x, weight, &self) ||
         !read_output(c.nn, &self))
         return call_abandon(c);

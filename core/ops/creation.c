@@ -12,7 +12,7 @@ nn_tensor nn_scalar(nn_context *nn, double value)
 nn_tensor nn_integer(nn_context *nn, int64_t value)
 {
     call c = call_begin(nn, "integer");
-    return call_return(c, add_scalar(nn, index_dtype(nn), whole(value), true));
+    return call_return(c, add_scalar(nn, index_dtype(nn), integer(value), true));
 }
 
 // ---- Casts --------------------------------------------------------------------------------------
@@ -159,8 +159,8 @@ nn_tensor nn_linspace(nn_context *nn, nn_dtype dtype, double start, double stop,
     nn_tensor index = positions(nn, NN_SHAPE(count));
     nn_tensor rising = progression(index, working, start, step);
     nn_tensor falling =
-        progression(nn_sub(whole_literal(index, count - 1), index), working, stop, -step);
-    nn_tensor in_first_half = nn_less(index, whole_literal(index, (count + 1) / 2));
+        progression(nn_sub(integer_literal(index, count - 1), index), working, stop, -step);
+    nn_tensor in_first_half = nn_less(index, integer_literal(index, (count + 1) / 2));
     return call_return(c, nn_cast(nn_where(in_first_half, rising, falling), dtype));
 }
 

@@ -5,7 +5,7 @@
 
 static nn_tensor is_counted(nn_tensor targets, int64_t ignored)
 {
-    return nn_not_equal(targets, whole_literal(targets, ignored));
+    return nn_not_equal(targets, integer_literal(targets, ignored));
 }
 
 static nn_tensor as_column(nn_tensor x)
@@ -16,15 +16,14 @@ static nn_tensor as_column(nn_tensor x)
 // Each row's score for its target; for a row that does not count, its first.
 static nn_tensor target_scores(nn_tensor scores, nn_tensor targets, nn_tensor counted)
 {
-    return widened(
-        nn_squeeze(gathered(scores, 1, as_column(masked(targets, counted))), NN_AXES(1)));
+    return upcast(nn_squeeze(gathered(scores, 1, as_column(masked(targets, counted))), NN_AXES(1)));
 }
 
 static void cross_entropy_decompose(const op_args *a, nn_tensor *outputs)
 {
     nn_tensor counted = is_counted(a->input[1], a->attribute[0].integer);
     nn_tensor picked = target_scores(a->input[0], a->input[1], counted);
-    nn_tensor logsumexp = nn_logsumexp(widened(a->input[0]), NN_AXES(1), false);
+    nn_tensor logsumexp = nn_logsumexp(upcast(a->input[0]), NN_AXES(1), false);
     outputs[0] = masked(nn_sub(logsumexp, picked), counted);
     // The same value. Through it the gradient, too, needs the gather that finds a bad target.
     outputs[1] = nn_where(nn_isnan(picked), picked, logsumexp);
@@ -39,7 +38,7 @@ static void cross_entropy_gradient(const op_args *g, nn_tensor *gradients)
     of_loss = as_column(masked(of_loss, is_counted(targets, g->attribute[0].integer)));
     nn_tensor of_softmax =
         is_given(g->upstream[1]) ? nn_add(of_loss, as_column(g->upstream[1])) : of_loss;
-    nn_tensor softmax = nn_exp(nn_sub(widened(logits), as_column(g->output[1])));
+    nn_tensor softmax = nn_exp(nn_sub(upcast(logits), as_column(g->output[1])));
     nn_tensor classes = positions(g->nn, NN_SHAPE(type_of(logits).shape.sizes[1]));
     nn_tensor at_target =
         masked(of_loss, nn_equal(classes, as_column(cast_like(targets, classes))));
@@ -142,7 +141,7 @@ static nn_tensor entropy_of_indices(nn_context *nn, classification *self, nn_ten
     nn_tensor outputs[2];
     add_node_with_results(nn, &op, (tensor_type[]){per_row, per_row}, 2,
                           (nn_tensor[]){self->scores, targets}, 2,
-                          (nn_number[]){whole(self->options.ignore_index)}, 1, outputs);
+                          (nn_number[]){integer(self->options.ignore_index)}, 1, outputs);
     nn_tensor spread = NN_NO_TENSOR;
     if (self->options.label_smoothing != 0)
         spread = nn_mean(class_weighted(self, nn_sub(as_column(outputs[1]), self->scores)),
@@ -159,7 +158,7 @@ static nn_tensor entropy_of_distributions(nn_context *nn, const classification *
              "a float target holds distributions, and must be %s, but is %s; class indices must be "
              "integers (see nn_cast)",
              shape_text(&self->type.shape).text, shape_text(&shape).text);
-    nn_tensor logarithms = nn_log_softmax(widened(self->scores), 1);
+    nn_tensor logarithms = nn_log_softmax(upcast(self->scores), 1);
     nn_tensor chances = cast_like(to_rows(target, self->class_axis), logarithms);
     if (self->options.label_smoothing != 0)
         chances = blended(chances, literal(chances, 1 / (double)self->classes),

@@ -78,7 +78,7 @@ static nn_tensor cotangent_derivative(nn_tensor x, int32_t n)
 static void polygamma_decompose(const op_args *a, nn_tensor *outputs)
 {
     int32_t n = (int32_t)a->attribute[0].integer;
-    nn_tensor x = widened(a->input[0]);
+    nn_tensor x = upcast(a->input[0]);
     nn_tensor negative = is_below(x, 0);
     nn_tensor magnitude = polygamma_magnitude(nn_where(negative, one_minus(x), x), n);
     nn_tensor reflected = nn_neg(nn_add(magnitude, cotangent_derivative(x, n)));
@@ -102,7 +102,7 @@ static nn_tensor polygamma(nn_tensor x, int32_t order)
     if (order > HIGHEST_ORDER)
         fail(x.context, NN_ERROR_UNSUPPORTED, "digamma has only %d derivatives here",
              HIGHEST_ORDER);
-    return unary_node(&op, type_of(x), x, (nn_number[]){whole(order)}, 1);
+    return unary_node(&op, type_of(x), x, (nn_number[]){integer(order)}, 1);
 }
 
 nn_tensor nn_digamma(nn_tensor x)

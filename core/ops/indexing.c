@@ -35,7 +35,7 @@ nn_tensor gathered(nn_tensor source, int32_t axis, nn_tensor indices)
     if (shape_count(&type.shape) == 0 || !check_indexable(nn, &from.shape, axis))
         return constant_full(nn, type, 0);
     return add_node(nn, &op_gather, type, (nn_tensor[]){source, indices}, 2,
-                    (nn_number[]){whole(axis)}, 1);
+                    (nn_number[]){integer(axis)}, 1);
 }
 
 // Whether no later element along the axis has the same index.
@@ -83,7 +83,7 @@ nn_tensor scattered(nn_tensor initial, int32_t axis, nn_tensor indices, nn_tenso
         type.dtype = dtype == NN_BOOL ? NN_I32 : dtype_register(dtype);
     nn_tensor inputs[] = {nn_cast(source, type.dtype), indices, nn_cast(initial, type.dtype)};
     return nn_cast(
-        add_node(nn, &op_scatter, type, inputs, 3, (nn_number[]){whole(axis), whole(add)}, 2),
+        add_node(nn, &op_scatter, type, inputs, 3, (nn_number[]){integer(axis), integer(add)}, 2),
         dtype);
 }
 

@@ -12,7 +12,7 @@ nn_tensor as_number(nn_tensor unrounded);
 
 // Under mixed precision: an f32 tensor as a product's 16-bit operand, and the reverse. Any other
 // tensor stays as it is.
-nn_tensor as_factor(nn_tensor x);
+nn_tensor autocast(nn_tensor x);
 nn_tensor unmixed(nn_tensor x);
 
 // nn_matmul, whatever the precision.

@@ -38,8 +38,8 @@ static assembly assembly_begin(nn_context *nn, int32_t axis, int32_t most_parts)
     self.attributes =
         heap_allocate(heap_of(nn), PARTS_STARTS + (size_t)most_parts, sizeof *self.attributes);
     if (self.attributes) {
-        self.attributes[PARTS_AXIS] = whole(axis);
-        self.attributes[PARTS_STEP] = whole(1);
+        self.attributes[PARTS_AXIS] = integer(axis);
+        self.attributes[PARTS_STEP] = integer(1);
     }
     return self;
 }
@@ -49,7 +49,7 @@ static void assembly_add(assembly *self, nn_tensor part, int64_t start)
     nn_shape shape = type_of(part).shape;
     if (!self->parts || !self->attributes || shape_count(&shape) == 0)
         return;
-    self->attributes[PARTS_STARTS + self->count] = whole(start);
+    self->attributes[PARTS_STARTS + self->count] = integer(start);
     self->parts[self->count++] = part;
 }
 
@@ -191,13 +191,13 @@ nn_status nn_split(nn_tensor x, int32_t axis, const int64_t *sizes, int32_t coun
     tensor_type *results = heap_allocate(memory, count, sizeof *results);
     nn_number *attributes = heap_allocate(memory, PARTS_STARTS + (size_t)count, sizeof *attributes);
     if (results && attributes) {
-        attributes[PARTS_AXIS] = whole(axis);
-        attributes[PARTS_STEP] = whole(1);
+        attributes[PARTS_AXIS] = integer(axis);
+        attributes[PARTS_STEP] = integer(1);
         int64_t start = 0;
         for (int32_t i = 0; i < count; i++) {
             int64_t size = sizes ? sizes[i] : type.shape.sizes[axis] / count;
             results[i] = (tensor_type){type.dtype, shape_with_size(type.shape, axis, size)};
-            attributes[PARTS_STARTS + i] = whole(start);
+            attributes[PARTS_STARTS + i] = integer(start);
             start += size;
         }
         add_node_with_results(c.nn, &op_split, results, count, &x, 1, attributes,

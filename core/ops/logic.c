@@ -93,11 +93,6 @@ nn_tensor bits_and(nn_tensor a, nn_tensor b)
     return apply_bitwise(&op_and, a, b);
 }
 
-nn_tensor bits_xor(nn_tensor a, nn_tensor b)
-{
-    return apply_bitwise(&op_xor, a, b);
-}
-
 nn_tensor nn_and(nn_tensor a, nn_tensor b)
 {
     return apply_logical(&op_and, a, b);

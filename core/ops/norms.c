@@ -37,7 +37,7 @@ static nn_tensor standardized(nn_tensor x, nn_tensor mean, nn_tensor inverse_dev
 
 static void layer_norm_decompose(const op_args *a, nn_tensor *outputs)
 {
-    nn_tensor x = widened(a->input[0]);
+    nn_tensor x = upcast(a->input[0]);
     bool is_rms = a->attribute[NORM_IS_RMS].integer;
     nn_tensor mean = is_rms ? constant_full(a->nn, a->result[1], 0) : nn_mean(x, NN_AXES(1), false);
     nn_tensor variance = nn_mean(nn_square(nn_sub(x, nn_unsqueeze(mean, 1))), NN_AXES(1), false);
@@ -49,7 +49,7 @@ static void layer_norm_decompose(const op_args *a, nn_tensor *outputs)
 
 static void layer_norm_grad_decompose(const op_args *a, nn_tensor *outputs)
 {
-    nn_tensor upstream = nn_mul(widened(a->input[0]), a->input[2]);
+    nn_tensor upstream = nn_mul(upcast(a->input[0]), a->input[2]);
     nn_tensor unit = standardized(a->input[1], a->input[3], a->input[4]);
     nn_tensor rest = nn_sub(upstream, nn_mul(unit, averaged(nn_mul(upstream, unit), ALONG_ROWS)));
     if (!a->attribute[NORM_IS_RMS].integer)
@@ -100,7 +100,7 @@ static nn_tensor normalized_rows(nn_tensor x, int64_t length, nn_tensor weight, 
                           parameter(nn, bias, row, 0)};
     nn_tensor outputs[3];
     add_node_with_results(nn, &op, results, 3, inputs, 3,
-                          (nn_number[]){real(epsilon), whole(is_rms)}, NORM_ATTRIBUTES, outputs);
+                          (nn_number[]){real(epsilon), integer(is_rms)}, NORM_ATTRIBUTES, outputs);
     return reshaped(outputs[0], type.shape);
 }
 
@@ -155,7 +155,7 @@ nn_tensor nn_group_norm(nn_tensor x, int64_t groups, nn_tensor weight, nn_tensor
                          "the %" PRId64 " channels of %s do not make %" PRId64 " groups",
                          type.shape.sizes[1], shape_text(&type.shape).text, groups);
     int64_t length = sizes_product(&type.shape, 1, type.shape.rank) / groups;
-    nn_tensor y = normalized_rows(widened(x), length, NN_NO_TENSOR, NN_NO_TENSOR, epsilon, false);
+    nn_tensor y = normalized_rows(upcast(x), length, NN_NO_TENSOR, NN_NO_TENSOR, epsilon, false);
     y = nn_mul(y, parameter(c.nn, weight, channels, 1));
     return call_return(c, cast_like(nn_add(y, parameter(c.nn, bias, channels, 0)), x));
 }
@@ -188,7 +188,7 @@ static void batch_norm_decompose(const op_args *a, nn_tensor *outputs)
     uint32_t mask = all_but_channels(shape);
     nn_tensor samples =
         sliced(nn_detach(x), 0, 0, (shape->sizes[0] + SAMPLED_SHARE - 1) / SAMPLED_SHARE);
-    nn_tensor guess = averaged(widened(samples), mask);
+    nn_tensor guess = averaged(upcast(samples), mask);
     nn_tensor centred = nn_sub(x, guess);
     nn_tensor error = averaged(centred, mask);
     nn_tensor variance = nn_sub(averaged(nn_square(centred), mask), nn_square(error));
@@ -202,7 +202,7 @@ static void batch_norm_gradient(const op_args *g, nn_tensor *gradients)
 {
     uint32_t mask = all_but_channels(&g->result->shape);
     double share = 1 / (double)reduced_count(&g->result->shape, mask);
-    nn_tensor upstream = widened(g->upstream[0]);
+    nn_tensor upstream = upcast(g->upstream[0]);
     nn_tensor centred = nn_sub(g->input[BATCH_X], g->output[1]);
     nn_tensor inverse = nn_rsqrt(nn_add(g->output[2], g->input[BATCH_EPSILON]));
     nn_tensor total = reduced(upstream, NN_REDUCE_SUM, mask);
@@ -317,7 +317,7 @@ nn_tensor nn_normalize(nn_tensor x, double order, int32_t axis, double epsilon)
     tensor_type type;
     if (!read_float_type(c.nn, x, "the input", &type) || !check_epsilon(c.nn, epsilon))
         return call_abandon(c);
-    nn_tensor norm = nn_norm(widened(x), order, NN_AXES(axis), true);
+    nn_tensor norm = nn_norm(upcast(x), order, NN_AXES(axis), true);
     return call_return(
         c, cast_like(nn_div(x, nn_clip(norm, nn_scalar(c.nn, epsilon), NN_NO_TENSOR)), x));
 }

@@ -129,8 +129,8 @@ nn_tensor apply_instruction(const op_def *op, nn_dtype dtype, const nn_tensor *i
 
 static operands operands_of(const op_args *a)
 {
-    return (operands){.x = widened(a->input[0]),
-                      .y = a->input_count > 1 ? widened(a->input[1]) : NN_NO_TENSOR};
+    return (operands){.x = upcast(a->input[0]),
+                      .y = a->input_count > 1 ? upcast(a->input[1]) : NN_NO_TENSOR};
 }
 
 void pointwise_decompose(const op_args *a, nn_tensor *outputs)
@@ -145,8 +145,8 @@ void pointwise_gradient(const op_args *g, nn_tensor *gradients)
     if (!op->gradient[0] && !op->gradient[1])
         return;
     operands p = operands_of(g);
-    p.result = widened(g->output[0]);
-    p.upstream = widened(g->upstream[0]);
+    p.result = upcast(g->output[0]);
+    p.upstream = upcast(g->upstream[0]);
     for (int32_t i = 0; i < g->input_count; i++) {
         if (!g->needed[i] || !op->gradient[i])
             continue;
@@ -158,7 +158,7 @@ void pointwise_gradient(const op_args *g, nn_tensor *gradients)
 
 // ---- Shorthand ----------------------------------------------------------------------------------
 
-nn_tensor widened(nn_tensor x)
+nn_tensor upcast(nn_tensor x)
 {
     nn_dtype dtype = type_of(x).dtype;
     return dtype_register(dtype) == dtype ? x : nn_cast(x, dtype_register(dtype));
@@ -166,7 +166,7 @@ nn_tensor widened(nn_tensor x)
 
 nn_tensor refined(nn_tensor x, nn_tensor master)
 {
-    return nn_where(nn_equal(cast_like(master, x), x), master, widened(x));
+    return nn_where(nn_equal(cast_like(master, x), x), master, upcast(x));
 }
 
 nn_tensor as_floats(nn_tensor x)
@@ -201,9 +201,9 @@ nn_tensor literal(nn_tensor x, double value)
     return number_like(x, real(value), NN_F64);
 }
 
-nn_tensor whole_literal(nn_tensor x, int64_t value)
+nn_tensor integer_literal(nn_tensor x, int64_t value)
 {
-    return number_like(x, whole(value), NN_I64);
+    return number_like(x, integer(value), NN_I64);
 }
 
 nn_tensor plus(nn_tensor x, double value)

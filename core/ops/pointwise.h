@@ -75,7 +75,7 @@ nn_tensor apply_instruction(const op_def *op, nn_dtype dtype, const nn_tensor *i
 // ---- Shorthand. Its numbers are literals, so they are for a formula's constants only.
 
 // x in the dtype of a register, so that a chain of ops on bf16 or f16 rounds only once.
-nn_tensor widened(nn_tensor x);
+nn_tensor upcast(nn_tensor x);
 
 // A bf16 or f16 variable with the digits of its f32 master. Those count only where they round to
 // the variable: elsewhere the master is new, or the variable has been assigned since.
@@ -91,7 +91,7 @@ bool is_double(nn_tensor x);
 
 // A plain number of x's kind.
 nn_tensor literal(nn_tensor x, double value);
-nn_tensor whole_literal(nn_tensor x, int64_t value);
+nn_tensor integer_literal(nn_tensor x, int64_t value);
 
 nn_tensor plus(nn_tensor x, double value);
 nn_tensor times(nn_tensor x, double value);
@@ -116,6 +116,5 @@ nn_tensor polynomial(nn_tensor x, const double *coefficients, int32_t count);
 
 // Bit by bit, on integers of one dtype.
 nn_tensor bits_and(nn_tensor a, nn_tensor b);
-nn_tensor bits_xor(nn_tensor a, nn_tensor b);
 
 #endif

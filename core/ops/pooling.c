@@ -215,7 +215,7 @@ static nn_tensor tile_means(nn_tensor image, const nn_shape *output)
     int64_t width = output->sizes[IMAGE_WIDTH];
     nn_shape tiles = NN_SHAPE(shape.sizes[IMAGE_BATCH], height, shape.sizes[IMAGE_HEIGHT] / height,
                               width, shape.sizes[IMAGE_WIDTH] / width, shape.sizes[IMAGE_CHANNELS]);
-    return reshaped(averaged(widened(reshaped(image, tiles)), 1U << 2 | 1U << 4), *output);
+    return reshaped(averaged(upcast(reshaped(image, tiles)), 1U << 2 | 1U << 4), *output);
 }
 
 static bool has_tiles(const pooling *self)
@@ -249,7 +249,7 @@ static nn_tensor counted_places(nn_context *nn, const pooling *self, int32_t sid
 
 static nn_tensor window_means(nn_tensor image, const pooling *self)
 {
-    nn_tensor windows = widened(unfolded(image, self->window.attribute, &self->output, 0));
+    nn_tensor windows = upcast(unfolded(image, self->window.attribute, &self->output, 0));
     nn_dtype dtype = type_of(windows).dtype;
     nn_tensor rows = counted_places(image.context, self, 0, dtype);
     nn_tensor counts = nn_mul(rows, counted_places(image.context, self, 1, dtype));
@@ -291,13 +291,13 @@ static nn_tensor adaptive_means(nn_tensor image, int32_t axis, int64_t count)
     }
     nn_dtype dtype = size < INT32_MAX / 2 / count ? NN_I32 : NN_I64;
     nn_tensor scaled = times(nn_cast(positions(nn, NN_SHAPE(count, 1)), dtype), (double)size);
-    nn_tensor divisor = whole_literal(scaled, count);
+    nn_tensor divisor = integer_literal(scaled, count);
     nn_tensor start = nn_trunc_div(scaled, divisor);
     nn_tensor end = nn_trunc_div(plus(scaled, (double)(size + count - 1)), divisor);
     nn_tensor places = nn_add(start, positions(nn, NN_SHAPE(size / count + 2)));
     nn_tensor inside = nn_less(places, end);
     nn_tensor windows = nn_take(moved_axis(image, axis, 3), 3, masked(places, inside));
-    nn_tensor sums = reduced(masked(widened(windows), inside), NN_REDUCE_SUM, 1U << 4);
+    nn_tensor sums = reduced(masked(upcast(windows), inside), NN_REDUCE_SUM, 1U << 4);
     return moved_axis(nn_squeeze(nn_div(sums, nn_sub(end, start)), NN_AXES(4)), 3, axis);
 }
 

@@ -114,5 +114,5 @@ nn_tensor nn_pow_scalar(nn_tensor x, double exponent)
     x = as_floats(x);
     if (exponent == 0 && are_numbers(&x, 1))
         return call_return(c, nn_scalar(c.nn, 1));
-    return call_return(c, cast_like(multiplied_out(widened(x), (int32_t)exponent), x));
+    return call_return(c, cast_like(multiplied_out(upcast(x), (int32_t)exponent), x));
 }

@@ -2,7 +2,7 @@
 #include "graph/precision.h"
 #include "ops/pointwise.h"
 
-nn_tensor as_factor(nn_tensor x)
+nn_tensor autocast(nn_tensor x)
 {
     nn_dtype dtype = product_dtype(x.context);
     return dtype != NN_F32 && type_of(x).dtype == NN_F32 ? nn_cast(x, dtype) : x;
@@ -81,8 +81,8 @@ static bool read_factors(nn_context *nn, nn_tensor *a, nn_tensor *b, nn_shape *l
 {
     tensor_type first;
     tensor_type second;
-    *a = as_factor(*a);
-    *b = as_factor(*b);
+    *a = autocast(*a);
+    *b = autocast(*b);
     if (!read_type(nn, *a, &first) || !read_type(nn, *b, &second))
         return false;
     *left = first.shape;

@@ -23,7 +23,7 @@ static nn_tensor carry_of(nn_tensor low, nn_tensor added)
 nn_tensor advance_random_state(nn_tensor state, int32_t draws)
 {
     call c = call_begin(state.context, "random");
-    nn_tensor added = add_scalar(c.nn, NN_I32, whole(draws), false);
+    nn_tensor added = add_scalar(c.nn, NN_I32, integer(draws), false);
     nn_tensor word = positions(c.nn, NN_SHAPE(STATE_WORDS));
     nn_tensor carry = carry_of(sliced(state, 0, COUNT_LOW, 1), added);
     carry = masked(carry, is_exactly(word, COUNT_HIGH));
@@ -44,7 +44,7 @@ static draw draw_begin(nn_context *nn, nn_shape shape)
     nn_tensor state = take_draw(nn, &earlier);
     for (int32_t i = 0; i < STATE_WORDS; i++)
         self.state[i] = reshaped(sliced(state, 0, i, 1), NN_SCALAR_SHAPE);
-    nn_tensor added = add_scalar(nn, NN_I32, whole(earlier), false);
+    nn_tensor added = add_scalar(nn, NN_I32, integer(earlier), false);
     self.state[COUNT_HIGH] = nn_add(self.state[COUNT_HIGH], carry_of(self.state[COUNT_LOW], added));
     self.state[COUNT_LOW] = nn_add(self.state[COUNT_LOW], added);
     return self;
@@ -68,7 +68,7 @@ static nn_tensor draw_words(draw *self)
 static nn_tensor draw_bits(draw *self, int32_t count, nn_dtype dtype)
 {
     nn_tensor words = draw_words(self);
-    return nn_cast(bits_and(words, whole_literal(words, (INT64_C(1) << count) - 1)), dtype);
+    return nn_cast(bits_and(words, integer_literal(words, (INT64_C(1) << count) - 1)), dtype);
 }
 
 // In [0, 1), as f64 for that dtype and else as f32. Every step is exact.
@@ -244,7 +244,7 @@ static nn_tensor draw_remainder(draw *self, nn_tensor range, nn_dtype dtype)
     nn_tensor x = draw_bits(self, 31, dtype);
     if (dtype == NN_I64) {
         nn_tensor upper = times(nn_cast(draw_words(self), NN_I64), 0x1p31);
-        x = bits_and(nn_add(x, upper), whole_literal(x, INT64_MAX));
+        x = bits_and(nn_add(x, upper), integer_literal(x, INT64_MAX));
     }
     return nn_fmod(x, range);
 }
@@ -255,7 +255,7 @@ static nn_tensor draw_below(draw *self, int64_t range)
 {
     enum { TERMS = 4 };
     nn_dtype dtype = counting_dtype(range);
-    nn_tensor modulus = add_scalar(self->nn, dtype, whole(range), false);
+    nn_tensor modulus = add_scalar(self->nn, dtype, integer(range), false);
     nn_tensor sum = draw_remainder(self, modulus, dtype);
     for (int32_t i = 1; i < TERMS; i++) {
         sum = nn_sub(sum, draw_remainder(self, modulus, dtype));
@@ -281,7 +281,7 @@ nn_tensor nn_random_integers(nn_context *nn, nn_dtype dtype, nn_shape shape, int
     draw d = draw_begin(nn, shape);
     nn_dtype working = low < INT32_MIN ? NN_I64 : counting_dtype(high - 1);
     nn_tensor x = nn_cast(draw_below(&d, range), working);
-    return call_return(c, nn_cast(nn_add(x, add_scalar(nn, working, whole(low), false)), dtype));
+    return call_return(c, nn_cast(nn_add(x, add_scalar(nn, working, integer(low), false)), dtype));
 }
 
 nn_tensor nn_random_permutation(nn_context *nn, int64_t count)

@@ -58,9 +58,9 @@ static void reduce_gradient(const op_args *g, nn_tensor *gradients)
     if (kind == NN_REDUCE_SUM)
         gradients[0] = expanded(upstream, type_of(x).shape);
     else if (kind == NN_REDUCE_PRODUCT)
-        gradients[0] = cast_like(product_gradient(widened(x), mask, widened(upstream)), x);
+        gradients[0] = cast_like(product_gradient(upcast(x), mask, upcast(upstream)), x);
     else
-        gradients[0] = cast_like(extreme_gradient(x, kind, mask, widened(upstream)), x);
+        gradients[0] = cast_like(extreme_gradient(x, kind, mask, upcast(upstream)), x);
 }
 
 const op_def op_reduce = {.name = "reduce", .form = FORM_REDUCE, .gradient = reduce_gradient};
@@ -76,7 +76,7 @@ nn_tensor reduced(nn_tensor x, nn_reduction reduction, uint32_t mask)
                           reduced_shape(type.shape, mask)};
     if (count <= 1)
         return constant_full(x.context, result, reduction == NN_REDUCE_PRODUCT);
-    return unary_node(&op_reduce, result, x, (nn_number[]){whole(reduction), whole(mask)}, 2);
+    return unary_node(&op_reduce, result, x, (nn_number[]){integer(reduction), integer(mask)}, 2);
 }
 
 nn_tensor averaged(nn_tensor x, uint32_t mask)
@@ -141,13 +141,13 @@ nn_tensor nn_prod(nn_tensor x, nn_axes axes, bool keep)
 nn_tensor nn_mean(nn_tensor x, nn_axes axes, bool keep)
 {
     reducing r = reducing_begin("mean", x, axes, keep);
-    return reducing_end(&r, averaged(widened(as_floats(x)), r.mask), float_dtype(r.input.dtype));
+    return reducing_end(&r, averaged(upcast(as_floats(x)), r.mask), float_dtype(r.input.dtype));
 }
 
 nn_tensor nn_variance(nn_tensor x, nn_axes axes, double correction, bool keep)
 {
     reducing r = reducing_begin("variance", x, axes, keep);
-    x = widened(as_floats(x));
+    x = upcast(as_floats(x));
     nn_tensor squares = reduced(nn_square(nn_sub(x, averaged(x, r.mask))), NN_REDUCE_SUM, r.mask);
     double freedom = fmax((double)reduced_count(&r.input.shape, r.mask) - correction, 0);
     return reducing_end(&r, nn_div_scalar(squares, freedom), float_dtype(r.input.dtype));
@@ -243,7 +243,7 @@ nn_tensor nn_logsumexp(nn_tensor x, nn_axes axes, bool keep)
     reducing r = reducing_begin("logsumexp", x, axes, keep);
     nn_dtype dtype = float_dtype(r.input.dtype);
     tensor_type type = {dtype_register(dtype), reduced_shape(r.input.shape, r.mask)};
-    nn_number mask = whole(r.mask);
+    nn_number mask = integer(r.mask);
     return reducing_end(&r, unary_node(&op, type, nn_cast(x, type.dtype), &mask, 1), dtype);
 }
 
@@ -280,7 +280,7 @@ nn_tensor nn_norm(nn_tensor x, double order, nn_axes axes, bool keep)
     if (order < 0 && reduced_count(&r.input.shape, r.mask) == 0)
         return call_fail(r.call, NN_ERROR_SHAPE, "an empty axis of %s has no norm of order %g",
                          shape_text(&r.input.shape).text, order);
-    return reducing_end(&r, norm_of(widened(as_floats(x)), order, r.mask),
+    return reducing_end(&r, norm_of(upcast(as_floats(x)), order, r.mask),
                         float_dtype(r.input.dtype));
 }
 

@@ -20,7 +20,7 @@ static nn_tensor taken_at(nn_tensor x, int32_t axis, nn_tensor places)
 {
     int64_t size = type_of(x).shape.sizes[axis];
     nn_tensor indices = nn_cast(places, counting_dtype(size + 1));
-    return nn_take(x, axis, nn_minimum(indices, whole_literal(indices, size - 1)));
+    return nn_take(x, axis, nn_minimum(indices, integer_literal(indices, size - 1)));
 }
 
 static nn_tensor nearest(nn_tensor x, int32_t axis, int64_t count)
@@ -72,5 +72,5 @@ nn_tensor nn_resize(nn_tensor x, int64_t height, int64_t width, nn_resize_mode m
     bool corners = mode == NN_RESIZE_BILINEAR_CORNERS;
     return call_return(
         c,
-        cast_like(linear(linear(widened(x), rows + 1, width, corners), rows, height, corners), x));
+        cast_like(linear(linear(upcast(x), rows + 1, width, corners), rows, height, corners), x));
 }

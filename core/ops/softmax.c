@@ -5,7 +5,7 @@ enum { ALONG_ROWS = 1U << 1 };
 
 static void softmax_decompose(const op_args *a, nn_tensor *outputs)
 {
-    nn_tensor x = widened(a->input[0]);
+    nn_tensor x = upcast(a->input[0]);
     nn_tensor shifted = nn_sub(x, reduced(nn_detach(x), NN_REDUCE_MAX, ALONG_ROWS));
     nn_tensor powers = nn_exp(shifted);
     nn_tensor total = reduced(powers, NN_REDUCE_SUM, ALONG_ROWS);
@@ -15,8 +15,8 @@ static void softmax_decompose(const op_args *a, nn_tensor *outputs)
 
 static void softmax_grad_decompose(const op_args *a, nn_tensor *outputs)
 {
-    nn_tensor upstream = widened(a->input[0]);
-    nn_tensor y = widened(a->input[1]);
+    nn_tensor upstream = upcast(a->input[0]);
+    nn_tensor y = upcast(a->input[1]);
     bool is_log = a->attribute[0].integer;
     nn_tensor total = reduced(is_log ? upstream : nn_mul(upstream, y), NN_REDUCE_SUM, ALONG_ROWS);
     nn_tensor gradient =
@@ -49,7 +49,7 @@ static nn_tensor build_softmax(const char *name, nn_tensor x, int32_t axis, bool
     if (!read_float_type(c.nn, x, "the input", &type) || !read_axis(c.nn, &type.shape, &axis))
         return call_abandon(c);
     nn_tensor rows = to_rows(x, axis);
-    rows = unary_node(&op_softmax, type_of(rows), rows, (nn_number[]){whole(is_log)}, 1);
+    rows = unary_node(&op_softmax, type_of(rows), rows, (nn_number[]){integer(is_log)}, 1);
     return call_return(c, from_rows(rows, &type.shape, axis));
 }
 

@@ -44,7 +44,7 @@ static nn_tensor last_key(nn_tensor keys, bool descending)
     if (nn_dtype_is_float(dtype))
         return literal(keys, descending ? -INFINITY : NAN);
     int64_t largest = dtype == NN_I64 ? INT64_MAX : INT32_MAX;
-    return whole_literal(keys, descending ? -largest - 1 : largest);
+    return integer_literal(keys, descending ? -largest - 1 : largest);
 }
 
 static void argsort_decompose(const op_args *a, nn_tensor *outputs)
@@ -56,7 +56,7 @@ static void argsort_decompose(const op_args *a, nn_tensor *outputs)
     while (length < size)
         length *= 2;
     nn_tensor keys =
-        type_of(a->input[0]).dtype == NN_BOOL ? nn_cast(a->input[0], NN_I32) : widened(a->input[0]);
+        type_of(a->input[0]).dtype == NN_BOOL ? nn_cast(a->input[0], NN_I32) : upcast(a->input[0]);
     nn_tensor parts[] = {keys, expanded(last_key(keys, descending), NN_SHAPE(rows, length - size))};
     entries all = {nn_concat(parts, 2, 1),
                    expanded(positions(a->nn, NN_SHAPE(length)), NN_SHAPE(rows, length))};
@@ -79,8 +79,8 @@ static nn_tensor sorting_order(nn_tensor x, int32_t *axis, bool descending)
     }
     nn_tensor rows = to_rows(x, *axis);
     tensor_type order = {counting_dtype(type.shape.sizes[*axis]), type_of(rows).shape};
-    return from_rows(unary_node(&op, order, rows, (nn_number[]){whole(descending)}, 1), &type.shape,
-                     *axis);
+    return from_rows(unary_node(&op, order, rows, (nn_number[]){integer(descending)}, 1),
+                     &type.shape, *axis);
 }
 
 nn_tensor nn_argsort(nn_tensor x, int32_t axis, bool descending)

@@ -126,7 +126,7 @@ nn_tensor nn_permute(nn_tensor x, nn_axes order)
     nn_number attributes[NN_MAX_RANK];
     bool moves = false;
     for (int32_t axis = 0; axis < order.count; axis++) {
-        attributes[axis] = whole(order.axes[axis]);
+        attributes[axis] = integer(order.axes[axis]);
         result.shape.sizes[axis] = type.shape.sizes[order.axes[axis]];
         moves |= order.axes[axis] != axis;
     }
@@ -290,7 +290,7 @@ nn_tensor shifted_slice(nn_tensor x, int32_t axis, int64_t start, int64_t count,
     if (count == type.shape.sizes[axis] && (step == 1 || count <= 1))
         return x;
     type.shape.sizes[axis] = count;
-    nn_number attributes[] = {whole(axis), whole(start), whole(count > 1 ? step : 1)};
+    nn_number attributes[] = {integer(axis), integer(start), integer(count > 1 ? step : 1)};
     return add_node(x.context, &op_slice, type, (nn_tensor[]){x, shift}, is_given(shift) ? 2 : 1,
                     attributes, 3);
 }
@@ -313,7 +313,7 @@ static nn_tensor slice_from(nn_tensor x, int32_t axis, int64_t start, int64_t co
     if (count == 0 || count == size || is_tracing(x.context))
         return strided(x, axis, count ? start : 0, count, step);
     int64_t first = step < 0 ? (count - 1) * -step : 0; // leaves a shift that is not negative
-    nn_tensor shift = add_scalar(x.context, counting_dtype(size), whole(start - first), false);
+    nn_tensor shift = add_scalar(x.context, counting_dtype(size), integer(start - first), false);
     return shifted_slice(x, axis, first, count, step, shift);
 }
 

@@ -68,10 +68,10 @@ bool read_window(nn_context *nn, const window_options *options, int32_t dimensio
             !check_setting(nn, "padding", options->padding[i], 0) ||
             !check_setting(nn, "padding at the end", end, 0))
             return false;
-        self->attribute[NN_WINDOW_SIZE_H + side] = whole(options->size[i]);
-        self->attribute[NN_WINDOW_STRIDE_H + side] = whole(options->stride[i]);
-        self->attribute[NN_WINDOW_PAD_TOP + side] = whole(options->padding[i]);
-        self->attribute[NN_WINDOW_DILATION_H + side] = whole(options->dilation[i]);
+        self->attribute[NN_WINDOW_SIZE_H + side] = integer(options->size[i]);
+        self->attribute[NN_WINDOW_STRIDE_H + side] = integer(options->stride[i]);
+        self->attribute[NN_WINDOW_PAD_TOP + side] = integer(options->padding[i]);
+        self->attribute[NN_WINDOW_DILATION_H + side] = integer(options->dilation[i]);
         self->padding_end[side] = end;
     }
     return true;
@@ -152,7 +152,7 @@ static nn_tensor window_node(const op_def *op, nn_shape shape, nn_tensor x,
         return constant_full(x.context, type, 0);
     nn_number own[WINDOW_ATTRIBUTES];
     memcpy(own, attribute, sizeof own);
-    own[NN_WINDOW_GROUPS] = whole(1);
+    own[NN_WINDOW_GROUPS] = integer(1);
     own[NN_WINDOW_FILL] = real(fill);
     return unary_node(op, type, x, own, WINDOW_ATTRIBUTES);
 }

@@ -45,7 +45,8 @@ bool access_is_dense(const access *self, const nn_shape *shape)
     return memcmp(dense.strides, self->strides, sizeof dense.strides) == 0;
 }
 
-int64_t access_element_count(const access *self, const nn_shape *shape)
+// Counts distinct elements.
+static int64_t access_element_count(const access *self, const nn_shape *shape)
 {
     int64_t count = 1;
     for (int32_t axis = 0; axis < shape->rank; axis++)

@@ -92,7 +92,7 @@ static void assign_slots(planner *p)
     p->made->work.slot_count = slot + p->chunks.count;
     for (int32_t i = 0; i < p->bindings.count; i++) {
         nn_view *view = p->bindings.items[i].view;
-        for (const buffer *memory = p->bindings.items[i].memory; memory; memory = memory->whole) {
+        for (const buffer *memory = p->bindings.items[i].memory; memory; memory = memory->parent) {
             view->slot = memory->slot;
             view->offset += memory->offset / (int64_t)nn_dtype_size(view->dtype);
         }

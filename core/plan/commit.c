@@ -8,7 +8,7 @@ static int32_t store_output(planner *p, value *subject)
 {
     const access *place = store_value(p, subject, true);
     const buffer *memory = place->memory;
-    if (memory->slot == NN_NONE && !memory->whole && memory->bytes == type_bytes(&subject->type))
+    if (memory->slot == NN_NONE && !memory->parent && memory->bytes == type_bytes(&subject->type))
         return add_result(p, place->memory);
     program copy = formula_of_access(p, &subject->type.shape, place);
     place = access_create(p, subject->type.dtype, &subject->type.shape, row_major);

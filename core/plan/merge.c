@@ -111,7 +111,7 @@ static bool is_within(const access *place, const buffer *memory)
 {
     const buffer *enclosing = place->memory;
     while (enclosing && enclosing != memory)
-        enclosing = enclosing->whole;
+        enclosing = enclosing->parent;
     return enclosing != NULL;
 }
 

@@ -40,12 +40,8 @@ static void remove_gap(arena *self, int32_t at)
 static void take(planner *p, arena *self, buffer *memory)
 {
     int64_t bytes = padded_bytes(self, memory);
-    if (bytes > self->chunk_bytes) {
-        fail(p->nn, NN_ERROR_MEMORY,
-             "a tensor of %lld bytes exceeds the limit of %s for one buffer, %lld bytes",
-             (long long)bytes, p->nn->device.id, (long long)self->chunk_bytes);
+    if (!pool_fits_one_buffer(&p->nn->pool, bytes, self->chunk_bytes))
         abandon(p);
-    }
     int32_t best = self->gap_count;
     int64_t least = INT64_MAX;
     for (int32_t i = 0; i < self->gap_count && least != bytes; i++) {

@@ -22,7 +22,7 @@ typedef struct buffer {
     int32_t last_stage;
     int64_t mark; // scratch of whoever counts buffers
     // The assembly that this is a part of, `offset` bytes into it; or NULL.
-    struct buffer *whole;
+    struct buffer *parent;
     struct task *last_commit; // that loads all of it
     // Of a variable that is stored in place.
     const struct task *overwriter;
@@ -31,8 +31,8 @@ typedef struct buffer {
 
 static inline bool buffer_is_needed(const buffer *self)
 {
-    while (!self->is_needed && self->whole)
-        self = self->whole;
+    while (!self->is_needed && self->parent)
+        self = self->parent;
     return self->is_needed;
 }
 
@@ -78,7 +78,6 @@ access *access_copy(planner *p, const access *original);
 void access_lay_out(access *self, const nn_shape *shape, axis_order order);
 bool access_equal(const access *a, const access *b);
 bool access_is_dense(const access *self, const nn_shape *shape);
-int64_t access_element_count(const access *self, const nn_shape *shape); // distinct ones
 // Whether there is an access, to memory, that is not broadcast.
 bool access_is_full(const access *self, const nn_shape *shape);
 

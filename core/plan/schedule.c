@@ -72,7 +72,7 @@ static int32_t earliest_stage(const task *self, int32_t newest_stage)
 
 static void note_use(planner *p, buffer *memory, int32_t stage, bool stores)
 {
-    if (memory->last_stage == NN_NONE && memory->slot == NN_NONE && !memory->whole)
+    if (memory->last_stage == NN_NONE && memory->slot == NN_NONE && !memory->parent)
         PUSH(p, p->temporaries, memory);
     if (memory->last_stage == NN_NONE || stage < memory->first_stage)
         memory->first_stage = stage;
@@ -87,7 +87,7 @@ static void set_stage(planner *p, task *self, int32_t stage)
     self->stage = stage;
     const step *here;
     for (cursor at = {.subject = self}; (here = next_access(&at));)
-        for (buffer *memory = here->place->memory; memory; memory = memory->whole)
+        for (buffer *memory = here->place->memory; memory; memory = memory->parent)
             note_use(p, memory, stage, here->opcode == NN_INSTR_STORE);
 }
 

@@ -417,7 +417,7 @@ static nn_tensor lookup_after_product(match *m)
     if (node_named(m, BIAS))
         table = nn_add(table, row_named(m, BIAS));
     // The gradients of equal rows are summed in f32.
-    return nn_embedding(widened(table), nn_flatten(viewed(m, tensor_named(m, IDS), 1), 0, -1));
+    return nn_embedding(upcast(table), nn_flatten(viewed(m, tensor_named(m, IDS), 1), 0, -1));
 }
 
 static bool adds_in_root_dtype(const match *m)

@@ -95,18 +95,11 @@ static trace *trace_for(nn_compiled *step, const nn_tensor *inputs)
 
 // ---- Replaying ----------------------------------------------------------------------------------
 
-static bool store_first_values(nn_context *nn, const trace *self)
+static const variable *read_by_trace(nn_context *nn, const void *list, int32_t index)
 {
-    node_list lazy = {0};
-    for (int32_t i = 0; i < self->variable_count; i++) {
-        node *stored = self->variables[i].subject->stored;
-        if (self->variables[i].leaf != NN_NONE && !stored->storage)
-            (void)LIST_PUSH(&nn->memory, lazy, stored);
-    }
-    if (lazy.count > 0)
-        evaluate_apart(nn, lazy.items, lazy.count);
-    LIST_FREE(&nn->memory, lazy);
-    return is_usable(nn);
+    (void)nn;
+    const traced_variable *used = (const traced_variable *)list + index;
+    return used->leaf != NN_NONE ? used->subject : NULL;
 }
 
 // Gives a variable a copy of its value if anything else can see the one that it has.
@@ -135,7 +128,7 @@ static bool bind_leaves(nn_compiled *step, trace *self)
 {
     nn_context *nn = step->nn;
     storage **leaves = self->work->leaves;
-    if (!store_first_values(nn, self))
+    if (!store_first_values(nn, read_by_trace, self->variables, self->variable_count))
         return false;
     for (int32_t i = 0; i < self->leaf_count; i++) {
         leaves[i] = self->constants[i];

@@ -148,17 +148,24 @@ static bool commit_by_sharing(nn_context *nn)
     return true;
 }
 
-// Stores the first values of variables that are about to change, so that the first step of a loop
-// has the same plan as the others.
-static bool store_first_values(nn_context *nn)
+bool store_first_values(nn_context *nn, variable_at pick, const void *list, int32_t count)
 {
     begin_targets(nn);
-    for (int32_t i = 0; i < nn->touched.count; i++) {
-        const variable *self = nn->touched.items[i];
-        if (needs_commit(self) && !self->stored->storage && !aliased_storage(nn, self->assigned))
+    for (int32_t i = 0; i < count; i++) {
+        const variable *self = pick(nn, list, i);
+        if (self && !self->stored->storage)
             add_output(nn, self->stored, true);
     }
-    return run_targets(nn);
+    return nn->evaluator->wanted.targets.count == 0 ? is_usable(nn)
+                                                    : may_evaluate(nn, true) && run_targets(nn);
+}
+
+// Storing these first gives the first step of a loop the same plan as the others.
+static const variable *about_to_change(nn_context *nn, const void *list, int32_t index)
+{
+    const variable *self = ((variable *const *)list)[index];
+    bool is_lazy = needs_commit(self) && !self->stored->storage;
+    return is_lazy && !aliased_storage(nn, self->assigned) ? self : NULL;
 }
 
 static void add_commits(nn_context *nn)
@@ -172,7 +179,7 @@ static void add_commits(nn_context *nn)
 
 static bool run_pending(nn_context *nn, const nn_tensor *tensors, int32_t count)
 {
-    if (!store_first_values(nn))
+    if (!store_first_values(nn, about_to_change, nn->touched.items, nn->touched.count))
         return false;
     begin_targets(nn);
     for (int32_t i = 0; i < nn->touched.count; i++)

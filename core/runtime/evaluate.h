@@ -16,6 +16,11 @@ nn_status evaluate_pending(nn_context *nn);
 // Starts computing these tensors and all that is pending. In a trace this is an error.
 bool evaluate(nn_context *nn, const nn_tensor *tensors, int32_t count);
 
+// Computes the first values, which may be lazy, of a list's variables. `pick` gives NULL to skip
+// one.
+typedef const variable *(*variable_at)(nn_context *nn, const void *list, int32_t index);
+bool store_first_values(nn_context *nn, variable_at pick, const void *list, int32_t count);
+
 // Starts computing these nodes and nothing else, and makes them plain data. It works in a trace,
 // for what does not depend on the trace.
 bool evaluate_apart(nn_context *nn, node *const *nodes, int32_t count);

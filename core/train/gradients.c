@@ -55,7 +55,7 @@ nn_status nn_accumulate(nn_optimizer *optimizer, nn_tensor loss)
     check_model(optimizer);
     nn_tensor scale = optimizer->loss_scale;
     trainable list = list_trainable(optimizer);
-    reverse_from_loss(is_given(scale) ? nn_mul(widened(loss), scale) : loss, list.variables,
+    reverse_from_loss(is_given(scale) ? nn_mul(upcast(loss), scale) : loss, list.variables,
                       list.count, list.gradients);
     bool reaches_any = false;
     for (int32_t i = 0; i < list.count && !nn_failed(c.nn); i++) {
@@ -64,7 +64,7 @@ nn_status nn_accumulate(nn_optimizer *optimizer, nn_tensor loss)
         reaches_any = true;
         nn_tensor gradient = list.gradients[i];
         if (is_given(scale))
-            gradient = nn_mul(widened(gradient), nn_reciprocal(scale));
+            gradient = nn_mul(upcast(gradient), nn_reciprocal(scale));
         if (has_gradient(optimizer, list.members[i]))
             gradient = nn_add(list.members[i]->gradient, gradient);
         hold(optimizer, list.members[i], gradient);

@@ -326,7 +326,7 @@ double lbfgs_minimize(nn_optimizer *self, nn_loss_function loss, void *user)
     }
     nn_tensor position = self->schedule_position;
     if (is_given(position))
-        nn_assign(position, nn_add(position, whole_literal(position, 1)));
+        nn_assign(position, nn_add(position, integer_literal(position, 1)));
     keep_evaluation(&s, NN_NONE);
     LIST_FREE(heap_of(c.nn), s.tried);
     release_variable(&s.start);

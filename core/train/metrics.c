@@ -27,8 +27,8 @@ static bool read_outcomes(nn_context *nn, nn_tensor scores, nn_tensor labels, ou
     labels = reshaped(labels, flat);
     found->classes = columns == 1 ? 2 : columns;
     found->predictions = nn_cast(reshaped(best, flat), NN_I32);
-    found->counted = nn_greater_equal(labels, whole_literal(labels, 0));
-    labels = checked_indices(nn_maximum(labels, whole_literal(labels, 0)), found->classes);
+    found->counted = nn_greater_equal(labels, integer_literal(labels, 0));
+    labels = checked_indices(nn_maximum(labels, integer_literal(labels, 0)), found->classes);
     found->labels = nn_cast(labels, NN_I32);
     return !nn_failed(nn);
 }
@@ -58,7 +58,7 @@ nn_tensor nn_confusion_matrix(nn_tensor scores, nn_tensor labels)
     int64_t classes = found.classes;
     if (classes > INT32_MAX / classes)
         return call_fail(c, NN_ERROR_SHAPE, "%lld classes are too many", (long long)classes);
-    nn_tensor rows = nn_mul(found.labels, whole_literal(found.labels, classes));
+    nn_tensor rows = nn_mul(found.labels, integer_literal(found.labels, classes));
     nn_tensor counts =
         nn_scatter_add(nn_zeros(c.nn, NN_I32, NN_SHAPE(classes * classes)), 0,
                        nn_add(rows, found.predictions), nn_cast(found.counted, NN_I32));

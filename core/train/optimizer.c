@@ -170,7 +170,8 @@ member *find_member(const nn_optimizer *self, nn_tensor x)
     return NULL;
 }
 
-tensor_type wide_type(nn_tensor x)
+// Of the gradient and the moments of a variable.
+static tensor_type wide_type(nn_tensor x)
 {
     return (tensor_type){dtype_register(nn_dtype_of(x)), nn_shape_of(x)};
 }

@@ -85,9 +85,6 @@ member *find_member(const nn_optimizer *self, nn_tensor x);
 // Fails if the model has gained a parameter that no optimizer trains.
 void check_model(nn_optimizer *self);
 
-// Of the gradient and the moments of a variable.
-tensor_type wide_type(nn_tensor x);
-
 // Makes the moments that the member lacks, as zeros. Returns how many it has.
 int32_t prepare_moments(nn_optimizer *self, member *trained);
 

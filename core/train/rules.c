@@ -92,8 +92,9 @@ static void factors_decompose(const op_args *a, nn_tensor *outputs)
     nn_tensor step_size = nn_div(rate, bias_correction(step, a->attribute[BETA1].real));
     nn_tensor correction = nn_rsqrt(bias_correction(step, a->attribute[BETA2].real));
     nn_tensor shrinkage = one_minus(times(rate, a->attribute[DECAY].real));
-    nn_tensor rest = nn_where(nn_equal(row, whole_literal(row, CORRECTION)), correction, shrinkage);
-    outputs[0] = nn_where(nn_equal(row, whole_literal(row, STEP_SIZE)), step_size, rest);
+    nn_tensor rest =
+        nn_where(nn_equal(row, integer_literal(row, CORRECTION)), correction, shrinkage);
+    outputs[0] = nn_where(nn_equal(row, integer_literal(row, STEP_SIZE)), step_size, rest);
 }
 
 static nn_tensor factor(const update *u, int64_t row)

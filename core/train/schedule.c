@@ -16,7 +16,8 @@ void nn_schedule_options_init(nn_schedule_options *options, size_t size)
 static nn_tensor decay_factor(const nn_schedule_options *schedule, nn_tensor step, nn_dtype dtype)
 {
     if (schedule->decay == NN_DECAY_STEP) {
-        nn_tensor drops = nn_cast(nn_trunc_div(step, whole_literal(step, schedule->steps)), dtype);
+        nn_tensor drops =
+            nn_cast(nn_trunc_div(step, integer_literal(step, schedule->steps)), dtype);
         return nn_pow(literal(drops, schedule->factor), drops);
     }
     nn_tensor done = clipped(divided(nn_cast(step, dtype), (double)schedule->steps), 0, 1);
@@ -41,8 +42,8 @@ nn_tensor scheduled_rate(const nn_optimizer *self, const parameter_group *group)
     }
     if (schedule->decay == NN_DECAY_NONE)
         return rate;
-    nn_tensor step = nn_sub(position, whole_literal(position, schedule->warmup_steps));
-    return nn_mul(rate, decay_factor(schedule, nn_maximum(step, whole_literal(step, 0)), dtype));
+    nn_tensor step = nn_sub(position, integer_literal(position, schedule->warmup_steps));
+    return nn_mul(rate, decay_factor(schedule, nn_maximum(step, integer_literal(step, 0)), dtype));
 }
 
 static void check_schedule(nn_context *nn, const nn_schedule_options *schedule)

@@ -53,16 +53,16 @@ static void update_group(nn_optimizer *self, int32_t index, nn_tensor allowed)
     if (!is_given(group->steps) || updated == 0)
         return;
     bool all = updated == nn_element_count(group->steps);
-    nn_tensor rise = all ? whole_literal(group->steps, 1) : raised_steps(self, index);
+    nn_tensor rise = all ? integer_literal(group->steps, 1) : raised_steps(self, index);
     assign_if(allowed, group->steps, nn_add(group->steps, rise));
 }
 
 static void adapt_loss_scale(nn_optimizer *self, nn_tensor finite)
 {
     nn_tensor scale = self->loss_scale;
-    nn_tensor zero = whole_literal(self->good_steps, 0);
-    nn_tensor good = nn_where(finite, nn_add(self->good_steps, whole_literal(zero, 1)), zero);
-    nn_tensor grows = nn_greater_equal(good, whole_literal(good, self->growth_interval));
+    nn_tensor zero = integer_literal(self->good_steps, 0);
+    nn_tensor good = nn_where(finite, nn_add(self->good_steps, integer_literal(zero, 1)), zero);
+    nn_tensor grows = nn_greater_equal(good, integer_literal(good, self->growth_interval));
     nn_tensor raised = nn_where(grows, times(scale, 2), scale);
     nn_tensor next = nn_where(finite, raised, times(scale, 0.5));
     // From zero or infinity, the scale could never come back.
@@ -96,7 +96,7 @@ nn_status nn_apply_gradients(nn_optimizer *optimizer)
     optimizer->last_step = c.nn->node_serial;
     nn_tensor position = optimizer->schedule_position;
     if (is_given(position))
-        assign_if(allowed, position, nn_add(position, whole_literal(position, 1)));
+        assign_if(allowed, position, nn_add(position, integer_literal(position, 1)));
     if (is_given(optimizer->loss_scale))
         adapt_loss_scale(optimizer, allowed);
     nn_discard_gradients(optimizer);
