@@ -17,20 +17,20 @@ target_link_libraries(nngrad-cpu PRIVATE PkgConfig::HWLOC PkgConfig::SLEEF Threa
 # Tiles hold whichever type a program puts in them.
 target_compile_options(nngrad-cpu PRIVATE -fno-strict-aliasing -fopenmp-simd)
 
-# Compiles simd/ for one instruction set, at both widths. isa.c chooses among them at run time.
+file(GLOB vector_sources CONFIGURE_DEPENDS simd/*.c vector_kernels/*.c)
+
+# Compiles those for one instruction set, at both widths. isa.c chooses among them at run time.
 function(add_instruction_set isa)
   foreach(bits 32 64)
     set(target cpu-${isa}-${bits})
-    add_library(${target} OBJECT simd/blocks.c simd/elements.c simd/functions.c simd/products.c
-                                 simd/random.c simd/rows.c simd/table.c)
-    target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/core/include)
+    add_library(${target} OBJECT ${vector_sources})
+    target_include_directories(${target} PRIVATE . ${PROJECT_SOURCE_DIR}/core/include)
     target_compile_definitions(${target} PRIVATE ISA=${isa} ISA_${isa} BITS=${bits})
     target_compile_options(${target} PRIVATE ${ARGN} -ffp-contract=fast -fopenmp-simd
                            -fno-math-errno -fno-trapping-math -fno-strict-aliasing)
     target_link_libraries(${target} PRIVATE PkgConfig::SLEEF)
     target_link_libraries(nngrad-cpu PRIVATE ${target})
   endforeach()
-  target_sources(cpu-${isa}-32 PRIVATE simd/images.c simd/winograd.c)
   target_compile_definitions(nngrad-cpu PRIVATE HAVE_${isa})
 endfunction()
 

@@ -117,7 +117,9 @@ static nn_status open_device(const nn_host *host, int32_t index, nn_limits *limi
         return status;
     if (!(*queue = create_queue(host, isa)))
         return out_of_memory(host);
-    limits->dtypes = (1U << DTYPE_COUNT) - 1;
+    for (nn_dtype dtype = 0; (int)dtype < NN_DTYPE_COUNT; dtype++)
+        limits->dtypes |= (uint32_t)(!is_narrow(dtype) || isa->bits32->elements->loads[dtype])
+                          << dtype;
     limits->host_memory = true;
     limits->alignment = CACHE_LINE;
     limits->max_instructions = (int32_t)min(limits->max_instructions, MAX_INSTRUCTIONS);
@@ -165,9 +167,9 @@ typedef struct transfer {
 static void copy_piece(void *argument, int32_t item, int thread)
 {
     (void)thread;
-    const transfer *whole = argument;
+    const transfer *all = argument;
     int64_t start = (int64_t)item * COPY_PIECE;
-    memcpy(whole->to + start, whole->from + start, (size_t)min(COPY_PIECE, whole->bytes - start));
+    memcpy(all->to + start, all->from + start, (size_t)min(COPY_PIECE, all->bytes - start));
 }
 
 static nn_status write_buffer(nn_queue *queue, nn_buffer *to, const void *from, int64_t bytes)
@@ -200,6 +202,10 @@ static nn_status finish(nn_queue *queue, nn_fault *fault)
     return NN_OK;
 }
 
+#define KERNEL(name, compiled, supports, workspace, takes_epilogue)                                \
+    &(const nn_kernel){sizeof(nn_kernel), #name, 1, supports, workspace, NULL, takes_epilogue},
+static const nn_kernel *const kernels[] = {KERNELS(KERNEL)};
+
 const nn_plugin *nn_plugin_entry(void)
 {
     static const nn_plugin plugin = {
@@ -208,7 +214,7 @@ const nn_plugin *nn_plugin_entry(void)
         .contract = NN_PLUGIN_CONTRACT,
         .name = "cpu",
         .version = NN_VERSION,
-        .kernel_count = KERNEL_COUNT,
+        .kernel_count = sizeof kernels / sizeof(nn_kernel *),
         .kernels = kernels,
         .list = list_devices,
         .open = open_device,

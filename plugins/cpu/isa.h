@@ -12,8 +12,8 @@
 
 typedef struct instruction_set {
     const char *name;
-    const routines *narrow; // f32 and i32
-    const routines *wide;   // f64 and i64
+    const routines *bits32; // f32 and i32
+    const routines *bits64; // f64 and i64
     bool (*runs_here)(void);
 } instruction_set;
 

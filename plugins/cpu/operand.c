@@ -51,7 +51,7 @@ void copy_block(const nn_queue *queue, int64_t bytes, matrix to, matrix from, in
         rows = 1;
     }
     if (bytes >= 4)
-        (bytes == 8 ? queue->isa->wide : queue->isa->narrow)
+        (bytes == 8 ? queue->isa->bits64 : queue->isa->bits32)
             ->blocks->copy(&to, &from, rows, columns);
     else
         for (int64_t i = 0; i < rows; i++)
@@ -83,7 +83,7 @@ void load_block(const nn_queue *queue, nn_dtype dtype, matrix to, matrix from, i
                 int64_t columns)
 {
     if (is_narrow(dtype))
-        convert_block(queue, queue->isa->narrow->elements->widen[dtype], to, 4, from,
+        convert_block(queue, queue->isa->bits32->elements->loads[dtype], to, 4, from,
                       dtype_bytes(dtype), rows, columns);
     else
         copy_block(queue, dtype_bytes(dtype), to, from, rows, columns);
@@ -93,8 +93,8 @@ void store_block(const nn_queue *queue, nn_dtype dtype, matrix to, matrix from, 
                  int64_t columns)
 {
     if (is_narrow(dtype))
-        convert_block(queue, loops_for(queue, dtype)->casts[is_real(dtype) ? dtype : NN_U8], to,
-                      dtype_bytes(dtype), from, 4, rows, columns);
+        convert_block(queue, queue->isa->bits32->elements->stores[dtype], to, dtype_bytes(dtype),
+                      from, 4, rows, columns);
     else
         copy_block(queue, dtype_bytes(dtype), to, from, rows, columns);
 }
@@ -102,16 +102,16 @@ void store_block(const nn_queue *queue, nn_dtype dtype, matrix to, matrix from, 
 void pack_block(const nn_queue *queue, nn_dtype dtype, char *panels, matrix from, int64_t rows,
                 int64_t columns)
 {
-    const routines *kit = routines_for(queue, dtype);
+    const routines *simd = routines_for(queue, dtype);
     if (!is_narrow(dtype)) {
-        kit->blocks->pack(panels, &from, rows, columns);
+        simd->blocks->pack(panels, &from, rows, columns);
         return;
     }
-    int64_t width = kit->products->panel_columns;
+    int64_t width = simd->products->panel_columns;
     for (int64_t j = 0; j < columns; j += width) {
-        char *panel = panels + j * rows * kit->bytes;
+        char *panel = panels + j * rows * simd->bytes;
         if (j + width > columns)
-            memset(panel, 0, (size_t)(rows * width * kit->bytes));
+            memset(panel, 0, (size_t)(rows * width * simd->bytes));
         load_block(queue, dtype, (matrix){panel, width, 1}, corner(from, 0, j, dtype_bytes(dtype)),
                    rows, min(width, columns - j));
     }
@@ -119,16 +119,16 @@ void pack_block(const nn_queue *queue, nn_dtype dtype, char *panels, matrix from
 
 void combine(element_loop *loop, int64_t bytes, char *into, const char *from, int64_t count)
 {
-    int64_t whole = count - count % GRAIN;
-    loop(into, into, from, NULL, whole);
-    if (whole == count)
+    int64_t vectorised = count - count % GRAIN;
+    loop(into, into, from, NULL, vectorised);
+    if (vectorised == count)
         return;
     int64_t ends[2][GRAIN] = {0};
-    size_t rest = (size_t)((count - whole) * bytes);
-    memcpy(ends[0], into + whole * bytes, rest);
-    memcpy(ends[1], from + whole * bytes, rest);
+    size_t rest = (size_t)((count - vectorised) * bytes);
+    memcpy(ends[0], into + vectorised * bytes, rest);
+    memcpy(ends[1], from + vectorised * bytes, rest);
     loop(ends[0], ends[0], ends[1], NULL, GRAIN);
-    memcpy(into + whole * bytes, ends[0], rest);
+    memcpy(into + vectorised * bytes, ends[0], rest);
 }
 
 const int64_t *steps_of(builder *builder, int64_t count, int64_t stride)

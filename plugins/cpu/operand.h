@@ -69,51 +69,38 @@ static inline int64_t take_coordinate(int64_t *index, int64_t size)
 
 static inline int64_t dtype_bytes(nn_dtype dtype)
 {
-    static const int8_t bytes[DTYPE_COUNT] = {
-        [NN_F32] = 4, [NN_F64] = 8, [NN_BF16] = 2, [NN_F16] = 2,
-        [NN_I64] = 8, [NN_I32] = 4, [NN_U8] = 1,   [NN_BOOL] = 1};
+#define BYTES(dtype, name, kind, bytes, ...) bytes,
+    static const int8_t bytes[] = {NN_DTYPES(BYTES)}; // packed, since tasks look here all the time
+#undef BYTES
     return bytes[dtype];
 }
 
-static inline bool is_real(nn_dtype dtype)
+static inline bool is_float(nn_dtype dtype)
 {
-    return dtype == NN_F32 || dtype == NN_F64 || dtype == NN_BF16 || dtype == NN_F16;
+    return nn_dtype_info_of(dtype)->kind == NN_KIND_FLOAT;
 }
 
+// A narrow dtype is only stored. It is converted to 32 bits as it is loaded.
 static inline bool is_narrow(nn_dtype dtype)
 {
     return dtype_bytes(dtype) < 4;
 }
 
 // The type that a dtype is computed in: f32, f64, i32 or i64.
-static inline nn_dtype widened(nn_dtype dtype)
+static inline nn_dtype compute_type(nn_dtype dtype)
 {
-    return !is_narrow(dtype) ? dtype : is_real(dtype) ? NN_F32 : NN_I32;
+    return !is_narrow(dtype) ? dtype : is_float(dtype) ? NN_F32 : NN_I32;
 }
 
 static inline const routines *routines_for(const nn_queue *queue, nn_dtype dtype)
 {
-    return dtype_bytes(dtype) == 8 ? queue->isa->wide : queue->isa->narrow;
+    return dtype_bytes(dtype) == 8 ? queue->isa->bits64 : queue->isa->bits32;
 }
 
 static inline const type_routines *loops_for(const nn_queue *queue, nn_dtype dtype)
 {
     const element_routines *elements = routines_for(queue, dtype)->elements;
-    return is_real(dtype) ? &elements->reals : &elements->words;
-}
-
-// Of an array of f32 or f64.
-static inline double read_real(const char *array, int64_t index, nn_dtype type)
-{
-    return type == NN_F64 ? ((const double *)array)[index] : ((const float *)array)[index];
-}
-
-static inline void write_real(char *array, int64_t index, nn_dtype type, double value)
-{
-    if (type == NN_F64)
-        ((double *)array)[index] = value;
-    else
-        ((float *)array)[index] = (float)value;
+    return is_float(dtype) ? &elements->reals : &elements->words;
 }
 
 // ---- Views --------------------------------------------------------------------------------------
@@ -171,10 +158,10 @@ static inline int64_t stretch(const axis_run *run, int64_t index, int64_t most)
 // ---- Blocks -------------------------------------------------------------------------------------
 
 // The part of a matrix from (row, column) on.
-static inline matrix corner(matrix whole, int64_t row, int64_t column, int64_t bytes)
+static inline matrix corner(matrix x, int64_t row, int64_t column, int64_t bytes)
 {
-    whole.data += (row * whole.row_stride + column * whole.column_stride) * bytes;
-    return whole;
+    x.data += (row * x.row_stride + column * x.column_stride) * bytes;
+    return x;
 }
 
 static inline matrix transposed(matrix x)
@@ -208,7 +195,7 @@ static inline lookahead share_of_area(lookahead area, int64_t part, int64_t part
 void copy_block(const nn_queue *queue, int64_t bytes, matrix to, matrix from, int64_t rows,
                 int64_t columns);
 
-// Copies from a dtype to its widened type, and back. The widened side has a column stride of 1.
+// Copies from a dtype to its compute type, and back. The compute side has a column stride of 1.
 void load_block(const nn_queue *queue, nn_dtype dtype, matrix to, matrix from, int64_t rows,
                 int64_t columns);
 void store_block(const nn_queue *queue, nn_dtype dtype, matrix to, matrix from, int64_t rows,

@@ -58,17 +58,17 @@ static int16_t add_unary(draft *draft, element_loop *loop, nn_dtype type, int16_
 // Converts a value to a dtype, which may be a narrow one as it is stored.
 static int16_t convert(draft *draft, int16_t value, nn_dtype to)
 {
+    const element_routines *elements = draft->queue->isa->bits32->elements;
     nn_dtype from = draft->steps[value].step.type;
     if (is_narrow(from) && from != to) {
-        element_loop *widen = draft->queue->isa->narrow->elements->widen[from];
-        value = add_unary(draft, widen, from = widened(from), value);
+        element_loop *load = elements->loads[from];
+        value = add_unary(draft, load, from = compute_type(from), value);
     }
-    if (from != to && from != widened(to))
-        value =
-            add_unary(draft, loops_for(draft->queue, from)->casts[widened(to)], widened(to), value);
+    if (from != to && from != compute_type(to))
+        value = add_unary(draft, loops_for(draft->queue, from)->casts[compute_type(to)],
+                          compute_type(to), value);
     if (from != to && is_narrow(to))
-        value = add_unary(draft, loops_for(draft->queue, to)->casts[is_real(to) ? to : NN_U8], to,
-                          value);
+        value = add_unary(draft, elements->stores[to], to, value);
     return value;
 }
 
@@ -121,7 +121,7 @@ static const nn_instruction *absorbable(const draft *draft, const nn_instruction
 static bool pair_up(draft *draft, const nn_instruction *instruction, step *joined)
 {
     nn_opcode opcode = instruction->opcode;
-    if (opcode < NN_INSTR_ADD || opcode > NN_INSTR_MUL || !is_real(instruction->type))
+    if (opcode < NN_INSTR_ADD || opcode > NN_INSTR_MUL || !is_float(instruction->type))
         return false;
     for (int32_t side = 0; side < 2; side++) {
         const nn_instruction *inner = absorbable(draft, instruction, side);
@@ -145,7 +145,7 @@ static int16_t add_instruction(draft *draft, const nn_instruction *instruction)
 {
     program *program = draft->program;
     int64_t number = instruction->number.integer;
-    nn_dtype type = widened(instruction->type);
+    nn_dtype type = compute_type(instruction->type);
     step step = {STEP_LOOP, type, .number = instruction->number};
     for (int32_t i = 0; i < instruction->argument_count; i++)
         step.arguments[i] = draft->value_of[instruction->arguments[i]];
@@ -372,7 +372,7 @@ static double estimate_cost(const draft *draft)
         if (draft->steps[draft->value_of[i]].level >= PER_TILE)
             vectors += opcode >= NN_INSTR_RANDOM ? 14 : slow ? 5 : moves ? 1.5 : 1;
     }
-    return vectors / (double)draft->queue->isa->narrow->products->lanes +
+    return vectors / (double)draft->queue->isa->bits32->products->lanes +
            (draft->program->transposes ? 0.5 : 0);
 }
 
@@ -412,7 +412,7 @@ const program *compile_program(builder *builder, const nn_program *source, progr
 
 const program *compile_epilogue(builder *builder, int32_t split, nn_dtype dtype)
 {
-    nn_dtype type = widened(dtype);
+    nn_dtype type = compute_type(dtype);
     return compile_program(
         builder, builder->launch->epilogue,
         (program_layout){.split = split, .result_count = 1, .result_types = &type});

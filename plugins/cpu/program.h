@@ -71,10 +71,10 @@ typedef struct program_layout {
 
 const program *compile_program(builder *builder, const nn_program *source, program_layout layout);
 
-// The launch's epilogue, for one result of a float dtype, widened.
+// The launch's epilogue, for one result of a float dtype, in its compute type.
 const program *compile_epilogue(builder *builder, int32_t split, nn_dtype dtype);
 
-static inline double whole_cost(const program *program)
+static inline double program_cost(const program *program)
 {
     return program->cost * (double)(program->rows * program->columns);
 }

@@ -75,10 +75,10 @@ static void move_tile(const runner *runner, const step *step, char *value, const
 {
     span rows = tile->rows;
     span columns = tile->columns;
-    matrix whole = {value, columns.count, 1};
+    matrix all = {value, columns.count, 1};
     if (is_flat(runner, step->view)) {
         const binding *bound = &runner->bindings[step->view];
-        move_part(runner, step, whole,
+        move_part(runner, step, all,
                   rows.first * bound->row_stride + columns.first * bound->column_stride, rows.count,
                   columns.count);
         return;
@@ -89,7 +89,7 @@ static void move_tile(const runner *runner, const step *step, char *value, const
         int64_t offset = locate(&view->rows, rows.first + i);
         for (int64_t j = 0, width; j < columns.count; j += width) {
             width = stretch(&view->columns, columns.first + j, columns.count - j);
-            move_part(runner, step, corner(whole, i, j, dtype_bytes(step->type)),
+            move_part(runner, step, corner(all, i, j, dtype_bytes(step->type)),
                       offset + locate(&view->columns, columns.first + j), height, width);
         }
     }
@@ -286,8 +286,8 @@ int32_t look_ahead(const runner *runner, region block, lookahead *areas, int32_t
             (bound->row_stride == 0 && !program->streams))
             continue;
         int64_t bytes = dtype_bytes(program->views[i].view->dtype);
-        matrix whole = {bound->memory + bound->offset * bytes, bound->row_stride, 1};
-        areas[count++] = area_of_block(corner(whole, block.rows.first, block.columns.first, bytes),
+        matrix all = {bound->memory + bound->offset * bytes, bound->row_stride, 1};
+        areas[count++] = area_of_block(corner(all, block.rows.first, block.columns.first, bytes),
                                        block.rows.count, block.columns.count, bytes);
     }
     return count;

@@ -185,7 +185,8 @@ static void plan_launch(builder *builder, const nn_launch *launch)
 {
     builder->launch = launch;
     builder->workspace = 0;
-    ((const planner *)kernels[launch->kernel]->data)->plan(builder);
+    nn_dtype dtype = launch->input_count > 0 ? launch->inputs[0]->dtype : NN_F32;
+    routines_for(builder->queue, dtype)->planners[launch->kernel](builder);
 }
 
 static void plan_stages(builder *builder)

@@ -30,11 +30,6 @@ typedef struct builder {
     jmp_buf no_memory;
 } builder;
 
-// What the `data` of each nn_kernel points to.
-typedef struct planner {
-    void (*plan)(builder *builder);
-} planner;
-
 // Zeroed memory that lives as long as the plan. If there is none, planning ends here.
 void *plan_memory(builder *builder, int64_t bytes);
 

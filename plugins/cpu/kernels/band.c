@@ -45,7 +45,7 @@ void choose_bands(banding *bands, int64_t pixels, int64_t channels)
     bands->count = divide_up(bands->all_images, bands->images) * bands->per_image;
     bands->height = (bands->steps - 1) * down->advance + down->reach;
     bands->width = (across->steps - 1) * across->advance + across->reach;
-    int64_t bytes = dtype_bytes(widened(bands->dtype));
+    int64_t bytes = dtype_bytes(compute_type(bands->dtype));
     bool conflicts = channels * bytes % (4 * CACHE_LINE) == 0;
     bands->pixel_stride = conflicts ? padded_stride(channels, bytes) : channels;
 }
@@ -54,7 +54,7 @@ int64_t staged_bytes(const banding *bands)
 {
     // Depthwise products read whole vectors, past the last channel.
     return (bands->images * bands->height * bands->width * bands->pixel_stride + GRAIN) *
-           dtype_bytes(widened(bands->dtype));
+           dtype_bytes(compute_type(bands->dtype));
 }
 
 band band_of(const banding *bands, int64_t number)
@@ -69,7 +69,7 @@ void stage_band(const banding *bands, const nn_queue *queue, char *staged, const
 {
     const sweep *down = &bands->down;
     const sweep *across = &bands->across;
-    int64_t pixel_bytes = bands->pixel_stride * dtype_bytes(widened(bands->dtype));
+    int64_t pixel_bytes = bands->pixel_stride * dtype_bytes(compute_type(bands->dtype));
     span columns = steps_inside(across->low, 1, bands->width, (span){0, across->sources});
     int64_t height = (band.steps.count - 1) * down->advance + down->reach;
     for (int64_t image = 0; image < band.images.count; image++) {

@@ -1,5 +1,15 @@
-// Convolution and its input gradient, which are the same sum over differently chosen taps. A first
-// job packs the weights; then each task multiplies a band of pixels by a block of them.
+// Direct convolution and its input gradient. x [N, H, W, C], dense, and w [O, C / groups, KH, KW]
+// give y [N, OH, OW, O] to the epilogue. The gradient is the same sum from dy to dx over other
+// taps, so the code speaks of a source and a target. A tap is one position (kh, kw) of the filter.
+//
+// This is an implicit matrix product: the rows are target pixels, the columns target channels, and
+// the depth is source channels by taps. A first job packs the weights as panels in the workspace.
+// In the second, a task owns a band of pixels by a block of one group's channels. It copies the
+// band with its padding (see band.h), multiplies, and runs the epilogue.
+//
+// Backward through a stride, a pixel meets only some of the taps. Pixels that meet the same ones
+// form a class with a product of its own, so no zeros are multiplied. A depthwise convolution has
+// no sum over channels, so it takes a microkernel whose lanes are independent channels.
 #include "band.h"
 #include "winograd.h"
 
@@ -17,7 +27,7 @@ typedef struct pixel_class {
 } pixel_class;
 
 typedef struct convolution {
-    const routines *kit;
+    const routines *simd;
     banding bands;
     bool depthwise;                                     // then all channels form one group
     int64_t groups, sources, targets;                   // the last two count a group's channels
@@ -44,7 +54,7 @@ static void pack_panel(const convolution *plan, const task *task, const pixel_cl
                        char *panel, const char *weights, int64_t columns)
 {
     nn_dtype dtype = plan->bands.dtype;
-    int64_t bytes = plan->kit->bytes;
+    int64_t bytes = plan->simd->bytes;
     if (columns < plan->panel)
         memset(panel, 0, (size_t)(class->depth * plan->panel * bytes));
     if (taps_line_up(plan, class)) {
@@ -72,7 +82,7 @@ static void pack_weights(const void *state, const task *task)
         for (const pixel_class *class = plan->classes; class < plan->classes + plan->class_count;
              class ++) {
             int64_t to = group * plan->group_size + class->packed + columns.first * class->depth;
-            pack_panel(plan, task, class, workspace_of(task) + to * plan->kit->bytes,
+            pack_panel(plan, task, class, workspace_of(task) + to * plan->simd->bytes,
                        input_of(task, 1) + from * dtype_bytes(plan->bands.dtype), columns.count);
         }
     }
@@ -84,7 +94,7 @@ static void multiply_class(const convolution *plan, const task *task, const pixe
                            band band, int64_t group, span columns, const lookahead *areas,
                            int32_t area_count)
 {
-    int64_t bytes = plan->kit->bytes;
+    int64_t bytes = plan->simd->bytes;
     int64_t rows = clamp(class->rows - band.steps.first, 0, band.steps.count);
     product p = {.rows = band.images.count * rows * class->columns,
                  .columns = columns.count,
@@ -108,7 +118,7 @@ static void multiply_class(const convolution *plan, const task *task, const pixe
         p.accumulate = k > 0;
         p.ahead = areas;
         p.ahead_count = k + step >= class->depth ? area_count : 0;
-        (plan->depthwise ? plan->kit->products->depthwise : plan->kit->products->multiply)(&p);
+        (plan->depthwise ? plan->simd->products->depthwise : plan->simd->products->multiply)(&p);
     }
 }
 
@@ -212,7 +222,7 @@ static double plan_classes(builder *builder, convolution *plan)
         list_pixels(builder, plan, class, i % across);
         class->packed = plan->group_size;
         plan->group_size += class->depth * round_up(plan->targets, plan->panel);
-        cost += product_cost(plan->kit, bands->all_images * class->rows * class->columns,
+        cost += product_cost(plan->simd, bands->all_images * class->rows * class->columns,
                              plan->targets, class->depth);
     }
     return cost * (double)plan->groups;
@@ -223,8 +233,8 @@ static void choose_blocks(const builder *builder, convolution *plan)
 {
     enum { MOST_WIDTH = 128, LEAST_PIXELS = 8 * STRIP_ROWS };
     banding *bands = &plan->bands;
-    const product_routines *products = plan->kit->products;
-    int64_t room = builder->queue->l2_bytes / 4 / plan->kit->bytes;
+    const product_routines *products = plan->simd->products;
+    int64_t room = builder->queue->l2_bytes / 4 / plan->simd->bytes;
     int64_t width =
         min(plan->targets, even_block(plan->targets, MOST_WIDTH, products->panel_columns));
     int64_t classes = bands->down.period * bands->across.period;
@@ -272,7 +282,7 @@ static void plan_direct(builder *builder, const geometry *shape, bool backward)
 {
     const nn_view *source = builder->launch->inputs[0];
     convolution *plan = plan_memory(builder, sizeof *plan);
-    plan->kit = routines_for(builder->queue, source->dtype);
+    plan->simd = routines_for(builder->queue, source->dtype);
     plan->bands = (banding){.down = sweep_of(&shape->axes[0], backward),
                             .across = sweep_of(&shape->axes[1], backward),
                             .all_images = shape->images,
@@ -282,10 +292,10 @@ static void plan_direct(builder *builder, const geometry *shape, bool backward)
     const program *epilogue = plan->epilogue = compile_epilogue(builder, 3, source->dtype);
     read_channels(builder->launch, plan, backward);
     choose_blocks(builder, plan);
-    double cost = plan_classes(builder, plan) + whole_cost(epilogue);
+    double cost = plan_classes(builder, plan) + program_cost(epilogue);
 
     int64_t packed = plan->groups * plan->group_size;
-    reserve(&builder->workspace, max(packed, 1) * plan->kit->bytes);
+    reserve(&builder->workspace, max(packed, 1) * plan->simd->bytes);
     add_job(
         builder, pack_weights, plan,
         count_tasks(builder, (double)packed, plan->groups * divide_up(plan->targets, plan->panel)),
@@ -294,7 +304,7 @@ static void plan_direct(builder *builder, const geometry *shape, bool backward)
     int64_t scratch = epilogue->scratch_bytes;
     int64_t pixels = bands->images * bands->steps * bands->down.period * bands->across.targets;
     plan->staged_offset = reserve(&scratch, staged_bytes(bands));
-    plan->c_offset = reserve(&scratch, pixels * plan->c_stride * plan->kit->bytes);
+    plan->c_offset = reserve(&scratch, pixels * plan->c_stride * plan->simd->bytes);
     add_job(builder, convolve, plan,
             count_tasks(builder, cost, bands->count * plan->column_blocks * plan->groups), cost,
             scratch);

@@ -1,12 +1,16 @@
-// The weight gradient of a convolution: the staged band, transposed, times dy. Its rows are taps
-// and input channels, and its depth runs over pixels. A task owns a block of the weights, and sums
-// over a part of the bands.
+// The weight gradient of a direct convolution. x [N, H, W, C] and dy [N, OH, OW, O], both dense,
+// give dw [O, C / groups, KH, KW] to the epilogue.
+//
+// It is the product of the staged band of x (see band.h), transposed, and dy: the rows are input
+// channels by taps, the columns output channels, and the depth runs over all pixels. A task owns a
+// block of dw. As dw is small and the depth long, the bands are also cut into parts, which
+// different tasks sum (see writeback.h).
 #include "band.h"
-#include "outlet.h"
 #include "winograd.h"
+#include "writeback.h"
 
 typedef struct weight_gradient {
-    const routines *kit;
+    const routines *simd;
     banding bands;
     bool depthwise; // then all channels form one group, with one input
     bool packs_dy;
@@ -17,13 +21,13 @@ typedef struct weight_gradient {
     int64_t depth, c_stride;
     int64_t *a_rows, *c_rows; // by run of GRAIN input channels, then tap, then channel
     int64_t *a_steps;         // by pixel of a band
-    outlet outlet;
+    writeback writeback;
     int64_t staged_offset, b_offset, c_offset;
 } weight_gradient;
 
 static void find_dy(const weight_gradient *plan, const task *task, product *p, matrix dy)
 {
-    int64_t panel = plan->kit->products->panel_columns;
+    int64_t panel = plan->simd->products->panel_columns;
     char *packed = task->scratch + plan->b_offset;
     p->b = plan->packs_dy ? packed : dy.data;
     if (!plan->packs_dy) {
@@ -52,7 +56,7 @@ static void add_band(const weight_gradient *plan, const task *task, product *p, 
         p->depth = min(plan->depth, pixels - k);
         p->a_steps = plan->a_steps + k;
         find_dy(plan, task, p, corner(dy, first + k, first_output, dtype_bytes(bands->dtype)));
-        (plan->depthwise ? plan->kit->products->depthwise : plan->kit->products->multiply)(p);
+        (plan->depthwise ? plan->simd->products->depthwise : plan->simd->products->multiply)(p);
         p->accumulate = true;
     }
 }
@@ -74,22 +78,22 @@ static void sum_block(const weight_gradient *plan, const task *task, int64_t num
                  .a_rows = plan->a_rows,
                  .c = task->scratch + plan->c_offset,
                  .c_rows = plan->c_rows};
-    span share = part_of(plan->bands.count, part, plan->outlet.parts, 1);
+    span share = part_of(plan->bands.count, part, plan->writeback.parts, 1);
     for (int64_t i = share.first; i < share.first + share.count; i++) {
         band band = band_of(&plan->bands, i);
         stage_band(&plan->bands, task->queue, task->scratch + plan->staged_offset,
                    input_of(task, 0), band, staged);
         add_band(plan, task, &p, band, outputs.first);
     }
-    deliver(&plan->outlet, task, (matrix){p.c, 1, plan->c_stride},
-            (region){outputs, {inputs.first * plan->taps, inputs.count * plan->taps}}, part);
+    write_back(&plan->writeback, task, (matrix){p.c, 1, plan->c_stride},
+               (region){outputs, {inputs.first * plan->taps, inputs.count * plan->taps}}, part);
 }
 
 static void sum_blocks(const void *state, const task *task)
 {
     const weight_gradient *plan = state;
-    open_outlet(&plan->outlet, task);
-    span share = part_of(plan->blocks * plan->outlet.parts, task->index, task->count, 1);
+    open_writeback(&plan->writeback, task);
+    span share = part_of(plan->blocks * plan->writeback.parts, task->index, task->count, 1);
     for (int64_t i = share.first; i < share.first + share.count; i++)
         sum_block(plan, task, i);
 }
@@ -125,7 +129,7 @@ static void choose_blocks(const builder *builder, weight_gradient *plan, double 
 {
     enum { MOST_WIDTH = 128, MOST_ROWS = 600, PIXELS = 256 };
     banding *bands = &plan->bands;
-    const product_routines *products = plan->kit->products;
+    const product_routines *products = plan->simd->products;
     plan->width =
         min(plan->outputs, even_block(plan->outputs, MOST_WIDTH, products->panel_columns));
     plan->channels = min(plan->inputs, even_block(plan->inputs, MOST_ROWS / plan->taps, GRAIN));
@@ -143,9 +147,9 @@ static void choose_blocks(const builder *builder, weight_gradient *plan, double 
     if (plan->groups > 1 && plan->inputs < GRAIN) {
         const nn_view *x = builder->launch->inputs[0];
         parts =
-            max(parts, count_elements(x, 0, 4) * plan->kit->bytes * 2 / builder->queue->l2_bytes);
+            max(parts, count_elements(x, 0, 4) * plan->simd->bytes * 2 / builder->queue->l2_bytes);
     }
-    plan->outlet.parts = clamp(parts, 1, bands->count);
+    plan->writeback.parts = clamp(parts, 1, bands->count);
     // With few rows, packing dy would cost as much as using it.
     plan->packs_dy = is_narrow(bands->dtype) || plan->outputs % products->lanes != 0 ||
                      (!plan->depthwise && plan->channels * plan->taps > 6 * STRIP_ROWS);
@@ -156,14 +160,14 @@ static void plan_direct(builder *builder, const geometry *shape)
     const nn_launch *launch = builder->launch;
     nn_dtype dtype = launch->inputs[0]->dtype;
     weight_gradient *plan = plan_memory(builder, sizeof *plan);
-    plan->kit = routines_for(builder->queue, dtype);
+    plan->simd = routines_for(builder->queue, dtype);
     plan->bands = (banding){.down = sweep_of(&shape->axes[0], false),
                             .across = sweep_of(&shape->axes[1], false),
                             .all_images = shape->images,
                             .all_channels = shape->channels,
                             .dtype = dtype};
-    plan->outlet.epilogue = compile_epilogue(builder, 1, dtype);
-    plan->outlet.type = widened(dtype);
+    plan->writeback.epilogue = compile_epilogue(builder, 1, dtype);
+    plan->writeback.type = compute_type(dtype);
     plan->taps = shape->axes[0].taps * shape->axes[1].taps;
     plan->groups = launch->attributes[NN_WINDOW_GROUPS].integer;
     plan->inputs = shape->channels / plan->groups;
@@ -173,20 +177,20 @@ static void plan_direct(builder *builder, const geometry *shape)
         plan->outputs = plan->groups;
         plan->groups = 1;
     }
-    double cost = product_cost(plan->kit, plan->groups * plan->inputs * plan->taps, plan->outputs,
+    double cost = product_cost(plan->simd, plan->groups * plan->inputs * plan->taps, plan->outputs,
                                count_elements(launch->inputs[1], 0, 3));
     choose_blocks(builder, plan, cost);
     list_offsets(builder, plan);
 
-    int64_t bytes = plan->kit->bytes;
-    int64_t scratch = plan->outlet.epilogue->scratch_bytes;
+    int64_t bytes = plan->simd->bytes;
+    int64_t scratch = plan->writeback.epilogue->scratch_bytes;
     plan->staged_offset = reserve(&scratch, staged_bytes(&plan->bands));
     plan->b_offset = reserve(
-        &scratch, plan->depth * round_up(plan->width, plan->kit->products->panel_columns) * bytes);
+        &scratch, plan->depth * round_up(plan->width, plan->simd->products->panel_columns) * bytes);
     plan->c_offset = reserve(&scratch, plan->channels * plan->taps * plan->c_stride * bytes);
     add_job(builder, sum_blocks, plan,
-            count_tasks(builder, cost, plan->blocks * plan->outlet.parts), cost, scratch);
-    close_outlet(builder, &plan->outlet);
+            count_tasks(builder, cost, plan->blocks * plan->writeback.parts), cost, scratch);
+    close_writeback(builder, &plan->writeback);
 }
 
 void plan_conv_weight_grad(builder *builder)

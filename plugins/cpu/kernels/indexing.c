@@ -1,9 +1,17 @@
-// Scan, gather and scatter. Each sees its operands as rows along their last axis.
+// Scan, gather and scatter. Each sees its operands, which have any strides, as [rows, columns],
+// where the columns are the last axis.
+//
+// Scan: a task owns a range of rows, and sums each from left to right.
+// Gather: a task owns a range of the output's rows, or of its columns if the rows are few.
+// Scatter: a task owns rows if the last axis is the indexed one, and otherwise columns. So no two
+// tasks write to one element, and there are no atomics.
+//
+// Where the index is broadcast along a row, as in an embedding, the row moves as one block.
 #include "kernels.h"
 
 #include <string.h>
 
-enum { PIECE = 512 }; // elements of a row that are widened at once
+enum { PIECE = 512 }; // elements of a row that are converted at once
 
 typedef struct indexing {
     int64_t rows, columns;
@@ -52,13 +60,13 @@ static void scan(const void *state, const task *task)
         for (int64_t j = 0; j < plan->columns; j += PIECE) {
             int64_t count = min(PIECE, plan->columns - j);
             load_block(task->queue, plan->dtype, piece, corner(in, 0, j, bytes), 1, count);
-            add_up(piece.data, count, widened(plan->dtype), &total);
+            add_up(piece.data, count, compute_type(plan->dtype), &total);
             store_block(task->queue, plan->dtype, corner(out, 0, j, bytes), piece, 1, count);
         }
     }
 }
 
-static indexing *plan_rows(builder *builder, const nn_view *values, const nn_view *table)
+static indexing *plan_by_rows(builder *builder, const nn_view *values, const nn_view *table)
 {
     int32_t last = values->rank - 1;
     indexing *plan = plan_memory(builder, sizeof *plan);
@@ -75,7 +83,7 @@ static indexing *plan_rows(builder *builder, const nn_view *values, const nn_vie
 void plan_scan(builder *builder)
 {
     const indexing *plan =
-        plan_rows(builder, builder->launch->outputs[0], builder->launch->inputs[0]);
+        plan_by_rows(builder, builder->launch->outputs[0], builder->launch->inputs[0]);
     double cost = (double)plan->rows * (4.0 * (double)plan->columns + 50);
     add_job(builder, scan, plan, count_tasks(builder, cost, plan->rows), cost,
             PIECE * sizeof(double));
@@ -196,7 +204,7 @@ static const indexing *plan_indexing(builder *builder, const nn_view *values, co
     nn_view unindexed = *table;
     unindexed.sizes[axis] = values->sizes[axis];
     unindexed.strides[axis] = 0;
-    indexing *plan = plan_rows(builder, values, &unindexed);
+    indexing *plan = plan_by_rows(builder, values, &unindexed);
     plan->indices = rows_of(indices);
     plan->index_stride = indices->strides[indices->rank - 1];
     plan->axis_stride = table->strides[axis];

@@ -1,42 +1,70 @@
-// The kernels. Each is a function that plans a launch as jobs; plugin.h says what it computes.
+// The table of kernels. plugin.h says what each computes, and docs/cpu-kernels.md how to add one.
 #ifndef CPU_KERNELS_H
 #define CPU_KERNELS_H
 
 #include "program.h"
 
-enum { KERNEL_COUNT = 20 };
-extern const nn_kernel *const kernels[KERNEL_COUNT];
+static inline bool takes_f32(nn_queue *queue, const nn_launch *launch)
+{
+    (void)queue;
+    return launch->inputs[0]->dtype == NN_F32;
+}
 
-void plan_map(builder *builder);
-void plan_reduce(builder *builder);
-void plan_scan(builder *builder);
-void plan_matmul(builder *builder);
-void plan_gather(builder *builder);
-void plan_scatter(builder *builder);
-void plan_unfold(builder *builder);
-void plan_fold(builder *builder);
+// The decompositions convert bf16 and f16 as they load them, and lose little. On many rows that are
+// shorter than a vector they are the faster, since they take a vector of rows at a time.
+static inline bool takes_rows(nn_queue *queue, const nn_launch *launch)
+{
+    (void)queue;
+    const nn_view *x = launch->inputs[0];
+    return !is_narrow(x->dtype) && (x->sizes[1] >= GRAIN / 2 || x->sizes[0] < 16 * GRAIN);
+}
 
-void plan_conv(builder *builder);
-void plan_conv_input_grad(builder *builder);
-void plan_conv_weight_grad(builder *builder);
-void plan_max_pool(builder *builder);
-void plan_max_pool_grad(builder *builder);
-void plan_softmax(builder *builder);
-void plan_softmax_grad(builder *builder);
-void plan_cross_entropy(builder *builder);
-void plan_layer_norm(builder *builder);
-void plan_layer_norm_grad(builder *builder);
-void plan_attention(builder *builder);
-void plan_attention_grad(builder *builder);
+// A kernel's row gives:
+//   its name, as in plugin.h. The function plan_NAME turns a launch of it into jobs;
+//   how often that function is compiled: COMPILED_ONCE in kernels/, and in vector_kernels/ for each
+//     instruction set and either EACH_WIDTH or ONLY_32_BITS. The first input's dtype picks the
+//     width;
+//   the nn_kernel's `supports`, `workspace` and `takes_epilogue`.
+// clang-format off
+#define KERNELS(ROW)                                                                               \
+    ROW(map,              COMPILED_ONCE, NULL,       NULL,              false)                     \
+    ROW(reduce,           COMPILED_ONCE, NULL,       measure_workspace, false)                     \
+    ROW(scan,             COMPILED_ONCE, NULL,       NULL,              false)                     \
+    ROW(matmul,           COMPILED_ONCE, NULL,       measure_workspace, false)                     \
+    ROW(gather,           COMPILED_ONCE, NULL,       NULL,              false)                     \
+    ROW(scatter,          COMPILED_ONCE, NULL,       NULL,              false)                     \
+    ROW(unfold,           COMPILED_ONCE, NULL,       NULL,              false)                     \
+    ROW(fold,             COMPILED_ONCE, NULL,       NULL,              false)                     \
+    ROW(conv,             COMPILED_ONCE, NULL,       measure_workspace, false)                     \
+    ROW(conv_input_grad,  COMPILED_ONCE, NULL,       measure_workspace, false)                     \
+    ROW(conv_weight_grad, COMPILED_ONCE, NULL,       measure_workspace, false)                     \
+    ROW(max_pool,         ONLY_32_BITS,  takes_f32,  NULL,              true)                      \
+    ROW(max_pool_grad,    ONLY_32_BITS,  takes_f32,  NULL,              false)                     \
+    ROW(softmax,          EACH_WIDTH,    takes_rows, NULL,              true)                      \
+    ROW(softmax_grad,     EACH_WIDTH,    takes_rows, NULL,              true)                      \
+    ROW(cross_entropy,    EACH_WIDTH,    takes_rows, NULL,              false)                     \
+    ROW(layer_norm,       EACH_WIDTH,    takes_rows, NULL,              true)                      \
+    ROW(layer_norm_grad,  EACH_WIDTH,    takes_rows, NULL,              true)                      \
+    ROW(attention,        EACH_WIDTH,    NULL,       NULL,              false)                     \
+    ROW(attention_grad,   EACH_WIDTH,    NULL,       NULL,              false)
+// clang-format on
+
+#define COMPILED_ONCE(function) function
+#define EACH_WIDTH(function) NAMED(function)
+#define ONLY_32_BITS(function) JOIN(function, ISA, 32)
+
+#define DECLARE_PLANNER(name, compiled, ...) planner compiled(plan_##name);
+KERNELS(DECLARE_PLANNER)
 
 // A task's share of a domain whose elements are independent.
 region share_of_domain(const task *task, int64_t rows, int64_t columns);
 
 // The cycles that a product takes, on a core that starts two vector multiply-adds in each.
-static inline double product_cost(const routines *kit, int64_t rows, int64_t columns, int64_t depth)
+static inline double product_cost(const routines *simd, int64_t rows, int64_t columns,
+                                  int64_t depth)
 {
     enum { TILE_OVERHEAD = 4 }; // in steps of depth
-    return 0.5 * (double)rows * (double)divide_up(columns, kit->products->lanes) *
+    return 0.5 * (double)rows * (double)divide_up(columns, simd->products->lanes) *
            (double)(depth + TILE_OVERHEAD);
 }
 

@@ -1,4 +1,8 @@
-// Map: a scalar program over a domain.
+// Map: a scalar program for each element of a domain, whose views may have any strides.
+//
+// The domain is seen as [rows, columns]. The columns are as many of the last axes as one stride
+// leads through in every view, so dense operands make one long row. A task owns a range of rows,
+// or of columns if the rows are few, and runs the program on it a tile at a time (see program.h).
 #include "kernels.h"
 
 region share_of_domain(const task *task, int64_t rows, int64_t columns)
@@ -48,7 +52,7 @@ void plan_map(builder *builder)
                         ? compile_program(builder, source, (program_layout){.split = split})
                         : body;
     int64_t count = body->rows * body->columns;
-    double cost = whole_cost(body);
+    double cost = program_cost(body);
     add_job(builder, map, plan, count_tasks(builder, cost, count / GRAIN), cost,
             max(body->scratch_bytes, plan->general->scratch_bytes));
 }

@@ -1,9 +1,18 @@
-// Batched matmul. A task owns a block of the result, and needs no other task's packing. For each
-// block of depth it packs B into panels that stay in L2, and runs strips of A past them; A is read
-// where it lies if its rows are contiguous. The epilogue follows while the strips are in cache.
+// Batched matmul: A [..., M, K] and B [..., K, N], with any strides, give C [..., M, N] to the
+// epilogue. K is called the depth.
 //
-// Since A needs no packing, the product is turned round (C^T = B^T A^T) when that makes the large
-// operand A.
+// A task owns blocks of C, of a size that matmul_tiling.c chooses, and packs for itself, so tasks
+// never wait for each other. The loops around the microkernel of simd/products.c are:
+//
+//     for each block of depth     pack B into panels, which stay in L2
+//       for each chunk of rows    pack A only if it is strided, bf16 or f16
+//         multiply                strips of 6 rows of A, in L1, by each panel
+//         after the last depth    run the epilogue, while the chunk of C is still in cache
+//
+// A seldom needs packing, so the operands are swapped (C^T = B^T A^T) when that is cheaper, as when
+// B is the large one. Up to four rows take dot products instead, and a small B is read in place.
+// If C has too few blocks for the threads, the depth is split too (see writeback.h). Large operands
+// are prefetched during the arithmetic of the chunk before.
 #include "matmul.h"
 
 // ---- Running ------------------------------------------------------------------------------------
@@ -25,7 +34,7 @@ static matrix operand_at(const matmul *plan, const task *task, const factor *fac
 
 static void find_b(const matmul *plan, const task *task, product *p, matrix b)
 {
-    int64_t panel = plan->kit->products->panel_columns;
+    int64_t panel = plan->simd->products->panel_columns;
     if (!plan->tiling.packs_b) {
         p->b = b.data;
         p->b_panel = panel;
@@ -55,7 +64,7 @@ static void find_a(const matmul *plan, const task *task, product *p, matrix a)
 
 static matrix result_of(const matmul *plan, const task *task, const block *block, int64_t done)
 {
-    int64_t bytes = plan->kit->bytes;
+    int64_t bytes = plan->simd->bytes;
     if (plan->direct) {
         matrix out = {address_of(task, plan->direct->view), plan->direct->rows.strides[0], 1};
         return corner(out, block->batch * plan->a.size + block->rows.first + done,
@@ -69,9 +78,9 @@ static matrix result_of(const matmul *plan, const task *task, const block *block
 // Where some rows of a block lie in the epilogue's domain.
 static region place_of(const matmul *plan, const block *block, span rows)
 {
-    bool turned = plan->tiling.turned;
-    region place = turned ? (region){block->columns, rows} : (region){rows, block->columns};
-    place.rows.first += block->batch * (turned ? plan->b.size : plan->a.size);
+    bool swapped = plan->tiling.swapped;
+    region place = swapped ? (region){block->columns, rows} : (region){rows, block->columns};
+    place.rows.first += block->batch * (swapped ? plan->b.size : plan->a.size);
     return place;
 }
 
@@ -123,7 +132,7 @@ static int32_t list_lookahead(const matmul *plan, const task *task, const block 
 static void multiply_block(const matmul *plan, const task *task, const block *block,
                            const struct block *next)
 {
-    const product_routines *products = plan->kit->products;
+    const product_routines *products = plan->simd->products;
     lookahead areas[MOST_AREAS];
     product p = {.columns = block->columns.count, .a_steps = plan->a_steps, .ahead = areas};
     p.prefetch = plan->far_a && !plan->tiling.packs_a && plan->a.depth_stride == 1;
@@ -145,8 +154,8 @@ static void multiply_block(const matmul *plan, const task *task, const block *bl
                 p.ahead_count = list_lookahead(plan, task, block, next, k, rows, areas);
             (plan->tiling.dots ? products->dot : products->multiply)(&p);
             if (k + p.depth == block->depth.count && !plan->direct)
-                deliver(&plan->outlet, task, plan->tiling.turned ? transposed(c) : c,
-                        place_of(plan, block, rows), block->part);
+                write_back(&plan->writeback, task, plan->tiling.swapped ? transposed(c) : c,
+                           place_of(plan, block, rows), block->part);
         }
     }
 }
@@ -168,7 +177,7 @@ static void multiply(const void *state, const task *task)
 {
     const matmul *plan = state;
     if (!plan->direct)
-        open_outlet(&plan->outlet, task);
+        open_writeback(&plan->writeback, task);
     if (!task->resumed)
         *(matrix *)(task->scratch + plan->last_packed) = (matrix){0};
     span share = part_of(plan->blocks, task->index, task->count, 1);
@@ -206,9 +215,9 @@ static void read_factors(matmul *plan, const nn_view *a, const nn_view *b)
 
 static const program_view *direct_output(const matmul *plan)
 {
-    const program_view *out = plan->outlet.epilogue->plain_store;
-    bool fits = plan->tiling.dots || plan->b.size % plan->kit->products->lanes == 0;
-    return out && out->flat && out->columns.strides[0] == 1 && fits && !plan->tiling.turned &&
+    const program_view *out = plan->writeback.epilogue->plain_store;
+    bool fits = plan->tiling.dots || plan->b.size % plan->simd->products->lanes == 0;
+    return out && out->flat && out->columns.strides[0] == 1 && fits && !plan->tiling.swapped &&
                    plan->tiling.parts == 1
                ? out
                : NULL;
@@ -218,19 +227,19 @@ static int64_t lay_out_scratch(const builder *builder, matmul *plan)
 {
 
     const tiling *t = &plan->tiling;
-    const product_routines *products = plan->kit->products;
-    int64_t bytes = plan->kit->bytes;
+    const product_routines *products = plan->simd->products;
+    int64_t bytes = plan->simd->bytes;
     plan->a_stride = padded_stride(t->depth, bytes);
     plan->c_stride = round_up(t->width, products->lanes);
-    if (t->turned && t->width > 4 * GRAIN)
+    if (t->swapped && t->width > 4 * GRAIN)
         plan->c_stride = padded_stride(plan->c_stride, bytes);
     int64_t fitting = builder->queue->l1_bytes / 3 / (plan->c_stride * bytes);
     plan->chunk = max(fitting - fitting % STRIP_ROWS, 2 * STRIP_ROWS);
-    if (t->turned || t->packs_a || plan->direct)
-        plan->chunk = round_up(plan->chunk, WHOLE_LINES);
+    if (t->swapped || t->packs_a || plan->direct)
+        plan->chunk = round_up(plan->chunk, ALIGNED_ROWS);
     plan->chunk = min(plan->chunk, t->height);
 
-    int64_t total = plan->outlet.epilogue->scratch_bytes;
+    int64_t total = plan->writeback.epilogue->scratch_bytes;
     plan->last_packed = reserve(&total, sizeof(matrix));
     int64_t c_rows = plan->direct ? 0 : t->depth < plan->depth ? t->height : plan->chunk;
     plan->c_offset = reserve(&total, c_rows * plan->c_stride * bytes);
@@ -245,9 +254,9 @@ void plan_matmul(builder *builder)
     const nn_view *a = builder->launch->inputs[0];
     matmul *plan = plan_memory(builder, sizeof *plan);
     plan->dtype = a->dtype;
-    plan->kit = routines_for(builder->queue, a->dtype);
-    plan->outlet.epilogue = compile_epilogue(builder, a->rank - 1, a->dtype);
-    plan->outlet.type = widened(a->dtype);
+    plan->simd = routines_for(builder->queue, a->dtype);
+    plan->writeback.epilogue = compile_epilogue(builder, a->rank - 1, a->dtype);
+    plan->writeback.type = compute_type(a->dtype);
     read_factors(plan, a, builder->launch->inputs[1]);
 
     const tiling *t = &plan->tiling;
@@ -256,26 +265,26 @@ void plan_matmul(builder *builder)
     plan->threads = count_tasks(builder, t->cost, builder->threads);
     if (plan->threads > 1)
         plan->tiling = choose_tiling(builder, plan);
-    if (t->turned) {
+    if (t->swapped) {
         factor first = plan->a;
         plan->a = plan->b;
         plan->b = first;
     }
-    plan->outlet.parts = t->parts;
+    plan->writeback.parts = t->parts;
     plan->row_blocks = divide_up(plan->a.size, t->height);
     plan->column_blocks = divide_up(plan->b.size, t->width);
     plan->blocks = plan->batches * t->parts * plan->row_blocks * plan->column_blocks;
     if (!t->dots)
         plan->a_steps = steps_of(builder, t->depth, t->packs_a ? 1 : plan->a.depth_stride);
     plan->direct = direct_output(plan);
-    int64_t near = builder->queue->l2_bytes / 8 / plan->kit->bytes / plan->batches;
+    int64_t near = builder->queue->l2_bytes / 8 / plan->simd->bytes / plan->batches;
     plan->far_a = plan->a.size * plan->depth > near && plan->depth >= 2 * GRAIN;
     plan->far_b = plan->b.size * plan->depth > near;
-    plan->far_result = plan->a.size * plan->b.size * plan->outlet.epilogue->view_count > near;
+    plan->far_result = plan->a.size * plan->b.size * plan->writeback.epilogue->view_count > near;
 
     int64_t tasks = count_tasks(builder, t->cost, plan->blocks);
     if (plan->threads > 1 && plan->blocks <= 16 * builder->threads)
         tasks = plan->blocks;
     add_job(builder, multiply, plan, tasks, t->cost, lay_out_scratch(builder, plan));
-    close_outlet(builder, &plan->outlet);
+    close_writeback(builder, &plan->writeback);
 }

@@ -2,9 +2,9 @@
 #ifndef CPU_MATMUL_H
 #define CPU_MATMUL_H
 
-#include "outlet.h"
+#include "writeback.h"
 
-enum { WHOLE_LINES = 96 }; // rows: whole strips, and whole cache lines when transposed
+enum { ALIGNED_ROWS = 96 }; // rows: whole strips, and whole cache lines when transposed
 
 typedef struct factor {
     int32_t input;
@@ -14,7 +14,7 @@ typedef struct factor {
 } factor;
 
 typedef struct tiling {
-    bool turned;
+    bool swapped;
     bool dots;
     bool packs_a, packs_b;
     int64_t height, width, depth; // of a block
@@ -23,7 +23,7 @@ typedef struct tiling {
 } tiling;
 
 typedef struct matmul {
-    const routines *kit;
+    const routines *simd;
     nn_dtype dtype;
     factor a, b;
     int64_t batches, depth;
@@ -35,7 +35,7 @@ typedef struct matmul {
     int64_t a_stride, c_stride;    // in the scratch
     const program_view *direct;    // the output, if the tiles can write to it themselves
     bool far_a, far_b, far_result; // too large to be near the core
-    outlet outlet;
+    writeback writeback;
     int64_t last_packed, a_offset, b_offset, c_offset; // in the scratch
 } matmul;
 

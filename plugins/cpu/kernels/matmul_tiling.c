@@ -1,4 +1,6 @@
-// Choosing how to cut a matmul into blocks, and what to pack.
+// Choosing how to cut a matmul into blocks, and what to pack. Each candidate (swapped or not, so
+// many blocks down and across, so many parts of the depth) gets an estimate in cycles, and the
+// quickest wins. Nothing is timed, so the choice, and with it every rounding, repeats.
 #include "matmul.h"
 
 #include <stdlib.h>
@@ -15,8 +17,8 @@ enum {
 static double read_cost(const builder *builder, const matmul *plan, const factor *factor,
                         bool packed, int64_t along, int64_t across)
 {
-    double bytes = (double)plan->kit->bytes;
-    bool far = factor->size * plan->depth * plan->kit->bytes > builder->queue->l2_bytes / 2;
+    double bytes = (double)plan->simd->bytes;
+    bool far = factor->size * plan->depth * plan->simd->bytes > builder->queue->l2_bytes / 2;
     double cost = bytes / (far ? 24 : 64);
     if (!packed)
         return cost;
@@ -28,22 +30,22 @@ static double read_cost(const builder *builder, const matmul *plan, const factor
 
 static void choose_packing(const builder *builder, const matmul *plan, tiling *t)
 {
-    const factor *a = t->turned ? &plan->b : &plan->a;
-    const factor *b = t->turned ? &plan->a : &plan->b;
-    int64_t bytes = plan->kit->bytes;
+    const factor *a = t->swapped ? &plan->b : &plan->a;
+    const factor *b = t->swapped ? &plan->a : &plan->b;
+    int64_t bytes = plan->simd->bytes;
     int64_t l1 = builder->queue->l1_bytes;
     bool wide = !is_narrow(plan->dtype);
     t->dots = wide && a->size <= FEW_ROWS && a->depth_stride == 1 && b->depth_stride == 1 &&
-              plan->depth >= plan->kit->products->lanes;
+              plan->depth >= plan->simd->products->lanes;
     int64_t depth = divide_up(plan->depth, t->parts);
     // Read in place, short rows crowd into few sets of L1. That matters if each is used many times.
-    bool crowds = depth > USUAL_DEPTH && t->width > 2 * plan->kit->products->panel_columns &&
+    bool crowds = depth > USUAL_DEPTH && t->width > 2 * plan->simd->products->panel_columns &&
                   t->height > 4 * STRIP_ROWS;
     bool b_is_near =
         depth * llabs(b->depth_stride) * bytes <= l1 ||
         (llabs(b->depth_stride) * bytes <= 256 && a->size <= 16 * STRIP_ROWS && !crowds);
     t->packs_b =
-        !t->dots && !(wide && b->stride == 1 && b->size % plan->kit->products->lanes == 0 &&
+        !t->dots && !(wide && b->stride == 1 && b->size % plan->simd->products->lanes == 0 &&
                       (b_is_near || (t->height <= 2 * STRIP_ROWS && t->height == a->size)));
     int64_t most = min(MAX_DEPTH, builder->queue->l2_bytes / 2 / (t->width * bytes));
     if (!t->packs_b && !t->dots && !b_is_near)
@@ -60,11 +62,11 @@ static void choose_packing(const builder *builder, const matmul *plan, tiling *t
 static double compute_cost(const matmul *plan, const tiling *t, int64_t depth)
 {
     enum { STRIP_OVERHEAD = 40, RUN_OVERHEAD = 30, BLOCK_OVERHEAD = 300 };
-    const program *epilogue = plan->outlet.epilogue;
-    int64_t lanes = plan->kit->products->lanes;
+    const program *epilogue = plan->writeback.epilogue;
+    int64_t lanes = plan->simd->products->lanes;
     int64_t passes = divide_up(depth, t->depth);
     double cost = (double)passes *
-                  (product_cost(plan->kit, round_up(t->height, 2), t->width, depth / passes + 2) +
+                  (product_cost(plan->simd, round_up(t->height, 2), t->width, depth / passes + 2) +
                    (double)(divide_up(t->height, STRIP_ROWS) * STRIP_OVERHEAD));
     if (t->dots)
         cost =
@@ -73,13 +75,13 @@ static double compute_cost(const matmul *plan, const tiling *t, int64_t depth)
         cost *= 1.5; // too few sums to hide their latency
 
     double area = (double)(t->height * t->width);
-    cost +=
-        area * (epilogue->cost + (t->turned && t->height > 1 ? 0.5 : 0) + (t->parts > 1 ? 0.6 : 0));
+    cost += area *
+            (epilogue->cost + (t->swapped && t->height > 1 ? 0.5 : 0) + (t->parts > 1 ? 0.6 : 0));
     // A block that does not span the result cuts the epilogue's operands into short runs.
-    if (t->turned && epilogue->columns > min(t->height, WHOLE_LINES))
-        cost += (double)(t->width * divide_up(t->height, WHOLE_LINES) * epilogue->view_count *
+    if (t->swapped && epilogue->columns > min(t->height, ALIGNED_ROWS))
+        cost += (double)(t->width * divide_up(t->height, ALIGNED_ROWS) * epilogue->view_count *
                          RUN_OVERHEAD);
-    else if (!t->turned && epilogue->columns > t->width)
+    else if (!t->swapped && epilogue->columns > t->width)
         cost += (double)(t->height * epilogue->view_count * RUN_OVERHEAD);
     return cost + BLOCK_OVERHEAD;
 }
@@ -87,8 +89,8 @@ static double compute_cost(const matmul *plan, const tiling *t, int64_t depth)
 static void estimate(const builder *builder, const matmul *plan, tiling *t)
 {
     enum { WAVE_OVERHEAD = 3000 };
-    const factor *a = t->turned ? &plan->b : &plan->a;
-    const factor *b = t->turned ? &plan->a : &plan->b;
+    const factor *a = t->swapped ? &plan->b : &plan->a;
+    const factor *b = t->swapped ? &plan->a : &plan->b;
     int64_t depth = divide_up(plan->depth, t->parts);
     int64_t columns = plan->batches * divide_up(b->size, t->width) * t->parts;
     int64_t blocks = columns * divide_up(a->size, t->height);
@@ -113,15 +115,15 @@ static int64_t finer(int64_t blocks, int64_t threads)
     return blocks < threads ? min(2 * blocks, threads) : round_up(blocks + 1 + blocks / 3, threads);
 }
 
-static void try_tilings(const builder *builder, const matmul *plan, bool turned, int64_t parts,
+static void try_tilings(const builder *builder, const matmul *plan, bool swapped, int64_t parts,
                         tiling *best)
 {
-    int64_t rows = (turned ? plan->b : plan->a).size;
-    int64_t columns = (turned ? plan->a : plan->b).size;
-    int64_t panel = plan->kit->products->panel_columns;
+    int64_t rows = (swapped ? plan->b : plan->a).size;
+    int64_t columns = (swapped ? plan->a : plan->b).size;
+    int64_t panel = plan->simd->products->panel_columns;
     int64_t threads = plan->threads;
     int64_t widest =
-        builder->queue->l2_bytes / 2 / (min(plan->depth, USUAL_DEPTH) * plan->kit->bytes);
+        builder->queue->l2_bytes / 2 / (min(plan->depth, USUAL_DEPTH) * plan->simd->bytes);
     int64_t least_across =
         divide_up(columns, rows <= FEW_ROWS ? 8 * MOST_WIDTH : min(widest, MOST_WIDTH));
     int64_t least_down = divide_up(rows, MOST_HEIGHT);
@@ -129,9 +131,9 @@ static void try_tilings(const builder *builder, const matmul *plan, bool turned,
     for (int64_t across = least_across;; across = finer(across, threads)) {
         int64_t others = plan->batches * parts * across;
         for (int64_t down = least_down;; down = finer(down, threads)) {
-            // Turned, the rows are the output's columns, and blocks should not share cache lines.
-            tiling t = {.turned = turned, .parts = parts};
-            t.height = min(rows, round_up(divide_up(rows, down), turned ? GRAIN : STRIP_ROWS));
+            // Swapped, the rows are the output's columns, and blocks should not share cache lines.
+            tiling t = {.swapped = swapped, .parts = parts};
+            t.height = min(rows, round_up(divide_up(rows, down), swapped ? GRAIN : STRIP_ROWS));
             t.width = min(columns, round_up(divide_up(columns, across), panel));
             choose_packing(builder, plan, &t);
             estimate(builder, plan, &t);

@@ -1,5 +1,13 @@
-// Reduce. Tiles are combined element by element, whichever way they lie, and only the last one is
-// folded. Where there are too few results to share out, the reduced axes are cut into parts.
+// Reduce. The body yields values over [kept, length], and each of the `kept` results combines
+// `length` of them before the epilogue stores it.
+//
+// Vectors run along the reduced axes, or along the kept ones ("vertical") if more views are
+// contiguous that way, as in a sum down the columns of a matrix. Either way, the body's tiles are
+// combined element by element, and only the final tile is folded, since adding across lanes is
+// slow. Totals move up a cascade of levels, as in pairwise summation, to bound the rounding error.
+//
+// A task owns a block of results. Where those are too few to share out, the length is cut into
+// parts too, and a second job merges the parts in order. Argmin and argmax are never cut so.
 #include "kernels.h"
 
 #include <stdlib.h>
@@ -209,8 +217,8 @@ static void merge_parts(const void *state, const task *task)
 
 // ---- Planning -----------------------------------------------------------------------------------
 
-// How awkward it is to take a vector along these axes of each view.
-static int64_t awkwardness(const nn_program *body, int32_t first, int32_t end)
+// How many views have no contiguous vector to take along these axes.
+static int64_t count_strided_views(const nn_program *body, int32_t first, int32_t end)
 {
     int64_t total = 0;
     for (int32_t i = 0; i < body->view_count; i++) {
@@ -228,7 +236,8 @@ static bool prefers_vertical(const nn_program *body, int32_t split)
         *(axis < split ? &kept : &length) *= body->domain.sizes[axis];
     if (kept == 1 || (length < GRAIN / 2 && kept >= GRAIN))
         return kept > 1;
-    return awkwardness(body, 0, split) < awkwardness(body, split, body->domain.rank);
+    return count_strided_views(body, 0, split) <
+           count_strided_views(body, split, body->domain.rank);
 }
 
 // Returns the scratch that a task needs before the epilogue's.

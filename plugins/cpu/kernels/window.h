@@ -50,4 +50,12 @@ static inline span steps_inside(int64_t start, int64_t step, int64_t count, span
     return first < end ? (span){first, end - first} : (span){0, 0};
 }
 
+// The cycles that it takes to visit each tap of each window.
+static inline double window_cost(const geometry *shape, double per_element)
+{
+    const window_axis *axes = shape->axes;
+    return (double)(shape->images * axes[0].windows * axes[1].windows) *
+           (double)(axes[0].taps * axes[1].taps) * (per_element * (double)shape->channels + 4);
+}
+
 #endif

@@ -1,11 +1,18 @@
-// Winograd convolution and its input gradient. A first job transforms the smaller operand for all
-// to share: usually the weights, but the image when there are few tiles and many channels. Each
-// task transforms its block of the other, multiplies, and transforms back.
+// 3x3 convolution and its input gradient by Winograd's F(4x4, 3x3). The shapes are as in conv.c.
+//
+// The target is cut into tiles of 4x4 pixels, each of which reads a square of 6x6. Squares and
+// filters are transformed to 36 points (see simd/winograd.c), where the convolution is one product
+// for each point: [tiles, source channels] by [source channels, target channels].
+//
+// A first job transforms one operand into the workspace for all to share: usually the weights, but
+// the image when there are few tiles and many channels. In the second, a task owns a block of tiles
+// by target channels. It transforms its part of the other operand, multiplies, and transforms back,
+// so those points stay in its cache.
 #include "winograd.h"
 
 // ---- Tiles --------------------------------------------------------------------------------------
 
-bool cut_into_tiles(mosaic *tiles, const builder *builder, const geometry *shape, int64_t height,
+bool cut_into_tiles(tile_grid *tiles, const builder *builder, const geometry *shape, int64_t height,
                     int64_t width, int64_t outputs)
 {
     const nn_launch *launch = builder->launch;
@@ -17,17 +24,17 @@ bool cut_into_tiles(mosaic *tiles, const builder *builder, const geometry *shape
         if (axis->taps != WINOGRAD_TAPS || axis->stride != 1 || axis->dilation != 1 || has_empty)
             return false;
     }
-    *tiles = (mosaic){shape->images, divide_up(height, WINOGRAD_TILE),
-                      divide_up(width, WINOGRAD_TILE), 0};
+    *tiles = (tile_grid){shape->images, divide_up(height, WINOGRAD_TILE),
+                         divide_up(width, WINOGRAD_TILE), 0};
     tiles->count = tiles->images * tiles->down * tiles->across;
 
-    const routines *kit = builder->queue->isa->narrow;
+    const routines *simd = builder->queue->isa->bits32;
     int64_t inputs = shape->channels;
     int64_t transforms = tiles->count * (inputs + outputs) + inputs * outputs;
-    double cost = WINOGRAD_POINTS * product_cost(kit, tiles->count, outputs, inputs) +
-                  (double)transforms * TRANSFORM_COST / (double)kit->products->lanes;
+    double cost = WINOGRAD_POINTS * product_cost(simd, tiles->count, outputs, inputs) +
+                  (double)transforms * TRANSFORM_COST / (double)simd->products->lanes;
     double direct =
-        product_cost(kit, shape->images * height * width, outputs, inputs * FILTER_TAPS);
+        product_cost(simd, shape->images * height * width, outputs, inputs * FILTER_TAPS);
     return min(inputs, outputs) >= GRAIN && cost < 0.7 * direct;
 }
 
@@ -39,11 +46,11 @@ point_layout lay_out_points(int64_t rows, int64_t channels)
     return (point_layout){stride, padded_stride(rows * stride, sizeof(float))};
 }
 
-void enter_tiles(const mosaic *tiles, const tiled_image *image, const task *task, float *points,
-                 point_layout layout, span range, span channels)
+void transform_tiles(const tile_grid *tiles, const tiled_image *image, const task *task,
+                     float *points, point_layout layout, span range, span channels)
 {
     static const float zeros[WINOGRAD_DEPTH];
-    const winograd_routines *transforms = task->queue->isa->narrow->winograd;
+    const winograd_routines *transforms = task->queue->isa->bits32->winograd;
     float *pixels = (float *)input_of(task, image->input) + channels.first;
     for (int64_t i = 0; i < range.count; i++) {
         int64_t rest = range.first + i;
@@ -58,13 +65,14 @@ void enter_tiles(const mosaic *tiles, const tiled_image *image, const task *task
                 *next++ =
                     (uint64_t)w < width ? pixels + (row + w) * image->channels : (float *)zeros;
         }
-        (image->side == WINOGRAD_SIDE ? transforms->enter_pixels : transforms->enter_results)(
+        (image->side == WINOGRAD_SIDE ? transforms->transform_input
+                                      : transforms->transform_output_grad)(
             points + i * layout.stride, layout.point_stride, square, channels.count);
     }
 }
 
 // The pixel rows that a range of tiles covers, in images of this height.
-static span rows_under(const mosaic *tiles, span range, int64_t height)
+static span rows_under(const tile_grid *tiles, span range, int64_t height)
 {
     int64_t ends[2];
     for (int end = 0; end < 2; end++) {
@@ -75,8 +83,8 @@ static span rows_under(const mosaic *tiles, span range, int64_t height)
     return (span){ends[0], ends[1] - ends[0]};
 }
 
-lookahead area_of_tiles(const mosaic *tiles, const tiled_image *image, const task *task, span range,
-                        span channels)
+lookahead area_of_tiles(const tile_grid *tiles, const tiled_image *image, const task *task,
+                        span range, span channels)
 {
     if (range.count <= 0)
         return (lookahead){0};
@@ -102,7 +110,7 @@ void multiply_points(const task *task, product p, const int64_t point_strides[3]
         }
         for (int32_t i = 0; i < later_count; i++)
             areas[p.ahead_count++] = share_of_area(later[i], point, WINOGRAD_POINTS);
-        task->queue->isa->narrow->products->multiply(&p);
+        task->queue->isa->bits32->products->multiply(&p);
         p.a += a_bytes;
         p.b += b_bytes;
         p.c += point_strides[2] * (int64_t)sizeof(float);
@@ -112,8 +120,8 @@ void multiply_points(const task *task, product p, const int64_t point_strides[3]
 // ---- Running ------------------------------------------------------------------------------------
 
 typedef struct winograd {
-    const routines *kit;
-    mosaic tiles;
+    const routines *simd;
+    tile_grid tiles;
     tiled_image source;
     int64_t height, width, channels; // of the target
     bool backward, shares_image;
@@ -127,25 +135,25 @@ typedef struct winograd {
 } winograd;
 
 // A block of transformed weights is [points][panels][depth_block][panel_columns].
-static void enter_weights(const winograd *plan, const task *task, float *block, span sources,
-                          span targets)
+static void transform_weights(const winograd *plan, const task *task, float *block, span sources,
+                              span targets)
 {
     enum { MOST_PANEL = 4 * GRAIN };
     _Alignas(CACHE_LINE) float taps[FILTER_TAPS][MOST_PANEL];
     float *square[FILTER_TAPS];
     for (int tap = 0; tap < FILTER_TAPS; tap++)
         square[tap] = taps[plan->backward ? FILTER_TAPS - 1 - tap : tap];
-    int64_t panel = plan->kit->products->panel_columns;
+    int64_t panel = plan->simd->products->panel_columns;
     matrix weights = {input_of(task, 1), plan->source_stride, plan->target_stride};
     for (int64_t j = 0; j < targets.count; j += panel) {
         int64_t width = min(panel, targets.count - j);
         for (int64_t k = 0; k < sources.count; k++) {
             matrix from = corner(weights, sources.first + k, targets.first + j, sizeof(float));
             from.row_stride = plan->tap_stride;
-            plan->kit->blocks->copy(&(matrix){(char *)taps, MOST_PANEL, 1}, &from, FILTER_TAPS,
-                                    width);
-            plan->kit->winograd->enter_taps(block + j * plan->depth_block + k * panel,
-                                            plan->weight_point_stride, square, width);
+            plan->simd->blocks->copy(&(matrix){(char *)taps, MOST_PANEL, 1}, &from, FILTER_TAPS,
+                                     width);
+            plan->simd->winograd->transform_filter(block + j * plan->depth_block + k * panel,
+                                                   plan->weight_point_stride, square, width);
         }
     }
 }
@@ -167,15 +175,15 @@ static float *shared_image(const winograd *plan, const task *task, int64_t tile_
 static void share_weights(const void *state, const task *task)
 {
     const winograd *plan = state;
-    int64_t panel = plan->kit->products->panel_columns;
+    int64_t panel = plan->simd->products->panel_columns;
     for (int64_t column = 0; column < plan->column_blocks; column++) {
         for (int64_t depth = 0; depth < plan->depth_blocks; depth++) {
             span sources = block_of(plan->source.channels, depth, plan->depth_block);
             span share = part_of(sources.count, task->index, task->count, 1);
-            enter_weights(plan, task,
-                          shared_weights(plan, task, column, depth) + share.first * panel,
-                          (span){sources.first + share.first, share.count},
-                          block_of(plan->channels, column, plan->column_block));
+            transform_weights(plan, task,
+                              shared_weights(plan, task, column, depth) + share.first * panel,
+                              (span){sources.first + share.first, share.count},
+                              block_of(plan->channels, column, plan->column_block));
         }
     }
 }
@@ -186,11 +194,11 @@ static void share_image(const void *state, const task *task)
     span share = part_of(plan->tiles.count, task->index, task->count, 1);
     for (int64_t tile = share.first; tile < share.first + share.count; tile++)
         for (int64_t depth = 0; depth < plan->depth_blocks; depth++)
-            enter_tiles(&plan->tiles, &plan->source, task,
-                        shared_image(plan, task, tile / plan->tile_block, depth) +
-                            tile % plan->tile_block * plan->image.stride,
-                        plan->image, (span){tile, 1},
-                        block_of(plan->source.channels, depth, plan->depth_block));
+            transform_tiles(&plan->tiles, &plan->source, task,
+                            shared_image(plan, task, tile / plan->tile_block, depth) +
+                                tile % plan->tile_block * plan->image.stride,
+                            plan->image, (span){tile, 1},
+                            block_of(plan->source.channels, depth, plan->depth_block));
 }
 
 // The weights of the block after this one, if they are dense.
@@ -214,8 +222,8 @@ static lookahead next_weights(const winograd *plan, const task *task, int64_t co
 }
 
 // Transforms back some tiles that lie side by side, from row `first` of the sums.
-static void leave_tiles(const winograd *plan, const task *task, span tiles, int64_t first,
-                        span columns)
+static void output_tiles(const winograd *plan, const task *task, span tiles, int64_t first,
+                         span columns)
 {
     int64_t rest = tiles.first;
     int64_t left = take_coordinate(&rest, plan->tiles.across) * WINOGRAD_TILE;
@@ -229,8 +237,8 @@ static void leave_tiles(const winograd *plan, const task *task, span tiles, int6
         for (int64_t i = 0; i < WINOGRAD_TILE; i++)
             for (int64_t j = 0; j < WINOGRAD_TILE; j++)
                 square[i][j] = results + i * row_stride + (tile * WINOGRAD_TILE + j) * stride;
-        plan->kit->winograd->leave_results(sums + tile * plan->sums.stride, plan->sums.point_stride,
-                                           &square[0][0], columns.count);
+        plan->simd->winograd->transform_output(
+            sums + tile * plan->sums.stride, plan->sums.point_stride, &square[0][0], columns.count);
     }
     int64_t width = min(tiles.count * WINOGRAD_TILE, plan->width - left);
     for (int64_t i = 0; i < min(WINOGRAD_TILE, plan->height - top); i++)
@@ -265,15 +273,15 @@ static void convolve_block(const winograd *plan, const task *task, int64_t tile_
     span tiles = block_of(plan->tiles.count, tile_block, plan->tile_block);
     span columns = block_of(plan->channels, column_block, plan->column_block);
     float *own = (float *)(task->scratch + plan->own_offset);
-    int64_t panel = plan->kit->products->panel_columns;
+    int64_t panel = plan->simd->products->panel_columns;
     const int64_t point_strides[] = {plan->image.point_stride, plan->weight_point_stride,
                                      plan->sums.point_stride};
     for (int64_t depth = 0; depth < plan->depth_blocks; depth++) {
         span sources = block_of(plan->source.channels, depth, plan->depth_block);
         if (plan->shares_image)
-            enter_weights(plan, task, own, sources, columns);
+            transform_weights(plan, task, own, sources, columns);
         else
-            enter_tiles(&plan->tiles, &plan->source, task, own, plan->image, tiles, sources);
+            transform_tiles(&plan->tiles, &plan->source, task, own, plan->image, tiles, sources);
         product p = {
             .rows = tiles.count,
             .columns = columns.count,
@@ -295,7 +303,7 @@ static void convolve_block(const winograd *plan, const task *task, int64_t tile_
     for (int64_t done = 0, count; done < tiles.count; done += count) {
         int64_t first = tiles.first + done;
         count = min(tiles.count - done, plan->tiles.across - first % plan->tiles.across);
-        leave_tiles(plan, task, (span){first, count}, done, columns);
+        output_tiles(plan, task, (span){first, count}, done, columns);
     }
 }
 
@@ -313,7 +321,7 @@ static void convolve(const void *state, const task *task)
 static void choose_blocks(const builder *builder, winograd *plan)
 {
     enum { MOST_WIDTH = 128, LEAST_TILES = 4 * STRIP_ROWS, MOST_TILES = 24 * STRIP_ROWS };
-    int64_t panel = plan->kit->products->panel_columns;
+    int64_t panel = plan->simd->products->panel_columns;
     int64_t sources = plan->source.channels;
     int64_t count = plan->tiles.count;
     int64_t room = builder->queue->l2_bytes / (WINOGRAD_POINTS * (int64_t)sizeof(float));
@@ -348,7 +356,7 @@ static void add_jobs(builder *builder, winograd *plan)
     const int64_t point_bytes = WINOGRAD_POINTS * sizeof(float);
     int64_t sources = plan->source.channels;
     int64_t count = plan->tiles.count;
-    double transform = (double)TRANSFORM_COST / (double)plan->kit->products->lanes;
+    double transform = (double)TRANSFORM_COST / (double)plan->simd->products->lanes;
     double cost = transform * (double)(sources * (plan->shares_image ? count : plan->channels));
     int64_t image_bytes = plan->image.point_stride * point_bytes;
     int64_t weight_bytes = plan->weight_point_stride * point_bytes;
@@ -365,7 +373,7 @@ static void add_jobs(builder *builder, winograd *plan)
     plan->results_offset = reserve(
         &scratch, min(plan->tile_block, plan->tiles.across) * WINOGRAD_TILE * WINOGRAD_TILE *
                       round_up(plan->column_block, GRAIN) * (int64_t)sizeof(float));
-    cost = WINOGRAD_POINTS * product_cost(plan->kit, count, plan->channels, sources) +
+    cost = WINOGRAD_POINTS * product_cost(plan->simd, count, plan->channels, sources) +
            transform * (double)(count * (sources + plan->channels));
     add_job(builder, convolve, plan,
             count_tasks(builder, cost, plan->tile_blocks * plan->column_blocks), cost, scratch);
@@ -377,7 +385,7 @@ bool plan_winograd(builder *builder, const geometry *shape, bool backward)
     const int64_t *source = launch->inputs[0]->sizes;
     const int64_t *target = launch->epilogue->domain.sizes;
     const nn_view *weights = launch->inputs[1];
-    mosaic tiles;
+    tile_grid tiles;
     if (weights->strides[2] != WINOGRAD_TAPS * weights->strides[3] ||
         !cut_into_tiles(&tiles, builder, shape, target[1], target[2], weights->sizes[0]))
         return false;
@@ -387,7 +395,7 @@ bool plan_winograd(builder *builder, const geometry *shape, bool backward)
         pads[axis] = backward ? WINOGRAD_TAPS - 1 - shape->axes[axis].pad : shape->axes[axis].pad;
     winograd *plan = plan_memory(builder, sizeof *plan);
     *plan =
-        (winograd){.kit = builder->queue->isa->narrow,
+        (winograd){.simd = builder->queue->isa->bits32,
                    .tiles = tiles,
                    .source = {0, source[1], source[2], source[3], pads[0], pads[1], WINOGRAD_SIDE},
                    .height = target[1],

@@ -10,9 +10,9 @@ bool plan_winograd(builder *builder, const geometry *shape, bool backward);
 bool plan_winograd_weight_grad(builder *builder, const geometry *shape);
 
 // Images cut into tiles of 4x4 results, in row-major order.
-typedef struct mosaic {
+typedef struct tile_grid {
     int64_t images, down, across, count;
-} mosaic;
+} tile_grid;
 
 // An operand that tiles read squares of.
 typedef struct tiled_image {
@@ -28,18 +28,18 @@ typedef struct point_layout {
 } point_layout;
 
 // Returns false unless Winograd's way pays for this geometry, with results of this size.
-bool cut_into_tiles(mosaic *tiles, const builder *builder, const geometry *shape, int64_t height,
+bool cut_into_tiles(tile_grid *tiles, const builder *builder, const geometry *shape, int64_t height,
                     int64_t width, int64_t outputs);
 
 point_layout lay_out_points(int64_t rows, int64_t channels);
 
 // Transforms these tiles' squares to rows 0 on of `points`.
-void enter_tiles(const mosaic *tiles, const tiled_image *image, const task *task, float *points,
-                 point_layout layout, span range, span channels);
+void transform_tiles(const tile_grid *tiles, const tiled_image *image, const task *task,
+                     float *points, point_layout layout, span range, span channels);
 
-// Roughly the memory that enter_tiles reads.
-lookahead area_of_tiles(const mosaic *tiles, const tiled_image *image, const task *task, span range,
-                        span channels);
+// Roughly the memory that transform_tiles reads.
+lookahead area_of_tiles(const tile_grid *tiles, const tiled_image *image, const task *task,
+                        span range, span channels);
 
 // Runs the product for each point, whose A, B and C lie `point_strides` apart, and meanwhile
 // fetches the `later` areas.
@@ -48,7 +48,7 @@ void multiply_points(const task *task, product p, const int64_t point_strides[3]
 
 enum {
     FILTER_TAPS = WINOGRAD_TAPS * WINOGRAD_TAPS,
-    WINOGRAD_DEPTH = 512, // the most channels that enter_tiles takes at once
+    WINOGRAD_DEPTH = 512, // the most channels that transform_tiles takes at once
     TRANSFORM_COST = 120  // cycles, for a vector of channels
 };
 

@@ -105,11 +105,11 @@ static void copy_block(const matrix *to, const matrix *from, int64_t rows, int64
 static void pack_rows(real *panels, const real *from, int64_t stride, int64_t rows, int64_t columns)
 {
     enum { AHEAD = 4 }; // rows: enough to hide the start of each
-    int64_t whole = columns - columns % PANEL_COLUMNS;
+    int64_t in_panels = columns - columns % PANEL_COLUMNS;
     for (int64_t i = 0; i < rows; i++, from += stride) {
         real *to = panels + i * PANEL_COLUMNS;
         const real *later = from + (i + AHEAD < rows ? AHEAD * stride : 0);
-        for (int64_t j = 0; j < whole; j += PANEL_COLUMNS, to += rows * PANEL_COLUMNS) {
+        for (int64_t j = 0; j < in_panels; j += PANEL_COLUMNS, to += rows * PANEL_COLUMNS) {
             UNROLL
             for (int k = 0; k < PANEL_COLUMNS; k += LANES) {
                 if (k % LINE == 0)
@@ -117,8 +117,8 @@ static void pack_rows(real *panels, const real *from, int64_t stride, int64_t ro
                 store(to + k, load(from + j + k));
             }
         }
-        for (int64_t j = whole; j < columns; j += LANES)
-            store(to + j - whole, load_some(from + j, columns - j, 0));
+        for (int64_t j = in_panels; j < columns; j += LANES)
+            store(to + j - in_panels, load_some(from + j, columns - j, 0));
     }
 }
 

@@ -152,6 +152,8 @@ LOOP(word_to_f64, double, word, (double)a[i])
 LOOP(word_to_other, BY_WIDTH(int64_t, int32_t), word, a[i])
 LOOP(word_to_bool, int32_t, word, a[i] != 0)
 
+// ---- Loads and stores of the narrow dtypes ------------------------------------------------------
+
 #if BITS == 32
 INLINE uint16_t to_bf16(uint32_t bits)
 {
@@ -180,12 +182,12 @@ INLINE uint32_t from_f16(uint32_t half)
     return (size < 0x400 ? subnormal : normal) | (half & 0x8000) << 16;
 }
 
-LOOP(narrow_bf16, uint16_t, uint32_t, to_bf16(a[i]))
-LOOP(narrow_f16, uint16_t, uint32_t, to_f16(a[i]))
-LOOP(narrow_byte, uint8_t, uint32_t, (uint8_t)a[i])
-LOOP(widen_bf16, uint32_t, uint16_t, (uint32_t)a[i] << 16)
-LOOP(widen_f16, uint32_t, uint16_t, from_f16(a[i]))
-LOOP(widen_byte, uint32_t, uint8_t, a[i])
+LOOP(store_bf16, uint16_t, uint32_t, to_bf16(a[i]))
+LOOP(store_f16, uint16_t, uint32_t, to_f16(a[i]))
+LOOP(store_byte, uint8_t, uint32_t, (uint8_t)a[i])
+LOOP(load_bf16, uint32_t, uint16_t, (uint32_t)a[i] << 16)
+LOOP(load_f16, uint32_t, uint16_t, from_f16(a[i]))
+LOOP(load_byte, uint32_t, uint8_t, a[i])
 #endif
 
 // ---- Folds --------------------------------------------------------------------------------------
@@ -299,13 +301,12 @@ const element_routines NAMED(elements) = {
     .words.casts[NN_F64] = word_to_f64,
     .words.casts[NN_BOOL] = word_to_bool,
 #if BITS == 32
-    .reals.casts[NN_BF16] = narrow_bf16,
-    .reals.casts[NN_F16] = narrow_f16,
-    .words.casts[NN_U8] = narrow_byte,
-    .widen = {[NN_BF16] = widen_bf16,
-              [NN_F16] = widen_f16,
-              [NN_U8] = widen_byte,
-              [NN_BOOL] = widen_byte},
+    .loads =
+        {[NN_BF16] = load_bf16, [NN_F16] = load_f16, [NN_U8] = load_byte, [NN_BOOL] = load_byte},
+    .stores = {[NN_BF16] = store_bf16,
+               [NN_F16] = store_f16,
+               [NN_U8] = store_byte,
+               [NN_BOOL] = store_byte},
 #endif
     .reals.folds = {sum_of_reals, product_of_reals, least_of_reals, most_of_reals},
     .words.folds = {sum_of_words, product_of_words, least_of_words, most_of_words},

@@ -21,9 +21,9 @@ INLINE vector reduced_expm1(vector x, mask *n)
     const real ln2_low = BY_WIDTH(0x1.7f7d1cp-20, 0x1.a39ef35793c76p-33);
 
     vector shifted = x * (real)M_LOG2E + shifter;
-    vector whole = shifted - shifter;
+    vector rounded = shifted - shifter;
     *n = (mask)((vector_bits)shifted - (vector_bits)splat(shifter));
-    vector r = x - whole * ln2_high - whole * ln2_low;
+    vector r = x - rounded * ln2_high - rounded * ln2_low;
     vector sum = splat(inverse_factorials[TERMS - 1]);
     UNROLL
     for (int i = TERMS - 2; i >= 0; i--)

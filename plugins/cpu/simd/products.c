@@ -1,4 +1,12 @@
-// The register tiles behind matmul, convolution and attention.
+// The microkernels behind matmul, convolution and attention: C [rows, columns] = A [rows, depth]
+// B [depth, columns], on one thread.
+//
+// B comes as panels, each PANEL_COLUMNS wide and as a rule contiguous. A tile of C is a strip of 6
+// rows by one panel, and stays in 12 or 24 vector registers for the whole depth. A step of depth
+// loads a row of the panel and broadcasts 6 elements of A, so each load feeds several
+// multiply-adds. A is only read an element at a time, so it needs no packing, and tables of offsets
+// can make it the windows of an image. Each pair of steps also prefetches a little of what the
+// caller needs next.
 #include "vector.h"
 
 // Up to STRIP_ROWS rows of A and of C. A short strip repeats its last row.

@@ -1,14 +1,18 @@
-// The innermost loops. The files of this folder are compiled once for each instruction set and
-// each width: 32 bits (f32 and i32) and 64 bits (f64 and i64). All else in the plugin is compiled
-// once, and reaches these loops through a `routines` table. Strides count elements.
+// The inner loops that kernels share. This folder and vector_kernels/ are compiled once for each
+// instruction set and each width: 32 bits (f32 and i32) and 64 bits (f64 and i64). All else in the
+// plugin is compiled once, and reaches them through a `routines` table. Strides count elements.
 #ifndef CPU_ROUTINES_H
 #define CPU_ROUTINES_H
 
 #include <nngrad/plugin.h>
 
+// NAMED(routines) is routines_avx2_32, and so on.
+#define JOIN_(name, isa, bits) name##_##isa##_##bits
+#define JOIN(name, isa, bits) JOIN_(name, isa, bits)
+#define NAMED(name) JOIN(name, ISA, BITS)
+
 enum {
     OPCODE_COUNT = NN_INSTR_FMOD + 1,
-    DTYPE_COUNT = NN_BOOL + 1,
     FOLD_COUNT = NN_REDUCE_MAX + 1,
     // Element loops have no tails: their count is a multiple of the widest vector.
     GRAIN = 16,
@@ -26,7 +30,7 @@ typedef void fold_loop(void *out, const void *block, int64_t rows, int64_t colum
 
 typedef struct type_routines {
     element_loop *instructions[OPCODE_COUNT]; // by the type of the arguments
-    element_loop *casts[DTYPE_COUNT];         // to each dtype; only 32 bits go to the narrow ones
+    element_loop *casts[NN_DTYPE_COUNT];      // to f32, f64, i32, i64 and bool
     fold_loop *folds[FOLD_COUNT];
 } type_routines;
 
@@ -35,7 +39,9 @@ typedef struct element_routines {
     type_routines words;
     // (a op b) op c on reals, where each op counts from NN_INSTR_ADD; and lastly c - (a op b).
     element_loop *pairs[3][4];
-    element_loop *widen[DTYPE_COUNT]; // from each narrow dtype, to 32 bits
+    // From each dtype of under 32 bits to f32 or i32, and back. The device lists those that are
+    // here.
+    element_loop *loads[NN_DTYPE_COUNT], *stores[NN_DTYPE_COUNT];
 } element_routines;
 
 // NN_INSTR_RANDOM, in random.c. The first argument has the routines' width.
@@ -98,61 +104,6 @@ typedef struct product_routines {
     void (*depthwise)(const product *);
 } product_routines;
 
-// ---- rows.c -------------------------------------------------------------------------------------
-
-typedef struct row_statistics {
-    double mean;
-    double rstd;
-} row_statistics;
-
-enum { MOST_SCORE_ROWS = 3 * GRAIN };
-
-// Attention's scores, in rows that are padded to whole vectors. Row i sees its first `visible` + i
-// columns, and the others become zero.
-typedef struct score_block {
-    char *data;
-    int64_t rows, columns, stride;
-    int64_t visible;
-    double scale; // still to be applied
-} score_block;
-
-// A row has `n` elements.
-typedef struct row_routines {
-    double (*logsumexp)(const void *x, int64_t n);
-    // Returns the logsumexp.
-    double (*softmax)(void *y, const void *x, int64_t n, bool logarithm);
-    void (*softmax_grad)(void *dx, const void *dy, const void *y, int64_t n, bool logarithm);
-    row_statistics (*norm)(void *y, const void *x, const void *weight, const void *bias, int64_t n,
-                           double epsilon, bool centred);
-    void (*norm_grad)(void *dx, const void *dy, const void *x, const void *weight, int64_t n,
-                      row_statistics statistics, bool centred);
-    // scores = scale * scores + mask, in whole vectors.
-    void (*add_mask)(void *scores, const void *mask, int64_t n, double scale);
-    // Turns scores into probabilities, and gives each row's logsumexp.
-    void (*weigh_scores)(const score_block *scores, void *totals);
-    // The same from the logsumexps, and turns their gradients dp into scale * p * (dp - delta).
-    void (*score_grad)(const score_block *scores, void *dp, const void *totals,
-                       const double *deltas, double scale);
-    double (*dot)(const void *a, const void *b, int64_t n);
-} row_routines;
-
-// ---- images.c: 32 bits only ---------------------------------------------------------------------
-
-// The part of a pooling window that lies inside the image, in pixels.
-typedef struct pool_window {
-    int64_t first;
-    int64_t rows, row_step;
-    int64_t columns, column_step;
-} pool_window;
-
-typedef struct image_routines {
-    void (*max_pool)(float *y, int32_t *indices, const float *image, int64_t channels,
-                     const pool_window *window);
-    // Adds dy to those of the window's pixels that `indices` names. `dx` starts at pixel `origin`.
-    void (*max_pool_grad)(float *dx, int64_t origin, const float *dy, const int32_t *indices,
-                          int64_t channels, const pool_window *window);
-} image_routines;
-
 // ---- winograd.c: 32 bits only -------------------------------------------------------------------
 
 enum {
@@ -168,11 +119,14 @@ typedef void winograd_transform(float *points, int64_t stride, float *const *squ
                                 int64_t channels);
 
 typedef struct winograd_routines {
-    winograd_transform *enter_pixels, *enter_taps, *enter_results;
-    winograd_transform *leave_taps, *leave_results;
+    winograd_transform *transform_input, *transform_filter, *transform_output_grad;
+    winograd_transform *transform_filter_grad, *transform_output;
 } winograd_routines;
 
 // ---- table.c ------------------------------------------------------------------------------------
+
+struct builder;
+typedef void planner(struct builder *builder);
 
 typedef struct routines {
     int64_t bytes; // of an element
@@ -181,9 +135,8 @@ typedef struct routines {
     random_loop *random;
     const block_routines *blocks;
     const product_routines *products;
-    const row_routines *rows;
-    const image_routines *images;
     const winograd_routines *winograd;
+    planner *const *planners; // by row of KERNELS
 } routines;
 
 #endif

@@ -1,4 +1,5 @@
 // The routines of one instruction set at one width.
+#include "kernels/kernels.h"
 #include "vector.h"
 
 extern const element_routines NAMED(elements);
@@ -6,9 +7,10 @@ extern element_loop *const NAMED(functions)[OPCODE_COUNT];
 extern random_loop NAMED(random);
 extern const block_routines NAMED(blocks);
 extern const product_routines NAMED(products);
-extern const row_routines NAMED(rows);
-extern const image_routines NAMED(images);
 extern const winograd_routines NAMED(winograd);
+
+#define PLANNER(name, compiled, ...) compiled(plan_##name),
+static planner *const planners[] = {KERNELS(PLANNER)};
 
 const routines NAMED(routines) = {.bytes = sizeof(real),
                                   .elements = &NAMED(elements),
@@ -16,6 +18,5 @@ const routines NAMED(routines) = {.bytes = sizeof(real),
                                   .random = NAMED(random),
                                   .blocks = &NAMED(blocks),
                                   .products = &NAMED(products),
-                                  .rows = &NAMED(rows),
-                                  .images = BY_WIDTH(&NAMED(images), NULL),
-                                  .winograd = BY_WIDTH(&NAMED(winograd), NULL)};
+                                  .winograd = BY_WIDTH(&NAMED(winograd), NULL),
+                                  .planners = planners};

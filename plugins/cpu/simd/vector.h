@@ -11,11 +11,6 @@
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 16")
 
-// NAMED(routines) is routines_avx2_32, and so on.
-#define JOIN_(name, isa, bits) name##_##isa##_##bits
-#define JOIN(name, isa, bits) JOIN_(name, isa, bits)
-#define NAMED(name) JOIN(name, ISA, BITS)
-
 #if BITS == 32
 typedef float real;
 typedef int32_t word;
@@ -146,7 +141,7 @@ INLINE void store_some(real *to, int64_t count, vector x)
 typedef real quad __attribute__((vector_size(16)));
 
 typedef union quads {
-    vector whole;
+    vector all;
     quad part[LANES / QUAD];
 } quads;
 

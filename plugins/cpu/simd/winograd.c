@@ -5,6 +5,8 @@
 // The points are 0, +-NEAR, +-FAR and infinity. These two round several times less than 1 and 2.
 #include "vector.h"
 
+#if BITS == 32
+
 #define NEAR 0.625F
 #define FAR 1.5F
 #define NEAR2 (NEAR * NEAR)
@@ -75,8 +77,8 @@ INLINE void to_results(vector *y, const vector *x)
     y[3] = NEAR2 * NEAR * near_difference + (FAR2 * FAR * far_difference + x[5]);
 }
 
-INLINE void enter_vector(float *points, int64_t stride, float *const *square, int64_t channel,
-                         int64_t count, int side, line_transform *transform)
+INLINE void to_points_vector(float *points, int64_t stride, float *const *square, int64_t channel,
+                             int64_t count, int side, line_transform *transform)
 {
     vector half[SIDE][SIDE];
     vector x[SIDE];
@@ -98,18 +100,18 @@ INLINE void enter_vector(float *points, int64_t stride, float *const *square, in
     }
 }
 
-INLINE void enter(float *points, int64_t stride, float *const *square, int64_t channels, int side,
-                  line_transform *transform)
+INLINE void to_points(float *points, int64_t stride, float *const *square, int64_t channels,
+                      int side, line_transform *transform)
 {
     int64_t c = 0;
     for (; c + LANES <= channels; c += LANES)
-        enter_vector(points, stride, square, c, LANES, side, transform);
+        to_points_vector(points, stride, square, c, LANES, side, transform);
     if (c < channels)
-        enter_vector(points, stride, square, c, channels % LANES, side, transform);
+        to_points_vector(points, stride, square, c, channels % LANES, side, transform);
 }
 
-INLINE void leave(const float *points, int64_t stride, float *const *square, int64_t channels,
-                  int side, line_transform *transform)
+INLINE void from_points(const float *points, int64_t stride, float *const *square, int64_t channels,
+                        int side, line_transform *transform)
 {
     for (int64_t c = 0; c < channels; c += LANES) {
         vector half[SIDE][SIDE];
@@ -139,11 +141,13 @@ INLINE void leave(const float *points, int64_t stride, float *const *square, int
         direction(points, stride, square, channels, side, line);                                   \
     }
 
-TRANSFORM(enter_pixels, enter, WINOGRAD_SIDE, from_pixels)
-TRANSFORM(enter_taps, enter, WINOGRAD_TAPS, from_taps)
-TRANSFORM(enter_results, enter, WINOGRAD_TILE, from_results)
-TRANSFORM(leave_taps, leave, WINOGRAD_TAPS, to_taps)
-TRANSFORM(leave_results, leave, WINOGRAD_TILE, to_results)
+TRANSFORM(transform_input, to_points, WINOGRAD_SIDE, from_pixels)
+TRANSFORM(transform_filter, to_points, WINOGRAD_TAPS, from_taps)
+TRANSFORM(transform_output_grad, to_points, WINOGRAD_TILE, from_results)
+TRANSFORM(transform_filter_grad, from_points, WINOGRAD_TAPS, to_taps)
+TRANSFORM(transform_output, from_points, WINOGRAD_TILE, to_results)
 
-const winograd_routines NAMED(winograd) = {enter_pixels, enter_taps, enter_results, leave_taps,
-                                           leave_results};
+const winograd_routines NAMED(winograd) = {transform_input, transform_filter, transform_output_grad,
+                                           transform_filter_grad, transform_output};
+
+#endif

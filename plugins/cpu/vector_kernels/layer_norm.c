@@ -1,0 +1,77 @@
+// Layer norm and RMS norm, in f32 and f64. x [rows, n], weight [n] and bias [n] give y [rows, n],
+// and each row's mean and rstd = 1 / sqrt(variance + epsilon). All are dense.
+//
+// A task owns a range of rows (see kernels/rows.c). The variance has a pass of its own, over the
+// distances from the mean, since mean(x^2) - mean(x)^2 cancels when the mean is large. The gradient
+// reuses the saved mean and rstd, and takes both of its sums in one pass. It gives only dx: the
+// gradients of weight and bias sum across rows, and are left to `reduce`.
+#include "kernels/rows.h"
+#include "simd/rows.h"
+
+static void layer_norm(const task *task, void *out, int64_t row, int64_t n)
+{
+    const real *x = (const real *)input_of(task, 0) + row * n;
+    const real *weight = (const real *)input_of(task, 1);
+    const real *bias = (const real *)input_of(task, 2);
+    double epsilon = task->launch->attributes[0].real;
+    bool centred = task->launch->attributes[1].integer != 1;
+    real mean = centred ? (real)(sum_row(x, NULL, n) / (double)n) : 0;
+    double squares = 0;
+    for (int64_t start = 0; start < n; start += RUN) {
+        vector sum = {0};
+        for (int64_t i = start; i < run_end(start, n); i += LANES) {
+            vector distance = load_some(x + i, n - i, mean) - mean;
+            sum += distance * distance;
+        }
+        squares += add_lanes(sum);
+    }
+    real rstd = (real)(1 / sqrt(squares / (double)n + epsilon));
+    for (int64_t i = 0; i < n; i += LANES) {
+        vector normal = (load_some(x + i, n - i, 0) - mean) * rstd;
+        store_some((real *)out + i, n - i,
+                   normal * load_some(weight + i, n - i, 0) + load_some(bias + i, n - i, 0));
+    }
+    ((real *)output_of(task, 1))[row] = mean;
+    ((real *)output_of(task, 2))[row] = rstd;
+}
+
+void EACH_WIDTH(plan_layer_norm)(builder *builder)
+{
+    plan_rows(builder, layer_norm, 8);
+}
+
+// dx = rstd * (g - mean(g) - normal * mean(g * normal)), where g = dy * weight.
+static void layer_norm_grad(const task *task, void *out, int64_t row, int64_t n)
+{
+    const real *dy = (const real *)input_of(task, 0) + row * n;
+    const real *x = (const real *)input_of(task, 1) + row * n;
+    const real *weight = (const real *)input_of(task, 2);
+    bool centred = task->launch->attributes[1].integer != 1;
+    real mean = centred ? ((const real *)input_of(task, 3))[row] : 0;
+    real rstd = ((const real *)input_of(task, 4))[row];
+    double total = 0;
+    double total_along = 0;
+    for (int64_t start = 0; start < n; start += RUN) {
+        vector sum = {0};
+        vector sum_along = {0};
+        for (int64_t i = start; i < run_end(start, n); i += LANES) {
+            vector g = load_some(dy + i, n - i, 0) * load_some(weight + i, n - i, 0);
+            sum += g;
+            sum_along += g * ((load_some(x + i, n - i, mean) - mean) * rstd);
+        }
+        total += add_lanes(sum);
+        total_along += add_lanes(sum_along);
+    }
+    real average = centred ? (real)(total / (double)n) : 0;
+    real along = (real)(total_along / (double)n);
+    for (int64_t i = 0; i < n; i += LANES) {
+        vector g = load_some(dy + i, n - i, 0) * load_some(weight + i, n - i, 0);
+        vector normal = (load_some(x + i, n - i, 0) - mean) * rstd;
+        store_some((real *)out + i, n - i, (g - average - normal * along) * rstd);
+    }
+}
+
+void EACH_WIDTH(plan_layer_norm_grad)(builder *builder)
+{
+    plan_rows(builder, layer_norm_grad, 8);
+}
