@@ -105,7 +105,7 @@ static void write_number(char *to, nn_dtype type, nn_number number)
         memcpy(to, &number, sizeof number);
 }
 
-static void run_step(runner *runner, const step *step, const region *tile, int64_t count)
+static void run_step(runner *runner, const step *step, const region *tile)
 {
     char **values = runner->values;
     char *place =
@@ -118,7 +118,8 @@ static void run_step(runner *runner, const step *step, const region *tile, int64
         for (int i = 0; i < NN_MAX_ARGUMENTS; i++)
             arguments[i] = values[step->arguments[i]];
         routines_for(runner->queue, (nn_dtype)step->number.integer)
-            ->random((int32_t *)values[step->value], arguments, count);
+            ->random((int32_t *)values[step->value], arguments,
+                     tile->rows.count * tile->columns.count);
     } else if (place && (step->in_place || step->kind == STEP_AIM)) {
         values[step->value] = place;
     } else {
@@ -138,7 +139,7 @@ static inline void run_steps(runner *runner, const step *step, const struct step
             step->loop(values[step->value], values[step->arguments[0]], values[step->arguments[1]],
                        values[step->arguments[2]], count);
         else
-            run_step(runner, step, tile, count);
+            run_step(runner, step, tile);
     }
 }
 

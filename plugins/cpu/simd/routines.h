@@ -44,7 +44,8 @@ typedef struct element_routines {
     element_loop *loads[NN_DTYPE_COUNT], *stores[NN_DTYPE_COUNT];
 } element_routines;
 
-// NN_INSTR_RANDOM, in random.c. The first argument has the routines' width.
+// NN_INSTR_RANDOM, in random.c. The first argument has the routines' width. It takes any count,
+// and must not be given the unused lanes of a tile, since it branches on its arguments.
 typedef void random_loop(int32_t *out, const void *const *arguments, int64_t count);
 
 // ---- blocks.c -----------------------------------------------------------------------------------
