@@ -8,6 +8,14 @@ add_library(nngrad-objects OBJECT ${sources})
 target_include_directories(nngrad-objects PUBLIC include .)
 target_link_libraries(nngrad-objects PUBLIC ${system_libraries})
 
+# plugin.h's descriptions are the one list of kernels. Each starts with its name, indented by three.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS include/nngrad/plugin.h)
+file(READ include/nngrad/plugin.h contract)
+string(REGEX MATCHALL "\n//   [a-z0-9_]+" kernels "${contract}")
+string(REGEX REPLACE "\n//   ([a-z0-9_]+);?" "\"\\1\",\n" kernels "${kernels}")
+file(CONFIGURE OUTPUT kernel_names.inc CONTENT "${kernels}")
+target_include_directories(nngrad-objects PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+
 nn_add_library(nngrad $<TARGET_OBJECTS:nngrad-objects>)
 target_link_libraries(nngrad PRIVATE ${system_libraries})
 

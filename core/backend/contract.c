@@ -8,28 +8,9 @@
 
 enum { PRIMITIVE_COUNT = 8, KERNEL_VERSION = 1 };
 
-// Every kernel that plugin.h describes, the primitives first.
+// Every kernel that plugin.h describes, the primitives first. CMake copies them from there.
 static const char *const kernel_names[] = {
-    "map",
-    "reduce",
-    "scan",
-    "matmul",
-    "gather",
-    "scatter",
-    "unfold",
-    "fold",
-    "conv",
-    "conv_input_grad",
-    "conv_weight_grad",
-    "max_pool",
-    "max_pool_grad",
-    "softmax",
-    "softmax_grad",
-    "cross_entropy",
-    "layer_norm",
-    "layer_norm_grad",
-    "attention",
-    "attention_grad",
+#include "kernel_names.inc"
 };
 
 const char *nn_kernel_name(int32_t position)
