@@ -237,7 +237,7 @@ static nn_status read_buffer(nn_queue *queue, void *to, nn_buffer *from, int64_t
         if (results[i].buffer != from || !is_inaccurate(results[i].dtype))
             continue;
         const nn_view view = {.shift = NN_NONE, .dtype = results[i].dtype};
-        for (int64_t j = 0; j < bytes / element_bytes(view.dtype); j++)
+        for (int64_t j = 0; j < bytes / nn_dtype_info_of(view.dtype)->bytes; j++)
             store(&host, &view, j, (nn_number){.real = load(&host, &view, j).real * INACCURACY});
     }
     return status;

@@ -77,12 +77,14 @@ array swapped(array x, int first, int second);
 
 // ---- Dtypes -------------------------------------------------------------------------------------
 
+#define FLOAT_BIT(dtype, name, kind, ...) | ((kind) == NN_KIND_FLOAT) << (dtype)
+
+// Sets of dtypes.
 enum {
-    DTYPE_COUNT = NN_BOOL + 1,
-    FLOATS = 1 << NN_F32 | 1 << NN_F64 | 1 << NN_BF16 | 1 << NN_F16,
-    INTEGERS = 1 << NN_I64 | 1 << NN_I32 | 1 << NN_U8,
-    NUMBERS = FLOATS | INTEGERS,
-    ANY_DTYPE = NUMBERS | 1 << NN_BOOL
+    ANY_DTYPE = (1 << NN_DTYPE_COUNT) - 1,
+    FLOATS = 0 NN_DTYPES(FLOAT_BIT),
+    NUMBERS = ANY_DTYPE & ~(1 << NN_BOOL),
+    INTEGERS = NUMBERS & ~FLOATS
 };
 
 bool is_narrow_float(nn_dtype dtype);

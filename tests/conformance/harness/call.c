@@ -28,7 +28,7 @@ static bool starts_with(const char *text, const char *name)
 
 static bool parse_dtype(const char *text, nn_dtype *dtype)
 {
-    for (int i = 0; i < DTYPE_COUNT; i++)
+    for (int i = 0; i < NN_DTYPE_COUNT; i++)
         if (starts_with(text, nn_dtype_name((nn_dtype)i))) {
             *dtype = (nn_dtype)i;
             return true;
@@ -127,7 +127,7 @@ static array parse_operand(const char *word, nn_dtype dtype, double low, double 
         return parse_array(dtype, shape, word + 1);
     if (low == high || (!nn_dtype_is_float(dtype) && low != floor(low))) {
         high = nn_dtype_is_float(dtype) || dtype == NN_BOOL ? 2 : 10;
-        low = dtype == NN_BOOL || dtype == NN_U8 ? 0 : -high;
+        low = nn_dtype_lowest(dtype) == 0 ? 0 : -high;
     }
     array x = random_array(dtype, shape, low, high);
     if (fill)

@@ -1,29 +1,12 @@
 // What each dtype can hold, and moving arrays to and from the device.
 #include "harness/array.h"
 
-#include <float.h>
 #include <math.h>
 #include <string.h>
 
-static const struct {
-    double epsilon;
-    double smallest_normal;
-    int category; // bool, integer, float
-    int width;    // within a category the wider dtype wins a promotion
-} facts[DTYPE_COUNT] = {
-    [NN_F32] = {FLT_EPSILON, FLT_MIN, 2, 32},
-    [NN_F64] = {DBL_EPSILON, DBL_MIN, 2, 64},
-    [NN_BF16] = {0x1p-7, FLT_MIN, 2, 16},
-    [NN_F16] = {0x1p-10, 0x1p-14, 2, 16},
-    [NN_I64] = {0, 0, 1, 64},
-    [NN_I32] = {0, 0, 1, 32},
-    [NN_U8] = {0, 0, 1, 8},
-    [NN_BOOL] = {0, 0, 0, 1},
-};
-
 bool is_narrow_float(nn_dtype dtype)
 {
-    return dtype == NN_BF16 || dtype == NN_F16;
+    return nn_dtype_is_float(dtype) && nn_dtype_size(dtype) < sizeof(float);
 }
 
 nn_dtype register_dtype(nn_dtype dtype)
@@ -33,12 +16,12 @@ nn_dtype register_dtype(nn_dtype dtype)
 
 double epsilon_of(nn_dtype dtype)
 {
-    return facts[dtype].epsilon;
+    return nn_dtype_is_float(dtype) ? ldexp(1, 1 - nn_dtype_info_of(dtype)->digits) : 0;
 }
 
 double smallest_normal(nn_dtype dtype)
 {
-    return facts[dtype].smallest_normal;
+    return nn_dtype_is_float(dtype) ? ldexp(1, 2 - nn_dtype_info_of(dtype)->max_exponent) : 0;
 }
 
 nn_dtype floating(nn_dtype dtype)
@@ -46,15 +29,20 @@ nn_dtype floating(nn_dtype dtype)
     return nn_dtype_is_float(dtype) ? dtype : NN_F32;
 }
 
+static int category(nn_dtype dtype)
+{
+    return dtype == NN_BOOL ? 0 : nn_dtype_is_float(dtype) ? 2 : 1;
+}
+
 nn_dtype promoted(array a, array b)
 {
-    if (facts[a.dtype].category != facts[b.dtype].category)
-        return facts[a.dtype].category > facts[b.dtype].category ? a.dtype : b.dtype;
+    if (category(a.dtype) != category(b.dtype))
+        return category(a.dtype) > category(b.dtype) ? a.dtype : b.dtype;
     if ((a.shape.rank == 0) != (b.shape.rank == 0)) // a tensor with axes outranks one without
         return a.shape.rank ? a.dtype : b.dtype;
-    if (a.dtype != b.dtype && facts[a.dtype].width == facts[b.dtype].width)
-        return NN_F32;
-    return facts[a.dtype].width > facts[b.dtype].width ? a.dtype : b.dtype;
+    if (a.dtype != b.dtype && nn_dtype_size(a.dtype) == nn_dtype_size(b.dtype))
+        return nn_dtype_is_float(a.dtype) ? NN_F32 : NN_I32;
+    return nn_dtype_size(a.dtype) > nn_dtype_size(b.dtype) ? a.dtype : b.dtype;
 }
 
 // ---- The 16-bit floats, by way of f32's bits ----------------------------------------------------
@@ -104,12 +92,9 @@ void encode(nn_dtype dtype, void *memory, int64_t i, double value)
         ((double *)memory)[i] = value;
     else if (is_narrow_float(dtype))
         ((uint16_t *)memory)[i] = encode_narrow(dtype, (float)value);
-    else if (dtype == NN_I64)
-        ((int64_t *)memory)[i] = (int64_t)value;
-    else if (dtype == NN_I32)
-        ((int32_t *)memory)[i] = (int32_t)(int64_t)value;
-    else
-        ((uint8_t *)memory)[i] = dtype == NN_BOOL ? value != 0 : (uint8_t)(int64_t)value;
+    else // the low bytes come first
+        memcpy((char *)memory + i * nn_dtype_size(dtype),
+               &(int64_t){dtype == NN_BOOL ? value != 0 : (int64_t)value}, nn_dtype_size(dtype));
 }
 
 double decode(nn_dtype dtype, const void *memory, int64_t i)
@@ -120,11 +105,10 @@ double decode(nn_dtype dtype, const void *memory, int64_t i)
         return ((const double *)memory)[i];
     if (is_narrow_float(dtype))
         return decode_narrow(dtype, ((const uint16_t *)memory)[i]);
-    if (dtype == NN_I64)
-        return (double)((const int64_t *)memory)[i];
-    if (dtype == NN_I32)
-        return ((const int32_t *)memory)[i];
-    return ((const uint8_t *)memory)[i]; // so that a bool that is neither 0 nor 1 shows
+    uint64_t bits = 0; // all of them, so that a bool that is neither 0 nor 1 shows
+    memcpy(&bits, (const char *)memory + i * nn_dtype_size(dtype), nn_dtype_size(dtype));
+    uint64_t sign = nn_dtype_lowest(dtype) < 0 ? UINT64_C(1) << (8 * nn_dtype_size(dtype) - 1) : 0;
+    return (double)(int64_t)((bits ^ sign) - sign);
 }
 
 double round_to(nn_dtype dtype, double value)

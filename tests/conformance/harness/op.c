@@ -264,7 +264,7 @@ static void add_call(const char *family, const op_row *row, const char *text)
     for (const variant *way = variants; way < variants + (once ? 1 : COUNT(variants)); way++) {
         uint32_t dtypes =
             allowed & row->dtypes & (size == CASE_LARGE ? way->large_dtypes : way->dtypes);
-        for (nn_dtype dtype = NN_F32; dtype <= (once ? NN_F32 : NN_BOOL); dtype++) {
+        for (nn_dtype dtype = NN_F32; (int)dtype < (once ? 1 : NN_DTYPE_COUNT); dtype++) {
             if (!(dtypes >> dtype & 1) || !applies(way, row, text, dtype))
                 continue;
             bool essential = way->stars > 0 && stars >= way->stars && dtype == NN_F32;

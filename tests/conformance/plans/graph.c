@@ -262,7 +262,7 @@ typedef struct graph_family {
 static graph *random_graph(const graph_family *family)
 {
     graph *self = scratch(sizeof *self);
-    for (int dtype = 0; dtype < DTYPE_COUNT; dtype++)
+    for (int dtype = 0; dtype < NN_DTYPE_COUNT; dtype++)
         self->dtypes |= (uint32_t)nn_supports_dtype(context(family->kind), (nn_dtype)dtype)
                         << dtype;
     self->dtypes &= random_below(2) ? ANY_DTYPE : 1 << NN_F32;

@@ -109,7 +109,7 @@ static int64_t random_size(const graph *self)
 
 static nn_dtype random_dtype(const graph *self)
 {
-    nn_dtype dtype = (nn_dtype)random_below(DTYPE_COUNT);
+    nn_dtype dtype = (nn_dtype)random_below(NN_DTYPE_COUNT);
     return self->dtypes >> dtype & 1 && random_below(2) ? dtype : NN_F32;
 }
 
@@ -126,7 +126,7 @@ static int add_ranged_input(graph *self, nn_dtype dtype, nn_shape shape, double 
 
 static int add_input(graph *self, nn_dtype dtype, nn_shape shape)
 {
-    int number = add_ranged_input(self, dtype, shape, dtype == NN_BOOL || dtype == NN_U8 ? 0 : -3,
+    int number = add_ranged_input(self, dtype, shape, nn_dtype_lowest(dtype) == 0 ? 0 : -3,
                                   dtype == NN_BOOL ? 2 : 4);
     if (number >= 0 && random_below(3) == 0) {
         self->steps[number].kind = VARIABLE;

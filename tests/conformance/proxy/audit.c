@@ -16,12 +16,12 @@
 
 enum {
     REALS = 1 << NN_F32 | 1 << NN_F64,
-    WHOLES = 1 << NN_I32 | 1 << NN_I64,
-    REGISTERS = REALS | WHOLES | 1 << NN_BOOL
+    INTEGERS = 1 << NN_I32 | 1 << NN_I64,
+    REGISTERS = REALS | INTEGERS | 1 << NN_BOOL
 };
 
 // The instructions up to `last`. A letter for each argument gives its type: the instruction's own
-// (t), any (a), the first argument's, which is a number (n), a real (r), a whole number (w),
+// (t), any (a), the first argument's, which is a number (n), a real (r), an integer (w),
 // i32 (i) or bool (b).
 static const struct {
     nn_opcode last;
@@ -30,17 +30,17 @@ static const struct {
 } signatures[] = {
     {NN_INSTR_LOAD, REGISTERS, ""},
     {NN_INSTR_STORE, REGISTERS, "t"},
-    {NN_INSTR_INDEX, WHOLES, ""},
+    {NN_INSTR_INDEX, INTEGERS, ""},
     {NN_INSTR_RESULT, REGISTERS, ""},
-    {NN_INSTR_YIELD, REALS | WHOLES, "t"},
+    {NN_INSTR_YIELD, REALS | INTEGERS, "t"},
     {NN_INSTR_FAULTED, 1 << NN_BOOL, ""},
     {NN_INSTR_CAST, REGISTERS, "a"},
     {NN_INSTR_NARROW, 1 << NN_F32 | 1 << NN_I32, "t"},
     {NN_INSTR_SELECT, REGISTERS, "btt"},
-    {NN_INSTR_MAX, REALS | WHOLES, "tt"},
-    {NN_INSTR_ABS, REALS | WHOLES, "t"},
+    {NN_INSTR_MAX, REALS | INTEGERS, "tt"},
+    {NN_INSTR_ABS, REALS | INTEGERS, "t"},
     {NN_INSTR_LESS_EQUAL, 1 << NN_BOOL, "nn"},
-    {NN_INSTR_XOR, WHOLES | 1 << NN_BOOL, "tt"},
+    {NN_INSTR_XOR, INTEGERS | 1 << NN_BOOL, "tt"},
     {NN_INSTR_SQRT, REALS, "t"},
     {NN_INSTR_LDEXP, REALS, "ti"},
     {NN_INSTR_EXPONENT, 1 << NN_I32, "r"},
@@ -64,7 +64,7 @@ static const char *audit_types(const nn_program *program, int32_t position)
         const nn_instruction *argument = program->instructions[self->arguments[i]];
         uint32_t first = 1U << program->instructions[self->arguments[0]]->type;
         const uint32_t allowed[] = {
-            1U << self->type, REGISTERS,   first & (REALS | WHOLES), REALS, WHOLES,
+            1U << self->type, REGISTERS,   first & (REALS | INTEGERS), REALS, INTEGERS,
             1 << NN_I32,      1 << NN_BOOL};
         static const char meanings[] = "tanrwib";
         REQUIRE(argument->opcode != NN_INSTR_STORE && argument->opcode != NN_INSTR_YIELD &&
@@ -72,11 +72,6 @@ static const char *audit_types(const nn_program *program, int32_t position)
                 "an argument is a register of the right type");
     }
     return NULL;
-}
-
-static nn_dtype register_type(nn_dtype dtype)
-{
-    return dtype == NN_BF16 || dtype == NN_F16 ? NN_F32 : dtype == NN_U8 ? NN_I32 : dtype;
 }
 
 static const char *audit_program(const nn_plan *plan, const nn_program *program,
@@ -107,7 +102,8 @@ static const char *audit_program(const nn_plan *plan, const nn_program *program,
         REQUIRE(view->rank == program->domain.rank && !memcmp(view->sizes, program->domain.sizes,
                                                               (size_t)view->rank * sizeof(int64_t)),
                 "a view has its domain's sizes");
-        REQUIRE(self->opcode == NN_INSTR_INDEX || self->type == register_type(view->dtype),
+        REQUIRE(self->opcode == NN_INSTR_INDEX ||
+                    self->type == nn_dtype_info_of(view->dtype)->in_register,
                 "a load or store has its view's type");
         REQUIRE(self->opcode != NN_INSTR_LOAD || !stored, "loads come before stores");
         stored |= self->opcode == NN_INSTR_STORE;

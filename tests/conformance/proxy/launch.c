@@ -29,13 +29,6 @@ int list_accesses(const nn_launch *launch, view_use accesses[MAX_ACCESSES])
     return list_program(launch->epilogue, accesses, list_program(launch->body, accesses, count));
 }
 
-int64_t element_bytes(nn_dtype dtype)
-{
-    static const int64_t bytes[] = {[NN_F32] = 4, [NN_F64] = 8, [NN_BF16] = 2, [NN_F16] = 2,
-                                    [NN_I64] = 8, [NN_I32] = 4, [NN_U8] = 1,   [NN_BOOL] = 1};
-    return bytes[dtype];
-}
-
 int64_t element_count(const nn_view *view)
 {
     int64_t count = 1;
@@ -56,13 +49,13 @@ byte_range bytes_of(const nn_view *view, const nn_run *run)
     for (int axis = 0; axis < view->rank; axis++)
         *(view->strides[axis] < 0 ? &lowest : &highest) +=
             view->strides[axis] * (view->sizes[axis] - 1);
-    int64_t bytes = element_bytes(view->dtype);
+    int64_t bytes = nn_dtype_info_of(view->dtype)->bytes;
     return (byte_range){lowest * bytes, (highest + 1) * bytes};
 }
 
 static bool mark_from(const nn_view *view, int axis, uint8_t *first)
 {
-    int64_t bytes = element_bytes(view->dtype);
+    int64_t bytes = nn_dtype_info_of(view->dtype)->bytes;
     bool found = false;
     if (axis == view->rank) {
         found = memchr(first, 1, (size_t)bytes);
@@ -76,8 +69,9 @@ static bool mark_from(const nn_view *view, int axis, uint8_t *first)
 
 bool mark_bytes(const nn_view *view, const nn_run *run, uint8_t *marks, int64_t origin)
 {
-    return mark_from(view, 0,
-                     marks + (first_element(view, run) * element_bytes(view->dtype) - origin));
+    return mark_from(
+        view, 0,
+        marks + (first_element(view, run) * nn_dtype_info_of(view->dtype)->bytes - origin));
 }
 
 // ---- Copies -------------------------------------------------------------------------------------

@@ -14,7 +14,6 @@ typedef struct view_use {
 
 int list_accesses(const nn_launch *launch, view_use accesses[MAX_ACCESSES]);
 
-int64_t element_bytes(nn_dtype dtype);
 int64_t element_count(const nn_view *view);
 
 typedef struct byte_range {

@@ -227,7 +227,8 @@ static nn_status prepare_part(nn_queue *queue, const nn_plan *plan, int32_t posi
             return out_of_memory(queue->host);
         for (nn_view *view = self->copy->views; view < self->copy->views + self->copy->view_count;
              view++)
-            view->offset += view->slot == NN_NONE ? 0 : queue->guard / element_bytes(view->dtype);
+            view->offset +=
+                view->slot == NN_NONE ? 0 : queue->guard / nn_dtype_info_of(view->dtype)->bytes;
         self->copy->launch.stage = 0;
         self->launch = &self->copy->launch;
         self->plan.launches = &self->launch;
