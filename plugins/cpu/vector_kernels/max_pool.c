@@ -18,8 +18,9 @@ typedef struct pool_window {
     int64_t columns, column_step;
 } pool_window;
 
-static void window_maxima(float *y, int32_t *indices, const float *image, int64_t channels,
-                          const pool_window *window)
+// Inlined, these two loops run out of registers and take more instructions.
+__attribute__((noinline)) static void window_maxima(float *y, int32_t *indices, const float *image,
+                                                    int64_t channels, const pool_window *window)
 {
     pool_window w = *window;
     for (int64_t c = 0; c < channels; c += LANES) {
@@ -41,8 +42,9 @@ static void window_maxima(float *y, int32_t *indices, const float *image, int64_
 }
 
 // Adds dy to those of the window's pixels that `indices` names. `dx` starts at pixel `origin`.
-static void add_to_maxima(float *dx, int64_t origin, const float *dy, const int32_t *indices,
-                          int64_t channels, const pool_window *window)
+__attribute__((noinline)) static void add_to_maxima(float *dx, int64_t origin, const float *dy,
+                                                    const int32_t *indices, int64_t channels,
+                                                    const pool_window *window)
 {
     pool_window w = *window;
     for (int64_t c = 0; c < channels; c += LANES) {
