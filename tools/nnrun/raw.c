@@ -233,7 +233,7 @@ static void write_results(nn_layer *network, results *found, const raw_request *
 {
     nn_context *nn = nn_layer_context(network);
     for (int32_t i = 0; i < found->count; i++)
-        if (nn_dtype_of(found->values[i]) == NN_BF16) // NumPy has none
+        if (!*nn_dtype_info_of(nn_dtype_of(found->values[i]))->numpy) // as with bf16
             found->values[i] = nn_cast(found->values[i], NN_F32);
     nn_evaluate(nn, found->values, found->count);
     nn_synchronize(nn);

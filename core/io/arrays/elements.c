@@ -9,14 +9,16 @@
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "files are used in place");
 
+#define OWN_TYPE(dtype, name, kind, bytes, digits, exponent, in_register, safetensors, numpy, ...) \
+    {safetensors, numpy, bytes, (kind) >= NN_KIND_SIGNED, dtype},
+
 // A dtype's own type comes before those that widen to it.
 static const element_type element_types[] = {
-    {"F32", "f4", 4, true, NN_F32},  {"F64", "f8", 8, true, NN_F64},
-    {"BF16", "", 2, true, NN_BF16},  {"F16", "f2", 2, true, NN_F16},
-    {"I64", "i8", 8, true, NN_I64},  {"I32", "i4", 4, true, NN_I32},
-    {"U8", "u1", 1, false, NN_U8},   {"BOOL", "b1", 1, false, NN_BOOL},
-    {"I8", "i1", 1, true, NN_I32},   {"I16", "i2", 2, true, NN_I32},
-    {"U16", "u2", 2, false, NN_I32}, {"U32", "u4", 4, false, NN_I64},
+    NN_DTYPES(OWN_TYPE) // then the integers that are no dtype
+    {"I8", "i1", 1, true, NN_I32},
+    {"I16", "i2", 2, true, NN_I32},
+    {"U16", "u2", 2, false, NN_I32},
+    {"U32", "u4", 4, false, NN_I64},
     {"U64", "u8", 8, false, NN_I64},
 };
 

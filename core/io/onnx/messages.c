@@ -148,19 +148,10 @@ const char *entry_value(Onnx__StringStringEntryProto *const *entries, size_t cou
 
 // ---- Element types ------------------------------------------------------------------------------
 
-static const int32_t onnx_types[] = {[NN_F32] = ONNX__TENSOR_PROTO__DATA_TYPE__FLOAT,
-                                     [NN_F64] = ONNX__TENSOR_PROTO__DATA_TYPE__DOUBLE,
-                                     [NN_BF16] = ONNX__TENSOR_PROTO__DATA_TYPE__BFLOAT16,
-                                     [NN_F16] = ONNX__TENSOR_PROTO__DATA_TYPE__FLOAT16,
-                                     [NN_I64] = ONNX__TENSOR_PROTO__DATA_TYPE__INT64,
-                                     [NN_I32] = ONNX__TENSOR_PROTO__DATA_TYPE__INT32,
-                                     [NN_U8] = ONNX__TENSOR_PROTO__DATA_TYPE__UINT8,
-                                     [NN_BOOL] = ONNX__TENSOR_PROTO__DATA_TYPE__BOOL};
-
 bool dtype_from_onnx(int64_t type, nn_dtype *dtype)
 {
-    for (int32_t i = 0; i < COUNT_OF(onnx_types); i++) {
-        if (onnx_types[i] == type) {
+    for (int32_t i = 0; i < NN_DTYPE_COUNT; i++) {
+        if (dtype_to_onnx((nn_dtype)i) == type) {
             *dtype = (nn_dtype)i;
             return true;
         }
@@ -170,7 +161,7 @@ bool dtype_from_onnx(int64_t type, nn_dtype *dtype)
 
 int32_t dtype_to_onnx(nn_dtype dtype)
 {
-    return onnx_types[dtype];
+    return nn_dtype_info_of(dtype)->onnx;
 }
 
 const char *onnx_type_name(int64_t type)

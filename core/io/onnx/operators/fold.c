@@ -14,8 +14,8 @@ static known *result_like(const use *u, nn_dtype dtype, nn_shape shape)
 {
     size_t count = 0;
     size_t most = u->declared > 1 && dtype == NN_I64 ? MAX_KNOWN_INDICES : MAX_KNOWN;
-    bool takes =
-        dtype != NN_BF16 && dtype != NN_F16 && shape_bytes(shape, 1, &count) && count <= most;
+    bool rounds = nn_dtype_is_float(dtype) && nn_dtype_size(dtype) < sizeof(float);
+    bool takes = !rounds && shape_bytes(shape, 1, &count) && count <= most;
     return takes && !nn_failed(u->nn) ? known_create(u->memory, dtype, shape) : NULL;
 }
 
@@ -26,10 +26,7 @@ static void store_real(known *self, int64_t index, double real)
 
 static void store_integer(known *self, int64_t index, int64_t integer)
 {
-    self->items[index].integer = self->dtype == NN_I32    ? (int32_t)integer
-                                 : self->dtype == NN_U8   ? (uint8_t)integer
-                                 : self->dtype == NN_BOOL ? integer != 0
-                                                          : integer;
+    self->items[index].integer = nn_dtype_wrap(self->dtype, integer);
 }
 
 // ---- Moving elements ----------------------------------------------------------------------------

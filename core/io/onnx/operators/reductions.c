@@ -31,15 +31,13 @@ static nn_tensor mean(nn_tensor x, nn_axes axes, bool keep)
 // Of no elements, it is the far end of the dtype.
 static nn_tensor extreme(nn_tensor x, nn_axes axes, bool keep, bool largest)
 {
-    static const int64_t highest[] = {
-        [NN_I64] = INT64_MAX, [NN_I32] = INT32_MAX, [NN_U8] = UINT8_MAX, [NN_BOOL] = 1};
     if (nn_element_count(x) > 0)
         return (largest ? nn_max : nn_min)(x, axes, keep);
     nn_dtype dtype = nn_dtype_of(x);
-    int64_t lowest = dtype == NN_I64 || dtype == NN_I32 ? -highest[dtype] - 1 : 0;
-    nn_tensor end = nn_dtype_is_float(dtype)
-                        ? nn_scalar(x.context, largest ? -INFINITY : INFINITY)
-                        : nn_integer(x.context, largest ? lowest : highest[dtype]);
+    nn_tensor end =
+        nn_dtype_is_float(dtype)
+            ? nn_scalar(x.context, largest ? -INFINITY : INFINITY)
+            : nn_integer(x.context, largest ? nn_dtype_lowest(dtype) : nn_dtype_highest(dtype));
     return nn_broadcast(nn_cast(end, dtype), nn_shape_of(nn_sum(x, axes, keep)));
 }
 

@@ -247,8 +247,9 @@ static nn_tensor resize(const use *u)
     }
     if (outside.context)
         x = nn_where(outside, nn_scalar(u->nn, real_attribute(u, "extrapolation_value", 0)), x);
-    if (dtype == NN_U8 && nn_dtype_of(x) != NN_U8)
-        x = nn_clip_scalar(x, 0, UINT8_MAX);
+    if (!nn_dtype_is_float(dtype) && nn_dtype_of(x) != dtype &&
+        nn_dtype_info_of(dtype)->in_register != dtype)
+        x = nn_clip_scalar(x, (double)nn_dtype_lowest(dtype), (double)nn_dtype_highest(dtype));
     return nn_cast(nn_dtype_is_float(dtype) ? x : nn_round(x), dtype);
 }
 

@@ -357,8 +357,8 @@ static nn_tensor range(const use *u)
 {
     nn_tensor start = operand(u, 0);
     nn_dtype dtype = nn_dtype_of(start);
-    nn_tensor steps = nn_arange(u->nn, dtype == NN_F16 || dtype == NN_BF16 ? NN_F32 : dtype, 0,
-                                (double)range_length(u), 1);
+    nn_tensor steps = nn_arange(u->nn, nn_dtype_is_float(dtype) && dtype != NN_F64 ? NN_F32 : dtype,
+                                0, (double)range_length(u), 1);
     return nn_cast(
         nn_add(nn_mul(steps, nn_flatten(operand(u, 2), 0, -1)), nn_flatten(start, 0, -1)), dtype);
 }

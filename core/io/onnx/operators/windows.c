@@ -192,7 +192,7 @@ static nn_tensor max_pool(const use *u)
         return NN_NO_TENSOR;
     nn_tensor x = operand(u, 0);
     nn_dtype dtype = nn_dtype_of(x);
-    x = dtype == NN_U8 ? nn_cast(x, NN_F32) : x;
+    x = dtype != NN_BOOL && nn_dtype_size(dtype) == 1 ? nn_cast(x, NN_F32) : x;
     if (has_output(u, 1))
         set_output(u, 1, indices_of_maxima(u, x, &g, &options));
     return nn_cast(g.dimensions == 1 ? nn_max_pool1d(x, g.size[0], &options)
