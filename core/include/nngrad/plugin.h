@@ -150,6 +150,8 @@ typedef struct nn_program {
 
 // ---- Kernels ------------------------------------------------------------------------------------
 
+// The build takes its list of kernels from the names below, which are indented by three spaces.
+//
 // Views have any strides unless stated. A kernel "with an epilogue" has no `outputs`: it runs
 // `epilogue` on each element of its result, and the epilogue stores. Sums of bf16 and f16 are
 // made in f32, and reach the epilogue as f32. Results repeat bit for bit from run to run.

@@ -22,8 +22,7 @@ static inline bool takes_rows(nn_queue *queue, const nn_launch *launch)
 // A kernel's row gives:
 //   its name, as in plugin.h. The function plan_NAME turns a launch of it into jobs;
 //   how often that function is compiled: COMPILED_ONCE in kernels/, and in vector_kernels/ for each
-//     instruction set and either EACH_WIDTH or ONLY_32_BITS. The first input's dtype picks the
-//     width;
+//     instruction set, at EACH_WIDTH or ONLY_32_BITS. The first input's dtype picks the width;
 //   the nn_kernel's `supports`, `workspace` and `takes_epilogue`.
 // clang-format off
 #define KERNELS(ROW)                                                                               \
