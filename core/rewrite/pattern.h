@@ -37,6 +37,10 @@ typedef struct pattern {
 #define PRODUCT(value, ...) PATTERN(IS_PRODUCT, .number = (value), .parts = {__VA_ARGS__})
 #define SCALED(label, ...) PATTERN(IS_PRODUCT, label, .parts = {__VA_ARGS__})
 
+// A part that others refer to as &name. Use it past five levels of nesting: each level doubles the
+// time that clang-tidy takes.
+#define DEFINE(name, value) static const pattern name = {IS_EITHER, .parts = {value}}
+
 // What a pattern has found so far.
 typedef struct findings {
     node *nodes[MAX_NAMES];    // by name, or NULL

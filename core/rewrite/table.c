@@ -45,9 +45,10 @@ static nn_tensor precise_x(const match *m)
 
 #define GATED(gate) PRODUCT(0.5, ADD(NUMBER(1), gate), ANY(X))
 #define ROOT_2_OVER_PI (M_2_SQRTPI * M_SQRT1_2)
-#define GELU_CUBIC                                                                                 \
-    EITHER(PRODUCT(ROOT_2_OVER_PI, ADD(ANY(X), PRODUCT(0.044715, ANY(X), ANY(X), ANY(X)))),        \
-           PRODUCT(ROOT_2_OVER_PI, ADD(NUMBER(1), PRODUCT(0.044715, ANY(X), ANY(X))), ANY(X)))
+
+DEFINE(cubic,
+       EITHER(PRODUCT(ROOT_2_OVER_PI, ADD(ANY(X), PRODUCT(0.044715, ANY(X), ANY(X), ANY(X)))),
+              PRODUCT(ROOT_2_OVER_PI, ADD(NUMBER(1), PRODUCT(0.044715, ANY(X), ANY(X))), ANY(X))));
 
 static nn_tensor gelu(match *m)
 {
@@ -108,18 +109,19 @@ static bool repeats_one_row(match *m, const node *found)
 #define SPREAD(per_row) OP_IF(0, broadcast, fills_rows, per_row)
 #define IN_EACH_ROW(name) EITHER(OP_IF(0, broadcast, repeats_one_row, ANY(name)), ANY(name))
 
-#define PEAK EITHER(ROW_MAX(ANY(X)), OP(detach, ROW_MAX(ANY(X))), ROW_MAX(OP(detach, ANY(X))))
-#define POWERS OP(exp, OP(sub, ANY(X), SPREAD(PEAK)))
+DEFINE(peak, EITHER(ROW_MAX(ANY(X)), OP(detach, ROW_MAX(ANY(X))), ROW_MAX(OP(detach, ANY(X)))));
+DEFINE(powers, OP(exp, OP(sub, ANY(X), SPREAD(&peak))));
 
-#define CENTRED OP(sub, ANY(X), SPREAD(ROW_MEAN(ANY(X))))
 #define SQUARE(d) EITHER(PRODUCT(1, d, d), OP(pow, d, NUMBER(2)))
-#define VARIANCE(d) ADD(ROW_MEAN(SQUARE(d)), ANY_NUMBER(EPSILON))
 #define INVERSE_ROOT(v) EITHER(OP(rsqrt, v), DIV(NUMBER(1), OP(sqrt, v)), OP(pow, v, NUMBER(-0.5)))
-#define UNIT(d)                                                                                    \
-    EITHER(DIV(d, SPREAD(OP(sqrt, VARIANCE(d)))), MUL(d, SPREAD(INVERSE_ROOT(VARIANCE(d)))))
-#define WEIGHTED(unit) EITHER(MUL(unit, IN_EACH_ROW(WEIGHT)), unit)
+#define OVER_ROOT(d, v) EITHER(DIV(d, SPREAD(OP(sqrt, v))), MUL(d, SPREAD(INVERSE_ROOT(v))))
+#define MAYBE_WEIGHTED(unit) EITHER(MUL(unit, IN_EACH_ROW(WEIGHT)), unit)
 
-static const pattern standardised = {IS_EITHER, .parts = {WEIGHTED(UNIT(CENTRED))}};
+DEFINE(centred, OP(sub, ANY(X), SPREAD(ROW_MEAN(ANY(X)))));
+DEFINE(variance, ADD(ROW_MEAN(SQUARE(&centred)), ANY_NUMBER(EPSILON)));
+DEFINE(standardised, OVER_ROOT(&centred, &variance));
+DEFINE(mean_square, ADD(ROW_MEAN(SQUARE(ANY(X))), ANY_NUMBER(EPSILON)));
+DEFINE(over_rms, OVER_ROOT(ANY(X), &mean_square));
 
 static int64_t row_length(const match *m)
 {
@@ -173,18 +175,18 @@ static bool is_plain_softmax(match *m, const node *found)
            name_number(m, LENGTH, (double)size_from_end(&found->type.shape, 1));
 }
 
-#define DOT_PRODUCTS                                                                               \
-    SCALED(SCALE, OP_IF(INNER, matmul, NULL, SCALED(Q_SCALE, ANY(Q)), SCALED(K_SCALE, ANY(K))))
 #define MAYBE_PLUS(name, scores) EITHER(ADD(scores, ANY(name)), scores)
 #define MAYBE_HIDDEN(scores)                                                                       \
     EITHER(OP(where, ANY(SHOWN), scores, NUMBER(-INFINITY)),                                       \
            OP(where, ANY(HIDDEN), NUMBER(-INFINITY), scores), scores)
-#define PROBABILITIES                                                                              \
-    OP_IF(Y, softmax, is_plain_softmax,                                                            \
-          MAYBE_HIDDEN(MAYBE_PLUS(MASK, MAYBE_PLUS(BIAS, DOT_PRODUCTS))))
 // How PyTorch's exporters give zeros to a query that sees no key.
 #define MAYBE_GUARDED(p)                                                                           \
     EITHER(OP_IF(GUARD, where, NULL, OP(not_equal, ANY(Y), ANY(Y)), NUMBER(0), p), p)
+
+DEFINE(dot_products,
+       SCALED(SCALE, OP_IF(INNER, matmul, NULL, SCALED(Q_SCALE, ANY(Q)), SCALED(K_SCALE, ANY(K)))));
+DEFINE(masked_scores, MAYBE_PLUS(MASK, MAYBE_PLUS(BIAS, &dot_products)));
+DEFINE(probabilities, OP_IF(Y, softmax, is_plain_softmax, MAYBE_HIDDEN(&masked_scores)));
 
 static bool have_same_matrices(const nn_shape *a, const nn_shape *b)
 {
@@ -247,8 +249,8 @@ static nn_tensor attention_mask(match *m, nn_shape scores)
     if (!keeps_nan)
         return mask;
     // For a query that sees no key, a softmax gives NaN where the kernel would give zeros.
-    nn_tensor peak = reduced(nn_detach(mask), NN_REDUCE_MAX, 1U << (scores.rank - 1));
-    return nn_add(mask, replaced(nn_zeros_like(peak), is_exactly(peak, -INFINITY), NAN));
+    nn_tensor highest = reduced(nn_detach(mask), NN_REDUCE_MAX, 1U << (scores.rank - 1));
+    return nn_add(mask, replaced(nn_zeros_like(highest), is_exactly(highest, -INFINITY), NAN));
 }
 
 static nn_tensor matrices_named(const match *m, int32_t name, nn_shape batch, const nn_shape *like)
@@ -320,8 +322,9 @@ static bool joins_halves(match *m, const node *found)
 }
 
 #define HALF(test, x) EITHER(OP_IF(0, slice, test, x), OP_IF(0, output, test, OP(split, x)))
-#define QUARTER_TURN(x)                                                                            \
-    OP_IF(INNER, assemble, joins_halves, OP(neg, HALF(is_back, x)), HALF(is_front, x))
+
+DEFINE(quarter_turn, OP_IF(INNER, assemble, joins_halves, OP(neg, HALF(is_back, ANY(X))),
+                           HALF(is_front, ANY(X))));
 
 static nn_tensor rotary(match *m)
 {
@@ -391,10 +394,11 @@ static bool looks_up_few_rows(match *m, const node *found)
            found->type.shape.sizes[0] >= LEAST_USES_OF_A_ROW * table->sizes[0];
 }
 
-#define LOOKUP OP_IF(Y, gather, looks_up_few_rows, ANY(X), OP(broadcast, ANY(IDS)))
-#define LOOKUP_PRODUCT OP_IF(INNER, matmul, NULL, MAYBE_CAST(MAYBE_PERMUTED(LOOKUP)), ANY(WEIGHT))
-#define LOOKUP_AFFINE                                                                              \
-    EITHER(ADD(LOOKUP_PRODUCT, OP_IF(0, broadcast, repeats_one_row, ANY(BIAS))), LOOKUP_PRODUCT)
+DEFINE(lookup, OP_IF(Y, gather, looks_up_few_rows, ANY(X), OP(broadcast, ANY(IDS))));
+DEFINE(lookup_product,
+       OP_IF(INNER, matmul, NULL, MAYBE_CAST(MAYBE_PERMUTED(&lookup)), ANY(WEIGHT)));
+DEFINE(lookup_affine, EITHER(ADD(&lookup_product, OP_IF(0, broadcast, repeats_one_row, ANY(BIAS))),
+                             &lookup_product));
 
 static bool multiplies_its_rows(const match *m)
 {
@@ -457,17 +461,17 @@ static nn_tensor sum_before_unpooling(match *m)
 
 const rewrite rewrites[] = {
     {GATED(OP(erf, PRODUCT(M_SQRT1_2, ANY(X)))), .replacement = gelu},
-    {GATED(OP(tanh, GELU_CUBIC)), .replacement = gelu_tanh},
+    {GATED(OP(tanh, &cubic)), .replacement = gelu_tanh},
     {MUL(OP(sigmoid, ANY(X)), ANY(X)), .replacement = silu},
-    {DIV(POWERS, SPREAD(ROW_SUM(POWERS))), .replacement = softmax},
-    {EITHER(ADD(&standardised, IN_EACH_ROW(BIAS)), &standardised), is_norm,
-     .replacement = layer_norm},
-    {WEIGHTED(UNIT(ANY(X))), is_norm, .replacement = rms_norm},
-    {OP(matmul, MAYBE_GUARDED(PROBABILITIES), ANY(V)), is_attention, .replacement = attention},
-    {ADD(MUL(QUARTER_TURN(ANY(X)), ANY(WEIGHT)), MUL(ANY(X), ANY(Y))), .replacement = rotary},
+    {DIV(&powers, SPREAD(ROW_SUM(&powers))), .replacement = softmax},
+    {EITHER(ADD(MAYBE_WEIGHTED(&standardised), IN_EACH_ROW(BIAS)), MAYBE_WEIGHTED(&standardised)),
+     is_norm, .replacement = layer_norm},
+    {MAYBE_WEIGHTED(&over_rms), is_norm, .replacement = rms_norm},
+    {OP(matmul, MAYBE_GUARDED(&probabilities), ANY(V)), is_attention, .replacement = attention},
+    {ADD(MUL(&quarter_turn, ANY(WEIGHT)), MUL(ANY(X), ANY(Y))), .replacement = rotary},
     {OP(output, OP_IF(INNER, max_pool, NULL, MAYBE_PERMUTED(OP(relu, ANY(X))))),
      has_no_empty_window, .replacement = relu_after_pool},
-    {MAYBE_CAST(LOOKUP_AFFINE), multiplies_its_rows, .replacement = lookup_after_product},
+    {MAYBE_CAST(&lookup_affine), multiplies_its_rows, .replacement = lookup_after_product},
     {ADD(OP_IF(INNER, scatter, NULL, ANY(X), ANY(IDS), NUMBER(0)), ANY(Y)), adds_in_root_dtype,
      .replacement = scatter_onto_other, .in_gradients = true},
     {OP(reduce, OP_IF(INNER, max_pool_grad, NULL, ANY(X))), sums_all_pixels,
