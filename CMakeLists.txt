@@ -95,7 +95,7 @@ function(nn_test_on_backends name)
   endforeach()
 endfunction()
 
-set(parts core core/io core/mpi plugins/cpu plugins/gpu plugins/opencl plugins/vulkan tools)
+set(parts core core/mpi plugins/cpu plugins/gpu plugins/opencl plugins/vulkan tools)
 if(NN_BUILD_TESTS)
   enable_testing()
   list(APPEND parts tests docs/examples)

@@ -37,3 +37,5 @@ install(TARGETS nngrad-static EXPORT nngrad COMPONENT dev)
 # Where a static core looks last: the configured prefix, and that of the .deb packages.
 set_source_files_properties(backend/loader.c PROPERTIES COMPILE_DEFINITIONS
   NN_INSTALLED_PLUGINS="${CMAKE_INSTALL_FULL_LIBDIR}/nngrad:/usr/${CMAKE_INSTALL_LIBDIR}/nngrad")
+
+include(io.cmake)

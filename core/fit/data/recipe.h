@@ -1,0 +1,74 @@
+// A recipe: how a model's samples become its inputs, and its outputs become answers.
+#ifndef FIT_DATA_RECIPE_H
+#define FIT_DATA_RECIPE_H
+
+#include "formats/pictures/form.h"
+#include "formats/table/table.h"
+
+#include <nngrad/io/dataset.h>
+
+enum { CYCLES = 3 };
+
+// A number to standardise; a word to encode one-hot; or a moment, which is standardised as a trend
+// and then has a sine and a cosine for each cycle.
+typedef struct feature {
+    char *name; // NULL in an array
+    column_kind kind;
+    char reading[READING_BYTES]; // as its column had it in training
+    double typical;              // training's mean, which fills in for an empty cell
+    double mean;                 // what is subtracted
+    double deviation; // what divides; 0 for an input that never varied, and has no effect
+    names categories;
+    int32_t commonest;
+    double periods[CYCLES]; // in seconds
+    int32_t cycle_count;
+} feature;
+
+typedef struct features {
+    feature *items;
+    int32_t count;
+} features;
+
+typedef enum sample_kind { SAMPLES_TABLE, SAMPLES_ARRAY, SAMPLES_PIXELS } sample_kind;
+
+typedef struct recipe {
+    sample_kind kind; // pixels run from 0 to 255
+    nn_shape sample;  // with one feature for each place on its first axis
+    bool flatten;     // the network takes it as a vector
+    bool integers;    // it takes whole numbers, such as token ids
+    picture_form pictures;
+    nn_missing missing;
+    features inputs;
+    features outputs; // for classification, one whose categories are the classes
+} recipe;
+
+// The lists that a user gave in place of the inputs' own statistics. Either may be empty.
+typedef struct given_scaling {
+    double *means;
+    int32_t mean_count;
+    double *deviations;
+    int32_t deviation_count;
+} given_scaling;
+
+// Takes the statistics and categories from the training samples.
+bool recipe_learn(nn_dataset *data, recipe *learned);
+
+// Overrides the inputs' statistics as the dataset's options ask, if they do.
+bool recipe_scale_as_given(const nn_dataset *data, recipe *form);
+
+static inline const names *recipe_classes(const recipe *form)
+{
+    return &form->outputs.items[0].categories;
+}
+
+// One encoded sample as the network takes it, and a batch of them.
+nn_shape recipe_input_shape(const recipe *form);
+nn_shape recipe_batch_shape(const recipe *form, int64_t count);
+int32_t recipe_output_count(const recipe *form);
+
+json_t *recipe_to_json(const recipe *form);
+bool recipe_from_json(const reporter *to, json_t *description, recipe *form);
+
+void recipe_free(recipe *form);
+
+#endif

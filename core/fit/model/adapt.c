@@ -1,0 +1,290 @@
+// Fits a trained network to new data: the form of its inputs, and its last layer.
+#include "fit/data/from_arrays.h"
+#include "fit/data/from_table.h"
+#include "fit/model/model.h"
+
+#include <nngrad/layers.h>
+#include <nngrad/ops.h>
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+static void swap_features(features *a, features *b)
+{
+    features spare = *a;
+    *a = *b;
+    *b = spare;
+}
+
+// ---- A network from elsewhere -------------------------------------------------------------------
+
+// Networks for photographs were trained on the middle 224 pixels of a picture resized to 256. Those
+// for thumbnails see the whole.
+enum { PHOTOGRAPH_SIDE = 224, LARGEST_THUMBNAIL = 96 };
+static const double PHOTOGRAPH_CROP = 0.875;
+
+static bool is_channel_count(int64_t size)
+{
+    return size == 1 || size == 3;
+}
+
+// [channels, height, width], with -1 for what the network leaves open.
+static nn_shape declared_picture(nn_shape input)
+{
+    const int64_t *sizes = input.sizes;
+    bool channels_last = !is_channel_count(sizes[1]) &&
+                         (is_channel_count(sizes[3]) || (sizes[3] == 4 && sizes[1] != 4));
+    return channels_last ? NN_SHAPE(sizes[3], sizes[1], sizes[2])
+                         : NN_SHAPE(sizes[1], sizes[2], sizes[3]);
+}
+
+static bool fit_pictures_to(nn_dataset *data, nn_layer *network)
+{
+    nn_shape input = nn_onnx_input_shape(network, 0);
+    if (data->kind != SAMPLES_PIXELS || input.rank != 4)
+        return true;
+    nn_shape sample = declared_picture(input);
+    if (sample.sizes[0] == 3 && sample.sizes[1] < 0 && sample.sizes[2] < 0 &&
+        survey_weights(&data->to, network).pretrained)
+        sample = NN_SHAPE(3, PHOTOGRAPH_SIDE, PHOTOGRAPH_SIDE);
+    picture_form form = data->pictures;
+    bool for_photographs = sample.sizes[0] == 3 && sample.sizes[1] > LARGEST_THUMBNAIL &&
+                           sample.sizes[1] == sample.sizes[2];
+    // An array of the right size was cropped already.
+    if (for_photographs && (data->paths.count || !shapes_equal(sample, data->sample)))
+        form.crop = PHOTOGRAPH_CROP;
+    return reshape_pictures(data, sample, &form);
+}
+
+// Its file tells only the dtype and the shape of its input.
+static bool learn_for_graph(nn_model *model, nn_dataset *data, const reporter *to)
+{
+    nn_layer *network = model->network;
+    if (data->table && !order_columns(data, NULL))
+        return false;
+    if (!is_onnx(network))
+        return recipe_learn(data, &model->form);
+    if (nn_layer_input_count(network) != 1)
+        return FAIL(to, NN_ERROR_UNSUPPORTED, "has %d inputs, and a dataset can feed only one",
+                    nn_layer_input_count(network));
+    if (!fit_pictures_to(data, network) || !recipe_learn(data, &model->form))
+        return false;
+    model->form.flatten = nn_onnx_input_shape(network, 0).rank == 2;
+    model->form.integers =
+        !nn_dtype_is_float(nn_onnx_input_dtype(network, 0)) && data->kind != SAMPLES_PIXELS;
+    return true;
+}
+
+// ---- A model of ours ----------------------------------------------------------------------------
+
+static bool have_same_inputs(const recipe *a, const recipe *b)
+{
+    bool same = (a->kind == SAMPLES_TABLE) == (b->kind == SAMPLES_TABLE) &&
+                shapes_equal(a->sample, b->sample);
+    for (int32_t i = 0; same && a->kind == SAMPLES_TABLE && i < a->inputs.count; i++)
+        same = span_resembles(span_of(a->inputs.items[i].name), b->inputs.items[i].name);
+    return same;
+}
+
+static bool covers_outputs(const recipe *old, const recipe *now)
+{
+    const names *classes = recipe_classes(now);
+    for (int32_t i = 0; i < classes->count; i++)
+        if (names_find(recipe_classes(old), span_of(names_at(classes, i))) < 0)
+            return false;
+    return classes->count ||
+           (!recipe_classes(old)->count && old->outputs.count == now->outputs.count &&
+            strcmp(old->outputs.items[0].name, now->outputs.items[0].name) == 0);
+}
+
+// The weights expect the encoding that they were trained with, so it stays.
+static bool learn_for_model(nn_model *model, nn_dataset *data, recipe *old, const reporter *to,
+                            bool *keeps_outputs)
+{
+    recipe *form = &model->form;
+    if (data->table && old->kind == SAMPLES_TABLE && !order_columns(data, &old->inputs))
+        return false;
+    picture_form pictures = picture_form_continued(&old->pictures, &data->pictures);
+    if ((old->kind == SAMPLES_PIXELS && !reshape_pictures(data, old->sample, &pictures)) ||
+        !recipe_learn(data, form))
+        return false;
+    if (!have_same_inputs(old, form))
+        return FAIL(to, NN_ERROR_SHAPE, "was trained on samples of %s%s, and the data has %s",
+                    shape_text(old->sample).text,
+                    old->kind == SAMPLES_TABLE ? " with other columns" : "",
+                    shape_text(form->sample).text);
+    form->flatten = old->flatten;
+    form->integers = old->integers;
+    swap_features(&form->inputs, &old->inputs);
+    if (!form->integers && !recipe_scale_as_given(data, form))
+        return false;
+    *keeps_outputs = covers_outputs(old, form);
+    if (!*keeps_outputs)
+        return true;
+    const feature *learned = &form->outputs.items[0];
+    if (learned->categories.count)
+        old->outputs.items[0].commonest = names_find(
+            recipe_classes(old), span_of(names_at(&learned->categories, learned->commonest)));
+    for (int32_t i = 0; i < form->outputs.count; i++)
+        old->outputs.items[i].typical = form->outputs.items[i].typical;
+    swap_features(&form->outputs, &old->outputs);
+    return true;
+}
+
+// ---- The last layer -----------------------------------------------------------------------------
+
+// Of each sample.
+static int64_t count_outputs(nn_model *model)
+{
+    nn_scope scope = nn_scope_begin(model->to.nn);
+    nn_set_training(model->network, false);
+    nn_tensor zeros = nn_zeros(model->to.nn, NN_F32, recipe_batch_shape(&model->form, 2));
+    int64_t outputs = nn_element_count(network_forward(model->network, zeros, false)) / 2;
+    nn_scope_end(scope);
+    return outputs;
+}
+
+static bool has_fitting_outputs(nn_model *model)
+{
+    int64_t outputs = count_outputs(model);
+    return outputs == recipe_output_count(&model->form) ||
+           (outputs == 1 && recipe_classes(&model->form)->count == 2);
+}
+
+static void replace_head(nn_model *model, const reporter *to)
+{
+    nn_layer *network = model->network;
+    int32_t outputs = recipe_output_count(&model->form);
+    if (is_onnx(network)) {
+        model->network = nn_onnx_with_new_head(network, outputs);
+        nn_layer_destroy(network);
+        if (model->network)
+            model->new_head = copy_text(to, nn_onnx_head_pattern(model->network));
+        return;
+    }
+    int32_t last = nn_layer_child_count(network) - 1;
+    nn_layer *head = nn_layer_child(network, last);
+    if (!head || strcmp(nn_layer_kind(head), "linear") != 0) {
+        report(to, NN_ERROR_UNSUPPORTED,
+               "its outputs do not suit the data, and its last layer is not linear");
+        return;
+    }
+    model->new_head = copy_text(to, nn_layer_child_name(network, last));
+    nn_layer *fresh =
+        nn_linear(to->nn, nn_size(nn_layer_variable(head, "weight"), 1), outputs, NULL);
+    if (nn_layer_set_child(network, model->new_head, fresh) != NN_OK)
+        nn_layer_destroy(fresh);
+}
+
+static bool targets_are_shares(const nn_dataset *data)
+{
+    row_walk walk = walk_in_order(data, USES_LEARNING);
+    for (int64_t row; (row = next_row(&walk)) >= 0;) {
+        const double *targets = targets_of(data, row);
+        for (int32_t i = 0; i < data->target_count; i++)
+            if (targets[i] < 0 || targets[i] > 1)
+                return false;
+    }
+    return true;
+}
+
+bool suit_ending(nn_model *model, const nn_dataset *data)
+{
+    nn_layer *network = model->network;
+    nn_set_training(network, false);
+    nn_onnx_ending ending = model_ending(model);
+    if (model_classifies(model)) {
+        // The loss is that of a softmax, so the graph that is written must apply one too.
+        if (ending == NN_ONNX_SIGMOID && is_onnx(network) && count_outputs(model) > 1)
+            nn_onnx_set_ending(network, NN_ONNX_SOFTMAX);
+    } else if (ending && ending != NN_ONNX_LOG_SOFTMAX && !model->new_head &&
+               targets_are_shares(data)) {
+        for (int32_t i = 0; i < model->form.outputs.count; i++) {
+            model->form.outputs.items[i].mean = 0;
+            model->form.outputs.items[i].deviation = 1;
+        }
+    } else if (ending && is_onnx(network)) {
+        nn_onnx_set_ending(network, NN_ONNX_SCORES);
+    } else if (ending) {
+        report(&model->to, NN_ERROR_ARGUMENT,
+               "the network ends in a sigmoid or softmax, but the targets are not all from 0 to 1");
+    }
+    return !nn_failed(model->to.nn);
+}
+
+static void adapt(nn_model *model, nn_dataset *data, recipe *old, const reporter *to)
+{
+    bool is_ours = old->inputs.count > 0;
+    bool keeps_outputs = true;
+    if (!(is_ours ? learn_for_model(model, data, old, to, &keeps_outputs)
+                  : learn_for_graph(model, data, to)))
+        return;
+    if (!(keeps_outputs && has_fitting_outputs(model)) && !nn_failed(to->nn))
+        replace_head(model, to);
+    if (nn_failed(to->nn) || !suit_ending(model, data))
+        return;
+    const char *untrained = model->new_head;
+    if (!is_ours && !choose_scaling(model, data) && !untrained)
+        untrained = nn_onnx_head_pattern(model->network);
+    model->untrained_head = untrained ? copy_text(to, untrained) : NULL;
+}
+
+nn_model *nn_model_adapt(nn_dataset *data, const char *path)
+{
+    nn_model *model = data ? model_create(data->to.nn) : NULL;
+    if (!model)
+        return NULL;
+    recipe old = {0};
+    model->network = read_network(data->to.nn, path, &old);
+    if (model->network)
+        adapt(model, data, &old, &(reporter){.nn = data->to.nn, .subject = path});
+    recipe_free(&old);
+    nn_layer *network = model->network;
+    model = model_complete(model, network);
+    if (model)
+        count_unseen(data, &model->form);
+    else
+        nn_layer_destroy(network);
+    return model;
+}
+
+// ---- Other variables for an ONNX network --------------------------------------------------------
+
+static void rename_head(nn_model *model, char **pattern)
+{
+    if (!*pattern)
+        return;
+    free(*pattern);
+    *pattern = copy_text(&model->to, nn_onnx_head_pattern(model->network));
+}
+
+static nn_status take_network(nn_model *model, nn_layer *changed)
+{
+    if (nn_layer_set_child(model->keeper, "network", changed) != NN_OK) {
+        nn_layer_destroy(changed);
+        return STATUS_OF(model);
+    }
+    model->network = changed;
+    rename_head(model, &model->new_head);
+    rename_head(model, &model->untrained_head);
+    return STATUS_OF(model);
+}
+
+nn_status nn_model_set_role(nn_model *model, const char *pattern, nn_onnx_role role)
+{
+    return STATUS_OF(model) != NN_OK
+               ? STATUS_OF(model)
+               : take_network(model, nn_onnx_with_role(model->network, pattern, role));
+}
+
+nn_status nn_model_match_checkpoint(nn_model *model, const char *path)
+{
+    if (STATUS_OF(model) != NN_OK || !is_onnx(model->network))
+        return STATUS_OF(model);
+    nn_arrays *saved = arrays_read(model->to.nn, path);
+    if (saved)
+        take_network(model, nn_onnx_for_stored(model->network, saved, "model."));
+    nn_arrays_destroy(saved);
+    return STATUS_OF(model);
+}

@@ -1,0 +1,176 @@
+// The options of nn_fit: checking them, and choosing those that the user left open.
+#include "fit/model/run.h"
+
+#include <nngrad/nn.h>
+
+#include <math.h>
+#include <string.h>
+
+static const nn_fit_options default_options = {.size = sizeof default_options,
+                                               .batch = NN_FIT_CHOOSE,
+                                               .accumulate = 1,
+                                               .warmup_steps = NN_FIT_CHOOSE,
+                                               .rate = NN_FIT_CHOOSE,
+                                               .weight_decay = -1,
+                                               .momentum = -1,
+                                               .rule = NN_ADAMW,
+                                               .decay = NN_FIT_CHOOSE};
+
+void nn_fit_options_init(nn_fit_options *options, size_t size)
+{
+    export_sized(options, size, &default_options);
+}
+
+static bool in_range(int64_t value, int64_t least)
+{
+    return value >= least && value <= INT32_MAX;
+}
+
+bool check_options(const run *fit)
+{
+    const nn_fit_options *given = &fit->options;
+    if (!in_range(given->epochs, 0) || !in_range(given->accumulate, 1) ||
+        (given->batch != NN_FIT_CHOOSE && !in_range(given->batch, 1)) ||
+        !in_range(given->warmup_steps, NN_FIT_CHOOSE) || given->patience < 0)
+        return BAD_ARGUMENT(&fit->to,
+                            "epochs, batch, accumulation, warm-up or patience is out of range");
+    if (!((given->rate >= 0 || given->rate == NN_FIT_CHOOSE) && given->clip >= 0 &&
+          given->label_smoothing >= 0) ||
+        !isfinite(given->rate + given->clip + given->weight_decay + given->momentum))
+        return BAD_ARGUMENT(&fit->to, "rate, clip, decay, momentum or smoothing is out of range");
+    if ((unsigned)given->rule >= NN_LBFGS || given->decay < NN_FIT_CHOOSE ||
+        given->decay > NN_DECAY_LINEAR)
+        return BAD_ARGUMENT(&fit->to, "the rule or the schedule is not one that it can use");
+    if (given->momentum >= 0 && given->rule != NN_SGD && given->rule != NN_RMSPROP)
+        return BAD_ARGUMENT(&fit->to, "only SGD and RMSprop take a momentum");
+    if (!nn_layer_parameter_count(fit->model->network, true))
+        return BAD_ARGUMENT(&fit->to, "the model has no parameter that is not frozen");
+    return count_rows(fit->data, USES_LEARNING) ||
+           BAD_ARGUMENT(&fit->to, "the data was not read for training");
+}
+
+int64_t updates_per_epoch(const run *fit)
+{
+    int64_t count = fit->training_count;
+    int64_t size = fit->options.batch * fit->options.accumulate;
+    return count / size + (count < size || count % size > 1);
+}
+
+// ---- Rates --------------------------------------------------------------------------------------
+
+static const double USUAL_RATE = 1e-3;
+static const double ADAPTER_RATE = 5e-4;
+static const double HEAD_RATE = 5e-3;
+
+// Adam moves every weight by about the rate, whatever its gradient. What pretrained weights bear
+// grows with their size, and falls with their number. This gives 5e-5 for torchvision's ResNet-18.
+static const double BEARABLE_CHANGE = 5;
+
+// To one digit, so that devices which round differently agree.
+static double rounded(double rate)
+{
+    double unit = pow(10, -floor(log10(rate)));
+    return round(rate * unit) / unit;
+}
+
+static bool has_adapters(nn_layer *layer)
+{
+    bool found = strcmp(nn_layer_kind(layer), "lora") == 0;
+    for (int32_t i = 0; !found && i < nn_layer_child_count(layer); i++)
+        found = has_adapters(nn_layer_child(layer, i));
+    return found;
+}
+
+static double pretrained_rate(nn_layer *network, double typical_weight)
+{
+    if (has_adapters(network))
+        return ADAPTER_RATE;
+    double count = (double)nn_layer_parameter_count(network, false);
+    return rounded(fmin(BEARABLE_CHANGE * typical_weight / sqrt(count), USUAL_RATE));
+}
+
+static void choose_rate(run *fit, weight_survey weights)
+{
+    nn_fit_options *options = &fit->options;
+    if (options->rate != NN_FIT_CHOOSE)
+        return;
+    options->rate = USUAL_RATE;
+    if (!weights.pretrained)
+        return;
+    fit->head_rate = fit->model->untrained_head ? HEAD_RATE : 0;
+    if (options->rule != NN_SGD)
+        options->rate = pretrained_rate(fit->model->network, weights.typical);
+}
+
+// ---- Length -------------------------------------------------------------------------------------
+
+typedef struct run_length {
+    double updates;
+    double fewest_epochs;
+    double most_epochs;
+} run_length;
+
+// A small table needs hundreds of epochs for the updates that a large dataset gets in a few.
+// Pretrained weights need few updates, and a falling rate ends them well with no samples set aside.
+static const run_length from_scratch = {4000, 5, 500};
+static const run_length fine_tuning = {200, 3, 20};
+
+// Fewer samples have none to spare, and are more often a truth table than measurements.
+enum { FEWEST_TO_STOP_EARLY = 20, PATIENCE_SHARE = 5 };
+
+// The final score must come from samples that chose nothing. So the validation samples choose the
+// epoch only if there are test samples too.
+static bool assign_samples(run *fit, bool stops_early)
+{
+    const nn_dataset *data = fit->data;
+    bool validates = count_rows(data, USE_VALIDATION) > 0;
+    bool sets_aside = stops_early && !(validates && count_rows(data, USE_TEST));
+    fit->training_uses = sets_aside ? USE_TRAINING : USES_LEARNING;
+    fit->watched_uses = sets_aside ? USE_SPARE : validates ? USE_VALIDATION : USES_LEARNING;
+    fit->training_count = count_rows(data, fit->training_uses);
+    return count_rows(data, fit->watched_uses) ||
+           BAD_ARGUMENT(&fit->to, "early stopping needs a class with a sample to spare");
+}
+
+// A few samples choose badly. They may happen to favour a network that has hardly begun to learn,
+// so none is kept before it has had its first updates; or one that has learned noise, which weight
+// decay slows down. That counts for less the more samples there are.
+static void steady_early_stopping(run *fit)
+{
+    const double first_updates = 50;
+    const double decay_by_samples = 200;
+    nn_fit_options *options = &fit->options;
+    fit->epochs_too_early = (int64_t)(first_updates / (double)updates_per_epoch(fit));
+    if (options->weight_decay < 0 && options->rule == NN_ADAMW)
+        options->weight_decay = fmax(decay_by_samples / (double)fit->training_count, 0.01);
+}
+
+bool choose_options(run *fit)
+{
+    nn_fit_options *options = &fit->options;
+    weight_survey weights = survey_weights(&fit->to, fit->model->network);
+    bool pretrained = weights.pretrained;
+    int64_t samples = count_rows(fit->data, USES_LEARNING);
+    bool stops_early =
+        options->patience || (!options->epochs && !pretrained && samples >= FEWEST_TO_STOP_EARLY &&
+                              count_rows(fit->data, USE_SPARE));
+    if (!assign_samples(fit, stops_early))
+        return false;
+    if (options->batch == NN_FIT_CHOOSE)
+        options->batch = !pretrained ? 128 : samples < 2000 ? 16 : 32;
+    const run_length *length = pretrained ? &fine_tuning : &from_scratch;
+    double epochs = ceil(length->updates / (double)updates_per_epoch(fit));
+    if (!options->epochs)
+        options->epochs = (int64_t)fmin(fmax(epochs, length->fewest_epochs), length->most_epochs);
+    if (stops_early && !options->patience) {
+        options->patience = options->epochs / PATIENCE_SHARE + 2;
+        if (options->rate == NN_FIT_CHOOSE && fit->model->layers)
+            steady_early_stopping(fit);
+    }
+    if (options->warmup_steps == NN_FIT_CHOOSE)
+        options->warmup_steps = pretrained ? options->epochs * updates_per_epoch(fit) / 10 : 0;
+    if (options->decay == NN_FIT_CHOOSE)
+        options->decay = pretrained ? NN_DECAY_LINEAR : NN_DECAY_NONE;
+    choose_rate(fit, weights);
+    return !nn_failed(fit->to.nn);
+}

@@ -1,0 +1,94 @@
+// The state of one call of nn_fit.
+#ifndef FIT_MODEL_RUN_H
+#define FIT_MODEL_RUN_H
+
+#include "fit/model/feed.h"
+
+#include <nngrad/compile.h>
+#include <nngrad/io/checkpoint.h>
+#include <nngrad/io/fit.h>
+
+// Some members of a checkpoint's settings.
+#define EPOCHS_SETTING "epochs"
+#define HEAD_RATE_SETTING "rate of the last layer"
+#define TRAINED_SETTING "number of trained parameters"
+#define TOO_EARLY_SETTING "epochs too early to keep"
+#define COUNT_SETTING "training samples"
+#define CHECKSUM_SETTING "checksum of the data"
+
+// Losses are read this many at a time, so that the device seldom waits for the host.
+enum { UNREAD_LOSSES = 32 };
+
+// These two go into checkpoints as arrays: only append to them, with a new format.
+typedef struct run_position {
+    int64_t epoch;      // from 0
+    int64_t samples;    // done in it
+    int64_t best_epoch; // from 1
+} run_position;
+
+typedef struct run_losses {
+    double sum; // over the samples done
+    double best;
+} run_losses;
+
+typedef struct unread_loss {
+    nn_tensor loss;
+    int64_t samples;
+} unread_loss;
+
+typedef struct run {
+    reporter to;
+    nn_model *model;
+    nn_dataset *data;
+    nn_fit_options options;
+    double head_rate;         // of the model's untrained last layer; 0 if it has no rate of its own
+    int64_t epochs_too_early; // to be kept as the best
+    unsigned training_uses;   // the samples that train
+    unsigned watched_uses;    // those that are scored after each epoch
+    int64_t training_count;
+    uint32_t data_checksum;
+    nn_optimizer *optimizer;
+    nn_compiled *step;
+    nn_layer *best; // with early stopping, a copy of the network
+    nn_checkpoint *checkpoint;
+    nn_arrays *saved; // the checkpoint to resume from, while the run is prepared
+    json_t *saved_settings;
+    feed *batches;
+    run_position position;
+    run_losses losses;
+    unread_loss unread[UNREAD_LOSSES];
+    int unread_count;
+
+    double started; // this call's part of the epoch
+    double last_read;
+    nn_progress progress;
+} run;
+
+// Refuses options that are out of range.
+bool check_options(const run *fit);
+
+// Settles the options that are left to choose, and which samples train and which are watched.
+bool choose_options(run *fit);
+
+int64_t updates_per_epoch(const run *fit);
+
+// If there is a checkpoint to resume, takes from it the split, the recipe, and the options that are
+// left to choose.
+bool checkpoint_open(run *fit);
+
+// Works out the split of a checkpoint of format 1, which stored none, and brings its settings up
+// to date.
+bool migrate_first_format(run *fit);
+
+// Of the statistics and categories; the sum goes on with the targets.
+uint32_t checksum_of_recipe(const recipe *form);
+uint32_t sum_targets(uint32_t checksum, const nn_dataset *data, int64_t row);
+
+// Lists the run's parts, checks that the file can be written, and restores them if one was opened.
+bool checkpoint_prepare(run *fit);
+bool checkpoint_write(run *fit);
+
+// Fails unless the group's processes have the same settings and data, and start at the same place.
+bool join_group(run *fit);
+
+#endif

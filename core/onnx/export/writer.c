@@ -1,0 +1,363 @@
+// Building the messages of an ONNX file, and writing it.
+#include "onnx/export/writer.h"
+
+#include "formats/support/output.h"
+#include "onnx/encode.h"
+#include "onnx/roles/roles.h"
+
+#include <nngrad/ops.h>
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { MOST_ATTRIBUTES = 8 }; // of a node that is written here
+
+// protobuf-c has no const fields, though packing changes none.
+static char *field(const char *text)
+{
+    return (char *)text;
+}
+
+#define COPY(w, item) pile_copy(&(w)->memory, &(item), 1, sizeof(item))
+
+// ---- Nodes --------------------------------------------------------------------------------------
+
+void append_node(writer *w, Onnx__NodeProto *node)
+{
+    if (node && RESERVE(&w->to, w->graph.node, w->node_capacity, w->graph.n_node + 1))
+        w->graph.node[w->graph.n_node++] = node;
+}
+
+const char *add_node(writer *w, const char *op_type, const char *const *inputs, int32_t count)
+{
+    Onnx__NodeProto node = ONNX__NODE_PROTO__INIT;
+    node.op_type = field(op_type);
+    node.name = pile_print(&w->memory, "/%s_%zu", op_type, w->graph.n_node);
+    node.input = pile_copy(&w->memory, inputs, (size_t)count, sizeof *inputs);
+    node.n_input = (size_t)count;
+    node.output = pile_copy(&w->memory, (char *[]){node.name, NULL}, 2, sizeof *node.output);
+    node.n_output = 1;
+    node.attribute = pile_take(&w->memory, MOST_ATTRIBUTES, sizeof *node.attribute);
+    append_node(w, COPY(w, node));
+    return text_of(node.name);
+}
+
+static Onnx__NodeProto *newest_node(const writer *w)
+{
+    return nn_failed(w->to.nn) ? NULL : w->graph.node[w->graph.n_node - 1];
+}
+
+const char *add_second_output(writer *w)
+{
+    Onnx__NodeProto *node = newest_node(w);
+    if (!node)
+        return "";
+    node->output[node->n_output++] = pile_print(&w->memory, "%s_second", node->name);
+    return text_of(node->output[1]);
+}
+
+void rename_output(writer *w, const char *name)
+{
+    if (newest_node(w))
+        newest_node(w)->output[0] = field(name);
+}
+
+static void set_attribute(writer *w, const char *name, Onnx__AttributeProto__AttributeType type,
+                          Onnx__AttributeProto attribute)
+{
+    attribute.base.descriptor = &onnx__attribute_proto__descriptor;
+    attribute.name = field(name);
+    attribute.has_type = true;
+    attribute.type = type;
+    Onnx__AttributeProto *copy = COPY(w, attribute);
+    Onnx__NodeProto *node = newest_node(w);
+    if (node)
+        node->attribute[node->n_attribute++] = copy;
+}
+
+void set_integer(writer *w, const char *name, int64_t value)
+{
+    set_attribute(w, name, ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__INT,
+                  (Onnx__AttributeProto){.has_i = true, .i = value});
+}
+
+void set_integers(writer *w, const char *name, const int64_t *values, int32_t count)
+{
+    int64_t *copy = pile_copy(&w->memory, values, (size_t)count, sizeof *values);
+    set_attribute(w, name, ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__INTS,
+                  (Onnx__AttributeProto){.n_ints = (size_t)count, .ints = copy});
+}
+
+void set_real(writer *w, const char *name, double value)
+{
+    set_attribute(w, name, ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__FLOAT,
+                  (Onnx__AttributeProto){.has_f = true, .f = (float)value});
+}
+
+void set_text(writer *w, const char *name, const char *value)
+{
+    set_attribute(
+        w, name, ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__STRING,
+        (Onnx__AttributeProto){.has_s = true, .s = {strlen(value), (uint8_t *)field(value)}});
+}
+
+// ---- Tensors ------------------------------------------------------------------------------------
+
+static Onnx__TensorProto *tensor_message(writer *w, const char *name, nn_array array)
+{
+    Onnx__TensorProto tensor = ONNX__TENSOR_PROTO__INIT;
+    tensor.name = field(name);
+    tensor.has_data_type = true;
+    tensor.data_type = dtype_to_onnx(array.dtype);
+    tensor.n_dims = (size_t)array.shape.rank;
+    tensor.dims = COPY(w, array.shape.sizes);
+    tensor.has_raw_data = true;
+    tensor.raw_data = (ProtobufCBinaryData){array.bytes, (uint8_t *)array.data};
+    return COPY(w, tensor);
+}
+
+void add_initializer(writer *w, const char *name, nn_array array)
+{
+    Onnx__TensorProto *tensor = tensor_message(w, name, array);
+    if (tensor &&
+        RESERVE(&w->to, w->graph.initializer, w->initializer_capacity, w->graph.n_initializer + 1))
+        w->graph.initializer[w->graph.n_initializer++] = tensor;
+}
+
+const char *add_constant(writer *w, nn_array array)
+{
+    const char *name = add_node(w, "Constant", NULL, 0);
+    set_attribute(w, "value", ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__TENSOR,
+                  (Onnx__AttributeProto){.t = tensor_message(w, NULL, array)});
+    return name;
+}
+
+const char *integers_constant(writer *w, const int64_t *values, int32_t count)
+{
+    return add_constant(
+        w, (nn_array){.data = pile_copy(&w->memory, values, (size_t)count, sizeof *values),
+                      .bytes = (size_t)count * sizeof *values,
+                      .shape = NN_SHAPE(count),
+                      .dtype = NN_I64});
+}
+
+// A narrow integer is the low bytes of a wide one. A narrow float is cast from f32.
+const char *number_constant(writer *w, nn_dtype dtype, number value)
+{
+    nn_array array = {.data = COPY(w, value), .dtype = dtype};
+    if (nn_dtype_is_float(dtype) && dtype != NN_F64) {
+        float single = (float)value.real;
+        array = (nn_array){.data = COPY(w, single), .dtype = NN_F32};
+    }
+    array.bytes = nn_dtype_size(array.dtype);
+    const char *name = add_constant(w, array);
+    if (array.dtype == dtype)
+        return name;
+    name = NODE(w, "Cast", name);
+    set_integer(w, "to", dtype_to_onnx(dtype));
+    return name;
+}
+
+nn_array downloaded(writer *w, nn_tensor x)
+{
+    nn_array array = {.shape = nn_shape_of(x), .dtype = nn_dtype_of(x)};
+    array.bytes = (size_t)nn_element_count(x) * nn_dtype_size(array.dtype);
+    void *data = pile_take(&w->memory, array.bytes, 1);
+    nn_to_data(x, data, array.bytes);
+    array.data = data;
+    return array;
+}
+
+Onnx__ValueInfoProto *declaration(writer *w, const char *name, nn_dtype dtype, nn_shape shape,
+                                  const char *const *symbols)
+{
+    Onnx__TensorShapeProto sizes = ONNX__TENSOR_SHAPE_PROTO__INIT;
+    sizes.dim = pile_take(&w->memory, NN_MAX_RANK, sizeof *sizes.dim);
+    for (int32_t axis = 0; sizes.dim && axis < shape.rank; axis++) {
+        Onnx__TensorShapeProto__Dimension size = ONNX__TENSOR_SHAPE_PROTO__DIMENSION__INIT;
+        if (shape.sizes[axis] >= 0) {
+            size.value_case = ONNX__TENSOR_SHAPE_PROTO__DIMENSION__VALUE_DIM_VALUE;
+            size.dim_value = shape.sizes[axis];
+        } else if (symbols[axis]) {
+            size.value_case = ONNX__TENSOR_SHAPE_PROTO__DIMENSION__VALUE_DIM_PARAM;
+            size.dim_param = field(symbols[axis]);
+        }
+        sizes.dim[sizes.n_dim++] = COPY(w, size);
+    }
+    Onnx__TypeProto__Tensor tensor = ONNX__TYPE_PROTO__TENSOR__INIT;
+    tensor.has_elem_type = true;
+    tensor.elem_type = dtype_to_onnx(dtype);
+    tensor.shape = shape.rank < 0 ? NULL : COPY(w, sizes);
+    Onnx__TypeProto type = ONNX__TYPE_PROTO__INIT;
+    type.value_case = ONNX__TYPE_PROTO__VALUE_TENSOR_TYPE;
+    type.tensor_type = COPY(w, tensor);
+    Onnx__ValueInfoProto declared = ONNX__VALUE_INFO_PROTO__INIT;
+    declared.name = field(name);
+    declared.type = COPY(w, type);
+    return COPY(w, declared);
+}
+
+// ---- The file -----------------------------------------------------------------------------------
+
+void drop_unused(writer *w)
+{
+    Onnx__GraphProto *graph = &w->graph;
+    if (nn_failed(w->to.nn))
+        return;
+    names used = {0};
+    for (size_t i = 0; i < graph->n_output; i++)
+        names_add(&w->to, &used, span_of(graph->output[i]->name));
+    size_t first_kept = graph->n_node;
+    for (size_t i = graph->n_node; i-- > 0;) {
+        Onnx__NodeProto *node = graph->node[i];
+        if (names_find(&used, span_of(node->output[0])) < 0 &&
+            names_find(&used, span_of(node->output[node->n_output - 1])) < 0)
+            continue;
+        graph->node[--first_kept] = node;
+        for (size_t k = 0; k < node->n_input; k++)
+            names_add(&w->to, &used, span_of(node->input[k]));
+    }
+    graph->n_node -= first_kept;
+    memmove(graph->node, graph->node + first_kept, graph->n_node * sizeof *graph->node);
+    size_t kept = 0;
+    for (size_t i = 0; i < graph->n_initializer; i++)
+        if (names_find(&used, span_of(graph->initializer[i]->name)) >= 0)
+            graph->initializer[kept++] = graph->initializer[i];
+    graph->n_initializer = kept;
+    names_free(&used);
+}
+
+// A given key replaces the model's own.
+static void add_metadata(writer *w, const nn_onnx_options *options)
+{
+    Onnx__StringStringEntryProto **own = w->model.metadata_props;
+    size_t own_count = w->model.n_metadata_props;
+    Onnx__StringStringEntryProto **all =
+        pile_take(&w->memory, own_count + (size_t)options->metadata_count, sizeof *all);
+    size_t count = 0;
+    for (int32_t i = 0; options->metadata && i < options->metadata_count && !nn_failed(w->to.nn);
+         i++) {
+        Onnx__StringStringEntryProto entry = ONNX__STRING_STRING_ENTRY_PROTO__INIT;
+        entry.key = field(options->metadata[2 * i]);
+        entry.value = field(options->metadata[2 * i + 1]);
+        if (!entry.key || !entry.value || entry_value(all, count, entry.key))
+            report(&w->to, NN_ERROR_ARGUMENT, "metadata pair %d is NULL, or repeats a key", i);
+        all[count++] = COPY(w, entry);
+    }
+    for (size_t i = 0; i < own_count && !nn_failed(w->to.nn); i++)
+        if (!entry_value(all, count, text_of(own[i]->key)))
+            all[count++] = own[i];
+    w->model.metadata_props = all;
+    w->model.n_metadata_props = count;
+}
+
+// The initializers of a traced layer are its variables.
+static void note_roles(writer *w, nn_layer *layer)
+{
+    nn_state *state = nn_layer_state(layer);
+    for (size_t i = 0; state && i < w->graph.n_initializer; i++) {
+        Onnx__TensorProto *tensor = w->graph.initializer[i];
+        bool trains = nn_state_is_parameter(state, nn_state_find(state, tensor->name));
+        tensor->doc_string = role_note(&w->memory, trains ? ROLE_PARAMETER : ROLE_BUFFER,
+                                       "it was one in the layer that was written");
+    }
+    nn_state_destroy(state);
+}
+
+typedef struct file_buffer {
+    ProtobufCBuffer base;
+    output file;
+} file_buffer;
+
+static void append_to_file(ProtobufCBuffer *buffer, size_t bytes, const uint8_t *data)
+{
+    output_write(&((file_buffer *)buffer)->file, data, bytes);
+}
+
+static void writer_begin(writer *w, nn_context *nn, const char *subject)
+{
+    *w = (writer){.to = {.nn = nn, .subject = subject},
+                  .memory.to = &w->to,
+                  .model = ONNX__MODEL_PROTO__INIT,
+                  .graph = ONNX__GRAPH_PROTO__INIT,
+                  .scope = nn_scope_begin(nn)};
+}
+
+static nn_status writer_end(writer *w)
+{
+    nn_scope_end(w->scope);
+    free(w->graph.node);
+    free(w->graph.initializer);
+    pile_free(&w->memory);
+    return nn_error_code(w->to.nn);
+}
+
+// Completes the model, and gives its size in a file.
+static size_t seal(writer *w)
+{
+    w->model.graph = &w->graph;
+    w->model.producer_name = field("nngrad");
+    w->model.producer_version = field(nn_version());
+    size_t bytes = nn_failed(w->to.nn) ? 0 : onnx__model_proto__get_packed_size(&w->model);
+    if (bytes > INT32_MAX)
+        report(&w->to, NN_ERROR_UNSUPPORTED,
+               "the model takes %zu bytes, and an ONNX file holds at most 2 GB", bytes);
+    return bytes;
+}
+
+bool onnx_encode(nn_layer *layer, input *bytes)
+{
+    writer w;
+    writer_begin(&w, nn_layer_context(layer), "onnx");
+    write_imported(&w, layer);
+    size_t size = seal(&w);
+    uint8_t *data = nn_failed(w.to.nn) ? NULL : allocate(&w.to, size, 1);
+    *bytes = data ? (input){data, onnx__model_proto__pack(&w.model, data), INPUT_ALLOCATED}
+                  : input_borrow(NULL, 0);
+    writer_end(&w);
+    return data != NULL;
+}
+
+static void save(writer *w, const char *path)
+{
+    seal(w);
+    if (nn_failed(w->to.nn))
+        return;
+    file_buffer buffer = {.base.append = append_to_file};
+    if (output_open(w->to.nn, path, &buffer.file))
+        onnx__model_proto__pack_to_buffer(&w->model, &buffer.base);
+    output_close(&buffer.file);
+}
+
+static const nn_onnx_options default_options = {.size = sizeof default_options,
+                                                .batched_inputs = UINT64_MAX};
+
+void nn_onnx_options_init(nn_onnx_options *options, size_t size)
+{
+    export_sized(options, size, &default_options);
+}
+
+nn_status nn_onnx_write(nn_layer *layer, const nn_tensor *examples, int32_t count, const char *path,
+                        const nn_onnx_options *options)
+{
+    nn_context *nn = nn_layer_context(layer);
+    if (!layer || nn_failed(nn))
+        return layer ? nn_error_code(nn) : NN_ERROR_ARGUMENT;
+    nn_onnx_options chosen = default_options;
+    copy_sized(&chosen, options);
+    writer w;
+    writer_begin(&w, nn, path ? path : "onnx_write");
+    if (!path || count < 0 || (count > 0 && !examples) || chosen.metadata_count < 0 ||
+        (chosen.metadata_count > 0 && !chosen.metadata))
+        report(&w.to, NN_ERROR_ARGUMENT,
+               "the path, the examples or the metadata are NULL, or a count is negative");
+    else if (imported_of(layer))
+        write_imported(&w, layer);
+    else
+        write_traced(&w, layer, examples, count, chosen.batched_inputs);
+    if (!imported_of(layer))
+        note_roles(&w, layer);
+    add_metadata(&w, &chosen);
+    save(&w, path);
+    return writer_end(&w);
+}
