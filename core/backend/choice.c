@@ -1,7 +1,7 @@
 // Reads a backend's name, such as "vulkan:1,cpu", and tries the devices that it stands for.
 #include "backend/choice.h"
 
-#include "backend/text.h"
+#include "base/text.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -2,7 +2,7 @@
 #include "backend/loader.h"
 
 #include "backend/contract.h"
-#include "backend/text.h"
+#include "base/text.h"
 
 #include <dlfcn.h>
 #include <errno.h>

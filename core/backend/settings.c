@@ -1,7 +1,7 @@
 // A device's settings, from the context's options and then from the NN_* variables.
 #include "backend/settings.h"
 
-#include "backend/text.h"
+#include "base/text.h"
 
 #include <stdio.h>
 #include <stdlib.h>

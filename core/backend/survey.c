@@ -1,8 +1,8 @@
 // Finds plugin files, and asks them for their devices.
 #include "backend/survey.h"
 
-#include "backend/text.h"
 #include "base/options.h"
+#include "base/text.h"
 
 #include <dirent.h>
 #include <fenv.h>

@@ -6,15 +6,12 @@
 
 static void *resize(heap *memory, void *block, size_t count, size_t item_bytes)
 {
-    size_t bytes = 0;
-    void *resized = NULL;
-    if (!__builtin_mul_overflow(count, item_bytes, &bytes)) {
-        bytes = bytes ? bytes : 1;
-        memory->allocations++;
-        resized = memory->reallocate ? memory->reallocate(memory->user, block, bytes)
-                                     : realloc(block, bytes);
-    }
-    if (!resized)
+    size_t bytes = array_bytes(count, item_bytes);
+    bytes = bytes ? bytes : 1;
+    memory->allocations++;
+    void *resized =
+        memory->reallocate ? memory->reallocate(memory->user, block, bytes) : realloc(block, bytes);
+    if (!resized && memory->error)
         error_set(memory->error, NN_ERROR_MEMORY, "out of host memory: %zu items of %zu bytes",
                   count, item_bytes);
     return resized;

@@ -9,9 +9,17 @@
 typedef struct heap {
     void *(*reallocate)(void *user, void *block, size_t bytes); // NULL: the C library's
     void *user;
-    error_state *error; // gets NN_ERROR_MEMORY
+    error_state *error; // gets NN_ERROR_MEMORY; NULL if `reallocate` reports that itself
     int64_t allocations;
 } heap;
+
+// On overflow, a size that no allocator can give, and that may still be rounded up.
+static inline size_t array_bytes(size_t count, size_t item_bytes)
+{
+    size_t bytes = 0;
+    bool overflows = __builtin_mul_overflow(count, item_bytes, &bytes);
+    return overflows || bytes > SIZE_MAX / 4 ? SIZE_MAX / 4 : bytes;
+}
 
 // Zeroed memory for `count` items, which may be none. NULL only on failure.
 void *heap_allocate(heap *memory, size_t count, size_t item_bytes);

@@ -15,7 +15,8 @@ typedef struct region_block {
 
 void *region_allocate(region *self, size_t count, size_t item_bytes)
 {
-    size_t bytes = (count * item_bytes + sizeof(int64_t) - 1) / sizeof(int64_t) * sizeof(int64_t);
+    size_t bytes =
+        (array_bytes(count, item_bytes) + sizeof(int64_t) - 1) / sizeof(int64_t) * sizeof(int64_t);
     region_block *block = self->blocks;
     if (!block || block->capacity - block->used < bytes) {
         size_t capacity = block ? 2 * block->capacity : FIRST_BLOCK_BYTES;

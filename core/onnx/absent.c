@@ -138,8 +138,8 @@ nn_layer *nn_onnx_for_stored(nn_layer *layer, const nn_arrays *stored, const cha
 
 void nn_onnx_options_init(nn_onnx_options *options, size_t size)
 {
-    export_sized(options, size,
-                 &(nn_onnx_options){.size = sizeof *options, .batched_inputs = UINT64_MAX});
+    nn_onnx_options defaults = {.size = sizeof defaults, .batched_inputs = UINT64_MAX};
+    sized_write(options, size, &defaults, sizeof defaults);
 }
 
 nn_status nn_onnx_write(nn_layer *layer, const nn_tensor *examples, int32_t count, const char *path,

@@ -5,36 +5,32 @@
 
 model *model_copy(model *original)
 {
-    model *self = object_create(original->to.nn, original->to.subject, sizeof *self);
+    model *self = onnx_model_create(&original->to, original);
     if (!self)
         return NULL;
-    reporter to = self->to;
-    *self = *original;
-    self->to = to;
-    self->users = 1;
-    self->memory = (pile){&self->to, NULL};
     self->original = original;
     original->users++;
     self->names = (names){0};
     self->slot_capacity = (size_t)original->names.count;
     self->step_capacity = (size_t)original->step_count;
-    self->slots = allocate(&to, self->slot_capacity, sizeof(slot));
-    self->steps = allocate(&to, self->step_capacity, sizeof(step));
+    self->slots = allocate(&self->to, self->slot_capacity, sizeof(slot));
+    self->steps = allocate(&self->to, self->step_capacity, sizeof(step));
     self->outputs =
-        pile_copy(&self->memory, original->outputs, (size_t)self->output_count, sizeof(port));
-    for (int32_t i = 0; i < original->names.count && !nn_failed(to.nn); i++) {
-        if (names_add(&to, &self->names, span_of(names_at(&original->names, i))) < 0)
+        region_copy(&self->memory, original->outputs, (size_t)self->output_count, sizeof(port));
+    for (int32_t i = 0; i < original->names.count && !nn_failed(self->to.nn); i++) {
+        if (names_add(&self->to, &self->names, span_of(names_at(&original->names, i))) < 0)
             break;
         self->slots[i] = original->slots[i];
         if (original->slots[i].constant.context)
             self->slots[i].constant = nn_keep(original->slots[i].constant);
     }
-    for (int32_t i = 0; i < self->step_count && !nn_failed(to.nn); i++) {
+    for (int32_t i = 0; i < self->step_count && !nn_failed(self->to.nn); i++) {
         self->steps[i] = original->steps[i];
-        self->steps[i].inputs = pile_copy(&self->memory, original->steps[i].inputs,
-                                          (size_t)original->steps[i].input_count, sizeof(int32_t));
+        self->steps[i].inputs =
+            region_copy(&self->memory, original->steps[i].inputs,
+                        (size_t)original->steps[i].input_count, sizeof(int32_t));
     }
-    if (!nn_failed(to.nn))
+    if (!nn_failed(self->to.nn))
         return self;
     model_release(self);
     return NULL;
@@ -52,7 +48,7 @@ int32_t find_slot(const model *self, span name)
 int32_t add_slot(model *self, const char *name)
 {
     while (name && names_find(&self->names, span_of(name)) != ABSENT)
-        name = pile_print(&self->memory, "%s.%d", name, self->names.count);
+        name = text_format(&self->memory, "%s.%d", name, self->names.count);
     if (!name || nn_failed(self->to.nn) ||
         !RESERVE(&self->to, self->slots, self->slot_capacity, self->names.count + 1))
         return ABSENT;
@@ -76,7 +72,7 @@ int32_t add_stored(model *self, const char *name, nn_array array, role part, con
 
 int32_t add_sizes(model *self, nn_shape sizes)
 {
-    nn_array array = {.data = pile_copy(&self->memory, sizes.sizes, NN_MAX_RANK, sizeof(int64_t)),
+    nn_array array = {.data = region_copy(&self->memory, sizes.sizes, NN_MAX_RANK, sizeof(int64_t)),
                       .bytes = (size_t)sizes.rank * sizeof(int64_t),
                       .shape = NN_SHAPE(sizes.rank),
                       .dtype = NN_I64};
@@ -100,9 +96,10 @@ void set_step(model *self, const char *op_type, int32_t first, int32_t second, i
     plain.op_type = (char *)op_type;
     plain.n_output = 1;
     plain.name =
-        output == ABSENT ? NULL : pile_print(&self->memory, "%s/node", self->slots[output].name);
-    const Onnx__NodeProto *node = pile_copy(&self->memory, &plain, 1, sizeof plain);
-    int32_t *slots = pile_copy(&self->memory, (int32_t[]){first, second, output}, 3, sizeof *slots);
+        output == ABSENT ? NULL : text_format(&self->memory, "%s/node", self->slots[output].name);
+    const Onnx__NodeProto *node = region_copy(&self->memory, &plain, 1, sizeof plain);
+    int32_t *slots =
+        region_copy(&self->memory, (int32_t[]){first, second, output}, 3, sizeof *slots);
     if (nn_failed(self->to.nn) || output == ABSENT ||
         !RESERVE(&self->to, self->steps, self->step_capacity, self->step_count + 1))
         return;
@@ -133,8 +130,8 @@ void set_axis(model *self, int32_t output, int64_t axis)
     plain.has_type = plain.has_i = true;
     plain.type = ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__INT;
     plain.i = axis;
-    Onnx__AttributeProto *attribute = pile_copy(&self->memory, &plain, 1, sizeof plain);
-    Onnx__AttributeProto **list = pile_copy(&self->memory, &attribute, 1, sizeof *list);
+    Onnx__AttributeProto *attribute = region_copy(&self->memory, &plain, 1, sizeof plain);
+    Onnx__AttributeProto **list = region_copy(&self->memory, &attribute, 1, sizeof *list);
     if (nn_failed(self->to.nn))
         return;
     Onnx__NodeProto *node = (Onnx__NodeProto *)producer_of(self, output)->node;
@@ -146,7 +143,7 @@ void set_input(model *self, step *reader, int32_t index, int32_t slot_number)
 {
     if (index >= reader->input_count) {
         int32_t inputs[] = {step_input(reader, 0), step_input(reader, 1), ABSENT};
-        int32_t *longer = pile_copy(&self->memory, inputs, 3, sizeof *inputs);
+        int32_t *longer = region_copy(&self->memory, inputs, 3, sizeof *inputs);
         if (!longer)
             return;
         reader->inputs = longer;
@@ -190,14 +187,14 @@ static void prepare_slots(model *self)
 {
     int32_t variable_count = 0;
     self->listed_count = 0;
-    self->listed = pile_take(&self->memory, (size_t)self->names.count, sizeof *self->listed);
+    self->listed = region_allocate(&self->memory, (size_t)self->names.count, sizeof *self->listed);
     for (int32_t i = 0; self->listed && i < self->names.count; i++) {
         slot *tensor = &self->slots[i];
         const step *maker = producer_of(self, i);
         const slot *tied = is_alias(maker) ? &self->slots[maker->inputs[0]] : NULL;
         if (tied && is_variable(tied)) {
             tensor->role = ROLE_COPY;
-            tensor->reason = pile_print(&self->memory, "it is another name of %s", tied->name);
+            tensor->reason = text_format(&self->memory, "it is another name of %s", tied->name);
             tensor->array = (nn_array){.dtype = tied->array.dtype, .shape = tied->array.shape};
         } else if (is_variable(tensor)) {
             tensor->variable = variable_count++;

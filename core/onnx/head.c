@@ -49,7 +49,7 @@ static int32_t extend_output(model *self)
     const char *name = self->slots[old].name;
     if (self->slots[old].producer == ABSENT || self->slots[old].is_stored)
         report(&self->to, NN_ERROR_UNSUPPORTED, "no node computes the output \"%s\"", name);
-    int32_t added = add_slot(self, pile_print(&self->memory, "%s.scores", name));
+    int32_t added = add_slot(self, text_format(&self->memory, "%s.scores", name));
     if (added != ABSENT) {
         self->slots[old].name = self->slots[added].name;
         self->slots[added].name = name;
@@ -144,7 +144,7 @@ static head head_at(const model *self, const step *last)
 // A name in a pattern, with a wildcard for each character that would mean something else.
 static const char *as_pattern(model *self, int32_t slot_number)
 {
-    char *text = pile_print(&self->memory, "%s", self->slots[slot_number].name);
+    char *text = text_format(&self->memory, "%s", self->slots[slot_number].name);
     for (char *special = text; special && (special = strpbrk(special, ",[]*\\ ")); special++)
         *special = '?';
     return text_of(text);
@@ -166,7 +166,7 @@ void find_head(model *self)
     found.pattern = as_pattern(self, found.weight);
     if (found.bias != ABSENT)
         found.pattern =
-            pile_print(&self->memory, "%s,%s", found.pattern, as_pattern(self, found.bias));
+            text_format(&self->memory, "%s,%s", found.pattern, as_pattern(self, found.bias));
     self->head = found;
 }
 

@@ -33,9 +33,10 @@ const imported *imported_of(const nn_layer *layer)
 
 // ---- Making the layer ---------------------------------------------------------------------------
 
-static const char **port_names(pile *memory, const model *source, const port *ports, int32_t count)
+static const char **port_names(region *memory, const model *source, const port *ports,
+                               int32_t count)
 {
-    const char **list = pile_take(memory, (size_t)count, sizeof *list);
+    const char **list = region_allocate(memory, (size_t)count, sizeof *list);
     for (int32_t i = 0; list && i < count; i++)
         list[i] = source->slots[ports[i].slot].name;
     return list;
@@ -44,7 +45,7 @@ static const char **port_names(pile *memory, const model *source, const port *po
 static nn_layer *layer_without_variables(imported user)
 {
     const model *source = user.model;
-    pile memory = {&source->to, NULL};
+    region memory = {&HEAP_OF(&source->to), NULL};
     nn_layer_options options;
     nn_layer_options_init(&options, sizeof options);
     options.settings = &(nn_setting){"opset", (double)source->opset};
@@ -58,7 +59,7 @@ static nn_layer *layer_without_variables(imported user)
     options.user = copy_imported(&user);
     nn_layer *layer =
         options.user ? nn_layer_create(source->to.nn, "onnx", run_model, &options) : NULL;
-    pile_free(&memory);
+    region_free(&memory);
     return layer;
 }
 

@@ -26,7 +26,7 @@ static const char *mark_of(model *self, span message, uint32_t marks, const char
     for (uint32_t field = 0; next_field(&message, &field, &entry);) {
         if (field == marks && span_is(field_of(entry, KEY), key)) {
             span text = field_of(entry, VALUE);
-            return pile_print(&self->memory, "%.*s", (int)text.length, text.text);
+            return text_format(&self->memory, "%.*s", (int)text.length, text.text);
         }
     }
     return NULL;

@@ -157,8 +157,8 @@ static int32_t define_slot(model *self, const char *name, const char *definer)
 static bool make_room(model *self, const Onnx__GraphProto *graph)
 {
     (void)RESERVE(&self->to, self->steps, self->step_capacity, graph->n_node);
-    self->inputs = pile_take(&self->memory, graph->n_input, sizeof *self->inputs);
-    self->outputs = pile_take(&self->memory, graph->n_output, sizeof *self->outputs);
+    self->inputs = region_allocate(&self->memory, graph->n_input, sizeof *self->inputs);
+    self->outputs = region_allocate(&self->memory, graph->n_output, sizeof *self->outputs);
     return !nn_failed(self->to.nn);
 }
 
@@ -286,7 +286,7 @@ static bool read_step(model *self, const Onnx__NodeProto *node, const char *path
     step *current = &self->steps[self->step_count];
     *current = (step){.node = node, .op = find_operator(node->op_type)};
     current->inputs =
-        pile_take(&self->memory, node->n_input + node->n_output, sizeof *current->inputs);
+        region_allocate(&self->memory, node->n_input + node->n_output, sizeof *current->inputs);
     if (!current->inputs || !check_node(self, node, current->op))
         return false;
     current->outputs = current->inputs + node->n_input;
@@ -344,8 +344,8 @@ static bool sort_from(model *self, sorting *work, int32_t first)
 bool sort_steps(model *self)
 {
     size_t count = (size_t)self->step_count;
-    sorting work = {.sorted = pile_take(&self->memory, count, sizeof(step)),
-                    .places = pile_take(&self->memory, 3 * count, sizeof(int32_t))};
+    sorting work = {.sorted = region_allocate(&self->memory, count, sizeof(step)),
+                    .places = region_allocate(&self->memory, 3 * count, sizeof(int32_t))};
     if (!work.sorted || !work.places)
         return false;
     work.path = work.places + count;
@@ -379,13 +379,41 @@ static bool read_graph(model *self, input file, const char *path)
     return good && sort_steps(self) && read_outputs(self, graph);
 }
 
-model *model_load(const reporter *to, input file, const char *path)
+static void free_model(void *object)
 {
-    model *self = object_create(to->nn, to->subject, sizeof *self);
+    model *self = object;
+    for (int32_t i = 0; i < self->names.count; i++)
+        if (nn_is_valid(self->slots[i].constant))
+            nn_release(self->slots[i].constant);
+    model_release(self->original);
+    if (self->proto && !self->original)
+        protobuf_c_message_free_unpacked(&self->proto->base, NULL);
+    free(self->slots);
+    free(self->steps);
+    names_free(&self->names);
+    region_free(&self->memory);
+}
+
+model *onnx_model_create(const reporter *to, const model *like)
+{
+    model *self = object_create(to->nn, to->subject, sizeof *self, free_model);
     if (!self)
         return NULL;
+    reporter own = self->to;
+    if (like)
+        *self = *like;
+    self->to = own;
     self->users = 1;
-    self->memory.to = &self->to;
+    self->allocator = HEAP_OF(&self->to);
+    self->memory = (region){&self->allocator, NULL};
+    return self;
+}
+
+model *model_load(const reporter *to, input file, const char *path)
+{
+    model *self = onnx_model_create(to, NULL);
+    if (!self)
+        return NULL;
     self->proto = unpack_message(to, &onnx__model_proto__descriptor, file);
     input_forget(&file, 0, file.bytes);
     if (self->proto && read_graph(self, file, path))
@@ -396,17 +424,6 @@ model *model_load(const reporter *to, input file, const char *path)
 
 void model_release(model *self)
 {
-    if (!self || --self->users > 0)
-        return;
-    for (int32_t i = 0; i < self->names.count; i++)
-        if (nn_is_valid(self->slots[i].constant))
-            nn_release(self->slots[i].constant);
-    model_release(self->original);
-    if (self->proto && !self->original)
-        protobuf_c_message_free_unpacked(&self->proto->base, NULL);
-    free(self->slots);
-    free(self->steps);
-    names_free(&self->names);
-    pile_free(&self->memory);
-    object_free(self);
+    if (self && --self->users == 0)
+        object_destroy(self);
 }

@@ -2,9 +2,10 @@
 #ifndef ONNX_MODEL_H
 #define ONNX_MODEL_H
 
+#include "base/text.h"
 #include "formats/support/names.h"
+#include "formats/support/object.h"
 #include "onnx/messages.h"
-#include "onnx/pile.h"
 
 #include <nngrad/io/onnx.h>
 
@@ -29,8 +30,8 @@ typedef struct known {
 } known;
 
 // NULL on failure. The shape's elements must be few enough to count.
-known *known_create(pile *memory, nn_dtype dtype, nn_shape shape);
-known *known_of_array(pile *memory, const nn_array *array);
+known *known_create(region *memory, nn_dtype dtype, nn_shape shape);
+known *known_of_array(region *memory, const nn_array *array);
 
 typedef enum role {
     ROLE_NONE, // it is computed, or nothing uses it
@@ -107,7 +108,8 @@ typedef struct ending {
 typedef struct model {
     reporter to;
     int32_t users;
-    pile memory;
+    heap allocator;
+    region memory;
     struct model *original; // that it is a copy of; NULL for the graph as the file has it
     Onnx__ModelProto *proto;
     int64_t opset;
@@ -129,6 +131,9 @@ typedef struct model {
     int64_t head_outputs; // 0 unless the head was replaced
     bool is_for_training; // it was exported in that mode
 } model;
+
+// With no memory of its own yet, and otherwise empty or the same as `like`. NULL on failure.
+model *onnx_model_create(const reporter *to, const model *like);
 
 // The graph as the file has it, with no roles. NULL on failure. `path` is NULL for one in memory.
 model *model_load(const reporter *to, input file, const char *path);

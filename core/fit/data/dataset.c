@@ -13,7 +13,7 @@ static const nn_dataset_options default_options = {
 
 void nn_dataset_options_init(nn_dataset_options *options, size_t size)
 {
-    export_sized(options, size, &default_options);
+    sized_write(options, size, &default_options, sizeof default_options);
 }
 
 static void free_dataset(void *object)
@@ -32,12 +32,11 @@ static void free_dataset(void *object)
     free(data->uses);
     free(data->given.means);
     free(data->given.deviations);
-    object_free(data);
 }
 
 void nn_dataset_destroy(nn_dataset *data)
 {
-    nn_layer_destroy(data ? data->keeper : NULL);
+    object_destroy(data);
 }
 
 void dataset_warn(nn_dataset *data, const char *format, ...)
@@ -181,7 +180,7 @@ static nn_dataset *begin(nn_context *nn, const char *subject, const nn_dataset_o
                          request *asked)
 {
     asked->options = default_options;
-    copy_sized(&asked->options, options);
+    sized_read(&asked->options, sizeof asked->options, options);
     const nn_dataset_options *given = &asked->options;
     asked->wants_targets = !asked->form || given->labelled;
     reporter to = {.nn = nn, .subject = subject};
@@ -191,7 +190,7 @@ static nn_dataset *begin(nn_context *nn, const char *subject, const nn_dataset_o
         given->image_height < 0 || given->image_width < 0 || given->cache_bytes < 0 ||
         !given->image_height != !given->image_width)
         report(&to, NN_ERROR_ARGUMENT, "the task, `missing`, image size or cache is out of range");
-    nn_dataset *data = object_create(nn, subject, sizeof *data);
+    nn_dataset *data = object_create(nn, subject, sizeof *data, free_dataset);
     if (!data)
         return NULL;
     data->id_column = -1;
@@ -225,11 +224,7 @@ static nn_dataset *finish(nn_dataset *data, const request *asked)
         (asked->form ? split_for_prediction(data)
                      : split_for_training(data, asked->options.validation)))
         dataset_summarize(data);
-    nn_layer *keeper = keeper_create(nn, data, free_dataset);
-    if (!keeper)
-        return NULL;
-    data->keeper = keeper;
-    return data;
+    return object_give_to_context(data);
 }
 
 nn_dataset *dataset_read(nn_context *nn, const char *path, input memory,

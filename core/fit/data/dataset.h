@@ -22,7 +22,6 @@ typedef struct sample_source {
 
 struct nn_dataset {
     reporter to;
-    nn_layer *keeper;
     sample_kind kind;
     nn_shape sample;
     int64_t count;

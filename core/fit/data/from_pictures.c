@@ -117,7 +117,7 @@ typedef struct surveyor {
     bool *broken;
     bool measures; // and does not only look for broken files
     picture_survey seen;
-    held_failure failure; // one that is not a file's fault
+    error_state failure; // one that is not a file's fault
     pthread_t thread;
 } surveyor;
 
@@ -186,7 +186,7 @@ static bool drop_broken(nn_dataset *data, const bool *broken)
     for (int64_t row = 0; row < data->count; row++) {
         if (!broken[row])
             continue;
-        held_failure fault = {.code = NN_OK};
+        error_state fault = {.code = NN_OK};
         picture image = {0};
         if (++count <= MOST_NAMED || count == data->count)
             decode_row(data, &(reporter){.held = &fault}, row, 1, &image, &(bool){false});

@@ -52,7 +52,7 @@ static bool is_picture(const char *path)
 {
     if (picture_has_suffix(path))
         return true;
-    held_failure dropped = {0};
+    error_state dropped = {0};
     spool file;
     bool found = spool_open(&(reporter){.subject = "", .held = &dropped}, path, &file) &&
                  picture_recognize(&file);

@@ -261,7 +261,7 @@ static void rename_head(nn_model *model, char **pattern)
 
 static nn_status take_network(nn_model *model, nn_layer *changed)
 {
-    if (nn_layer_set_child(model->keeper, "network", changed) != NN_OK) {
+    if (nn_layer_set_child(object_layer(model), "network", changed) != NN_OK) {
         nn_layer_destroy(changed);
         return STATUS_OF(model);
     }

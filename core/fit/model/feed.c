@@ -29,7 +29,7 @@ typedef struct worker {
     double *raw;
     pthread_t thread;
     bool running;
-    held_failure failure;
+    error_state failure;
 } worker;
 
 struct feed {

@@ -337,7 +337,7 @@ nn_status nn_fit(nn_model *model, nn_dataset *data, const nn_fit_options *option
         return STATUS_OF(model);
     run fit = {.to = {model->to.nn, "training", NULL}, .model = model, .data = data};
     nn_fit_options_init(&fit.options, sizeof fit.options);
-    copy_sized(&fit.options, options);
+    sized_read(&fit.options, sizeof fit.options, options);
     bool good = check_options(&fit) && prepare(&fit);
     while (good && !is_finished(&fit))
         good = train_epoch(&fit) && end_epoch(&fit);

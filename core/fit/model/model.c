@@ -17,22 +17,16 @@ static void free_model(void *object)
     free(model->summary.text);
     free(model->class_counts);
     free(model->history);
-    object_free(model);
 }
 
 nn_model *model_create(nn_context *nn)
 {
-    nn_model *model = object_create(nn, "model", sizeof *model);
-    nn_layer *keeper = model ? keeper_create(nn, model, free_model) : NULL;
-    if (!keeper)
-        return NULL;
-    model->keeper = keeper;
-    return model;
+    return object_give_to_context(object_create(nn, "model", sizeof(nn_model), free_model));
 }
 
 void nn_model_destroy(nn_model *model)
 {
-    nn_layer_destroy(model ? model->keeper : NULL);
+    object_destroy(model);
 }
 
 bool is_onnx(const nn_layer *network)
@@ -55,7 +49,7 @@ nn_model *model_complete(nn_model *model, nn_layer *network)
     model->network = network;
     if (!nn_failed(nn))
         try_network(model);
-    if (nn_layer_set_child(model->keeper, "network", network) == NN_OK)
+    if (nn_layer_set_child(object_layer(model), "network", network) == NN_OK)
         return model;
     nn_model_destroy(model);
     return NULL;

@@ -18,8 +18,7 @@ typedef struct epoch_record {
 
 struct nn_model {
     reporter to;
-    nn_layer *keeper; // the network is its child
-    nn_layer *network;
+    nn_layer *network; // a child of the object's layer
     recipe form;
     char *layers;
     char *new_head;

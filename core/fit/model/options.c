@@ -18,7 +18,7 @@ static const nn_fit_options default_options = {.size = sizeof default_options,
 
 void nn_fit_options_init(nn_fit_options *options, size_t size)
 {
-    export_sized(options, size, &default_options);
+    sized_write(options, size, &default_options, sizeof default_options);
 }
 
 static bool in_range(int64_t value, int64_t least)

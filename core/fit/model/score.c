@@ -194,7 +194,7 @@ nn_status nn_model_score(nn_model *model, nn_dataset *data, nn_scores *scores, s
 {
     nn_scores result =
         model_can_use(model, data) ? score_uses(model, data, scored_uses(data), NULL) : no_scores;
-    export_sized(scores, size, &result);
+    sized_write(scores, size, &result, sizeof result);
     return STATUS_OF(model);
 }
 
@@ -250,7 +250,7 @@ static void summarize_classes(nn_model *model, const nn_scores *scores)
 const char *nn_model_score_summary(nn_model *model, const nn_scores *scores)
 {
     nn_scores given = {.size = sizeof given};
-    copy_sized(&given, scores);
+    sized_read(&given, sizeof given, scores);
     if (STATUS_OF(model) != NN_OK || !given.count)
         return "";
     model->summary.length = 0;

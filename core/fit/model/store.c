@@ -52,7 +52,7 @@ static void save_safetensors(nn_model *model, const char *path)
 // Also after a failure, which would otherwise block the call.
 static void restore_precision(nn_context *nn, nn_precision precision)
 {
-    held_failure failure = {nn_error_code(nn), ""};
+    error_state failure = {nn_error_code(nn), ""};
     append_text(failure.message, sizeof failure.message, "%s", nn_error_message(nn));
     nn_clear_error(nn);
     nn_set_precision(nn, precision);

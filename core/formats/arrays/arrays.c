@@ -6,18 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-nn_arrays *arrays_create(nn_context *nn, const char *subject)
-{
-    nn_arrays *arrays = object_create(nn, subject, sizeof *arrays);
-    if (!arrays)
-        return NULL;
-    arrays->metadata = json_object();
-    if (arrays->metadata || OUT_OF_MEMORY(&arrays->to))
-        return arrays;
-    nn_arrays_destroy(arrays);
-    return NULL;
-}
-
 static void free_arrays(void *object)
 {
     nn_arrays *arrays = object;
@@ -29,29 +17,28 @@ static void free_arrays(void *object)
     free(arrays->entries);
     names_free(&arrays->names);
     json_decref(arrays->metadata);
-    object_free(arrays);
 }
 
-static nn_arrays *give_to_context(nn_arrays *arrays)
+nn_arrays *arrays_create(nn_context *nn, const char *subject)
 {
-    nn_layer *keeper = arrays ? keeper_create(arrays->to.nn, arrays, free_arrays) : NULL;
-    if (!keeper)
+    nn_arrays *arrays = object_create(nn, subject, sizeof *arrays, free_arrays);
+    if (!arrays)
         return NULL;
-    arrays->keeper = keeper;
-    return arrays;
+    arrays->metadata = json_object();
+    if (arrays->metadata || OUT_OF_MEMORY(&arrays->to))
+        return arrays;
+    nn_arrays_destroy(arrays);
+    return NULL;
 }
 
 nn_arrays *nn_arrays_create(nn_context *nn)
 {
-    return give_to_context(arrays_create(nn, "arrays"));
+    return object_give_to_context(arrays_create(nn, "arrays"));
 }
 
 void nn_arrays_destroy(nn_arrays *arrays)
 {
-    if (arrays && arrays->keeper)
-        nn_layer_destroy(arrays->keeper);
-    else if (arrays)
-        free_arrays(arrays);
+    object_destroy(arrays);
 }
 
 static spool *add_store(nn_arrays *arrays, spool bytes, input block)
@@ -193,12 +180,12 @@ nn_arrays *arrays_read(nn_context *nn, const char *path)
 
 nn_arrays *nn_arrays_read(nn_context *nn, const char *path)
 {
-    return give_to_context(arrays_read(nn, path));
+    return object_give_to_context(arrays_read(nn, path));
 }
 
 nn_arrays *nn_arrays_parse(nn_context *nn, const void *data, size_t bytes)
 {
-    return give_to_context(arrays_from_spool(nn, spool_borrow(data, bytes), NULL));
+    return object_give_to_context(arrays_from_spool(nn, spool_borrow(data, bytes), NULL));
 }
 
 int32_t nn_arrays_count(const nn_arrays *arrays)

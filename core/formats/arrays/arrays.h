@@ -5,8 +5,8 @@
 #include "formats/arrays/elements.h"
 #include "formats/support/input.h"
 #include "formats/support/json.h"
-#include "formats/support/keeper.h"
 #include "formats/support/names.h"
+#include "formats/support/object.h"
 #include "formats/support/output.h"
 
 typedef struct array_entry {
@@ -22,8 +22,7 @@ typedef struct array_store {
 } array_store;
 
 struct nn_arrays {
-    reporter to;      // owns its subject
-    nn_layer *keeper; // NULL for a set inside another object
+    reporter to; // owns its subject
     names names;
     array_entry *entries; // one for each name
     size_t entry_capacity;

@@ -80,7 +80,7 @@ bool shapes_equal(nn_shape a, nn_shape b)
 
 bool read_head(const spool *file, void *head, size_t bytes)
 {
-    held_failure dropped = {0};
+    error_state dropped = {0};
     return spool_read(&(reporter){.subject = "", .held = &dropped}, file, 0, bytes, head);
 }
 

@@ -1,81 +1,11 @@
 // NumPy's npz format, through libzip: a ZIP archive of npy files, stored or deflated.
 #include "formats/arrays/arrays.h"
+#include "formats/support/archive.h"
 
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <zip.h>
 
-enum { PIECE_BYTES = 1 << 16, MEMBER_ALIGNMENT = 8 };
-
-// The file of an archive as libzip sees it: a spool to read, or a stream to write.
-typedef struct archive_file {
-    const reporter *to;
-    spool *bytes;
-    size_t position;
-    FILE *stream;
-    zip_error_t error;
-} archive_file;
-
-static zip_int64_t refuse(archive_file *file, int code)
-{
-    zip_error_set(&file->error, code, errno);
-    return -1;
-}
-
-static zip_int64_t serve_reading(void *state, void *data, zip_uint64_t length,
-                                 zip_source_cmd_t command)
-{
-    archive_file *file = state;
-    size_t size = file->bytes->bytes;
-    switch (command) {
-    case ZIP_SOURCE_READ:
-        length = length < size - file->position ? length : size - file->position;
-        if (!spool_read(file->to, file->bytes, file->position, length, data))
-            return refuse(file, ZIP_ER_READ);
-        file->position += length;
-        return (zip_int64_t)length;
-    case ZIP_SOURCE_SEEK: {
-        zip_int64_t position =
-            zip_source_seek_compute_offset(file->position, size, data, length, &file->error);
-        file->position = position < 0 ? file->position : (size_t)position;
-        return position < 0 ? -1 : 0;
-    }
-    case ZIP_SOURCE_TELL:
-        return (zip_int64_t)file->position;
-    case ZIP_SOURCE_STAT:
-        *(zip_stat_t *)data = (zip_stat_t){.valid = ZIP_STAT_SIZE, .size = size};
-        return sizeof(zip_stat_t);
-    case ZIP_SOURCE_ERROR:
-        return zip_error_to_data(&file->error, data, length);
-    case ZIP_SOURCE_SUPPORTS:
-        return ZIP_SOURCE_SUPPORTS_SEEKABLE;
-    default:
-        return 0;
-    }
-}
-
-// `what` is the start of a sentence.
-static bool report_zip(const reporter *to, zip_error_t *error, nn_status code, const char *what)
-{
-    if (zip_error_code_zip(error) == ZIP_ER_MEMORY)
-        return OUT_OF_MEMORY(to);
-    return FAIL(to, code, "%s: %s", what, zip_error_strerror(error));
-}
-
-static zip_t *open_archive(archive_file *file, zip_source_callback serve, int flags)
-{
-    zip_error_t error;
-    zip_error_init(&error);
-    zip_source_t *source = zip_source_function_create(serve, file, &error);
-    zip_t *archive = source ? zip_open_from_source(source, flags, &error) : NULL;
-    if (!archive) {
-        report_zip(file->to, &error, NN_ERROR_FORMAT, "is cut short, or its directory is damaged");
-        zip_source_free(source);
-    }
-    zip_error_fini(&error);
-    return archive;
-}
+enum { MEMBER_ALIGNMENT = 8 };
 
 // ---- Reading ------------------------------------------------------------------------------------
 
@@ -84,31 +14,13 @@ typedef struct npz_reader {
     archive_file file;
     zip_t *archive;
     spool *unpacked; // the compressed members, one after another
-    uint8_t *piece;
+    spool *stored;
 } npz_reader;
 
-// Passes over a member, so that libzip compares its checksum, and appends it to `copy`, if any.
-static bool unpack(npz_reader *reader, const zip_stat_t *member, spool *copy)
+static bool keep_piece(void *user, const void *piece, size_t bytes)
 {
-    const reporter *to = reader->file.to;
-    short_text what = {""};
-    append_text(what.text, sizeof what.text, "\"%.60s\" is damaged or cannot be unpacked",
-                member->name);
-    zip_file_t *content = zip_fopen_index(reader->archive, member->index, 0);
-    if (!content)
-        return report_zip(to, zip_get_error(reader->archive), NN_ERROR_FORMAT, what.text);
-    uint64_t total = 0;
-    zip_int64_t got = 0;
-    bool good = true;
-    while (good && total <= member->size &&
-           (got = zip_fread(content, reader->piece, PIECE_BYTES)) > 0) {
-        total += (uint64_t)got;
-        good = !copy || spool_append(to, copy, reader->piece, (size_t)got);
-    }
-    if (got < 0)
-        good = report_zip(to, zip_file_get_error(content), NN_ERROR_FORMAT, what.text);
-    zip_fclose(content);
-    return good && (total == member->size || BAD_FILE(to, "%s: its size is wrong", what.text));
+    npz_reader *reader = user;
+    return spool_append(reader->file.to, reader->unpacked, piece, bytes);
 }
 
 // A stored member is used where it is: it ends where libzip has stopped reading it.
@@ -116,13 +28,13 @@ static bool read_member(npz_reader *reader, const zip_stat_t *member)
 {
     spool *copy = member->comp_method == ZIP_CM_STORE ? NULL : reader->unpacked;
     if ((copy &&
-         !spool_append(reader->file.to, copy, reader->piece, -copy->bytes % MEMBER_ALIGNMENT)) ||
-        !unpack(reader, member, copy))
+         !keep_piece(reader, (char[MEMBER_ALIGNMENT]){0}, -copy->bytes % MEMBER_ALIGNMENT)) ||
+        !archive_read(reader->file.to, reader->archive, member->index, copy ? keep_piece : NULL,
+                      reader))
         return false;
     size_t end = copy ? copy->bytes : reader->file.position;
     span name = {member->name, strlen(member->name) - strlen(".npy")};
-    return npy_read(reader->arrays, copy ? copy : reader->file.bytes, end - member->size, end,
-                    name);
+    return npy_read(reader->arrays, copy ? copy : reader->stored, end - member->size, end, name);
 }
 
 // Names the other ZIP files that people mistake for arrays.
@@ -159,37 +71,15 @@ static bool read_members(npz_reader *reader)
 
 bool npz_read(nn_arrays *arrays, spool *file)
 {
-    npz_reader reader = {arrays, .file = {.to = &arrays->to, .bytes = file}};
-    reader.archive = open_archive(&reader.file, serve_reading, ZIP_RDONLY);
+    npz_reader reader = {arrays, .file = {.to = &arrays->to, .bytes = file}, .stored = file};
+    reader.archive = archive_open(&reader.file);
     reader.unpacked = arrays_keep(arrays, (spool){0});
-    reader.piece = allocate(&arrays->to, PIECE_BYTES, 1);
-    bool good = reader.archive && reader.unpacked && reader.piece && read_members(&reader);
-    free(reader.piece);
+    bool good = reader.archive && reader.unpacked && read_members(&reader);
     zip_discard(reader.archive);
     return good;
 }
 
 // ---- Writing ------------------------------------------------------------------------------------
-
-static zip_int64_t serve_writing(void *state, void *data, zip_uint64_t length,
-                                 zip_source_cmd_t command)
-{
-    archive_file *file = state;
-    const zip_source_args_seek_t *seek = data;
-    switch (command) {
-    case ZIP_SOURCE_WRITE:
-        return fwrite(data, 1, length, file->stream) == length ? (zip_int64_t)length
-                                                               : refuse(file, ZIP_ER_WRITE);
-    case ZIP_SOURCE_SEEK_WRITE:
-        return fseeko(file->stream, seek->offset, seek->whence) ? refuse(file, ZIP_ER_SEEK) : 0;
-    case ZIP_SOURCE_TELL_WRITE:
-        return ftello(file->stream) < 0 ? refuse(file, ZIP_ER_TELL) : ftello(file->stream);
-    case ZIP_SOURCE_SUPPORTS:
-        return ZIP_SOURCE_SUPPORTS_WRITABLE;
-    default:
-        return serve_reading(state, data, length, command);
-    }
-}
 
 // The header and the elements must last until the archive is closed.
 static bool add_member(const reporter *to, zip_t *archive, const nn_array *array,
@@ -223,7 +113,7 @@ void npz_write(nn_arrays *arrays, output *file)
         return;
     }
     archive_file target = {.to = &file->to, .bytes = &(spool){0}, .stream = file->stream};
-    zip_t *archive = open_archive(&target, serve_writing, ZIP_TRUNCATE);
+    zip_t *archive = archive_open(&target);
     npy_header *headers = allocate(&file->to, (size_t)count, sizeof *headers);
     bool good = archive && headers;
     for (int32_t i = 0; good && i < count; i++)

@@ -1,100 +1,115 @@
-// Zip archives, read through libzip from a spool.
+// Zip archives, through libzip.
 #include "formats/support/archive.h"
+#include "formats/support/text.h"
 
+#include <errno.h>
 #include <stdlib.h>
 
-typedef struct cursor {
-    const reporter *to;
-    const spool *file;
-    size_t offset;
-    zip_error_t error;
-} cursor;
-
-static zip_int64_t read_on(cursor *at, void *data, size_t bytes)
+static zip_int64_t refuse(archive_file *file, int code)
 {
-    size_t left = at->file->bytes - at->offset;
-    bytes = bytes < left ? bytes : left;
-    if (!spool_read(at->to, at->file, at->offset, bytes, data)) {
-        zip_error_set(&at->error, ZIP_ER_READ, 0);
-        return -1;
-    }
-    at->offset += bytes;
-    return (zip_int64_t)bytes;
+    zip_error_set(&file->error, code, errno);
+    return -1;
 }
 
-static zip_int64_t serve(void *user, void *data, zip_uint64_t bytes, zip_source_cmd_t command)
+static zip_int64_t serve_reading(void *state, void *data, zip_uint64_t length,
+                                 zip_source_cmd_t command)
 {
-    cursor *at = user;
+    archive_file *file = state;
+    size_t size = file->bytes->bytes;
     switch (command) {
-    case ZIP_SOURCE_SUPPORTS:
-        return ZIP_SOURCE_SUPPORTS_SEEKABLE;
-    case ZIP_SOURCE_OPEN:
-        at->offset = 0;
-        return 0;
     case ZIP_SOURCE_READ:
-        return read_on(at, data, bytes);
+        length = length < size - file->position ? length : size - file->position;
+        if (!spool_read(file->to, file->bytes, file->position, length, data))
+            return refuse(file, ZIP_ER_READ);
+        file->position += length;
+        return (zip_int64_t)length;
     case ZIP_SOURCE_SEEK: {
-        zip_int64_t offset =
-            zip_source_seek_compute_offset(at->offset, at->file->bytes, data, bytes, &at->error);
-        if (offset < 0)
-            return -1;
-        at->offset = (size_t)offset;
-        return 0;
+        zip_int64_t position =
+            zip_source_seek_compute_offset(file->position, size, data, length, &file->error);
+        file->position = position < 0 ? file->position : (size_t)position;
+        return position < 0 ? -1 : 0;
     }
     case ZIP_SOURCE_TELL:
-        return (zip_int64_t)at->offset;
+        return (zip_int64_t)file->position;
     case ZIP_SOURCE_STAT:
-        ((zip_stat_t *)data)->size = at->file->bytes;
-        ((zip_stat_t *)data)->valid |= ZIP_STAT_SIZE;
+        *(zip_stat_t *)data = (zip_stat_t){.valid = ZIP_STAT_SIZE, .size = size};
         return sizeof(zip_stat_t);
     case ZIP_SOURCE_ERROR:
-        return zip_error_to_data(&at->error, data, bytes);
-    case ZIP_SOURCE_FREE:
-        free(at);
-        return 0;
+        return zip_error_to_data(&file->error, data, length);
+    case ZIP_SOURCE_SUPPORTS:
+        return ZIP_SOURCE_SUPPORTS_SEEKABLE;
     default:
         return 0;
     }
 }
 
-static bool report_zip(const reporter *to, zip_error_t *error)
+static zip_int64_t serve_writing(void *state, void *data, zip_uint64_t length,
+                                 zip_source_cmd_t command)
+{
+    archive_file *file = state;
+    const zip_source_args_seek_t *seek = data;
+    switch (command) {
+    case ZIP_SOURCE_WRITE:
+        return fwrite(data, 1, length, file->stream) == length ? (zip_int64_t)length
+                                                               : refuse(file, ZIP_ER_WRITE);
+    case ZIP_SOURCE_SEEK_WRITE:
+        return fseeko(file->stream, seek->offset, seek->whence) ? refuse(file, ZIP_ER_SEEK) : 0;
+    case ZIP_SOURCE_TELL_WRITE:
+        return ftello(file->stream) < 0 ? refuse(file, ZIP_ER_TELL) : ftello(file->stream);
+    case ZIP_SOURCE_SUPPORTS:
+        return ZIP_SOURCE_SUPPORTS_WRITABLE;
+    default:
+        return serve_reading(state, data, length, command);
+    }
+}
+
+bool report_zip(const reporter *to, zip_error_t *error, nn_status code, const char *what)
 {
     if (zip_error_code_zip(error) == ZIP_ER_MEMORY)
         return OUT_OF_MEMORY(to);
-    return BAD_FILE(to, "the zip archive is damaged or cut short: %s", zip_error_strerror(error));
+    return FAIL(to, code, "%s: %s", what, zip_error_strerror(error));
 }
 
-zip_t *archive_open(const reporter *to, const spool *file)
+zip_t *archive_open(archive_file *file)
 {
-    cursor *at = allocate(to, 1, sizeof *at);
-    if (!at)
-        return NULL;
-    *at = (cursor){.to = to, .file = file};
     zip_error_t error;
     zip_error_init(&error);
-    zip_source_t *source = zip_source_function_create(serve, at, &error);
-    zip_t *archive = source ? zip_open_from_source(source, ZIP_RDONLY, &error) : NULL;
+    zip_source_t *source =
+        zip_source_function_create(file->stream ? serve_writing : serve_reading, file, &error);
+    zip_t *archive =
+        source ? zip_open_from_source(source, file->stream ? ZIP_TRUNCATE : ZIP_RDONLY, &error)
+               : NULL;
     if (!archive) {
-        report_zip(to, &error);
-        source ? zip_source_free(source) : free(at);
+        report_zip(file->to, &error, NN_ERROR_FORMAT, "is cut short, or its directory is damaged");
+        zip_source_free(source);
     }
     zip_error_fini(&error);
     return archive;
 }
 
-bool archive_read(const reporter *to, zip_t *archive, zip_uint64_t index,
-                  bool (*take)(void *user, const void *piece, size_t bytes), void *user)
+bool archive_read(const reporter *to, zip_t *archive, zip_uint64_t index, piece_function take,
+                  void *user)
 {
     enum { PIECE_BYTES = 1 << 16 };
-    zip_file_t *member = zip_fopen_index(archive, index, 0);
-    if (!member)
-        return report_zip(to, zip_get_error(archive));
+    zip_stat_t member = {.name = ""};
+    zip_file_t *content =
+        zip_stat_index(archive, index, 0, &member) == 0 ? zip_fopen_index(archive, index, 0) : NULL;
+    short_text what = {""};
+    append_text(what.text, sizeof what.text, "\"%.60s\" is damaged or cannot be unpacked",
+                member.name ? member.name : "");
+    if (!content)
+        return report_zip(to, zip_get_error(archive), NN_ERROR_FORMAT, what.text);
     void *piece = allocate(to, PIECE_BYTES, 1);
+    uint64_t total = 0;
+    zip_int64_t got = 0;
     bool good = piece != NULL;
-    for (zip_int64_t got; good && (got = zip_fread(member, piece, PIECE_BYTES)) != 0;)
-        good =
-            got > 0 ? take(user, piece, (size_t)got) : report_zip(to, zip_file_get_error(member));
+    while (good && total <= member.size && (got = zip_fread(content, piece, PIECE_BYTES)) > 0) {
+        total += (uint64_t)got;
+        good = !take || take(user, piece, (size_t)got);
+    }
+    if (got < 0)
+        good = report_zip(to, zip_file_get_error(content), NN_ERROR_FORMAT, what.text);
     free(piece);
-    zip_fclose(member);
-    return good;
+    zip_fclose(content);
+    return good && (total == member.size || BAD_FILE(to, "%s: its size is wrong", what.text));
 }

@@ -10,27 +10,25 @@ static span span_at(const names *set, int32_t index)
     return (span){set->text + set->starts[index], end - set->starts[index] - 1};
 }
 
-// The slot that holds the name, or the empty one where it belongs.
-static int32_t *slot_of(const names *set, span name)
+// The name's number, or -1. `key` gets its key in the table, or the one that is free for it: a name
+// whose hash is taken has the next.
+static int32_t look_up(const names *set, span name, uint64_t *key)
 {
-    uint64_t hash = set->seed;
-    for (size_t i = 0; i < name.length; i++) {
-        hash = (hash ^ (uint8_t)name.text[i]) * 0x9E3779B97F4A7C15U;
-        hash ^= hash >> 32;
-    }
-    for (;; hash++) {
-        int32_t *slot = &set->slots[hash & (set->slot_count - 1)];
-        if (!*slot)
-            return slot;
-        span other = span_at(set, *slot - 1);
+    *key = set->seed;
+    for (size_t i = 0; i < name.length; i++)
+        *key = hash_mix(*key, (uint8_t)name.text[i]);
+    for (int32_t index; (index = table_get(&set->numbers, *key)) >= 0; ++*key) {
+        span other = span_at(set, index);
         if (other.length == name.length && memcmp(other.text, name.text, name.length) == 0)
-            return slot;
+            return index;
     }
+    return -1;
 }
 
 int32_t names_find(const names *set, span name)
 {
-    return set->count ? *slot_of(set, name) - 1 : -1;
+    uint64_t key;
+    return look_up(set, name, &key);
 }
 
 int32_t names_add_plain(const reporter *to, names *set, span name)
@@ -79,35 +77,22 @@ int32_t *names_match(const reporter *to, const names *found, const names *known)
     return matches;
 }
 
-static bool grow_slots(const reporter *to, names *set)
-{
-    size_t slot_count = set->slot_count ? 2 * set->slot_count : 16;
-    int32_t *slots = allocate(to, slot_count, sizeof *slots);
-    if (!slots)
-        return false;
-    free(set->slots);
-    set->slots = slots;
-    set->slot_count = slot_count;
-    set->seed = (uintptr_t)slots; // an address, so that no file can be made to collide
-    for (int32_t i = 0; i < set->count; i++)
-        *slot_of(set, span_at(set, i)) = i + 1;
-    return true;
-}
-
 int32_t names_add(const reporter *to, names *set, span name)
 {
-    int32_t index = names_find(set, name);
+    if (!set->count)
+        set->seed = (uintptr_t)set; // an address, so that no file can be made to collide
+    uint64_t key;
+    int32_t index = look_up(set, name, &key);
     if (index >= 0)
         return index;
     if (set->count == INT32_MAX - 1) {
         report(to, NN_ERROR_UNSUPPORTED, "more than %d different names", set->count);
         return -1;
     }
-    if ((2 * (size_t)set->count >= set->slot_count && !grow_slots(to, set)) ||
-        !RESERVE(to, set->starts, set->starts_capacity, set->count + 1) ||
-        !RESERVE(to, set->text, set->text_capacity, set->text_bytes + name.length + 1))
+    if (!RESERVE(to, set->starts, set->starts_capacity, set->count + 1) ||
+        !RESERVE(to, set->text, set->text_capacity, set->text_bytes + name.length + 1) ||
+        !table_set(&HEAP_OF(to), &set->numbers, key, set->count))
         return -1;
-    *slot_of(set, name) = set->count + 1;
     set->starts[set->count] = set->text_bytes;
     memcpy(set->text + set->text_bytes, name.text, name.length);
     set->text_bytes += name.length;
@@ -151,6 +136,6 @@ void names_free(names *set)
 {
     free(set->text);
     free(set->starts);
-    free(set->slots);
+    table_free(&HEAP_OF(NULL), &set->numbers);
     *set = (names){0};
 }

@@ -2,6 +2,7 @@
 #ifndef FORMATS_SUPPORT_NAMES_H
 #define FORMATS_SUPPORT_NAMES_H
 
+#include "base/table.h"
 #include "formats/support/text.h"
 
 // All zeros is an empty set.
@@ -12,8 +13,7 @@ typedef struct names {
     size_t text_capacity;
     size_t *starts;
     size_t starts_capacity;
-    int32_t *slots; // open addressing: a name's number plus one, or 0
-    size_t slot_count;
+    table numbers; // by hash
     uint64_t seed;
 } names;
 

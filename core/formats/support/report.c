@@ -24,12 +24,10 @@ void report(const reporter *to, nn_status code, const char *format, ...)
     vsnprintf(message + used, sizeof message - (size_t)used, format, arguments);
     va_end(arguments);
     printable(message);
-    if (!to->held) {
+    if (to->held)
+        error_set(to->held, code, "%s", message);
+    else
         nn_fail(to->nn, code, message);
-    } else if (to->held->code == NN_OK) {
-        to->held->code = code;
-        memcpy(to->held->message, message, sizeof message);
-    }
 }
 
 void report_system(const reporter *to, const char *action)
@@ -82,42 +80,12 @@ bool reserve(const reporter *to, void *items, size_t *capacity, size_t wanted, s
     return true;
 }
 
-void copy_sized(void *target, const void *source)
+void *reallocate_or_report(void *to, void *block, size_t bytes)
 {
-    size_t target_size;
-    size_t source_size = 0;
-    memcpy(&target_size, target, sizeof target_size);
-    if (source)
-        memcpy(&source_size, source, sizeof source_size);
-    if (source_size > sizeof source_size)
-        memcpy(target, source, source_size < target_size ? source_size : target_size);
-    memcpy(target, &target_size, sizeof target_size);
-}
-
-void *object_create(nn_context *nn, const char *subject, size_t bytes)
-{
-    reporter to = {.nn = nn, .subject = subject};
-    reporter *object = nn_failed(nn) ? NULL : allocate(&to, 1, bytes);
-    if (!object)
-        return NULL;
-    *object = (reporter){.nn = nn, .subject = copy_text(&to, subject)};
-    if (object->subject)
-        return object;
-    free(object);
-    return NULL;
-}
-
-void object_free(void *object)
-{
-    free((char *)((reporter *)object)->subject);
-    free(object);
-}
-
-void export_sized(void *theirs, size_t size, const void *ours)
-{
-    if (!theirs || size < sizeof size)
-        return;
-    memset(theirs, 0, size);
-    memcpy(theirs, &size, sizeof size);
-    copy_sized(theirs, ours);
+    void *resized = bytes ? realloc(block, bytes) : NULL;
+    if (!bytes)
+        free(block);
+    else if (!resized)
+        report(to, NN_ERROR_MEMORY, "out of memory for %zu bytes", bytes);
+    return resized;
 }

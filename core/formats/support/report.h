@@ -2,26 +2,18 @@
 #ifndef FORMATS_SUPPORT_REPORT_H
 #define FORMATS_SUPPORT_REPORT_H
 
+#include "base/memory.h"
+#include "base/options.h"
+
 #include <nngrad/context.h>
 
-#include <stdarg.h>
-
-#define PRINTF_LIKE(format_at, first_at) __attribute__((format(printf, format_at, first_at)))
-#define COUNT_OF(array) ((int32_t)(sizeof(array) / sizeof((array)[0])))
-
 enum { MESSAGE_BYTES = 2048 };
-
-// The first failure of a thread that must not touch the context.
-typedef struct held_failure {
-    nn_status code;
-    char message[MESSAGE_BYTES];
-} held_failure;
 
 // Where failures go, and what they are about.
 typedef struct reporter {
     nn_context *nn;
     const char *subject; // a file or a function: it starts each message
-    held_failure *held;  // if set, takes failures in place of the context
+    error_state *held;   // if set, takes the failures of a thread that must not touch the context
 } reporter;
 
 // Replaces control characters, which must not get from a file to a terminal. Returns the text.
@@ -52,16 +44,8 @@ bool reserve(const reporter *to, void *items, size_t *capacity, size_t wanted, s
 #define RESERVE(to, items, capacity, wanted)                                                       \
     ((size_t)(wanted) <= (capacity) || reserve(to, &(items), &(capacity), wanted, sizeof *(items)))
 
-// Copies between two versions of a struct that starts with its size. `target` keeps its size, and
-// the fields that `source`, which may be NULL, lacks.
-void copy_sized(void *target, const void *source);
-
-// Zeroed memory for an object whose first member is a reporter, with its own copy of the subject.
-// NULL on a failed context.
-void *object_create(nn_context *nn, const char *subject, size_t bytes);
-void object_free(void *object);
-
-// Fills a caller's struct of `size` bytes from the library's.
-void export_sized(void *theirs, size_t size, const void *ours);
+// For the regions and tables of base/. The reporter must outlive it.
+#define HEAP_OF(to) ((heap){.reallocate = reallocate_or_report, .user = (void *)(to)})
+void *reallocate_or_report(void *to, void *block, size_t bytes);
 
 #endif

@@ -150,7 +150,7 @@ const void *spool_view(const reporter *to, const spool *from, size_t offset, siz
 bool spool_starts_with(const spool *file, const char *magic, size_t length)
 {
     char head[64];
-    held_failure dropped = {0};
+    error_state dropped = {0};
     reporter quiet = {.subject = "", .held = &dropped};
     return length <= sizeof head && length <= file->bytes &&
            spool_read(&quiet, file, 0, length, head) && memcmp(head, magic, length) == 0;

@@ -10,7 +10,7 @@ static const nn_table_options default_options = {.size = sizeof default_options}
 
 void nn_table_options_init(nn_table_options *options, size_t size)
 {
-    export_sized(options, size, &default_options);
+    sized_write(options, size, &default_options, sizeof default_options);
 }
 
 static bool add_heading(csv *source, int32_t column)
@@ -176,7 +176,7 @@ bool csv_open(const reporter *to, spool file, const nn_table_options *options, c
                     .scan.to = to,
                     .labels.position = -1,
                     .ids.position = -1};
-    copy_sized(&source->options, options);
+    sized_read(&source->options, sizeof source->options, options);
     source->decimal_mark = source->options.decimal_mark;
     if (!check_options(source) || !prepare_text(source, known) || !find_text(source))
         return false;

@@ -271,7 +271,7 @@ nn_table *csv_load(csv *source)
     enum { COPIES = 2 };
     const reporter *to = source->to;
     size_t width = (size_t)source->names.count + COPIES;
-    nn_table *table = object_create(to->nn, to->subject, sizeof *table);
+    nn_table *table = table_create(to);
     if (!table)
         return NULL;
     table->columns = allocate(to, width, sizeof *table->columns);

@@ -1,6 +1,6 @@
 // The public face of a table.
 #include "formats/table/table.h"
-#include "formats/support/keeper.h"
+#include "formats/support/object.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -22,15 +22,16 @@ static void free_table(void *object)
     if (table->shown)
         free(table->shown->text);
     free(table->shown);
-    object_free(table);
+}
+
+nn_table *table_create(const reporter *to)
+{
+    return object_create(to->nn, to->subject, sizeof(nn_table), free_table);
 }
 
 void nn_table_destroy(nn_table *table)
 {
-    if (table && table->keeper)
-        nn_layer_destroy(table->keeper);
-    else if (table)
-        free_table(table);
+    object_destroy(table);
 }
 
 static nn_table *read_table(const reporter *to, spool file, const nn_table_options *options)
@@ -38,11 +39,7 @@ static nn_table *read_table(const reporter *to, spool file, const nn_table_optio
     csv source;
     nn_table *table = csv_open(to, file, options, NULL, &source) ? csv_load(&source) : NULL;
     csv_close(&source);
-    nn_layer *keeper = table ? keeper_create(to->nn, table, free_table) : NULL;
-    if (!keeper)
-        return NULL;
-    table->keeper = keeper;
-    return table;
+    return object_give_to_context(table);
 }
 
 nn_table *nn_table_read(nn_context *nn, const char *path, const nn_table_options *options)

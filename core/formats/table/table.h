@@ -71,7 +71,8 @@ int32_t csv_find(const csv *source, span name, bool by_position);
 // Fails with the names that the file has. `wanted` is in quotes.
 bool csv_lacks(const csv *source, const char *wanted);
 
-// The context does not own this table.
+// The context does not own these tables.
+nn_table *table_create(const reporter *to);
 nn_table *csv_load(csv *source);
 void csv_close(csv *source);
 
@@ -106,7 +107,6 @@ typedef struct line_jump {
 
 struct nn_table {
     reporter to;
-    nn_layer *keeper;
     names names;
     table_column *columns;
     int32_t width; // of a row of cells

@@ -14,9 +14,10 @@ static bool has_member(zip_t *archive, const char *name)
 
 bool workbook_recognize(const spool *file)
 {
-    held_failure dropped = {0};
+    error_state dropped = {0};
     reporter quiet = {.subject = "", .held = &dropped};
-    zip_t *archive = archive_recognize(file) ? archive_open(&quiet, file) : NULL;
+    archive_file source = {.to = &quiet, .bytes = file};
+    zip_t *archive = archive_recognize(file) ? archive_open(&source) : NULL;
     if (!archive)
         return false;
     bool found = has_member(archive, WORKBOOK) || has_member(archive, "[Content_Types].xml") ||
@@ -271,7 +272,8 @@ static int32_t find_only_sheet(const contents *list)
 bool workbook_to_csv(const reporter *to, spool *file, const sheet_request *asked,
                      sheet_facts *facts)
 {
-    workbook book = {to, archive_open(to, file), .asked = asked};
+    archive_file source = {.to = to, .bytes = file};
+    workbook book = {to, archive_open(&source), .asked = asked};
     if (!book.archive)
         return false;
     contents list = {.book = &book};

@@ -24,7 +24,6 @@ enum { EPOCH, POSITION, PER_EPOCH, BATCHES_NUMBERS };
 
 struct nn_checkpoint {
     reporter to;
-    nn_layer *keeper;
     names names;
     part *parts;
     size_t capacity;
@@ -35,22 +34,17 @@ static void free_checkpoint(void *object)
     nn_checkpoint *checkpoint = object;
     names_free(&checkpoint->names);
     free(checkpoint->parts);
-    object_free(checkpoint);
 }
 
 nn_checkpoint *nn_checkpoint_create(nn_context *nn)
 {
-    nn_checkpoint *checkpoint = object_create(nn, "checkpoint", sizeof *checkpoint);
-    nn_layer *keeper = checkpoint ? keeper_create(nn, checkpoint, free_checkpoint) : NULL;
-    if (!keeper)
-        return NULL;
-    checkpoint->keeper = keeper;
-    return checkpoint;
+    return object_give_to_context(
+        object_create(nn, "checkpoint", sizeof(nn_checkpoint), free_checkpoint));
 }
 
 void nn_checkpoint_destroy(nn_checkpoint *checkpoint)
 {
-    nn_layer_destroy(checkpoint ? checkpoint->keeper : NULL);
+    object_destroy(checkpoint);
 }
 
 // ---- Listing the parts --------------------------------------------------------------------------

@@ -10,7 +10,7 @@ static const nn_load_options default_options = {.size = sizeof default_options};
 
 void nn_load_options_init(nn_load_options *options, size_t size)
 {
-    export_sized(options, size, &default_options);
+    sized_write(options, size, &default_options, sizeof default_options);
 }
 
 int32_t first_alias(const nn_state *state, int32_t index)
@@ -224,7 +224,7 @@ bool stage_state(staged *stage, nn_arrays *arrays, const nn_state *state,
     if (!state)
         return BAD_ARGUMENT(&arrays->to, "the list of variables is NULL");
     matching match = {.arrays = arrays, .state = state, .options = default_options};
-    copy_sized(&match.options, options);
+    sized_read(&match.options, sizeof match.options, options);
     if (!match.options.prefix)
         match.options.prefix = "";
     match.sources = allocate(&arrays->to, (size_t)nn_state_count(state), sizeof *match.sources);

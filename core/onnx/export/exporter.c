@@ -147,7 +147,7 @@ static bool is_batched(const nn_tensor *examples, int32_t index, uint64_t batche
 static bool make_traces(exporter *e, nn_layer *layer, nn_state *state, const nn_tensor *examples,
                         int32_t count, uint64_t batched_inputs)
 {
-    nn_tensor *inputs = pile_take(&e->w->memory, (size_t)count, sizeof *inputs);
+    nn_tensor *inputs = region_allocate(&e->w->memory, (size_t)count, sizeof *inputs);
     for (int32_t t = 0; inputs && t < TRACES; t++) {
         for (int32_t i = 0; i < count; i++) {
             if (!examples[i].context)
@@ -207,9 +207,9 @@ static void write_graph(exporter *e, nn_layer *layer, const nn_tensor *examples,
 {
     writer *w = e->w;
     int32_t output_count = nn_layer_output_count(layer);
-    e->values = pile_take(&w->memory, (size_t)e->traces[0].count, sizeof *e->values);
-    w->graph.input = pile_take(&w->memory, (size_t)count, sizeof *w->graph.input);
-    w->graph.output = pile_take(&w->memory, (size_t)output_count, sizeof *w->graph.output);
+    e->values = region_allocate(&w->memory, (size_t)e->traces[0].count, sizeof *e->values);
+    w->graph.input = region_allocate(&w->memory, (size_t)count, sizeof *w->graph.input);
+    w->graph.output = region_allocate(&w->memory, (size_t)output_count, sizeof *w->graph.output);
     for (int32_t i = 0; i < count && !nn_failed(w->to.nn); i++) {
         if (!examples[i].context)
             continue;
@@ -227,7 +227,7 @@ static void write_graph(exporter *e, nn_layer *layer, const nn_tensor *examples,
         const char *name = nn_layer_output_name(layer, i);
         for (int32_t k = 0; k < count; k++) // as a recurrent layer's state is on both sides
             if (strcmp(text_of(name), nn_layer_input_name(layer, k)) == 0)
-                name = pile_print(&w->memory, "%s_out", name);
+                name = text_format(&w->memory, "%s_out", name);
         NODE(w, "Identity", plain(e, e->traces[0].outputs[i]));
         rename_output(w, name);
         w->graph.output[w->graph.n_output++] = declare(e, e->traces[0].outputs[i], name);
@@ -240,12 +240,12 @@ static void write_header(writer *w, const nn_layer *layer)
     Onnx__OperatorSetIdProto opset = ONNX__OPERATOR_SET_ID_PROTO__INIT;
     opset.has_version = true;
     opset.version = OPSET;
-    Onnx__OperatorSetIdProto *copy = pile_copy(&w->memory, &opset, 1, sizeof opset);
-    w->model.opset_import = pile_copy(&w->memory, &copy, 1, sizeof copy);
+    Onnx__OperatorSetIdProto *copy = region_copy(&w->memory, &opset, 1, sizeof opset);
+    w->model.opset_import = region_copy(&w->memory, &copy, 1, sizeof copy);
     w->model.n_opset_import = 1;
     w->model.has_ir_version = true;
     w->model.ir_version = IR_VERSION;
-    w->graph.name = pile_print(&w->memory, "%s", nn_layer_kind(layer));
+    w->graph.name = text_format(&w->memory, "%s", nn_layer_kind(layer));
 }
 
 // Names in the file outlive the list of variables.
@@ -253,7 +253,7 @@ static void keep_names(exporter *e)
 {
     for (traced *step = e->traces[0].steps; step < e->traces[0].steps + e->traces[0].count; step++)
         if (step->name)
-            step->name = pile_print(&e->w->memory, "%s", step->name);
+            step->name = text_format(&e->w->memory, "%s", step->name);
 }
 
 void write_traced(writer *w, nn_layer *layer, const nn_tensor *examples, int32_t count,

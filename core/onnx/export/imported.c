@@ -21,7 +21,7 @@ static void write_alias(writer *w, const char *name, const char *variable)
     rename_output(w, name);
     if (nn_failed(w->to.nn))
         return;
-    w->graph.node[w->graph.n_node - 1]->name = pile_print(&w->memory, "%s/alias", name);
+    w->graph.node[w->graph.n_node - 1]->name = text_format(&w->memory, "%s/alias", name);
     w->graph.node[w->graph.n_node - 1]->doc_string = (char *)ALIAS_NOTE;
 }
 
@@ -50,7 +50,7 @@ static void write_initializers(writer *w, nn_layer *layer, const model *source)
 
 static char **slot_names(writer *w, const model *source, const int32_t *slots, int32_t count)
 {
-    char **list = pile_take(&w->memory, (size_t)count, sizeof *list);
+    char **list = region_allocate(&w->memory, (size_t)count, sizeof *list);
     for (int32_t i = 0; list && i < count; i++)
         list[i] = (char *)(slots[i] == ABSENT ? "" : source->slots[slots[i]].name);
     return list;
@@ -69,12 +69,13 @@ static Onnx__NodeProto *for_evaluation(writer *w, const model *source, const ste
     if (step_is(current, "BatchNormalization") && is_variable(&source->slots[current->inputs[3]])) {
         node.n_output = 1;
         node.n_attribute = 0;
-        node.attribute = pile_take(&w->memory, current->node->n_attribute, sizeof *node.attribute);
+        node.attribute =
+            region_allocate(&w->memory, current->node->n_attribute, sizeof *node.attribute);
         for (size_t i = 0; node.attribute && i < current->node->n_attribute; i++)
             if (strcmp(current->node->attribute[i]->name, "training_mode") != 0)
                 node.attribute[node.n_attribute++] = current->node->attribute[i];
     }
-    return pile_copy(&w->memory, &node, 1, sizeof node);
+    return region_copy(&w->memory, &node, 1, sizeof node);
 }
 
 static Onnx__ValueInfoProto *redeclared(writer *w, const port *old)
@@ -110,8 +111,10 @@ void write_imported(writer *w, nn_layer *layer)
          current++)
         if (!is_initializer(source, current->outputs[0]))
             append_node(w, for_evaluation(w, source, current));
-    w->graph.input = pile_take(&w->memory, (size_t)source->input_count, sizeof *w->graph.input);
-    w->graph.output = pile_take(&w->memory, (size_t)source->output_count, sizeof *w->graph.output);
+    w->graph.input =
+        region_allocate(&w->memory, (size_t)source->input_count, sizeof *w->graph.input);
+    w->graph.output =
+        region_allocate(&w->memory, (size_t)source->output_count, sizeof *w->graph.output);
     for (int32_t i = 0; w->graph.input && i < source->input_count; i++)
         w->graph.input[w->graph.n_input++] = redeclared(w, &source->inputs[i]);
     for (int32_t i = 0; w->graph.output && i < source->output_count; i++)

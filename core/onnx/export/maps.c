@@ -138,7 +138,7 @@ written translate_map(exporter *e, int32_t index)
     const char *op_type = map_type(&self->op);
     if (self->op.instruction >= NN_INSTR_AND && self->op.instruction <= NN_INSTR_XOR &&
         self->dtype != NN_BOOL)
-        op_type = text_of(pile_print(&w->memory, "Bitwise%s", op_type));
+        op_type = text_of(text_format(&w->memory, "Bitwise%s", op_type));
     if (is_named(self, "log1p") || is_named(self, "exp2"))
         operands[0] = is_named(self, "exp2")
                           ? with_number(w, "Mul", operands[0], self->dtype, M_LN2)

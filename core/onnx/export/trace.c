@@ -69,7 +69,8 @@ static nn_tensor decomposition_of(tracer *self, nn_tensor x, const nn_operation 
     int32_t index =
         names_add(&self->w->to, &self->decomposed, span_of(key_of(op->identity, 0).text));
     if (index == count) {
-        self->expansions[index] = pile_take(&self->w->memory, (size_t)op->output_count, sizeof x);
+        self->expansions[index] =
+            region_allocate(&self->w->memory, (size_t)op->output_count, sizeof x);
         nn_decompose(x, self->expansions[index]);
     }
     return nn_failed(x.context) ? NN_NO_TENSOR : self->expansions[index][op->output];
@@ -96,7 +97,7 @@ static void visit(tracer *self, nn_tensor x)
                             .identity = op.identity,
                             .output = op.output,
                             .input_count = 1};
-    int32_t *inputs = pile_take(&self->w->memory, (size_t)op.input_count, sizeof *inputs);
+    int32_t *inputs = region_allocate(&self->w->memory, (size_t)op.input_count, sizeof *inputs);
     bool is_ready = true;
     for (int32_t i = 0; inputs && i < op.input_count; i++) {
         nn_tensor source = is_opened ? opened : nn_operation_input(x, i);
@@ -128,8 +129,8 @@ bool trace_layer(writer *w, nn_layer *layer, nn_state *state, const nn_tensor *i
 {
     tracer self = {.w = w, .result = result};
     int32_t output_count = nn_layer_output_count(layer);
-    nn_tensor *outputs = pile_take(&w->memory, (size_t)output_count, sizeof *outputs);
-    result->outputs = pile_take(&w->memory, (size_t)output_count, sizeof *result->outputs);
+    nn_tensor *outputs = region_allocate(&w->memory, (size_t)output_count, sizeof *outputs);
+    result->outputs = region_allocate(&w->memory, (size_t)output_count, sizeof *result->outputs);
     for (int32_t i = 0; i < count; i++)
         if (inputs[i].context)
             add_named(&self, inputs[i], nn_layer_input_name(layer, i), false);

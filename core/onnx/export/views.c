@@ -138,7 +138,7 @@ static sizes gaps_around(const exporter *e, int32_t index, int32_t part, int32_t
 written translate_assemble(exporter *e, int32_t index)
 {
     int32_t count = step_at(e, index)->op.attribute_count - 2;
-    const char **parts = pile_take(&e->w->memory, (size_t)count, sizeof *parts);
+    const char **parts = region_allocate(&e->w->memory, (size_t)count, sizeof *parts);
     if (!parts || attribute_of(e, index, 1) != 1)
         return named(NULL);
     for (int32_t i = 0; i < count; i++) {

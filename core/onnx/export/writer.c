@@ -18,7 +18,7 @@ static char *field(const char *text)
     return (char *)text;
 }
 
-#define COPY(w, item) pile_copy(&(w)->memory, &(item), 1, sizeof(item))
+#define COPY(w, item) region_copy(&(w)->memory, &(item), 1, sizeof(item))
 
 // ---- Nodes --------------------------------------------------------------------------------------
 
@@ -32,12 +32,12 @@ const char *add_node(writer *w, const char *op_type, const char *const *inputs, 
 {
     Onnx__NodeProto node = ONNX__NODE_PROTO__INIT;
     node.op_type = field(op_type);
-    node.name = pile_print(&w->memory, "/%s_%zu", op_type, w->graph.n_node);
-    node.input = pile_copy(&w->memory, inputs, (size_t)count, sizeof *inputs);
+    node.name = text_format(&w->memory, "/%s_%zu", op_type, w->graph.n_node);
+    node.input = region_copy(&w->memory, inputs, (size_t)count, sizeof *inputs);
     node.n_input = (size_t)count;
-    node.output = pile_copy(&w->memory, (char *[]){node.name, NULL}, 2, sizeof *node.output);
+    node.output = region_copy(&w->memory, (char *[]){node.name, NULL}, 2, sizeof *node.output);
     node.n_output = 1;
-    node.attribute = pile_take(&w->memory, MOST_ATTRIBUTES, sizeof *node.attribute);
+    node.attribute = region_allocate(&w->memory, MOST_ATTRIBUTES, sizeof *node.attribute);
     append_node(w, COPY(w, node));
     return text_of(node.name);
 }
@@ -52,7 +52,7 @@ const char *add_second_output(writer *w)
     Onnx__NodeProto *node = newest_node(w);
     if (!node)
         return "";
-    node->output[node->n_output++] = pile_print(&w->memory, "%s_second", node->name);
+    node->output[node->n_output++] = text_format(&w->memory, "%s_second", node->name);
     return text_of(node->output[1]);
 }
 
@@ -83,7 +83,7 @@ void set_integer(writer *w, const char *name, int64_t value)
 
 void set_integers(writer *w, const char *name, const int64_t *values, int32_t count)
 {
-    int64_t *copy = pile_copy(&w->memory, values, (size_t)count, sizeof *values);
+    int64_t *copy = region_copy(&w->memory, values, (size_t)count, sizeof *values);
     set_attribute(w, name, ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__INTS,
                   (Onnx__AttributeProto){.n_ints = (size_t)count, .ints = copy});
 }
@@ -135,7 +135,7 @@ const char *add_constant(writer *w, nn_array array)
 const char *integers_constant(writer *w, const int64_t *values, int32_t count)
 {
     return add_constant(
-        w, (nn_array){.data = pile_copy(&w->memory, values, (size_t)count, sizeof *values),
+        w, (nn_array){.data = region_copy(&w->memory, values, (size_t)count, sizeof *values),
                       .bytes = (size_t)count * sizeof *values,
                       .shape = NN_SHAPE(count),
                       .dtype = NN_I64});
@@ -162,7 +162,7 @@ nn_array downloaded(writer *w, nn_tensor x)
 {
     nn_array array = {.shape = nn_shape_of(x), .dtype = nn_dtype_of(x)};
     array.bytes = (size_t)nn_element_count(x) * nn_dtype_size(array.dtype);
-    void *data = pile_take(&w->memory, array.bytes, 1);
+    void *data = region_allocate(&w->memory, array.bytes, 1);
     nn_to_data(x, data, array.bytes);
     array.data = data;
     return array;
@@ -172,7 +172,7 @@ Onnx__ValueInfoProto *declaration(writer *w, const char *name, nn_dtype dtype, n
                                   const char *const *symbols)
 {
     Onnx__TensorShapeProto sizes = ONNX__TENSOR_SHAPE_PROTO__INIT;
-    sizes.dim = pile_take(&w->memory, NN_MAX_RANK, sizeof *sizes.dim);
+    sizes.dim = region_allocate(&w->memory, NN_MAX_RANK, sizeof *sizes.dim);
     for (int32_t axis = 0; sizes.dim && axis < shape.rank; axis++) {
         Onnx__TensorShapeProto__Dimension size = ONNX__TENSOR_SHAPE_PROTO__DIMENSION__INIT;
         if (shape.sizes[axis] >= 0) {
@@ -233,7 +233,7 @@ static void add_metadata(writer *w, const nn_onnx_options *options)
     Onnx__StringStringEntryProto **own = w->model.metadata_props;
     size_t own_count = w->model.n_metadata_props;
     Onnx__StringStringEntryProto **all =
-        pile_take(&w->memory, own_count + (size_t)options->metadata_count, sizeof *all);
+        region_allocate(&w->memory, own_count + (size_t)options->metadata_count, sizeof *all);
     size_t count = 0;
     for (int32_t i = 0; options->metadata && i < options->metadata_count && !nn_failed(w->to.nn);
          i++) {
@@ -277,7 +277,8 @@ static void append_to_file(ProtobufCBuffer *buffer, size_t bytes, const uint8_t 
 static void writer_begin(writer *w, nn_context *nn, const char *subject)
 {
     *w = (writer){.to = {.nn = nn, .subject = subject},
-                  .memory.to = &w->to,
+                  .allocator = HEAP_OF(&w->to),
+                  .memory = {&w->allocator, NULL},
                   .model = ONNX__MODEL_PROTO__INIT,
                   .graph = ONNX__GRAPH_PROTO__INIT,
                   .scope = nn_scope_begin(nn)};
@@ -288,7 +289,7 @@ static nn_status writer_end(writer *w)
     nn_scope_end(w->scope);
     free(w->graph.node);
     free(w->graph.initializer);
-    pile_free(&w->memory);
+    region_free(&w->memory);
     return nn_error_code(w->to.nn);
 }
 
@@ -334,7 +335,7 @@ static const nn_onnx_options default_options = {.size = sizeof default_options,
 
 void nn_onnx_options_init(nn_onnx_options *options, size_t size)
 {
-    export_sized(options, size, &default_options);
+    sized_write(options, size, &default_options, sizeof default_options);
 }
 
 nn_status nn_onnx_write(nn_layer *layer, const nn_tensor *examples, int32_t count, const char *path,
@@ -344,7 +345,7 @@ nn_status nn_onnx_write(nn_layer *layer, const nn_tensor *examples, int32_t coun
     if (!layer || nn_failed(nn))
         return layer ? nn_error_code(nn) : NN_ERROR_ARGUMENT;
     nn_onnx_options chosen = default_options;
-    copy_sized(&chosen, options);
+    sized_read(&chosen, sizeof chosen, options);
     writer w;
     writer_begin(&w, nn, path ? path : "onnx_write");
     if (!path || count < 0 || (count > 0 && !examples) || chosen.metadata_count < 0 ||

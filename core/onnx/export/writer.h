@@ -9,7 +9,8 @@
 
 typedef struct writer {
     reporter to;
-    pile memory;
+    heap allocator;
+    region memory;
     nn_scope scope;
     Onnx__ModelProto model;
     Onnx__GraphProto graph;

@@ -31,7 +31,8 @@ static nn_tensor gemm(const use *u)
 
 static nn_tensor einsum(const use *u)
 {
-    nn_tensor *operands = pile_take(u->memory, (size_t)u->step->input_count, sizeof *operands);
+    nn_tensor *operands =
+        region_allocate(u->memory, (size_t)u->step->input_count, sizeof *operands);
     for (int32_t i = 0; operands && i < u->step->input_count; i++)
         operands[i] = operand(u, i);
     return nn_einsum(text_attribute(u, "equation", NULL), operands, u->step->input_count);

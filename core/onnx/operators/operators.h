@@ -42,8 +42,8 @@ typedef struct use {
     nn_context *nn;
     nn_layer *layer;
     const model *model;
-    value *values; // by slot
-    pile *memory;  // lasts for the call
+    value *values;  // by slot
+    region *memory; // lasts for the call
     const step *step;
     int64_t samples;    // 0, unless the inputs have another number than the model declares:
     int64_t declared;   // this one

@@ -171,7 +171,7 @@ static nn_tensor run_direction(const use *u, const cell_kind *kind, int32_t side
     nn_tensor projected = begin_direction(u, kind, side, x, &self);
     int32_t length = (int32_t)nn_size(x, 0);
     state now = {first_state(u, FIRST_HIDDEN, side, x), first_state(u, FIRST_CELL, side, x)};
-    nn_tensor *steps = pile_take(u->memory, (size_t)length, sizeof *steps);
+    nn_tensor *steps = region_allocate(u->memory, (size_t)length, sizeof *steps);
     nn_split(projected, 0, NULL, length, steps);
     for (int32_t i = 0; steps && i < length && !nn_failed(u->nn); i++) {
         int32_t time = backwards ? length - 1 - i : i;

@@ -80,7 +80,7 @@ static double rounded(const method *how, const stretch *s, double place)
 
 static nn_tensor nearest(const use *u, nn_tensor x, const method *how, const stretch *s)
 {
-    int32_t *indices = pile_take(u->memory, (size_t)s->count, sizeof *indices);
+    int32_t *indices = region_allocate(u->memory, (size_t)s->count, sizeof *indices);
     bool repeats = s->count % s->size == 0 && nn_rank(x) < NN_MAX_RANK;
     for (int64_t i = 0; indices && i < s->count; i++) {
         indices[i] = index_within(rounded(how, s, source_of(how, s, i)), s->size);
@@ -111,8 +111,8 @@ static nn_tensor interpolated(const use *u, nn_tensor x, const method *how, cons
         return unsupported(u, "a scale of %g needs too many weights", s->scale);
     nn_shape shape = NN_SHAPE(s->count, 2 * (int64_t)reach);
     int64_t taps = shape.sizes[1];
-    int32_t *indices = pile_take(u->memory, (size_t)(s->count * taps), sizeof *indices);
-    float *weights = pile_take(u->memory, (size_t)(s->count * taps), sizeof *weights);
+    int32_t *indices = region_allocate(u->memory, (size_t)(s->count * taps), sizeof *indices);
+    float *weights = region_allocate(u->memory, (size_t)(s->count * taps), sizeof *weights);
     for (int64_t i = 0; indices && weights && i < s->count; i++) {
         double place = source_of(how, s, i);
         double total = 0;
@@ -137,7 +137,7 @@ static nn_tensor interpolated(const use *u, nn_tensor x, const method *how, cons
 // For a crop that reaches past the input.
 static nn_tensor outside_of(const use *u, const method *how, const stretch *s, int32_t rank)
 {
-    uint8_t *outside = pile_take(u->memory, (size_t)s->count, 1);
+    uint8_t *outside = region_allocate(u->memory, (size_t)s->count, 1);
     for (int64_t i = 0; outside && i < s->count; i++)
         outside[i] = source_of(how, s, i) < 0 || source_of(how, s, i) > (double)(s->size - 1);
     return with_trailing_ones(nn_from_data(u->nn, outside, NN_BOOL, NN_SHAPE(s->count)),

@@ -110,7 +110,7 @@ nn_tensor stored_value(nn_layer *layer, int32_t slot_number)
 {
     const model *source = imported_of(layer)->model;
     const slot *tensor = &source->slots[slot_number];
-    pile memory = {&source->to, NULL};
+    region memory = {&HEAP_OF(&source->to), NULL};
     value values[2] = {stored_at(layer, tensor)};
     use u = {.nn = source->to.nn, .model = source, .values = values, .memory = &memory};
     nn_tensor result;
@@ -126,19 +126,19 @@ nn_tensor stored_value(nn_layer *layer, int32_t slot_number)
         u.step = &alone;
         result = alone.op->build(&u);
     }
-    pile_free(&memory);
+    region_free(&memory);
     return result;
 }
 
 void run_model(nn_layer *layer, const nn_tensor *inputs, nn_tensor *outputs)
 {
     const model *source = imported_of(layer)->model;
-    pile memory = {&source->to, NULL};
+    region memory = {&HEAP_OF(&source->to), NULL};
     use u = {.nn = source->to.nn,
              .layer = layer,
              .model = source,
              .memory = &memory,
-             .values = pile_take(&memory, (size_t)source->names.count, sizeof(value))};
+             .values = region_allocate(&memory, (size_t)source->names.count, sizeof(value))};
     if (!u.values)
         return;
     count_samples(&u, inputs);
@@ -162,5 +162,5 @@ void run_model(nn_layer *layer, const nn_tensor *inputs, nn_tensor *outputs)
             run_step(&u);
     for (int32_t i = 0; i < source->output_count && !nn_failed(u.nn); i++)
         outputs[i] = (u.samples > 0 ? output_for_samples : tensor_at)(&u, source->outputs[i].slot);
-    pile_free(&memory);
+    region_free(&memory);
 }

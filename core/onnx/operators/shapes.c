@@ -244,8 +244,8 @@ static nn_tensor split(const use *u)
     int32_t axis = axis_within(u, integer_attribute(u, "axis", 0), nn_rank(x));
     int32_t count = u->step->output_count;
     integers given = integer_list(u, "split", 1);
-    int64_t *sizes = pile_take(u->memory, (size_t)count, sizeof *sizes);
-    nn_tensor *parts = pile_take(u->memory, (size_t)count, sizeof *parts);
+    int64_t *sizes = region_allocate(u->memory, (size_t)count, sizeof *sizes);
+    nn_tensor *parts = region_allocate(u->memory, (size_t)count, sizeof *parts);
     if (!sizes || !parts ||
         (given.is_given ? given.count : integer_attribute(u, "num_outputs", count)) != count)
         return malformed(u, "the number of parts is not that of the %d outputs", count);
@@ -262,7 +262,7 @@ static nn_tensor split(const use *u)
 static nn_tensor concat(const use *u)
 {
     int32_t count = u->step->input_count;
-    nn_tensor *parts = pile_take(u->memory, (size_t)count, sizeof *parts);
+    nn_tensor *parts = region_allocate(u->memory, (size_t)count, sizeof *parts);
     if (!parts || !has_attribute(u, "axis"))
         return malformed(u, "the attribute \"axis\" is missing");
     for (int32_t i = 0; i < count; i++)

@@ -32,16 +32,16 @@ nn_tensor unsupported(const use *u, const char *format, ...)
 
 // ---- Values on the host -------------------------------------------------------------------------
 
-known *known_create(pile *memory, nn_dtype dtype, nn_shape shape)
+known *known_create(region *memory, nn_dtype dtype, nn_shape shape)
 {
     int64_t count = shape_elements(shape);
-    known *self = pile_take(memory, 1, sizeof *self + (size_t)count * sizeof(number));
+    known *self = region_allocate(memory, 1, sizeof *self + (size_t)count * sizeof(number));
     if (self)
         *self = (known){dtype, shape, count};
     return self;
 }
 
-known *known_of_array(pile *memory, const nn_array *array)
+known *known_of_array(region *memory, const nn_array *array)
 {
     known *self = known_create(memory, array->dtype, array->shape);
     for (int64_t i = 0; self && i < self->count; i++) {
@@ -256,8 +256,8 @@ const char *text_attribute(const use *u, const char *name, const char *absent)
     const Onnx__AttributeProto *found = typed_attribute(u, name, OF_TYPE(STRING));
     if (!found)
         return absent;
-    return found->s.len ? text_of(pile_print(u->memory, "%.*s", (int)found->s.len,
-                                             (const char *)found->s.data))
+    return found->s.len ? text_of(text_format(u->memory, "%.*s", (int)found->s.len,
+                                              (const char *)found->s.data))
                         : "";
 }
 

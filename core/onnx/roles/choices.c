@@ -51,11 +51,11 @@ const char *nn_onnx_role_name(nn_onnx_role part)
 // ---- The user's choice --------------------------------------------------------------------------
 
 // As layer.h has it: the name matches, or a part of it that ends before a dot.
-static bool matches(pile *memory, const char *pattern, const char *name)
+static bool matches(region *memory, const char *pattern, const char *name)
 {
-    char *rest = pile_print(memory, "%s", pattern ? pattern : "*");
+    char *rest = text_format(memory, "%s", pattern ? pattern : "*");
     for (char *one = NULL; (one = strsep(&rest, ", "));) {
-        const char *inside = pile_print(memory, "%s.*", one);
+        const char *inside = text_format(memory, "%s.*", one);
         if (inside && (fnmatch(one, name, 0) == 0 || fnmatch(inside, name, 0) == 0))
             return true;
     }
@@ -100,13 +100,13 @@ nn_layer *nn_onnx_with_role(nn_layer *layer, const char *pattern, nn_onnx_role p
 typedef struct stored_names {
     const nn_arrays *arrays;
     const char *prefix;
-    pile *memory;
+    region *memory;
 } stored_names;
 
 static bool is_stored_as(const stored_names *stored, const char *name, const char *suffix)
 {
-    return nn_arrays_has(stored->arrays, text_of(pile_print(stored->memory, "%s%s%s",
-                                                            stored->prefix, name, suffix)));
+    return nn_arrays_has(stored->arrays, text_of(text_format(stored->memory, "%s%s%s",
+                                                             stored->prefix, name, suffix)));
 }
 
 static bool was_variable(const stored_names *stored, const slot *tensor)
@@ -137,7 +137,7 @@ static void take_as_constant(model *self, int32_t slot_number, nn_layer *layer)
     const slot *now = &imported_of(layer)->model->slots[slot_number];
     if (is_variable(now) || now->role == ROLE_COPY) { // the file's data is gone
         nn_scope scope = nn_scope_begin(self->to.nn);
-        void *data = pile_take(&self->memory, array->bytes, 1);
+        void *data = region_allocate(&self->memory, array->bytes, 1);
         nn_to_data(nn_cast(stored_value(layer, slot_number), array->dtype), data, array->bytes);
         array->data = data;
         nn_scope_end(scope);

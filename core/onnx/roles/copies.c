@@ -34,8 +34,9 @@ static void compute_copy(model *self, int32_t copy, const char *op_type, int32_t
     if (nn_failed(self->to.nn))
         return;
     set_step(self, op_type, parameter, setting, copy);
-    set_role(&self->slots[copy], ROLE_COPY,
-             pile_print(&self->memory, "it is the %s of %s", op_type, self->slots[parameter].name));
+    set_role(
+        &self->slots[copy], ROLE_COPY,
+        text_format(&self->memory, "it is the %s of %s", op_type, self->slots[parameter].name));
 }
 
 void name_parameter(model *self, int32_t slot_number, const char *name, const char *reason)
@@ -89,8 +90,8 @@ bool restore_transposed(model *self, int32_t copy, const char *name)
     if (array.shape.rank != 2 || array.bytes == 0)
         return false;
     bool is_shared = self->slots[copy].is_shared;
-    char *turned =
-        is_shared ? pile_take(&self->memory, array.bytes, 1) : allocate(&self->to, array.bytes, 1);
+    char *turned = is_shared ? region_allocate(&self->memory, array.bytes, 1)
+                             : allocate(&self->to, array.bytes, 1);
     if (!turned)
         return false;
     transpose_into(turned, &array);
@@ -111,7 +112,8 @@ bool restore_transposed(model *self, int32_t copy, const char *name)
 bool restore_exponential(model *self, int32_t copy, const char *name)
 {
     nn_array array = self->slots[copy].array;
-    float *logarithms = array.dtype == NN_F32 ? pile_take(&self->memory, array.bytes, 1) : NULL;
+    float *logarithms =
+        array.dtype == NN_F32 ? region_allocate(&self->memory, array.bytes, 1) : NULL;
     const float *powers = array.data;
     for (int64_t i = 0; logarithms && i < shape_elements(array.shape); i++) {
         if (!isnormal(powers[i]) || powers[i] < 0)
@@ -138,7 +140,7 @@ static bool drop_repeats(model *self, nn_array *array, int32_t axis)
     if (count < 2 || array->bytes == 0 || !repeats_along(array, outer, count))
         return false;
     size_t slice = array->bytes / (size_t)(outer * count);
-    char *kept = pile_take(&self->memory, (size_t)outer, slice);
+    char *kept = region_allocate(&self->memory, (size_t)outer, slice);
     for (size_t i = 0; kept && i < (size_t)outer; i++)
         memcpy(kept + i * slice, (const char *)array->data + i * slice * (size_t)count, slice);
     if (!kept)
@@ -193,7 +195,7 @@ bool restore_reshaped(model *self, int32_t copy, const char *name)
 static void number_rows(model *self, const nn_array *array, size_t row_bytes, names *seen,
                         int64_t *numbers)
 {
-    char *text = pile_take(&self->memory, row_bytes, 2);
+    char *text = region_allocate(&self->memory, row_bytes, 2);
     for (size_t row = 0; text && row < array->bytes / row_bytes; row++) {
         for (size_t i = 0; i < row_bytes; i++) {
             uint8_t byte = ((const uint8_t *)array->data)[row * row_bytes + i];
@@ -223,7 +225,8 @@ static nn_array different_rows(model *self, const nn_array *matrix, const nn_arr
                      .bytes = (size_t)seen.count * row_bytes};
     bool fits = table ? seen.count == own && own == table->shape.sizes[0] : seen.count < count;
     names_free(&seen);
-    char *kept = fits && !nn_failed(self->to.nn) ? pile_take(&self->memory, rows.bytes, 1) : NULL;
+    char *kept =
+        fits && !nn_failed(self->to.nn) ? region_allocate(&self->memory, rows.bytes, 1) : NULL;
     for (size_t i = 0; kept && i < (size_t)count; i++)
         memcpy(kept + (size_t)indices[i] * row_bytes, (const char *)matrix->data + i * row_bytes,
                row_bytes);
@@ -242,7 +245,7 @@ static int32_t add_indices(model *self, const int64_t *indices, nn_shape shape)
 
 static int32_t add_rows(model *self, const char *name, nn_array rows)
 {
-    return add_stored(self, pile_print(&self->memory, "%s.folded", name), rows, ROLE_PARAMETER,
+    return add_stored(self, text_format(&self->memory, "%s.folded", name), rows, ROLE_PARAMETER,
                       "it has those rows of the table that the model looks up");
 }
 
@@ -265,7 +268,8 @@ bool restore_looked_up(model *self, int32_t copy, const char *name)
     nn_shape places = matrix.shape;
     int64_t width = places.sizes[--places.rank];
     matrix.shape = NN_SHAPE(shape_elements(places), width);
-    int64_t *indices = pile_take(&self->memory, (size_t)matrix.shape.sizes[0], sizeof *indices);
+    int64_t *indices =
+        region_allocate(&self->memory, (size_t)matrix.shape.sizes[0], sizeof *indices);
     if (!indices ||
         (whole && (!shows_its_rows(whole) || whole->dtype != matrix.dtype ||
                    !shapes_equal(whole->shape, NN_SHAPE(whole->shape.sizes[0], width)))))
@@ -291,8 +295,9 @@ bool restore_looked_up_across(model *self, int32_t copy, const char *name)
         return false;
     nn_shape places = sizes_from(shape, axis);
     matrix.shape = NN_SHAPE(shape.sizes[axis - 1], shape_elements(places));
-    char *turned = pile_take(&self->memory, matrix.bytes, 1);
-    int64_t *indices = pile_take(&self->memory, (size_t)matrix.shape.sizes[1], sizeof *indices);
+    char *turned = region_allocate(&self->memory, matrix.bytes, 1);
+    int64_t *indices =
+        region_allocate(&self->memory, (size_t)matrix.shape.sizes[1], sizeof *indices);
     if (!turned || !indices)
         return false;
     transpose_into(turned, &matrix);

@@ -51,7 +51,7 @@ static int32_t add_source(reading *r, span name, const char *kind)
     int32_t found = names_add(&r->model->to, &r->targets, name);
     if (found == count)
         r->sources[found] =
-            (source){pile_print(&r->model->memory, "%.*s", (int)name.length, name.text),
+            (source){text_format(&r->model->memory, "%.*s", (int)name.length, name.text),
                      starts_with(kind, "PARAMETER") ? ROLE_PARAMETER
                      : starts_with(kind, "BUFFER")  ? ROLE_BUFFER
                                                     : ROLE_CONSTANT,
@@ -78,9 +78,9 @@ static void read_sources(reading *r)
 {
     model *self = r->model;
     size_t most = (size_t)self->names.count + strlen(text_of(self->signature)) / 16;
-    r->sources = pile_take(&self->memory, most, sizeof *r->sources);
-    r->of_placeholder = pile_take(&self->memory, most, sizeof *r->of_placeholder);
-    char *lines = pile_print(&self->memory, "%s", text_of(self->signature));
+    r->sources = region_allocate(&self->memory, most, sizeof *r->sources);
+    r->of_placeholder = region_allocate(&self->memory, most, sizeof *r->of_placeholder);
+    char *lines = text_format(&self->memory, "%s", text_of(self->signature));
     for (char *line = NULL; !nn_failed(self->to.nn) && (line = strsep(&lines, "\n"));)
         read_signature_line(r, line);
     for (int32_t i = 0; i < self->names.count && !nn_failed(self->to.nn); i++) {
@@ -215,8 +215,8 @@ static int32_t namesake_for(reading *r, const step *user, int32_t other)
         scope = last;
     const char *dot = strrchr(r->sources[other].name, '.');
     const char *wanted =
-        pile_print(&r->model->memory, "%.*s%s%s", (int)scope.length, scope.text,
-                   scope.length ? "." : "", dot ? dot + 1 : r->sources[other].name);
+        text_format(&r->model->memory, "%.*s%s%s", (int)scope.length, scope.text,
+                    scope.length ? "." : "", dot ? dot + 1 : r->sources[other].name);
     return names_find(&r->targets, span_of(text_of(wanted)));
 }
 
@@ -235,12 +235,12 @@ static int32_t taken_apart(reading *r, int32_t merged, int32_t old, int32_t mean
     if (found == ABSENT)
         return ABSENT;
     self->slots[merged].is_shared = self->slots[found].is_shared = true;
-    const char *quoted = pile_print(&self->memory, "'%s'", r->sources[old].name);
+    const char *quoted = text_format(&self->memory, "'%s'", r->sources[old].name);
     const char *at = is_folded && quoted ? strstr(original.folded_from, quoted) : NULL;
     if (at && meant != ABSENT)
         self->slots[found].folded_from =
-            pile_print(&self->memory, "%.*s'%s'%s", (int)(at - original.folded_from),
-                       original.folded_from, r->sources[meant].name, at + strlen(quoted));
+            text_format(&self->memory, "%.*s'%s'%s", (int)(at - original.folded_from),
+                        original.folded_from, r->sources[meant].name, at + strlen(quoted));
     return found;
 }
 
@@ -257,8 +257,8 @@ static bool take_folded_arguments(reading *r, call *c, int32_t slot_number)
             continue;
         has_taken = true;
         if (part != source_of(r, slot_number))
-            tensor->folded_from = pile_print(&r->model->memory, "'%s', %s", r->sources[part].name,
-                                             tensor->folded_from);
+            tensor->folded_from = text_format(&r->model->memory, "'%s', %s", r->sources[part].name,
+                                              tensor->folded_from);
     }
     return has_taken;
 }
@@ -299,7 +299,7 @@ static void restore_bias(model *self, int32_t index, const char *name, const cha
         return;
     nn_array zeros = {.dtype = weight.dtype, .shape = NN_SHAPE(weight.shape.sizes[axis] * groups)};
     zeros.bytes = (size_t)zeros.shape.sizes[0] * nn_dtype_size(zeros.dtype);
-    zeros.data = pile_take(&self->memory, zeros.bytes, 1);
+    zeros.data = region_allocate(&self->memory, zeros.bytes, 1);
     int32_t bias = name ? find_slot(self, span_of(name)) : ABSENT;
     if (bias == ABSENT || !self->slots[bias].is_stored)
         bias = add_stored(self, name, zeros, ROLE_PARAMETER, reason);
@@ -318,7 +318,7 @@ static void follow_folded_norm(reading *r, call *c)
         return;
     const char *weight = self->slots[user->inputs[1]].name;
     int stem = (int)strlen(weight) - (has_suffix(weight, ".weight") ? (int)strlen(".weight") : 0);
-    const char *name = text_of(pile_print(&self->memory, "%.*s.bias", stem, weight));
+    const char *name = text_of(text_format(&self->memory, "%.*s.bias", stem, weight));
     set_role(&self->slots[user->inputs[1]], ROLE_PARAMETER, reason);
     int32_t bias = step_input(user, 2);
     if (bias == ABSENT || !self->slots[bias].is_stored) {
@@ -407,7 +407,7 @@ static void restore_folded(reading *r, int32_t copy, const char *name, usage use
         is_result_of(tensor, "t transpose permute numpy_T mT") ||
         (use.is_in_product && is_result_of(tensor, "val") && !strchr(tensor->folded_from, ','));
     bool is_exponential = is_result_of(tensor, "exp");
-    const char *own = is_whole ? name : pile_print(&self->memory, "%s.folded", name);
+    const char *own = is_whole ? name : text_format(&self->memory, "%s.folded", name);
     if ((is_direct && is_transposed && restore_transposed(self, copy, name)) ||
         (is_direct && is_exponential && restore_exponential(self, copy, name)) ||
         (is_looked_up && restore_looked_up(self, copy, name)) ||
@@ -417,7 +417,7 @@ static void restore_folded(reading *r, int32_t copy, const char *name, usage use
         return;
     name_parameter(
         self, copy, own,
-        pile_print(&self->memory, "the exporter computed it from the parameter %s", name));
+        text_format(&self->memory, "the exporter computed it from the parameter %s", name));
 }
 
 // The marks do not say which parameters were frozen. Those of this kind are, as in Whisper.
@@ -425,7 +425,7 @@ static void keep_sinusoids(model *self, int32_t slot_number, const char *folded_
 {
     set_role(&self->slots[slot_number], ROLE_BUFFER, "it is a table of sines and cosines");
     if (folded_from)
-        rename_slot(self, slot_number, pile_print(&self->memory, "%s.folded", folded_from));
+        rename_slot(self, slot_number, text_format(&self->memory, "%s.folded", folded_from));
 }
 
 static void follow_marks_of(reading *r, int32_t slot_number, usage use)

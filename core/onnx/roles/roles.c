@@ -69,7 +69,7 @@ static usage usage_in(const model *self, const step *user, int32_t position)
 
 usage *find_usage(model *self)
 {
-    usage *uses = pile_take(&self->memory, (size_t)self->names.count, sizeof *uses);
+    usage *uses = region_allocate(&self->memory, (size_t)self->names.count, sizeof *uses);
     for (int32_t i = 0; uses && i < self->output_count; i++)
         uses[self->outputs[i].slot].is_used = true;
     for (int32_t index = self->step_count - 1; uses && index >= 0; index--) {
@@ -133,12 +133,12 @@ static void judge_by_use(model *self, slot *tensor, usage use)
         set_role(tensor, ROLE_BUFFER, "it is a running statistic of a batch norm");
     else if (use.setting_of)
         set_role(tensor, ROLE_CONSTANT,
-                 pile_print(&self->memory, "it is a setting of %s", use.setting_of));
+                 text_format(&self->memory, "it is a setting of %s", use.setting_of));
     else if (doubt)
         set_role(tensor, still, doubt);
     else if (use.weight_of && fits_as_weight(tensor->array.shape, use.weight_of))
         set_role(tensor, ROLE_PARAMETER,
-                 pile_print(&self->memory, "it is a weight or bias in %s", use.weight_of));
+                 text_format(&self->memory, "it is a weight or bias in %s", use.weight_of));
     else if (is_named && is_named_as_weight(tensor->name))
         set_role(tensor, ROLE_PARAMETER, "it is named as parameters are");
     else
@@ -152,9 +152,9 @@ static const char *role_word(role part)
     return nn_onnx_role_name((nn_onnx_role)(part - ROLE_PARAMETER));
 }
 
-char *role_note(pile *memory, role part, const char *reason)
+char *role_note(region *memory, role part, const char *reason)
 {
-    return pile_print(memory, NOTE_START "%s: %s", role_word(part), reason);
+    return text_format(memory, NOTE_START "%s: %s", role_word(part), reason);
 }
 
 static bool follow_note(slot *tensor)

@@ -42,7 +42,7 @@ void follow_pytorch_marks(model *self);
 void restore_script_names(model *self); // once the roles are given
 
 // The doc_string in which a written initializer keeps its role.
-char *role_note(pile *memory, role part, const char *reason);
+char *role_note(region *memory, role part, const char *reason);
 
 // ---- What names and values suggest --------------------------------------------------------------
 

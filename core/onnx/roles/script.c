@@ -10,7 +10,7 @@ static const char *module_of(model *self, const step *user)
     const char *path = text_of(user->node->name);
     if (path[0] != '/' && user->outputs[0] != ABSENT)
         path = self->slots[user->outputs[0]].name;
-    char *module = path[0] == '/' ? pile_take(&self->memory, strlen(path) + 1, 1) : NULL;
+    char *module = path[0] == '/' ? region_allocate(&self->memory, strlen(path) + 1, 1) : NULL;
     size_t used = 0;
     for (const char *part = path + 1, *end; module && (end = strchr(part, '/')); part = end + 1) {
         size_t length = (size_t)(end - part);
@@ -42,8 +42,8 @@ static void name_after_bias(model *self, step sum)
         const slot *bias = &self->slots[sum.inputs[side]];
         if (bias->role == ROLE_PARAMETER && has_suffix(bias->name, "bias"))
             name_matrix(self, producer_of(self, sum.inputs[!side]),
-                        pile_print(&self->memory, "%.*sweight",
-                                   (int)(strlen(bias->name) - strlen("bias")), bias->name));
+                        text_format(&self->memory, "%.*sweight",
+                                    (int)(strlen(bias->name) - strlen("bias")), bias->name));
     }
 }
 
@@ -53,13 +53,13 @@ static const char *weight_name(model *self, const char *module, int32_t weight)
     const char *number = strrchr(module, '_');
     if (number && is_digit(number[1]) && number[1 + strspn(number + 1, "0123456789")] == '\0') {
         const char *first =
-            pile_print(&self->memory, "%.*s.weight", (int)(number - module), module);
+            text_format(&self->memory, "%.*s.weight", (int)(number - module), module);
         int32_t found = find_slot(self, span_of(text_of(first)));
         if (found != ABSENT && self->slots[found].role == ROLE_PARAMETER &&
             is_transpose_of(&self->slots[found].array, &self->slots[weight].array))
             return first;
     }
-    return pile_print(&self->memory, "%s.weight", module);
+    return text_format(&self->memory, "%s.weight", module);
 }
 
 static void name_after_module(model *self, step user)
@@ -76,8 +76,8 @@ static void name_after_module(model *self, step user)
             name_matrix(self, &user, weight_name(self, module, read));
         else if (module)
             rename_slot(self, read,
-                        pile_print(&self->memory, "%s.%s", module,
-                                   (is_recurrent ? recurrent : filter)[i - 1]));
+                        text_format(&self->memory, "%s.%s", module,
+                                    (is_recurrent ? recurrent : filter)[i - 1]));
     }
 }
 

@@ -7,8 +7,8 @@ static const value *each_of(const use *u, int32_t slot_number)
     if (held->each || !holds_samples(held))
         return held->each;
     use declared = as_declared(u);
-    value *each = pile_take(u->memory, (size_t)u->samples, sizeof *each);
-    nn_tensor *parts = pile_take(u->memory, (size_t)u->samples, sizeof *parts);
+    value *each = region_allocate(u->memory, (size_t)u->samples, sizeof *each);
+    nn_tensor *parts = region_allocate(u->memory, (size_t)u->samples, sizeof *parts);
     if (!each || !parts)
         return NULL;
     nn_split(samples_first(u, held), 0, NULL, (int32_t)u->samples, parts);
@@ -20,7 +20,7 @@ static const value *each_of(const use *u, int32_t slot_number)
 // The samples' tensors along a new first axis, or NN_NO_TENSOR if their shapes differ.
 static nn_tensor stacked(const use *u, value *each)
 {
-    nn_tensor *parts = pile_take(u->memory, (size_t)u->samples, sizeof *parts);
+    nn_tensor *parts = region_allocate(u->memory, (size_t)u->samples, sizeof *parts);
     use among = *u;
     among.values = each;
     for (int32_t i = 0; parts && i < u->samples; i++) {
@@ -52,8 +52,9 @@ void run_apart(const use *u)
 {
     const step *current = u->step;
     size_t count = (size_t)u->samples;
-    value *whole = pile_take(u->memory, (size_t)current->input_count, sizeof *whole);
-    value *results = pile_take(u->memory, count * (size_t)current->output_count, sizeof *results);
+    value *whole = region_allocate(u->memory, (size_t)current->input_count, sizeof *whole);
+    value *results =
+        region_allocate(u->memory, count * (size_t)current->output_count, sizeof *results);
     for (int32_t i = 0; whole && i < current->input_count; i++) {
         if (has_input(u, i) && each_of(u, current->inputs[i]))
             whole[i] = *value_of(u, i);

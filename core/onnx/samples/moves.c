@@ -53,7 +53,7 @@ void spread(const use *u, int32_t input_index, placing at, bool broadcasts)
     shape.sizes[at.axis] = shape.sizes[at.axis] / u->declared * parts.sizes[1];
     *held = (value){.tensor = nn_reshape(nn_broadcast(x, parts), shape),
                     .stride = stride,
-                    .plain = pile_copy(u->memory, held, 1, sizeof *held),
+                    .plain = region_copy(u->memory, held, 1, sizeof *held),
                     .form = {stays_single ? at.axis - shape.rank : at.axis, at.inner}};
 }
 

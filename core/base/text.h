@@ -1,6 +1,6 @@
 // Texts for names and messages. Letter case is ASCII's, whatever the caller's locale.
-#ifndef BACKEND_TEXT_H
-#define BACKEND_TEXT_H
+#ifndef BASE_TEXT_H
+#define BASE_TEXT_H
 
 #include "base/region.h"
 

@@ -1,5 +1,5 @@
 // Texts for names and messages.
-#include "backend/text.h"
+#include "base/text.h"
 
 #include <stdio.h>
 
