@@ -4,7 +4,10 @@
 #   *_backends   runs on every backend, as NAME.cpu, NAME.opencl and NAME.vulkan; others on the CPU
 # unit/NAME.cmake, if there is one, adds to the target ${test}.
 pkg_check_modules(CMOCKA IMPORTED_TARGET cmocka)
-nn_optional_part(tests CMOCKA_FOUND libcmocka-dev)
+if(NOT TARGET tools-common)
+  set(CMOCKA_FOUND FALSE)
+endif()
+nn_optional_part(tests CMOCKA_FOUND "libcmocka-dev and libjansson-dev")
 if(NOT CMOCKA_FOUND)
   return()
 endif()

@@ -1,10 +1,16 @@
 # Each folder nn*/ is a program, made of the C files in it. Those in `io_tools` need libnngrad-io.
 set(io_tools nnrun nntrain)
 
+pkg_check_modules(JANSSON IMPORTED_TARGET GLOBAL jansson)
+nn_optional_part("the programs" JANSSON_FOUND libjansson-dev)
+if(NOT JANSSON_FOUND)
+  return()
+endif()
+
 file(GLOB sources CONFIGURE_DEPENDS common/*.c)
 add_library(tools-common STATIC ${sources})
 target_include_directories(tools-common PUBLIC . ${PROJECT_SOURCE_DIR}/core/include)
-target_link_libraries(tools-common PUBLIC m Threads::Threads)
+target_link_libraries(tools-common PUBLIC PkgConfig::JANSSON m Threads::Threads)
 
 file(GLOB tools RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS nn*)
 foreach(tool IN LISTS tools)

@@ -3,53 +3,38 @@
 
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 
-// The length of the valid UTF-8 sequence here, or 0.
-static int utf8_length(const unsigned char *text)
+json_t *json_of_text(const char *text)
 {
-    static const uint32_t smallest[] = {0, 0, 0x80, 0x800, 0x10000};
-    if (*text < 0x80)
-        return 1;
-    if (*text < 0xC0 || *text > 0xF4)
-        return 0;
-    int length = *text < 0xE0 ? 2 : *text < 0xF0 ? 3 : 4;
-    uint32_t code = *text & (0x7FU >> length);
-    for (int i = 1; i < length; i++) {
-        if ((text[i] & 0xC0) != 0x80)
-            return 0;
-        code = code << 6 | (text[i] & 0x3FU);
-    }
-    return code < smallest[length] || code > 0x10FFFF || (code >> 11) == 0x1B ? 0 : length;
+    json_t *value = text ? json_string(text) : json_null();
+    char *plain = value ? NULL : strdup(text);
+    for (char *at = plain; at && *at; at++)
+        *at = *at & 0x80 ? '?' : *at;
+    value = value ? value : json_string(plain);
+    free(plain);
+    return value;
 }
 
-void print_json_text(const char *text)
-{
-    if (!text) {
-        fputs("null", stdout);
-        return;
-    }
-    putchar('"');
-    for (const unsigned char *next = (const unsigned char *)text; *next;) {
-        int length = utf8_length(next);
-        if (length == 0 || *next < ' ')
-            printf("\\u%04x", length ? *next : 0xFFFD);
-        else if (*next == '"' || *next == '\\')
-            printf("\\%c", *next);
-        else
-            fwrite(next, 1, (size_t)length, stdout);
-        next += length ? length : 1;
-    }
-    putchar('"');
-}
-
-void print_json_number(double number)
+json_t *json_of_number(double number)
 {
     if (!isfinite(number))
-        fputs("null", stdout);
-    else if (number == floor(number) && fabs(number) < 0x1p53)
-        printf("%.0f", number);
-    else
-        printf("%.9g", number);
+        return json_null();
+    bool is_whole = number == floor(number) && fabs(number) < 0x1p53;
+    return is_whole ? json_integer((json_int_t)number) : json_real(number);
+}
+
+void set_number(json_t *object, const char *name, double number)
+{
+    json_object_set_new(object, name, json_of_number(number));
+}
+
+void print_json_line(json_t *value, size_t flags)
+{
+    json_dumpf(value, stdout, flags | JSON_REAL_PRECISION(9));
+    putchar('\n');
+    json_decref(value);
 }
 
 short_text format_bytes(int64_t bytes)

@@ -2,12 +2,17 @@
 #ifndef COMMON_FORMAT_H
 #define COMMON_FORMAT_H
 
+#include <jansson.h>
+#include <stdbool.h>
 #include <stdint.h>
 
-// Each prints one JSON value on stdout. NULL and a number that is not finite print as null, and a
-// byte that is not UTF-8 as U+FFFD.
-void print_json_text(const char *text);
-void print_json_number(double number);
+// NULL, and a number that is not finite, become null. Text that is not UTF-8 keeps its ASCII.
+json_t *json_of_text(const char *text);
+json_t *json_of_number(double number);
+void set_number(json_t *object, const char *name, double number);
+
+// On stdout, with jansson's flags. Takes the value over.
+void print_json_line(json_t *value, size_t flags);
 
 typedef struct short_text {
     char text[32];

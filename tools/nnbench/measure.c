@@ -89,16 +89,15 @@ static long long peak_resident_bytes(void)
 static void print_json(nn_context *nn, const result *found, const char *precision_name,
                        int64_t peak_bytes)
 {
-    printf("{\"workload\":");
-    print_json_text(found->workload);
-    printf(",\"device\":");
-    print_json_text(nn_context_device_id(nn));
-    printf(",\"precision\":\"%s\",\"ms\":%.6g,\"first_step_ms\":%.6g,\"peak_bytes\":%lld",
-           precision_name, found->ms, found->first_step_ms, (long long)peak_bytes);
-    printf(",\"resident_bytes\":%lld", peak_resident_bytes());
+    json_t *line = json_pack("{s:o, s:o, s:s}", "workload", json_of_text(found->workload), "device",
+                             json_of_text(nn_context_device_id(nn)), "precision", precision_name);
+    set_number(line, "ms", found->ms);
+    set_number(line, "first_step_ms", found->first_step_ms);
+    set_number(line, "peak_bytes", (double)peak_bytes);
+    set_number(line, "resident_bytes", (double)peak_resident_bytes());
     for (const extra_figure *extra = found->extras; extra->name; extra++)
-        printf(",\"%s\":%.6g", extra->name, extra->value);
-    printf("}\n");
+        set_number(line, extra->name, extra->value);
+    print_json_line(line, JSON_COMPACT);
 }
 
 static void print_row(nn_context *nn, const result *found, const char *precision_name,

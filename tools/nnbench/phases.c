@@ -82,13 +82,14 @@ static double largest_difference(const device_run *a, const device_run *b)
 
 static void print_json(const device_run *run)
 {
-    printf("{\"workload\":\"linear\",\"device\":");
-    print_json_text(run->id);
-    for (int phase = 0; phase < PHASE_COUNT; phase++)
-        printf(",\"%s_ms\":%.6g", phase_names[phase], run->ms[phase]);
-    printf(",\"difference\":");
-    print_json_number(run->difference);
-    printf("}\n");
+    json_t *line = json_pack("{s:s, s:o}", "workload", "linear", "device", json_of_text(run->id));
+    for (int phase = 0; phase < PHASE_COUNT; phase++) {
+        char name[64];
+        snprintf(name, sizeof name, "%s_ms", phase_names[phase]);
+        set_number(line, name, run->ms[phase]);
+    }
+    set_number(line, "difference", run->difference);
+    print_json_line(line, JSON_COMPACT);
 }
 
 static void print_table(const device_run *runs, int count)

@@ -91,15 +91,14 @@ static void print_launch(const bench_settings *settings, const char *workload, c
                each->kernel, each->description);
         return;
     }
-    printf("{\"profile\":");
-    print_json_text(workload);
-    printf(",\"kernel\":");
-    print_json_text(each->kernel);
-    printf(",\"description\":");
-    print_json_text(each->description);
-    printf(",\"launches\":%d,\"ms\":%.6g,\"gflops\":%.6g,\"gbytes_per_second\":%.6g,"
-           "\"of_ceiling\":%.3g}\n",
-           each->count, seconds * 1e3, flops / 1e9, bandwidth / 1e9, share);
+    json_t *line =
+        json_pack("{s:s, s:o, s:o, s:i}", "profile", workload, "kernel", json_of_text(each->kernel),
+                  "description", json_of_text(each->description), "launches", each->count);
+    set_number(line, "ms", seconds * 1e3);
+    set_number(line, "gflops", flops / 1e9);
+    set_number(line, "gbytes_per_second", bandwidth / 1e9);
+    set_number(line, "of_ceiling", share);
+    print_json_line(line, JSON_COMPACT);
 }
 
 static void print_launches(const bench_settings *settings, const char *workload, profile *self)

@@ -1,13 +1,14 @@
-// The members of the JSON objects in which a plugin describes a device.
+// The JSON objects in which a plugin describes a device.
 #ifndef NNPROBE_DETAILS_H
 #define NNPROBE_DETAILS_H
 
-// Both print the members of `first`, then those of `second` that are new. Either may be NULL, and
-// one that is not a JSON object is reported as such.
+#include <jansson.h>
 
-// As further members of an open JSON object, leaving out the names in `taken`, which is one too.
-void print_details_json(const char *taken, const char *first, const char *second);
+// Adds the members that `object` lacks. The text may be NULL; if it is no JSON object, a member
+// says so.
+void add_details(json_t *object, const char *text);
+
 // As indented lines, for people.
-void print_details_text(const char *first, const char *second);
+void print_details(json_t *details);
 
 #endif

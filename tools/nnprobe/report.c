@@ -63,7 +63,11 @@ static void print_device_text(const report *found, const device_report *device)
     if (info->memory_bytes)
         print_line("memory", format_bytes(info->memory_bytes).text);
     print_line("same card as", info->same_as);
-    print_details_text(device->open_details, info->details);
+    json_t *details = json_object();
+    add_details(details, device->open_details);
+    add_details(details, info->details);
+    print_details(details);
+    json_decref(details);
     if (found->with_kernels) {
         print_kernels_text(info->plugin, true);
         print_kernels_text(info->plugin, false);
@@ -97,72 +101,59 @@ void print_report_text(const report *found)
 
 // ---- As JSON ------------------------------------------------------------------------------------
 
-// Prints `before`, which ends in the member's name, and its value.
-static void print_member(const char *before, const char *value)
+static json_t *describe_kernels(const nn_plugin_info *plugin, bool native)
 {
-    fputs(before, stdout);
-    print_json_text(value);
-}
-
-static void print_kernels_json(const nn_plugin_info *plugin, bool native)
-{
-    printf(",\"%s\":[", native ? "native" : "decomposed");
+    json_t *names = json_array();
     for (int32_t i = 0; kernel_at(plugin, native, i); i++)
-        print_member(i ? "," : "", kernel_at(plugin, native, i));
-    putchar(']');
+        json_array_append_new(names, json_of_text(kernel_at(plugin, native, i)));
+    return names;
 }
 
-static void print_device_json(const report *found, const device_report *device)
+static json_t *describe_device(const report *found, const device_report *device)
 {
-    static const char taken[] = "{\"id\":0,\"name\":0,\"kind\":0,\"memory_bytes\":0,\"discrete\":0,"
-                                "\"card\":0,\"same_as\":0,\"error\":0,\"native\":0,"
-                                "\"decomposed\":0,\"test\":0}";
     const nn_device_info *info = device->info;
-    print_member("{\"id\":", info->id);
-    print_member(",\"name\":", info->name);
-    print_member(",\"kind\":", kind_names[info->kind]);
-    printf(",\"memory_bytes\":%lld,\"discrete\":%s", (long long)info->memory_bytes,
-           info->discrete ? "true" : "false");
-    print_member(",\"card\":", info->card);
-    print_member(",\"same_as\":", info->same_as);
-    print_member(",\"error\":", device->error);
-    print_details_json(taken, device->open_details, info->details);
+    json_t *described =
+        json_pack("{s:o, s:o, s:s, s:I, s:b, s:o, s:o, s:o}", "id", json_of_text(info->id), "name",
+                  json_of_text(info->name), "kind", kind_names[info->kind], "memory_bytes",
+                  (json_int_t)info->memory_bytes, "discrete", info->discrete, "card",
+                  json_of_text(info->card), "same_as", json_of_text(info->same_as), "error",
+                  json_of_text(device->error));
+    add_details(described, device->open_details);
+    add_details(described, info->details);
     if (found->with_kernels) {
-        print_kernels_json(info->plugin, true);
-        print_kernels_json(info->plugin, false);
+        json_object_set_new(described, "native", describe_kernels(info->plugin, true));
+        json_object_set_new(described, "decomposed", describe_kernels(info->plugin, false));
     }
     if (found->with_trials) {
-        printf(",\"test\":{\"passed\":%s,\"matmul_gflops\":", device->error ? "false" : "true");
-        print_json_number(device->trial.matmul_gflops);
-        fputs(",\"bandwidth_gbps\":", stdout);
-        print_json_number(device->trial.bandwidth_gbps);
-        putchar('}');
+        json_t *test = json_pack("{s:b}", "passed", !device->error);
+        set_number(test, "matmul_gflops", device->trial.matmul_gflops);
+        set_number(test, "bandwidth_gbps", device->trial.bandwidth_gbps);
+        json_object_set_new(described, "test", test);
     }
-    putchar('}');
+    return described;
+}
+
+static json_t *describe_plugin(const nn_plugin_info *plugin)
+{
+    return json_pack("{s:o, s:o, s:o, s:b, s:o}", "name", json_of_text(plugin->name), "path",
+                     json_of_text(plugin->path), "version", json_of_text(plugin->version), "loaded",
+                     plugin->loaded, "error", json_of_text(plugin->error));
 }
 
 void print_report_json(const report *found)
 {
-    print_member("{\"version\":", nn_version());
-    fputs(",\"folders\":[", stdout);
+    json_t *folders = json_array();
+    json_t *plugins = json_array();
+    json_t *devices = json_array();
     for (int32_t i = 0; nn_probe_folder(found->probe, i); i++)
-        print_member(i ? "," : "", nn_probe_folder(found->probe, i));
-    fputs("],\"plugins\":[", stdout);
-    const nn_plugin_info *plugin = NULL;
-    for (int32_t i = 0; (plugin = nn_probe_plugin(found->probe, i)); i++) {
-        print_member(i ? ",{\"name\":" : "{\"name\":", plugin->name);
-        print_member(",\"path\":", plugin->path);
-        print_member(",\"version\":", plugin->version);
-        printf(",\"loaded\":%s", plugin->loaded ? "true" : "false");
-        print_member(",\"error\":", plugin->error);
-        putchar('}');
-    }
-    fputs("],\"devices\":[", stdout);
-    for (int32_t i = 0; i < found->device_count; i++) {
-        fputs(i ? "," : "", stdout);
-        print_device_json(found, &found->devices[i]);
-    }
-    print_member("],\"selected\":", found->selected ? found->selected->info->id : NULL);
-    print_member(",\"error\":", found->error);
-    puts("}");
+        json_array_append_new(folders, json_of_text(nn_probe_folder(found->probe, i)));
+    for (int32_t i = 0; nn_probe_plugin(found->probe, i); i++)
+        json_array_append_new(plugins, describe_plugin(nn_probe_plugin(found->probe, i)));
+    for (int32_t i = 0; i < found->device_count; i++)
+        json_array_append_new(devices, describe_device(found, &found->devices[i]));
+    const char *selected = found->selected ? found->selected->info->id : NULL;
+    print_json_line(json_pack("{s:s, s:o, s:o, s:o, s:o, s:o}", "version", nn_version(), "folders",
+                              folders, "plugins", plugins, "devices", devices, "selected",
+                              json_of_text(selected), "error", json_of_text(found->error)),
+                    JSON_COMPACT);
 }

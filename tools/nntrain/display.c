@@ -54,58 +54,54 @@ static void draw_bar(display *shown, const nn_progress *progress)
     shown->bar_time = seconds_now();
 }
 
-static void print_member(const char *name, double value)
+static json_t *describe_classes(const nn_model *model, const nn_scores *scores)
 {
-    printf(", \"%s\": ", name);
-    print_json_number(value);
-}
-
-static void print_classes_json(const nn_model *model, const nn_scores *scores)
-{
-    printf(", \"classes\": [");
+    json_t *classes = json_array();
     for (int32_t i = 0; i < nn_model_output_count(model); i++) {
-        printf("%s{\"name\": ", i ? ", " : "");
-        print_json_text(nn_model_output_name(model, i));
-        printf(", \"samples\": %" PRId64 ", \"predicted\": %" PRId64 ", \"correct\": %" PRId64 "}",
-               scores->actual[i], scores->predicted[i], scores->correct[i]);
+        json_t *one = json_pack("{s:o}", "name", json_of_text(nn_model_output_name(model, i)));
+        set_number(one, "samples", (double)scores->actual[i]);
+        set_number(one, "predicted", (double)scores->predicted[i]);
+        set_number(one, "correct", (double)scores->correct[i]);
+        json_array_append_new(classes, one);
     }
-    printf("]");
+    return classes;
 }
 
-static void print_results_json(const nn_model *model, const nn_scores *results)
+static void add_results(json_t *line, const nn_model *model, const nn_scores *results)
 {
-    printf(", \"test_samples\": %" PRId64, results->count);
-    print_member("test_loss", results->loss);
+    set_number(line, "test_samples", (double)results->count);
+    set_number(line, "test_loss", results->loss);
     if (results->actual) {
-        print_member("test_accuracy", results->accuracy);
+        set_number(line, "test_accuracy", results->accuracy);
     } else {
-        print_member("test_rmse", results->rmse);
-        print_member("test_r2", results->r2);
+        set_number(line, "test_rmse", results->rmse);
+        set_number(line, "test_r2", results->r2);
     }
-    print_member("test_baseline", results->baseline);
-    printf(", \"beats_guessing\": %s", results->beats_guessing ? "true" : "false");
+    set_number(line, "test_baseline", results->baseline);
+    json_object_set_new(line, "beats_guessing", json_boolean(results->beats_guessing));
     if (results->actual)
-        print_classes_json(model, results);
+        json_object_set_new(line, "classes", describe_classes(model, results));
 }
 
 static void print_epoch_json(const display *shown, const nn_progress *progress)
 {
     const nn_scores *scores = progress->scores;
-    printf("{\"epoch\": %" PRId64, progress->epoch);
-    print_member("loss", progress->loss);
-    print_member("accuracy", scores->accuracy);
-    print_member("seconds", progress->seconds);
-    print_member("validation_loss", scores->loss);
+    json_t *line = json_object();
+    set_number(line, "epoch", (double)progress->epoch);
+    set_number(line, "loss", progress->loss);
+    set_number(line, "accuracy", scores->accuracy);
+    set_number(line, "seconds", progress->seconds);
+    set_number(line, "validation_loss", scores->loss);
     if (!scores->actual) {
-        print_member("rmse", scores->rmse);
-        print_member("r2", scores->r2);
+        set_number(line, "rmse", scores->rmse);
+        set_number(line, "r2", scores->r2);
     }
-    print_member("baseline", scores->baseline);
+    set_number(line, "baseline", scores->baseline);
     if (progress->best_epoch)
-        printf(", \"best_epoch\": %" PRId64, progress->best_epoch);
+        set_number(line, "best_epoch", (double)progress->best_epoch);
     if (progress->results)
-        print_results_json(shown->model, progress->results);
-    printf("}\n");
+        add_results(line, shown->model, progress->results);
+    print_json_line(line, 0);
 }
 
 static void print_epoch_text(const nn_progress *progress)
