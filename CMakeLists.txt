@@ -31,6 +31,9 @@ function(nn_optional_part name found packages)
   add_feature_info(${name} ${found} "needs ${packages}")
 endfunction()
 
+# All that `cmake --install` copies, without the tests and examples.
+add_custom_target(nngrad-installed)
+
 # A shared library whose API is in core/include.
 function(nn_add_library name)
   add_library(${name} SHARED ${ARGN})
@@ -41,11 +44,13 @@ function(nn_add_library name)
   target_link_options(${name} PRIVATE -Wl,--version-script=${exports})
   set_target_properties(${name} PROPERTIES LINK_DEPENDS ${exports} INSTALL_RPATH $ORIGIN
     VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+  add_dependencies(nngrad-installed ${name})
   install(TARGETS ${name} EXPORT nngrad LIBRARY COMPONENT ${name} NAMELINK_COMPONENT dev)
 endfunction()
 
 add_custom_target(nngrad-plugins)
 add_custom_target(nngrad-tools)
+add_dependencies(nngrad-installed nngrad-plugins)
 
 # A plugin sees the public headers, and never links the core.
 function(nn_add_plugin name)
@@ -64,6 +69,7 @@ endfunction()
 function(nn_install_tool name)
   file(RELATIVE_PATH libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
   set_target_properties(${name} PROPERTIES INSTALL_RPATH $ORIGIN/${libraries})
+  add_dependencies(nngrad-installed ${name})
   install(TARGETS ${name} COMPONENT tools)
   if(NOT CMAKE_CROSSCOMPILING)
     set(page ${CMAKE_CURRENT_BINARY_DIR}/${name}.1)

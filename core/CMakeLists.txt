@@ -32,6 +32,7 @@ target_include_directories(nngrad-static INTERFACE
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
   $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_link_libraries(nngrad-static INTERFACE m ${CMAKE_DL_LIBS} pthread)
+add_dependencies(nngrad-installed nngrad-static)
 install(TARGETS nngrad-static EXPORT nngrad COMPONENT dev)
 
 # Where a static core looks last: the configured prefix, and that of the .deb packages.

@@ -9,6 +9,7 @@
 #include <locale.h>
 
 #define DATA SOURCE_DIRECTORY "/tests/data/"
+#define STORED SOURCE_DIRECTORY "/tests/compat/stored/"
 
 // In [0, 1).
 static inline double next_random(uint64_t *seed)

@@ -1,8 +1,7 @@
 // Which tensors of an ONNX file train, under which names, and which of them are one weight.
+#include "io_helpers.h"
 #include "onnx_files.h"
 #include "op_helpers.h"
-
-#define STORED SOURCE_DIRECTORY "/tests/compat/stored/"
 
 static int32_t tensor_named(nn_layer *model, const char *name)
 {

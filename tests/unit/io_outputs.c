@@ -2,7 +2,6 @@
 #include "io_helpers.h"
 
 #define TRAIN "nntrain --data shop.csv --target price --ignore kind "
-#define STORED SOURCE_DIRECTORY "/tests/compat/stored/"
 
 static int set_up(void **state)
 {
