@@ -89,7 +89,7 @@ INLINE bool any_lane(mask condition)
 // SLEEF's sine and cosine have three ways to reduce an angle, which round differently, and pick one
 // for the whole vector. So each range gets a call of its own, or a result would depend on its
 // neighbours, and on whatever an earlier kernel left in the unused lanes.
-INLINE vector range_by_range(vector (*function)(vector), vector x)
+INLINE vector range_by_range(__typeof__(SLEEF(sin, u35)) *function, vector x)
 {
     const vector medium = splat(BY_WIDTH(125, 15));
     const vector large = splat(BY_WIDTH(39000, 1e14));
