@@ -8,8 +8,10 @@
 
 #if defined(__GNUC__)
 #define NN_API __attribute__((visibility("default")))
+#define NN_INLINE_ static inline __attribute__((unused))
 #else
 #define NN_API
+#define NN_INLINE_ static inline
 #endif
 
 #define NN_MAX_RANK 8
@@ -82,27 +84,27 @@ typedef struct nn_dtype_info {
 enum { NN_DTYPE_COUNT = 0 NN_DTYPES(NN_DTYPE_ONE_) };
 
 // These four are inline, so that plugins have them too. Each needs a valid dtype.
-static inline const nn_dtype_info *nn_dtype_info_of(nn_dtype dtype)
+NN_INLINE_ const nn_dtype_info *nn_dtype_info_of(nn_dtype dtype)
 {
     static const nn_dtype_info table[] = {NN_DTYPES(NN_DTYPE_INFO_)};
     return &table[dtype];
 }
 
 // A dtype holds every integer from its lowest to its highest. A float holds only some beyond.
-static inline int64_t nn_dtype_highest(nn_dtype dtype)
+NN_INLINE_ int64_t nn_dtype_highest(nn_dtype dtype)
 {
     const nn_dtype_info *info = nn_dtype_info_of(dtype);
     return (INT64_MAX >> (63 - info->digits)) + (info->kind == NN_KIND_FLOAT);
 }
 
-static inline int64_t nn_dtype_lowest(nn_dtype dtype)
+NN_INLINE_ int64_t nn_dtype_lowest(nn_dtype dtype)
 {
     nn_dtype_kind kind = nn_dtype_info_of(dtype)->kind;
     return kind < NN_KIND_SIGNED ? 0 : -nn_dtype_highest(dtype) - (kind == NN_KIND_SIGNED);
 }
 
 // What a dtype that is no float keeps of an integer: the low bits, or for bool whether any is set.
-static inline int64_t nn_dtype_wrap(nn_dtype dtype, int64_t integer)
+NN_INLINE_ int64_t nn_dtype_wrap(nn_dtype dtype, int64_t integer)
 {
     uint64_t lowest = (uint64_t)nn_dtype_lowest(dtype);
     uint64_t mask = (uint64_t)nn_dtype_highest(dtype) - lowest;
