@@ -1,9 +1,9 @@
 // The element types that files store, and their conversion to dtypes.
 #include "formats/arrays/elements.h"
+#include "base/elements.h"
 #include "formats/support/input.h"
 #include "formats/support/memory.h"
 
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -202,48 +202,15 @@ bool elements_transpose(const reporter *to, const stored_elements *stored, nn_sh
 
 // ---- Numbers ------------------------------------------------------------------------------------
 
-static double from_bf16(uint16_t bits)
-{
-    uint32_t wide = (uint32_t)bits << 16;
-    float value;
-    memcpy(&value, &wide, sizeof value);
-    return value;
-}
-
-static double from_f16(uint16_t bits)
-{
-    int exponent = bits >> 10 & 31;
-    int fraction = bits & 1023;
-    double size = exponent ? ldexp(1024 + fraction, exponent - 25) : ldexp(fraction, -24);
-    if (exponent == 31)
-        size = fraction ? NAN : INFINITY;
-    return bits >> 15 ? -size : size;
-}
-
 void array_to_f64(const nn_array *array, int64_t first, int64_t step, int64_t count,
                   double *numbers)
 {
-#define READ_AS(type, convert)                                                                     \
-    for (int64_t i = 0; i < count; i++)                                                            \
-        numbers[i] = convert(((const type *)array->data)[first + i * step]);                       \
-    break
-    switch (array->dtype) {
-    case NN_F32:
-        READ_AS(float, (double));
-    case NN_F64:
-        READ_AS(double, (double));
-    case NN_BF16:
-        READ_AS(uint16_t, from_bf16);
-    case NN_F16:
-        READ_AS(uint16_t, from_f16);
-    case NN_I64:
-        READ_AS(int64_t, (double));
-    case NN_I32:
-        READ_AS(int32_t, (double));
-    case NN_U8:
-        READ_AS(uint8_t, (double));
-    case NN_BOOL:
-        READ_AS(uint8_t, (bool));
+#define READ_AS(dtype, ...)                                                                        \
+    case dtype:                                                                                    \
+        for (int64_t i = 0; i < count; i++)                                                        \
+            numbers[i] = element_real(array->data, dtype, first + i * step);                       \
+        break;
+    switch (array->dtype) { // a loop for each, so that none asks for the dtype again
+        NN_DTYPES(READ_AS)
     }
-#undef READ_AS
 }
