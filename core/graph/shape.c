@@ -28,6 +28,12 @@ nn_dtype dtype_register(nn_dtype dtype)
     return nn_dtype_info_of(dtype)->in_register;
 }
 
+double dtype_largest(nn_dtype dtype)
+{
+    const nn_dtype_info *info = nn_dtype_info_of(dtype);
+    return ldexp(1 - ldexp(1, -info->digits), info->max_exponent);
+}
+
 int64_t shape_count(const nn_shape *shape)
 {
     uint64_t count = 1;

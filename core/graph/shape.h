@@ -26,6 +26,9 @@ short_text type_text(const tensor_type *type); // "f32 [128, 784]"
 // The type of the register that holds a dtype in a scalar program.
 nn_dtype dtype_register(nn_dtype dtype);
 
+// The largest finite number of a dtype.
+double dtype_largest(nn_dtype dtype);
+
 // A number of one dtype as another would hold it. Floats stay unrounded, as doubles.
 nn_number number_convert(nn_number number, nn_dtype from, nn_dtype to);
 

@@ -103,12 +103,6 @@ static bool check_float_draw(nn_context *nn, nn_dtype dtype, nn_shape shape)
             REFUSE(nn, NN_ERROR_DTYPE, "needs a float dtype, but got %s", nn_dtype_name(dtype)));
 }
 
-static double largest_float(nn_dtype dtype)
-{
-    const nn_dtype_info *info = nn_dtype_info_of(dtype);
-    return ldexp(1 - ldexp(1, -info->digits), info->max_exponent);
-}
-
 // The greatest number of the dtype that is at most `value`.
 static double rounded_down(double value, nn_dtype dtype)
 {
@@ -124,9 +118,9 @@ nn_tensor nn_random_uniform(nn_context *nn, nn_dtype dtype, nn_shape shape, doub
     call c = call_begin(nn, "random_uniform");
     if (!check_float_draw(nn, dtype, shape))
         return call_abandon(c);
-    double largest = largest_float(dtype);
+    double largest = dtype_largest(dtype);
     if (!isfinite(low) || !isfinite(high) || low > high || low < -largest || high > largest ||
-        high / 2 - low / 2 > largest_float(dtype_register(dtype)) / 2)
+        high / 2 - low / 2 > dtype_largest(dtype_register(dtype)) / 2)
         return call_fail(c, NN_ERROR_ARGUMENT, "[%g, %g) is not a range of %s", low, high,
                          nn_dtype_name(dtype));
     draw d = draw_begin(nn, shape);

@@ -209,7 +209,7 @@ static bool is_attention(const match *m)
 // Of f32, for f64 too.
 static double largest_finite(nn_dtype dtype)
 {
-    return dtype == NN_F16 ? 0x1.ffcp15 : dtype == NN_BF16 ? 0x1.fep127 : 0x1.fffffep127;
+    return dtype_largest(dtype == NN_F64 ? NN_F32 : dtype);
 }
 
 // Whether a mask only picks between two finite numbers.
