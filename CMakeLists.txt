@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.21)
-project(nngrad VERSION 0.1.0 LANGUAGES C)
+project(nngrad VERSION 0.2.0 LANGUAGES C)
 
 option(NN_WERROR "Treat compiler warnings as errors" OFF)
 option(NN_BUILD_TESTS "Build the tests and examples" ${PROJECT_IS_TOP_LEVEL})

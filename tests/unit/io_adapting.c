@@ -131,6 +131,32 @@ static void token_ids_train(void **state)
                    "index 1 holds 2.5, but the network takes whole numbers");
 }
 
+static void ids_and_their_mask_train_as_rows_of_one_array(void **state)
+{
+    int64_t x[200][2][2];
+    for (int i = 0; i < 200; i++) { // the class is the id that the mask leaves
+        int place = i / 2 % 2;
+        x[i][0][place] = i % 2;
+        x[i][0][!place] = i / 4 % 2;
+        x[i][1][place] = 1;
+        x[i][1][!place] = 0;
+    }
+    write_graph(*state, ONNX_INT64, NN_SHAPE(-1, 2),
+                JOIN(shaped_port(11, "mask", ONNX_INT64, NN_SHAPE(-1, 2)),
+                     node("Mul", "x mask", "kept"), WEIGHT("table", NN_SHAPE(2, 1), 0.1F, 0.2F),
+                     node("Gather", "table kept", "e"), node("Flatten", "e", "f"),
+                     WEIGHT("w", NN_SHAPE(2, 2), 0.1F, -0.1F, 0.2F, 0.1F),
+                     node("MatMul", "f w", "y")));
+    write_arrays(*state, x, NN_I64, NN_SHAPE(200, 4));
+    assert_refused(run_command("nntrain --model net.onnx --data data.npz"),
+                   "numpy.stack([mask, x], axis=1)");
+    write_arrays(*state, x, NN_I64, NN_SHAPE(200, 2, 2));
+    assert_close(result_of("test_accuracy", "--data data.npz"), 1, 0);
+    assert_contains(
+        output_of(run_command("nntrain --model net.onnx --data data.npz --force --freeze '*'")),
+        "4 of them trained");
+}
+
 // A BMP of 8 x 8 pixels, all of one blue, green and red.
 static void write_picture(const char *name, const uint8_t colour[3])
 {
@@ -236,7 +262,8 @@ static void trained_weights_get_a_gentler_run_than_fresh_ones(void **state)
     nn_assign(nn_layer_variable(network, "2.weight"), nn_mul(draws[0], draws[1]));
     nn_save_layer(network, temporary_path("trained.safetensors"));
     const char *told = output_of(run_command(SHOP "--model trained.safetensors"));
-    assert_contains(told, "batches of 16, rate 0.0002, falling linearly\n");
+    assert_contains(told,
+                    "batches of 16, rate 0.0002, falling linearly; 0.005 for the last layer\n");
     assert_contains(told, "epoch 20/20");
     assert_null(strstr(told, "no better"));
     assert_contains(
@@ -276,6 +303,7 @@ int main(void)
         CONTEXT_TEST(a_perfect_regression_keeps_its_units),
         CONTEXT_TEST(a_wrapped_network_may_end_in_a_sigmoid),
         CONTEXT_TEST(token_ids_train),
+        CONTEXT_TEST(ids_and_their_mask_train_as_rows_of_one_array),
         CONTEXT_TEST(a_network_may_take_its_channels_last),
         CONTEXT_TEST(pictures_are_scaled_as_the_network_expects),
         CONTEXT_TEST(trained_weights_get_a_gentler_run_than_fresh_ones),

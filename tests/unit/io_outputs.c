@@ -118,7 +118,7 @@ static void a_run_of_the_first_format_goes_on(void **state)
 {
     static const char *const cases[][3] = {
         {"run.safetensors", "", "RMSE 4.558"},
-        {"patient-run.safetensors", "--patience 50", "on the training samples"}};
+        {"patient-run.safetensors", "--patience 50", "the same samples chose its epoch"}};
     for (int i = 0; i < 2; i++) {
         const char *stored = formatted(STORED "%s", cases[i][0]);
         const char *resume = formatted(TRAIN "--checkpoint run --resume --force %s", cases[i][1]);
@@ -137,6 +137,22 @@ static void a_run_of_the_first_format_goes_on(void **state)
     }
 }
 
+// Version 0.1 read the codes as numbers, and the percentages and NA as categories.
+static void a_run_of_the_first_format_reads_its_columns_as_it_did(void **state)
+{
+    (void)state;
+    write_text("old.csv",
+               "zip,cut,region,y\n00501,5%,NA,1.5\n10001,none,EU,2.5\n00501,5%,Asia,3.5\n"
+               "20002,none,NA,0.5\n10001,none,EU,2\n");
+    const char *train = "nntrain --data old.csv --target y --epochs 3 --force";
+    assert_contains(
+        output_of(run_command(
+            "cp " STORED "codes-run.safetensors run; chmod u+w run; %s --checkpoint run --resume",
+            train)),
+        "epoch 3/3");
+    assert_succeeded(run_command("%s --model " STORED "codes-run.safetensors", train));
+}
+
 #define TEST(test) cmocka_unit_test_setup_teardown(test, set_up, context_teardown)
 
 int main(void)
@@ -148,6 +164,7 @@ int main(void)
         TEST(a_stopped_run_saves_the_model_so_far),
         TEST(a_reader_that_leaves_does_not_end_the_run),
         TEST(a_run_of_the_first_format_goes_on),
+        TEST(a_run_of_the_first_format_reads_its_columns_as_it_did),
     };
     return RUN_TESTS(tests);
 }

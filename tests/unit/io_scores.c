@@ -1,6 +1,8 @@
 // What a run with default options reports, and how it stops: splits, scores and encodings.
 #include "io_helpers.h"
 
+#include <time.h>
+
 static nn_dataset *parse(nn_context *nn, const char *text, uint64_t seed)
 {
     nn_dataset_options options;
@@ -204,6 +206,73 @@ static void an_empty_cell_gets_the_mean_with_raw_inputs_too(void **state)
     assert_close(predicted(model, "x,z\n,1\n"), predicted(model, "x,z\n20,1\n"), 0);
 }
 
+static const char *predictions(nn_model *model, const char *text)
+{
+    nn_dataset *data = nn_model_parse_data(model, text, strlen(text), NULL);
+    nn_model_write_predictions(model, data, temporary_path("out.csv"), false);
+    return formatted("%s%s", read_file(temporary_path("out.csv"), NULL), nn_dataset_warnings(data));
+}
+
+static void a_dates_trend_is_not_carried_far_past_training(void **state)
+{
+    const char *text = "day,x,y\n";
+    for (int row = 0; row < 200; row++)
+        text = formatted("%s2024-03-%02d,%.3f,%.3f\n", text, 1 + row * 7 % 30, sin(row),
+                         10 * sin(row) + cos(row * row));
+    nn_model *model = fitted(parse(*state, text, 0));
+    assert_near(predicted(model, "day,x\n2031-03-15,0.5\n"), 5, 0, 2);
+    assert_contains(predictions(model, "day,x\n2031-03-15,0.5\n"), "far from those of training");
+    assert_null(strstr(predictions(model, "day,x\n2024-04-05,0.5\n"), "far from"));
+}
+
+static void a_real_trend_and_the_weeks_cycle_go_on(void **state)
+{
+    const char *text = "day,y\n";
+    for (int day = 0; day < 364; day++) { // from Monday, 1 January 2024
+        char date[16];
+        strftime(date, sizeof date, "%F", gmtime(&(time_t){1704067200 + 86400L * day}));
+        text = formatted("%s%s,%.1f\n", text, date, day / 10.0 + (day % 7 == 6 ? 20 : 0));
+    }
+    nn_model *model = fitted(parse(*state, text, 0));
+    assert_near(predicted(model, "day\n2025-01-25\n"), 39.0, 0, 5);
+    assert_near(predicted(model, "day\n2025-01-26\n"), 59.1, 0, 5);
+}
+
+static void a_date_or_time_as_the_target_is_predicted_as_one(void **state)
+{
+    static const char *const cases[][2] = {{"2024-%02d-%02d", "y\n2024-02-02\n"},
+                                           {"2024%02d%02d", "y\n2024-02-02\n"}};
+    for (int i = 0; i < 2; i++) {
+        const char *text = "x,y\n";
+        for (int row = 0; row < 240; row++) {
+            int day = row * 7 % 60; // of 2024, from 0
+            text = formatted("%s%d.5,%s\n", text, day,
+                             formatted(cases[i][0], 1 + (day > 30), day > 30 ? day - 30 : day + 1));
+        }
+        nn_model_save(fitted(parse(*state, text, 0)), temporary_path("m"));
+        assert_string_equal(predictions(nn_model_load(*state, temporary_path("m")), "x\n32.5\n"),
+                            cases[i][1]);
+        write_text("dates.csv", text);
+        assert_true(strtod(output_of(run_command("nnrun m dates.csv --score")) + strlen("RMSE"),
+                           NULL) < 86400);
+    }
+    const char *text = "x,y\n";
+    for (int row = 0; row < 240; row++)
+        text = formatted("%s%d.5,09:%02d\n", text, row * 7 % 60, row * 7 % 60);
+    assert_contains(predictions(fitted(parse(*state, text, 0)), "x\n25.5\n"), "y\n09:2");
+}
+
+static void a_category_is_the_same_with_pandas_point_zero(void **state)
+{
+    (void)state;
+    write_text("stores.csv", "store,y\n6,1.5\n7,2.5\n6,1.25\n7,2.75\n6,1\n");
+    assert_succeeded(
+        run_command("nntrain --data stores.csv --target y --categorical store --force"));
+    assert_string_equal(
+        output_of(run_command("printf 'store\\n6.0\\n7.0\\n' | nnrun model.safetensors - 2>&1")),
+        output_of(run_command("printf 'store\\n6\\n7\\n' | nnrun model.safetensors - 2>&1")));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -215,6 +284,10 @@ int main(void)
         CONTEXT_TEST(a_column_that_varies_only_by_rounding_has_no_effect),
         CONTEXT_TEST(small_differences_that_are_real_are_learned),
         CONTEXT_TEST(an_empty_cell_gets_the_mean_with_raw_inputs_too),
+        CONTEXT_TEST(a_dates_trend_is_not_carried_far_past_training),
+        CONTEXT_TEST(a_real_trend_and_the_weeks_cycle_go_on),
+        CONTEXT_TEST(a_date_or_time_as_the_target_is_predicted_as_one),
+        cmocka_unit_test(a_category_is_the_same_with_pandas_point_zero),
     };
     return RUN_TESTS(tests);
 }

@@ -2,6 +2,7 @@
 #include "nntrain/arguments.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 // Values that are converted before they go into the library's options.
 typedef struct raw_values {
@@ -159,6 +160,10 @@ void parse_arguments(arguments *given, int argc, char **argv)
     if (given->fit.resume && !given->fit.checkpoint)
         tool_usage_error("--resume needs --checkpoint");
     given->model_is_file = names_a_file(given->model);
+    given->resumes = given->fit.resume && access(given->fit.checkpoint, F_OK) == 0;
+    given->dataset.like = given->resumes         ? given->fit.checkpoint
+                          : given->model_is_file ? given->model
+                                                 : NULL;
     check_files(given);
     if (raw.image_size)
         parse_image_size(raw.image_size, &given->dataset);

@@ -16,6 +16,7 @@ typedef struct arguments {
     const char *plot;
     int64_t lora_rank;
     bool model_is_file;
+    bool resumes; // and the checkpoint exists
     bool json;
     bool force;
     bool distributed;

@@ -79,6 +79,7 @@ static void add_results(json_t *line, const nn_model *model, const nn_scores *re
     }
     set_number(line, "test_baseline", results->baseline);
     json_object_set_new(line, "beats_guessing", json_boolean(results->beats_guessing));
+    json_object_set_new(line, "held_out", json_boolean(results->held_out));
     if (results->actual)
         json_object_set_new(line, "classes", describe_classes(model, results));
 }

@@ -8,7 +8,6 @@
 #include <inttypes.h>
 #include <signal.h>
 #include <stdio.h>
-#include <unistd.h>
 
 static volatile sig_atomic_t stop_signal;
 
@@ -60,6 +59,8 @@ static void begin(watcher *watch, const nn_progress *progress)
     int64_t set_aside = nn_dataset_training_count(watch->data) - progress->samples;
     fprintf(out, "training: batches of %" PRId64 ", rate %g%s", chosen->batch, chosen->rate,
             decays[chosen->decay]);
+    if (progress->last_layer_rate > 0)
+        fprintf(out, "; %g for the last layer", progress->last_layer_rate);
     if (set_aside)
         fprintf(out, "; %" PRId64 " training samples are set aside to choose the epoch", set_aside);
     fputs("\n", out);
@@ -94,9 +95,19 @@ static void freeze_adapters(nn_layer *network, const char *pattern)
     nn_state_destroy(frozen);
 }
 
+static void thaw_last_layer(nn_layer *network)
+{
+    if (nn_onnx_head_pattern(network))
+        nn_freeze(network, nn_onnx_head_pattern(network), false);
+    for (int32_t i = nn_layer_child_count(network);
+         i-- > 0 && !nn_layer_parameter_count(network, true);)
+        if (nn_layer_parameter_count(nn_layer_child(network, i), false))
+            nn_freeze(nn_layer_child(network, i), NULL, false);
+}
+
 static nn_model *make_model(nn_context *nn, const arguments *given, nn_dataset *data)
 {
-    bool resumes = given->fit.resume && access(given->fit.checkpoint, F_OK) == 0;
+    bool resumes = given->resumes;
     // A run goes on with the network that was chosen for it.
     nn_arrays *saved = resumes && !given->model ? nn_arrays_read(nn, given->fit.checkpoint) : NULL;
     const char *network_name =
@@ -122,6 +133,8 @@ static nn_model *make_model(nn_context *nn, const arguments *given, nn_dataset *
         nn_freeze(network, given->train, false);
     if (nn_model_new_head(model))
         nn_freeze(network, nn_model_new_head(model), false);
+    if (!nn_layer_parameter_count(network, true))
+        thaw_last_layer(network);
     return model;
 }
 
@@ -145,9 +158,8 @@ static void introduce(nn_context *nn, const arguments *given, nn_dataset *data, 
         fprintf(out, "ranks: %d, which share each batch\n", nn_group_size(given->fit.group));
     if (given->fit.resume)
         fprintf(out,
-                access(given->fit.checkpoint, F_OK) == 0
-                    ? "resuming from %s\n"
-                    : "%s does not exist yet, so this starts at the beginning\n",
+                given->resumes ? "resuming from %s\n"
+                               : "%s does not exist yet, so this starts at the beginning\n",
                 given->fit.checkpoint);
     fflush(out);
 }
@@ -171,10 +183,12 @@ static void conclude(nn_context *nn, const arguments *given, nn_dataset *data, n
     nn_scores scores;
     if (nn_model_score(model, data, &scores, sizeof scores) != NN_OK)
         return;
-    fputs(nn_dataset_validation_count(data) || nn_dataset_test_count(data)
-              ? "results, on samples that neither trained nor chose the model:\n"
-              : "with nothing held out, these results are on the training samples\n",
-          notes(given));
+    if (scores.held_out)
+        fputs("results, on samples that neither trained nor chose the model:\n", notes(given));
+    else if (nn_dataset_validation_count(data))
+        fputs("these results flatter the model: the same samples chose its epoch\n", notes(given));
+    else
+        fputs("with nothing held out, these results are on the training samples\n", notes(given));
     fputs(nn_model_score_summary(model, &scores), notes(given));
 }
 

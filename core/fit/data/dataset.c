@@ -2,6 +2,7 @@
 #include "fit/data/dataset.h"
 #include "fit/data/from_arrays.h"
 #include "fit/data/from_table.h"
+#include "formats/weights/weights.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -29,6 +30,7 @@ static void free_dataset(void *object)
     free(data->target_scratch);
     free(data->target_name);
     free(data->dropped);
+    json_decref(data->run_recipe);
     free(data->uses);
     free(data->given.means);
     free(data->given.deviations);
@@ -227,6 +229,22 @@ static nn_dataset *finish(nn_dataset *data, const request *asked)
     return object_give_to_context(data);
 }
 
+// False, with no failure, for a file that holds none, as ONNX from elsewhere does. A model that is
+// tuned has its pictures fitted later, but the network of a run is made for them.
+static bool read_stored_recipe(nn_dataset *data, const char *path, recipe *form)
+{
+    nn_arrays *arrays = has_suffix(path, ".onnx") ? NULL : arrays_read(data->to.nn, path);
+    json_t *description =
+        nn_arrays_metadata(arrays, DATA_KEY) ? metadata_json(arrays, DATA_KEY) : NULL;
+    bool found = description && format_check(arrays, DATA_KEY, "model") &&
+                 recipe_from_json(&arrays->to, description, form);
+    if (found && nn_arrays_metadata(arrays, CHECKPOINT_KEY))
+        data->run_recipe = json_incref(description);
+    json_decref(description);
+    nn_arrays_destroy(arrays);
+    return found;
+}
+
 nn_dataset *dataset_read(nn_context *nn, const char *path, input memory,
                          const nn_dataset_options *options, const recipe *form)
 {
@@ -234,8 +252,16 @@ nn_dataset *dataset_read(nn_context *nn, const char *path, input memory,
     nn_dataset *data = begin(nn, path ? path : "data in memory", options, &asked);
     if (!data)
         return NULL;
-    read_samples(data, path, memory, &asked);
-    return finish(data, &asked);
+    recipe like = {0};
+    if (!form && asked.options.like && read_stored_recipe(data, asked.options.like, &like))
+        asked.like = &like;
+    if (!nn_failed(nn))
+        read_samples(data, path, memory, &asked);
+    data = finish(data, &asked);
+    if (data && data->run_recipe && like.kind == SAMPLES_PIXELS)
+        reshape_pictures(data, like.sample, &like.pictures);
+    recipe_free(&like);
+    return data;
 }
 
 nn_dataset *nn_dataset_read(nn_context *nn, const char *path, const nn_dataset_options *options)

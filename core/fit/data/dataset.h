@@ -42,17 +42,19 @@ struct nn_dataset {
     // Doubles [count, target_count], or none. With classes, each is the number of one.
     spool targets;
     int32_t target_count;
-    double *target_scratch; // one sample's
-    char target_reading[READING_BYTES];
+    double *target_scratch;            // one sample's
+    const table_column *target_column; // if the targets are a table's numbers
     char *target_name;
     names classes;
     bool integer_targets; // they came as an array of integers
 
     nn_missing missing;
     bool *dropped;
-    uint8_t *uses; // of each sample
-    uint64_t seed; // of the split
-    bool held_out; // the validation samples were drawn, and are no part of the data's own
+    uint8_t *uses;      // of each sample
+    uint64_t seed;      // of the split
+    bool held_out;      // the validation samples were drawn, and are no part of the data's own
+    json_t *run_recipe; // of the checkpoint that it was read like, or NULL
+    uint32_t statistics_checksum; // once a recipe is learned from it
     bool unseen_counted;
     char summary[600];
     char warnings[MESSAGE_BYTES];
@@ -61,6 +63,7 @@ struct nn_dataset {
 // What a reader is asked for.
 typedef struct request {
     nn_dataset_options options;
+    const recipe *like; // of a model that will train on this data; or NULL
     const recipe *form; // of a trained model; NULL for data to train on
     bool wants_targets;
 } request;

@@ -164,8 +164,8 @@ static void prepare_target(csv *source, int32_t position, nn_task task)
             (column_copy){position, .most_words = classes ? MAX_CLASSES : MOST_JUDGED_WORDS};
     if (classes)
         *role = ROLE_UNUSED;
-    else if (*role == ROLE_DETECT)
-        *role = task == NN_TASK_REGRESSION ? ROLE_NUMBERS : ROLE_TARGET;
+    else if (*role == ROLE_DETECT && task == NN_TASK_REGRESSION)
+        *role = ROLE_MEASURE;
 }
 
 // `column` is the target's as numbers, or -1.
@@ -184,6 +184,17 @@ static bool choose_targets(nn_dataset *data, int32_t column, bool keeps_all)
            take_labels(data, NULL, keeps_all);
 }
 
+// Format 1 does not say how a column was read: it knew only plain numbers and text.
+static void read_as_first_format(csv *source, const features *inputs)
+{
+    for (const feature *input = inputs->items; input < inputs->items + inputs->count; input++) {
+        int32_t position =
+            input->name && !*input->reading ? csv_find(source, span_of(input->name), false) : -1;
+        if (position >= 0 && source->headings[position].role == ROLE_DETECT)
+            source->headings[position].role = (column_role)input->kind;
+    }
+}
+
 static bool read_for_training(nn_dataset *data, csv *source, const request *asked)
 {
     if (!asked->options.target) {
@@ -199,6 +210,8 @@ static bool read_for_training(nn_dataset *data, csv *source, const request *aske
         return BAD_ARGUMENT(&data->to, "the target \"%s\" is also ignored, or the ID",
                             asked->options.target);
     bool keeps_all = target->role == ROLE_TEXT;
+    if (asked->like)
+        read_as_first_format(source, &asked->like->inputs);
     for (int32_t i = 0; i < source->names.count; i++)
         if (source->headings[i].role == ROLE_DETECT)
             source->headings[i].most_words = MOST_JUDGED_WORDS;
@@ -262,7 +275,7 @@ static int32_t find_target(csv *source, const request *asked)
     if (position >= 0 && output->categories.count) {
         source->labels = (column_copy){position, .most_words = MAX_CLASSES};
     } else if (position >= 0 && source->headings[position].role >= ROLE_IGNORED) {
-        source->headings[position].role = ROLE_NUMBERS;
+        source->headings[position].role = (column_role)output->kind;
         source->headings[position].reading = *output->reading ? output->reading : NULL;
     }
     return position;
@@ -327,7 +340,7 @@ bool read_table_samples(nn_dataset *data, spool file, const request *asked)
     return good;
 }
 
-// ---- Categories that training never saw ---------------------------------------------------------
+// ---- What training never saw --------------------------------------------------------------------
 
 static void count_unseen_in(nn_dataset *data, int32_t column, const feature *input)
 {
@@ -353,9 +366,26 @@ static void count_unseen_in(nn_dataset *data, int32_t column, const feature *inp
                      nn_table_line(data->table, first));
 }
 
+static void count_far_dates(nn_dataset *data, int32_t column, const feature *input)
+{
+    int64_t count = 0;
+    for (int64_t row = 0; row < data->count; row++) {
+        double seconds = table_cell(data->table, row, column);
+        // Evenly spread dates lie within 1.7 deviations of their mean.
+        count += !data->dropped[row] && (seconds < input->earliest || seconds > input->latest) &&
+                 input->deviation > 0 && fabs(seconds - input->mean) > 3.4 * input->deviation;
+    }
+    if (count)
+        dataset_warn(data,
+                     "column \"%.60s\": dates far from those of training, whose trend is not "
+                     "carried so far: %" PRId64,
+                     input->name, count);
+}
+
 void count_unseen(nn_dataset *data, const recipe *form)
 {
     for (int32_t i = 0; data->table && !data->unseen_counted && i < form->inputs.count; i++)
-        count_unseen_in(data, data->inputs[i], &form->inputs.items[i]);
+        (form->inputs.items[i].kind == COLUMN_DATES ? count_far_dates : count_unseen_in)(
+            data, data->inputs[i], &form->inputs.items[i]);
     data->unseen_counted = true;
 }

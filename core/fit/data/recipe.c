@@ -13,6 +13,11 @@ enum { MEASURED_PICTURES = 1024 };
 // A day, a week and a mean Gregorian year.
 static const double PERIODS[CYCLES] = {86400, 7 * 86400, 365.2425 * 86400};
 
+// A network's guess at a trend is wild far from what it saw, even if there is none. So one that the
+// first target follows goes on for this share of training's time, on either side, and is then held.
+// Any other is held from the ends of that time.
+static const double TREND_REACH = 0.5;
+
 // Rounding makes only a handful of numbers out of one.
 enum { FEW_VALUES = 8 };
 
@@ -28,7 +33,10 @@ typedef struct tally {
     int distinct_count; // counts no further than FEW_VALUES
     bool is_moment;
     double complex phases[CYCLES]; // the sums of a moment's places on each cycle
-    const names *words;            // if it counts words instead
+    double with_target;            // its products with the first target
+    double target_sum;
+    double target_squares;
+    const names *words; // if it counts words instead
     int64_t *uses;
 } tally;
 
@@ -82,12 +90,32 @@ static bool is_constant(const tally *total)
            (is_residue(total->least) && is_residue(total->most));
 }
 
+// Whether the correlation with the target is three times what luck gives.
+static bool has_trend(const tally *total)
+{
+    double count = total->count;
+    double together = total->with_target - total->sum * total->target_sum / count;
+    double own = total->squares - total->sum * total->sum / count;
+    double targets = total->target_squares - total->target_sum * total->target_sum / count;
+    return together * together * count > 9 * own * targets;
+}
+
+static void add_target(tally *total, double value, double target)
+{
+    total->with_target += (value - total->origin) * target;
+    total->target_sum += target;
+    total->target_squares += target * target;
+}
+
 // A cycle tells something if training saw it come round, and at more than one point of it.
 static void choose_cycles(const tally *total, feature *made)
 {
+    double length = total->most - total->least;
+    double reach = has_trend(total) ? TREND_REACH * length : 0;
+    made->earliest = total->least - reach;
+    made->latest = total->most + reach;
     for (int i = 0; i < CYCLES; i++) {
-        bool comes_round =
-            made->kind == COLUMN_TIMES ? i == 0 : total->most - total->least >= 0.9 * PERIODS[i];
+        bool comes_round = made->kind == COLUMN_TIMES ? i == 0 : length >= 0.9 * PERIODS[i];
         if (comes_round && cabs(total->phases[i]) < 0.999 * total->count)
             made->periods[made->cycle_count++] = PERIODS[i];
     }
@@ -140,6 +168,13 @@ static bool prepare(const reporter *to, const char *name, const names *words, fe
     return !nn_failed(to->nn);
 }
 
+static void take_kind(const table_column *column, feature *made, tally *total)
+{
+    made->kind = column->kind;
+    memcpy(made->reading, column->reading, sizeof made->reading);
+    total->is_moment = column->kind == COLUMN_DATES || column->kind == COLUMN_TIMES;
+}
+
 // The tallies are those of the inputs, then those of the outputs.
 static bool prepare_all(const nn_dataset *data, recipe *learned, tally *totals)
 {
@@ -148,14 +183,14 @@ static bool prepare_all(const nn_dataset *data, recipe *learned, tally *totals)
     for (int32_t i = 0; good && table && i < learned->inputs.count; i++) {
         const table_column *column = &table->columns[data->inputs[i]];
         feature *input = &learned->inputs.items[i];
-        input->kind = column->kind;
-        memcpy(input->reading, column->reading, sizeof input->reading);
-        totals[i].is_moment = column->kind == COLUMN_DATES || column->kind == COLUMN_TIMES;
+        take_kind(column, input, totals + i);
         good = prepare(&data->to, nn_table_column_name(table, data->inputs[i]), &column->words,
                        input, totals + i);
     }
     for (int32_t i = 0; good && i < learned->outputs.count; i++) {
-        memcpy(learned->outputs.items[i].reading, data->target_reading, READING_BYTES);
+        if (data->target_column)
+            take_kind(data->target_column, &learned->outputs.items[i],
+                      totals + learned->inputs.count + i);
         short_text numbered = {""};
         append_text(numbered.text, sizeof numbered.text, "%.100s%d", data->target_name, i);
         good =
@@ -180,8 +215,11 @@ static bool measure(const nn_dataset *data, const recipe *learned, tally *totals
             continue;
         if (!dataset_sample(data, &data->to, row, values))
             return false;
-        for (int32_t j = 0; j < inputs; j++)
+        for (int32_t j = 0; j < inputs; j++) {
             add_values(&totals[j], values + j * run, run);
+            if (totals[j].is_moment && !isnan(values[j]))
+                add_target(&totals[j], values[j], *targets - totals[inputs].origin);
+        }
     }
     return true;
 }
@@ -191,6 +229,22 @@ static bool make_features(const reporter *to, features *list, int32_t count)
     list->items = allocate(to, (size_t)count, sizeof *list->items);
     list->count = list->items ? count : 0;
     return list->items != NULL;
+}
+
+// A run that is resumed may have had other training samples, and so other categories.
+static bool take_runs_recipe(nn_dataset *data, recipe *learned)
+{
+    data->statistics_checksum = checksum_of_recipe(learned);
+    recipe saved = {0};
+    bool fits = data->run_recipe && recipe_from_json(&data->to, data->run_recipe, &saved) &&
+                saved.kind == learned->kind && shapes_equal(saved.sample, learned->sample);
+    if (fits) {
+        features own = learned->inputs;
+        learned->inputs = saved.inputs;
+        saved.inputs = own;
+    }
+    recipe_free(&saved);
+    return !nn_failed(data->to.nn);
 }
 
 bool recipe_learn(nn_dataset *data, recipe *learned)
@@ -222,7 +276,7 @@ bool recipe_learn(nn_dataset *data, recipe *learned)
         free(totals[i].uses);
     free(totals);
     free(values);
-    return good && recipe_scale_as_given(data, learned);
+    return good && recipe_scale_as_given(data, learned) && take_runs_recipe(data, learned);
 }
 
 // What the given numbers are multiplied by.

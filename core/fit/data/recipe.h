@@ -7,6 +7,8 @@
 
 #include <nngrad/io/dataset.h>
 
+#define DATA_KEY "nngrad.data" // of the metadata that holds a recipe
+
 enum { CYCLES = 3 };
 
 // A number to standardise; a word to encode one-hot; or a moment, which is standardised as a trend
@@ -20,6 +22,8 @@ typedef struct feature {
     double deviation; // what divides; 0 for an input that never varied, and has no effect
     names categories;
     int32_t commonest;
+    double earliest; // a moment's trend is held between these two
+    double latest;
     double periods[CYCLES]; // in seconds
     int32_t cycle_count;
 } feature;
@@ -68,6 +72,9 @@ int32_t recipe_output_count(const recipe *form);
 
 json_t *recipe_to_json(const recipe *form);
 bool recipe_from_json(const reporter *to, json_t *description, recipe *form);
+
+// Of its statistics and categories.
+uint32_t checksum_of_recipe(const recipe *form);
 
 void recipe_free(recipe *form);
 

@@ -1,8 +1,9 @@
-// A recipe as the JSON that model files store. docs/formats.md describes it.
+// A recipe as files store it: as JSON, which docs/formats.md describes, and as a checksum.
 #include "fit/data/dataset.h"
 
 #include <math.h>
 #include <string.h>
+#include <zlib.h>
 
 // Beyond any sample that fits in a batch, and small enough to allocate on a file's word.
 enum { MAX_SAMPLE_VALUES = 1 << 27 };
@@ -35,6 +36,8 @@ static json_t *describe_number(json_t *described, const feature *item)
     for (int32_t i = 0; i < item->cycle_count; i++)
         periods = json_with_item(periods, json_real(item->periods[i]));
     described = json_with_member(described, "kind", json_string(column_names[item->kind]));
+    described =
+        json_with_member(described, "trend", json_pack("[f, f]", item->earliest, item->latest));
     return json_with_member(described, "periods", periods);
 }
 
@@ -78,9 +81,9 @@ static bool read_number(json_t *described, feature *item)
     json_t *kind = NULL;
     json_t *periods = NULL;
     item->typical = NAN;
-    if (json_unpack(described, "{s:F, s:F, s?F, s?o, s?o}", "mean", &item->mean, "deviation",
-                    &item->deviation, "typical", &item->typical, "kind", &kind, "periods",
-                    &periods) ||
+    if (json_unpack(described, "{s:F, s:F, s?F, s?o, s?o, s?[FF]}", "mean", &item->mean,
+                    "deviation", &item->deviation, "typical", &item->typical, "kind", &kind,
+                    "periods", &periods, "trend", &item->earliest, &item->latest) ||
         json_array_size(periods) > CYCLES)
         return false;
     if (isnan(item->typical))
@@ -162,4 +165,23 @@ bool recipe_from_json(const reporter *to, json_t *description, recipe *form)
         picture_form_from_json(to, json_object_get(description, "pictures"), &form->pictures) &&
         is_consistent(form);
     return good || BAD_FILE(to, "the description of its inputs and outputs is damaged");
+}
+
+static uLong add_statistics(uLong checksum, const features *list)
+{
+    for (int32_t i = 0; i < list->count; i++) {
+        const feature *item = &list->items[i];
+        // As floats, so that machines that round a sum differently agree.
+        float numbers[] = {(float)item->mean, (float)item->deviation};
+        checksum = crc32_z(checksum, (const Bytef *)numbers, sizeof numbers);
+        if (item->categories.count)
+            checksum = crc32_z(checksum, (const Bytef *)item->categories.text,
+                               item->categories.text_bytes);
+    }
+    return checksum;
+}
+
+uint32_t checksum_of_recipe(const recipe *form)
+{
+    return (uint32_t)add_statistics(add_statistics(0, &form->inputs), &form->outputs);
 }

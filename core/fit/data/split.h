@@ -4,7 +4,8 @@
 
 #include <nngrad/io/dataset.h>
 
-// One bit each, so that they add up to sets. Checkpoints store them.
+// One bit each, so that they add up to sets. Checkpoints store them. A run of format 1 may
+// have samples that are both spare and for validation.
 enum {
     USE_TRAINING = 1,
     USE_SPARE = 2, // trains too, unless a run needs it to choose its best epoch

@@ -57,6 +57,27 @@ static bool fit_pictures_to(nn_dataset *data, nn_layer *network)
     return reshape_pictures(data, sample, &form);
 }
 
+static bool check_stacked(nn_layer *network, nn_shape sample, const reporter *to)
+{
+    int32_t count = nn_layer_input_count(network);
+    char list[400] = "";
+    bool are_rows = count > 1 && count <= MOST_INPUTS;
+    for (int32_t i = 0; i < count; i++) {
+        append_text(list, sizeof list, "%s%s", i ? ", " : "", nn_layer_input_name(network, i));
+        are_rows &= nn_onnx_input_shape(network, i).rank == 2;
+    }
+    if (!are_rows)
+        return FAIL(
+            to, NN_ERROR_UNSUPPORTED,
+            "has %d inputs, and a dataset can feed only one, or up to %d vectors of one length",
+            count, MOST_INPUTS);
+    return (sample.rank == 3 && sample.sizes[0] == 1 && sample.sizes[1] == count) ||
+           FAIL(to, NN_ERROR_SHAPE,
+                "has %d inputs, so x must be [samples, %d, length], as from numpy.stack([%s], "
+                "axis=1)",
+                count, count, list);
+}
+
 // Its file tells only the dtype and the shape of its input.
 static bool learn_for_graph(nn_model *model, nn_dataset *data, const reporter *to)
 {
@@ -65,9 +86,8 @@ static bool learn_for_graph(nn_model *model, nn_dataset *data, const reporter *t
         return false;
     if (!is_onnx(network))
         return recipe_learn(data, &model->form);
-    if (nn_layer_input_count(network) != 1)
-        return FAIL(to, NN_ERROR_UNSUPPORTED, "has %d inputs, and a dataset can feed only one",
-                    nn_layer_input_count(network));
+    if (nn_layer_input_count(network) != 1 && !check_stacked(network, data->sample, to))
+        return false;
     if (!fit_pictures_to(data, network) || !recipe_learn(data, &model->form))
         return false;
     model->form.flatten = nn_onnx_input_shape(network, 0).rank == 2;

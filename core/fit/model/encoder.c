@@ -112,8 +112,15 @@ static float *encode_numbers(const feature *input, const double *values, int64_t
     double scale = input->deviation > 0 ? 1 / input->deviation : 0;
     for (int64_t i = 0; i < count; i++)
         *inputs++ = (float)(((isnan(values[i]) ? typical : values[i]) - mean) * scale);
+    return inputs;
+}
+
+static float *encode_moment(const feature *input, double seconds, float *inputs)
+{
+    double held = isnan(seconds) ? seconds : fmin(fmax(seconds, input->earliest), input->latest);
+    inputs = encode_numbers(input, &held, 1, inputs);
     for (int32_t i = 0; i < input->cycle_count; i++) {
-        double angle = 2 * M_PI * remainder(*values / input->periods[i], 1);
+        double angle = 2 * M_PI * remainder(seconds / input->periods[i], 1);
         *inputs++ = isnan(angle) ? 0 : (float)sin(angle);
         *inputs++ = isnan(angle) ? 0 : (float)cos(angle);
     }
@@ -150,8 +157,12 @@ bool encode_sample(const encoder *bound, const reporter *to, int64_t row, double
         const feature *input = &form->inputs.items[i];
         const source *from = &bound->sources[i];
         const double *values = raw + from->position * run;
-        inputs = from->categories ? encode_word(input, from, *values, inputs)
-                                  : encode_numbers(input, values, run, inputs);
+        if (from->categories)
+            inputs = encode_word(input, from, *values, inputs);
+        else if (input->kind == COLUMN_NUMBERS)
+            inputs = encode_numbers(input, values, run, inputs);
+        else
+            inputs = encode_moment(input, *values, inputs);
     }
     return true;
 }

@@ -308,7 +308,8 @@ static bool prepare(run *fit)
     fit->progress = (nn_progress){.size = sizeof fit->progress,
                                   .epochs = fit->options.epochs,
                                   .samples = fit->training_count,
-                                  .options = &fit->options};
+                                  .options = &fit->options,
+                                  .last_layer_rate = fit->head_rate};
     fit->optimizer = make_optimizer(fit);
     if (fit->options.accumulate == 1 && !fit->options.group)
         fit->step = nn_compile(fit->to.nn, whole_step, fit, 2, 1);

@@ -28,6 +28,25 @@ static nn_tensor as_declared(nn_layer *network, nn_tensor x)
     return fits(channels_last, declared) ? channels_last : x;
 }
 
+// A network with several inputs, such as token ids and their mask, takes a row of the sample each.
+static nn_tensor run_graph(nn_layer *network, nn_tensor x, bool as_scores)
+{
+    nn_tensor inputs[MOST_INPUTS];
+    int32_t count = nn_layer_input_count(network);
+    if (count == 1)
+        inputs[0] = as_declared(network, x);
+    for (int32_t i = 0; count > 1 && i < count && i < MOST_INPUTS; i++) {
+        nn_tensor row = nn_slice(nn_reshape(x, NN_SHAPE(nn_size(x, 0), count, -1)), 1, i, i + 1, 1);
+        inputs[i] = nn_cast(nn_squeeze(row, NN_AXES(1)), nn_onnx_input_dtype(network, i));
+    }
+    count = count < MOST_INPUTS ? count : MOST_INPUTS;
+    if (as_scores)
+        return nn_onnx_scores(network, inputs, count);
+    nn_tensor output = NN_NO_TENSOR;
+    nn_forward_many(network, inputs, count, &output, 1);
+    return output;
+}
+
 // The function that made `y`, seen through reshapes; `argument` gets what it was applied to.
 static nn_onnx_ending ending_of(nn_tensor y, nn_tensor *argument)
 {
@@ -47,10 +66,8 @@ static nn_onnx_ending ending_of(nn_tensor y, nn_tensor *argument)
 
 nn_tensor network_forward(nn_layer *network, nn_tensor inputs, bool as_scores)
 {
-    if (is_onnx(network)) {
-        inputs = as_declared(network, inputs);
-        return as_scores ? nn_onnx_scores(network, &inputs, 1) : nn_forward(network, inputs);
-    }
+    if (is_onnx(network))
+        return run_graph(network, inputs, as_scores);
     nn_tensor outputs = nn_forward(network, inputs);
     nn_tensor scores;
     return as_scores && ending_of(outputs, &scores) ? nn_reshape(scores, nn_shape_of(outputs))

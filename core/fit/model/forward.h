@@ -5,6 +5,8 @@
 #include <nngrad/io/model.h>
 #include <nngrad/io/onnx.h>
 
+enum { MOST_INPUTS = 8 };
+
 // The network's first output. With `as_scores`, a last sigmoid or softmax is left out.
 nn_tensor network_forward(nn_layer *network, nn_tensor inputs, bool as_scores);
 

@@ -26,12 +26,12 @@ static uint32_t split_at_random(run *fit, int64_t training_count, int64_t *rows)
     return checksum;
 }
 
-// Its validation samples chose the best epoch, so they cannot give the final score.
+// Its validation samples chose the best epoch, and go on doing so. They are all that it held out.
 static void make_validation_spare(nn_dataset *data)
 {
     for (int64_t row = 0; row < data->count; row++)
         if (data->uses[row] == USE_VALIDATION)
-            data->uses[row] = USE_SPARE;
+            data->uses[row] |= USE_SPARE;
 }
 
 // What its run chose if it was given none.

@@ -7,8 +7,6 @@
 
 #include <nngrad/io/model.h>
 
-#define DATA_KEY "nngrad.data"
-
 // What nn_fit keeps of each epoch. `score` is the accuracy or the RMSE.
 typedef struct epoch_record {
     double training_loss;

@@ -1,10 +1,12 @@
 // Predictions, as numbers and as CSV.
 #include "fit/model/feed.h"
+#include "formats/table/dates.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 typedef struct predictor {
     nn_model *model;
@@ -116,6 +118,27 @@ static int digits_for(const feature *target)
     return (int)fmin(7 + fmax(0, ceil(log10(fabs(target->mean) / target->deviation))), 17);
 }
 
+// A date has a time of day only if those of training differed.
+static void write_number(output *file, const feature *target, double answer)
+{
+    if (target->kind == COLUMN_NUMBERS) {
+        output_print(file, "%.*g", digits_for(target), answer);
+        return;
+    }
+    bool has_time =
+        target->kind == COLUMN_TIMES || (target->cycle_count && target->periods[0] == DAY_SECONDS);
+    double unit = has_time ? 1 : DAY_SECONDS;
+    double within_years = fmin(fmax(answer, -6e10), 2.5e11); // from 69 to 9892
+    time_t seconds = (time_t)(unit * round(within_years / unit));
+    struct tm at = {0};
+    gmtime_r(&seconds, &at);
+    if (target->kind == COLUMN_DATES)
+        output_print(file, "%04d-%02d-%02d%s", at.tm_year + 1900, at.tm_mon + 1, at.tm_mday,
+                     has_time ? " " : "");
+    if (has_time)
+        output_print(file, "%02d:%02d:%02d", at.tm_hour, at.tm_min, at.tm_sec);
+}
+
 static void write_row(predictor *predict, int64_t row, const float *outputs)
 {
     output *file = &predict->file;
@@ -129,9 +152,10 @@ static void write_row(predictor *predict, int64_t row, const float *outputs)
         write_text(file, "", nn_model_output_name(model, largest_at(outputs, predict->width)));
     for (int32_t i = 0; (predict->probabilities || !classifies) && i < predict->width; i++) {
         output_print(file, "%s", i || classifies ? "," : "");
-        if (!dropped)
-            output_print(file, "%.*g", classifies ? 7 : digits_for(&model->form.outputs.items[i]),
-                         predict->answers[i]);
+        if (!dropped && classifies)
+            output_print(file, "%.7g", predict->answers[i]);
+        else if (!dropped)
+            write_number(file, &model->form.outputs.items[i], predict->answers[i]);
     }
     if (predict->data->id_column >= 0 || predict->data->paths.count)
         write_id(file, predict->data, row);

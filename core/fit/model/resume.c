@@ -16,25 +16,6 @@
 
 enum { RECORD_NUMBERS = sizeof(epoch_record) / sizeof(double) };
 
-static uLong add_statistics(uLong checksum, const features *list)
-{
-    for (int32_t i = 0; i < list->count; i++) {
-        const feature *item = &list->items[i];
-        // As floats, so that machines that round a sum differently agree.
-        float numbers[] = {(float)item->mean, (float)item->deviation};
-        checksum = crc32_z(checksum, (const Bytef *)numbers, sizeof numbers);
-        if (item->categories.count)
-            checksum = crc32_z(checksum, (const Bytef *)item->categories.text,
-                               item->categories.text_bytes);
-    }
-    return checksum;
-}
-
-uint32_t checksum_of_recipe(const recipe *form)
-{
-    return (uint32_t)add_statistics(add_statistics(0, &form->inputs), &form->outputs);
-}
-
 uint32_t sum_targets(uint32_t checksum, const nn_dataset *data, int64_t row)
 {
     return (uint32_t)crc32_z(checksum, (const Bytef *)targets_of(data, row),
@@ -43,7 +24,8 @@ uint32_t sum_targets(uint32_t checksum, const nn_dataset *data, int64_t row)
 
 static uint32_t data_checksum(const run *fit)
 {
-    uint32_t checksum = checksum_of_recipe(&fit->model->form);
+    uint32_t learned = fit->data->statistics_checksum;
+    uint32_t checksum = learned ? learned : checksum_of_recipe(&fit->model->form);
     row_walk walk = walk_in_order(fit->data, USES_ALL & ~USE_DROPPED);
     for (int64_t row; (row = next_row(&walk)) >= 0;)
         checksum = sum_targets(checksum, fit->data, row);
@@ -160,8 +142,10 @@ static bool restore_history(run *fit, nn_arrays *arrays)
 
 static bool refuse_other_data(const run *fit)
 {
-    return BAD_ARGUMENT(&fit->saved->to, "is from another run: its data differs. Resume with the "
-                                         "same data and options, or start from it with --model");
+    return BAD_ARGUMENT(
+        &fit->saved->to,
+        "is from another run: its data differs, or has files that its version passed over. Resume "
+        "with the same data and options, or start from it with --model");
 }
 
 // The weights expect the encoding that they were trained with.

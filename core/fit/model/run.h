@@ -80,8 +80,7 @@ bool checkpoint_open(run *fit);
 // to date.
 bool migrate_first_format(run *fit);
 
-// Of the statistics and categories; the sum goes on with the targets.
-uint32_t checksum_of_recipe(const recipe *form);
+// Goes on with a checksum, over a sample's targets.
 uint32_t sum_targets(uint32_t checksum, const nn_dataset *data, int64_t row);
 
 // Lists the run's parts, checks that the file can be written, and restores them if one was opened.

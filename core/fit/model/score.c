@@ -187,7 +187,11 @@ nn_scores score_rows(nn_model *model, row_walk rows, int64_t count, nn_group *gr
 
 nn_scores score_uses(nn_model *model, const nn_dataset *data, unsigned uses, nn_group *group)
 {
-    return score_rows(model, walk_in_order(data, uses), count_rows(data, uses), group);
+    int64_t count = count_rows(data, uses);
+    nn_scores result = score_rows(model, walk_in_order(data, uses), count, group);
+    result.held_out = uses == scored_uses(data) && count_rows(data, uses | USES_LEARNING) ==
+                                                       count + count_rows(data, USES_LEARNING);
+    return result;
 }
 
 nn_status nn_model_score(nn_model *model, nn_dataset *data, nn_scores *scores, size_t size)

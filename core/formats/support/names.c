@@ -39,6 +39,14 @@ int32_t names_add_plain(const reporter *to, names *set, span name)
     return index;
 }
 
+// pandas writes 6 as 6.0 once its column has a gap.
+static span without_point_zero(span name)
+{
+    bool has_it = name.length > 2 && memcmp(name.text + name.length - 2, ".0", 2) == 0 &&
+                  strspn(name.text, "-0123456789") == name.length - 2;
+    return (span){name.text, name.length - (has_it ? 2 : 0)};
+}
+
 // `owners` gets, for each plain spelling, the known name that has it, or -1 if several do.
 static bool match_spellings(const reporter *to, const names *found, const names *known,
                             int32_t *owners, int32_t *matches)
@@ -47,12 +55,13 @@ static bool match_spellings(const reporter *to, const names *found, const names 
     int32_t index = 0;
     for (int32_t i = 0; index >= 0 && i < known->count; i++) {
         int32_t before = plain.count;
-        if ((index = names_add_plain(to, &plain, span_at(known, i))) >= 0)
+        if ((index = names_add_plain(to, &plain, without_point_zero(span_at(known, i)))) >= 0)
             owners[index] = index == before ? i : -1;
     }
     int32_t owned = plain.count;
     for (int32_t i = 0; index >= 0 && i < found->count; i++)
-        if (matches[i] < 0 && (index = names_add_plain(to, &plain, span_at(found, i))) >= 0)
+        if (matches[i] < 0 &&
+            (index = names_add_plain(to, &plain, without_point_zero(span_at(found, i)))) >= 0)
             matches[i] = index < owned ? owners[index] : -1;
     names_free(&plain);
     return index >= 0;

@@ -138,7 +138,7 @@ static bool read_other(loader *load, int32_t column, field cell)
     tally *met = &state->met;
     number *value = &load->row[column];
     char mark = load->source->decimal_mark;
-    bool may_date = state->role != ROLE_NUMBERS && state->role != ROLE_TARGET;
+    bool may_date = state->role != ROLE_NUMBERS;
     moment dated;
     amount priced;
     *value = EMPTY;

@@ -65,13 +65,15 @@ static column_kind kind_of(const column_state *state)
         return (column_kind)state->role;
     int64_t numbers = count_numbers(met);
     int64_t moments = met->dates.count + met->times.count;
-    if (met->words.count > numbers + moments)
+    bool may_be_text = state->role != ROLE_MEASURE;
+    if (may_be_text && met->words.count > numbers + moments)
         return COLUMN_TEXT;
     if (moments > numbers)
         return met->dates.count >= met->times.count ? COLUMN_DATES : COLUMN_TIMES;
-    if (are_no_amounts(met) || are_versions(met) || (met->codes && met->digits == numbers))
+    if (may_be_text &&
+        (are_no_amounts(met) || are_versions(met) || (met->codes && met->digits == numbers)))
         return COLUMN_TEXT;
-    bool compact = met->compact == numbers && numbers >= FEW_DATES && state->role != ROLE_TARGET;
+    bool compact = met->compact == numbers && numbers >= FEW_DATES;
     return compact ? COLUMN_DATES : COLUMN_NUMBERS;
 }
 

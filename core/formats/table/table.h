@@ -20,7 +20,7 @@ typedef enum column_role {
     ROLE_DATES = COLUMN_DATES,
     ROLE_TIMES = COLUMN_TIMES,
     ROLE_DETECT,
-    ROLE_TARGET,  // numbers or text, as detected; never dates
+    ROLE_MEASURE, // numbers, dates or times, as detected; never text
     ROLE_IGNORED, // by the user
     ROLE_UNUSED
 } column_role;

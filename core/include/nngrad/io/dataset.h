@@ -48,12 +48,16 @@ typedef struct nn_dataset_options {
     // from 0 to 255 if a number is above 1.
     const char *mean;
     const char *std;
+    // A model file or checkpoint that will train on this data, which is then read as that one read
+    // its own, even if it was written by another version.
+    const char *like;
 } nn_dataset_options;
 
 NN_API void nn_dataset_options_init(nn_dataset_options *options, size_t size);
 
-// Reads a CSV, TSV or .xlsx file, an npz or safetensors file with "x" and "y", a folder of MNIST-style IDX
-// files, or a folder with a subfolder of pictures for each class, which are decoded when needed.
+// Reads a CSV, TSV or .xlsx file, an npz or safetensors file with "x" and "y", a folder of
+// MNIST-style IDX files, or a folder with a subfolder of pictures for each class, which are decoded
+// when needed.
 NN_API nn_dataset *nn_dataset_read(nn_context *nn, const char *path,
                                    const nn_dataset_options *options);
 

@@ -25,6 +25,7 @@ typedef struct nn_progress {
     // Only then: as nn_model_score gives them, for the weights that are kept.
     const nn_scores *results;
     const struct nn_fit_options *options; // with all that was chosen filled in
+    double last_layer_rate;               // if one was chosen apart from the others; else 0
 } nn_progress;
 
 // Called after every update and every epoch. Returning false writes the checkpoint and ends nn_fit

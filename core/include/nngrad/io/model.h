@@ -102,10 +102,11 @@ typedef struct nn_scores {
     const int64_t *predicted;
     const int64_t *correct;
     bool beats_guessing; // by more than luck would give on so many samples, one time in twenty
+    bool held_out;       // the samples are none that nn_fit trains on, or chooses an epoch by
 } nn_scores;
 
 // Scores the test samples; if there are none, the validation samples; and failing those, the
-// training samples. nn_fit neither trains on the first two nor lets the one scored choose anything.
+// training samples.
 NN_API nn_status nn_model_score(nn_model *model, nn_dataset *data, nn_scores *scores, size_t size);
 
 // The scores as a table to print, valid until the next summary.
