@@ -40,4 +40,6 @@ add_library(nngrad-gpu OBJECT ${sources})
 nn_gpu_embed(nngrad-gpu kernel_sources.h ${kernels})
 target_include_directories(nngrad-gpu PUBLIC ${CMAKE_CURRENT_SOURCE_DIR}
                                              ${PROJECT_SOURCE_DIR}/core/include)
+target_link_options(nngrad-gpu INTERFACE
+  -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 target_link_libraries(nngrad-gpu PUBLIC m Threads::Threads PkgConfig::XXHASH)

@@ -11,6 +11,8 @@
 #ifndef GPU_SCHEDULE_H
 #define GPU_SCHEDULE_H
 
+#include "text.h"
+
 #include <nngrad/plugin.h>
 
 #define GPU_MAX_BUFFERS 64 // bound to one dispatch
@@ -104,16 +106,12 @@ bool gpu_has_instruction(const gpu_traits *traits, nn_opcode opcode, nn_dtype ty
 // The runtime defines this, for the kernels' `supports` and `workspace`.
 const gpu_traits *gpu_queue_traits(const nn_queue *queue);
 
-// A name without tabs or line ends.
-typedef struct gpu_label {
-    char text[96];
-} gpu_label;
-
 // The runtime defines these too. A kernel that knows several ways to solve a problem lists them,
 // best guess first, and takes the one that is chosen: the first, unless the device is tuned. A
-// launch may pose one problem, which must not depend on slots or offsets.
+// launch may pose one problem, which must not depend on slots or offsets. No name has a tab or
+// a line end.
 bool gpu_is_tuned(const gpu_traits *traits);
-int32_t gpu_choose(const gpu_traits *traits, const gpu_label *problem, const gpu_label *ways,
+int32_t gpu_choose(const gpu_traits *traits, const gpu_phrase *problem, const gpu_phrase *ways,
                    int32_t count);
 
 #endif

@@ -66,3 +66,13 @@ void text_free(gpu_text *text)
     free(text->bytes);
     *text = (gpu_text){0};
 }
+
+gpu_phrase gpu_format(const char *format, ...)
+{
+    gpu_phrase phrase;
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(phrase.text, sizeof phrase.text, format, arguments);
+    va_end(arguments);
+    return phrase;
+}

@@ -24,4 +24,11 @@ const char *text_string(const gpu_text *text);
 
 void text_free(gpu_text *text);
 
+// A short string, passed by value: a piece of source, or a name.
+typedef struct gpu_phrase {
+    char text[96];
+} gpu_phrase;
+
+gpu_phrase gpu_format(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
 #endif

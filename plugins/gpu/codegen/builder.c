@@ -50,16 +50,6 @@ void gpu_refuse(gpu_builder *builder, nn_status status, const char *reason)
 
 // ---- Text ---------------------------------------------------------------------------------------
 
-gpu_phrase gpu_format(const char *format, ...)
-{
-    gpu_phrase phrase;
-    va_list arguments;
-    va_start(arguments, format);
-    (void)vsnprintf(phrase.text, sizeof phrase.text, format, arguments);
-    va_end(arguments);
-    return phrase;
-}
-
 void gpu_paste(gpu_builder *builder, const char *source)
 {
     text_append(&builder->text, source, strlen(source));

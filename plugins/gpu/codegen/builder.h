@@ -48,13 +48,6 @@ static inline int32_t gpu_log2_up(int64_t count)
 
 // ---- Text and numbers ---------------------------------------------------------------------------
 
-// A short piece of source, passed by value.
-typedef struct gpu_phrase {
-    char text[96];
-} gpu_phrase;
-
-gpu_phrase gpu_format(const char *format, ...) __attribute__((format(printf, 1, 2)));
-
 const gpu_traits *gpu_traits_of(const gpu_builder *builder);
 
 // THREADS, unless gpu_set_threads says otherwise: a power of two, at least 32.

@@ -6,7 +6,6 @@
 #define GPU_CODEGEN_PART_H
 
 #include "codegen/builder.h"
-#include "text.h"
 
 #define MAX_DEFINITIONS 160
 #define MAX_VIEWS 24

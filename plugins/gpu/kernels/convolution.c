@@ -44,7 +44,8 @@ static nn_view grouped_weights(const nn_launch *launch)
 static gpu_factor weight_factor(nn_view weights, int32_t lines, int32_t depth)
 {
     bool along_depth = weights.strides[lines] != 1;
-    return (gpu_factor){weights, along_depth, gpu_run_along(&weights, along_depth ? depth : lines)};
+    return (gpu_factor){weights, along_depth, gpu_run_along(&weights, along_depth ? depth : lines),
+                        lines};
 }
 
 static bool packs_weights(const gpu_product *product)
@@ -55,22 +56,23 @@ static bool packs_weights(const gpu_product *product)
            weights->strides[CHANNEL] != 1;
 }
 
-static int64_t workspace_with_weights(nn_queue *queue, const gpu_product *product)
+static int64_t bytes_with_weights(const gpu_traits *traits, const gpu_product *product)
 {
     const nn_view *weights = &product->b.view;
     int64_t packed = gpu_element_count(weights) * gpu_dtype_bytes(weights->dtype);
     if (!packs_weights(product))
-        return gpu_product_bytes(gpu_queue_traits(queue), product);
+        return gpu_product_bytes(traits, product);
     gpu_product changed = *product;
     changed.b.along_depth = false;
-    return gpu_product_bytes(gpu_queue_traits(queue), &changed) + packed;
+    return gpu_product_bytes(traits, &changed) + packed;
 }
 
-static void add_with_weights(gpu_builder *builder, gpu_product product, int32_t lines,
-                             int32_t depth)
+static void add_with_weights(gpu_builder *builder, const gpu_product *described)
 {
+    gpu_product product = *described;
     if (packs_weights(&product)) {
-        const int32_t order[] = {GROUP, KH, KW, depth, lines};
+        int32_t lines = product.b.line_axis;
+        const int32_t order[] = {GROUP, KH, KW, lines == OUTPUT ? CHANNEL : OUTPUT, lines};
         nn_view *weights = &product.b.view;
         nn_view from = *weights;
         for (int32_t i = 0; i < WEIGHT_RANK; i++) {
@@ -122,29 +124,19 @@ static gpu_product describe_forward(const nn_launch *launch)
 {
     const nn_view *x = launch->inputs[0];
     nn_view weights = grouped_weights(launch);
-    return (gpu_product){.name = "conv",
-                         .launch = launch,
-                         .batches = weights.sizes[GROUP],
-                         .rows = pixel_count(launch->epilogue->domain.sizes),
-                         .columns = weights.sizes[OUTPUT],
-                         .depth = gpu_index_size(weights.sizes, NN_AXES(KH, KW, CHANNEL)),
-                         .a = {*x, true, run_of(x, weights.sizes[CHANNEL])},
-                         .b = weight_factor(weights, OUTPUT, CHANNEL),
-                         .locate_cost = LOCATE_COST,
-                         .can_vectorize = weights.sizes[OUTPUT] % 4 == 0,
-                         .define_factors = define_forward_factors,
-                         .define_emit = define_forward_emit};
-}
-
-static int64_t forward_workspace(nn_queue *queue, const nn_launch *launch)
-{
-    gpu_product product = describe_forward(launch);
-    return workspace_with_weights(queue, &product);
-}
-
-static void build_forward(gpu_builder *builder, const nn_launch *launch)
-{
-    add_with_weights(builder, describe_forward(launch), OUTPUT, CHANNEL);
+    return (gpu_product){
+        .name = "conv",
+        .launch = launch,
+        .batches = weights.sizes[GROUP],
+        .rows = pixel_count(launch->epilogue->domain.sizes),
+        .columns = weights.sizes[OUTPUT],
+        .depth = gpu_index_size(weights.sizes, NN_AXES(KH, KW, CHANNEL)),
+        .a = {.view = *x, .along_depth = true, .run = run_of(x, weights.sizes[CHANNEL])},
+        .b = weight_factor(weights, OUTPUT, CHANNEL),
+        .locate_cost = LOCATE_COST,
+        .can_vectorize = weights.sizes[OUTPUT] % 4 == 0,
+        .define_factors = define_forward_factors,
+        .define_emit = define_forward_emit};
 }
 
 // ---- The gradient for the input -----------------------------------------------------------------
@@ -219,23 +211,12 @@ static gpu_product describe_input_grad(const nn_launch *launch)
         .rows = dy->sizes[0] * phase_size(launch, 0) * phase_size(launch, 1),
         .columns = weights.sizes[CHANNEL],
         .depth = most_taps(launch, 0) * most_taps(launch, 1) * weights.sizes[OUTPUT],
-        .a = {*dy, true, run_of(dy, weights.sizes[OUTPUT])},
+        .a = {.view = *dy, .along_depth = true, .run = run_of(dy, weights.sizes[OUTPUT])},
         .b = weight_factor(weights, CHANNEL, OUTPUT),
         .locate_cost = LOCATE_COST,
         .can_vectorize = weights.sizes[CHANNEL] % 4 == 0,
         .define_factors = define_input_factors,
         .define_emit = define_input_emit};
-}
-
-static int64_t input_grad_workspace(nn_queue *queue, const nn_launch *launch)
-{
-    gpu_product product = describe_input_grad(launch);
-    return workspace_with_weights(queue, &product);
-}
-
-static void build_input_grad(gpu_builder *builder, const nn_launch *launch)
-{
-    add_with_weights(builder, describe_input_grad(launch), CHANNEL, OUTPUT);
 }
 
 // ---- The gradient for the weights ---------------------------------------------------------------
@@ -266,8 +247,8 @@ static gpu_product describe_weight_grad(const nn_launch *launch)
                          .rows = weights[1] * weights[2] * weights[3],
                          .columns = weights[0] / groups,
                          .depth = pixel_count(dy->sizes),
-                         .a = {*x, false, run_of(x, weights[1])},
-                         .b = {*dy, false, run_of(dy, weights[0] / groups)},
+                         .a = {.view = *x, .run = run_of(x, weights[1])},
+                         .b = {.view = *dy, .run = run_of(dy, weights[0] / groups)},
                          .locate_cost = LOCATE_COST,
                          .define_factors = define_weight_factors,
                          .define_emit = define_weight_emit};
@@ -281,7 +262,8 @@ static bool supports(nn_queue *queue, const nn_launch *launch)
            gpu_element_count(launch->inputs[1]) > 0;
 }
 
-GPU_KERNEL(conv, build_forward, .supports = supports, .workspace = forward_workspace);
-GPU_KERNEL(conv_input_grad, build_input_grad, .supports = supports,
-           .workspace = input_grad_workspace);
+GPU_DESCRIBED_KERNEL(conv, gpu_product, describe_forward, bytes_with_weights, add_with_weights,
+                     supports);
+GPU_DESCRIBED_KERNEL(conv_input_grad, gpu_product, describe_input_grad, bytes_with_weights,
+                     add_with_weights, supports);
 GPU_PRODUCT_KERNEL(conv_weight_grad, describe_weight_grad, supports);

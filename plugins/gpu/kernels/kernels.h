@@ -25,6 +25,21 @@ typedef struct gpu_routine {
         .data = &(const gpu_routine){build}, __VA_ARGS__                                           \
     }
 
+// The same for a kernel whose work `describe(launch)` returns as a `type`. Both `bytes(traits,
+// &work)`, which sizes the workspace, and `add(builder, &work)` take that description.
+#define GPU_DESCRIBED_KERNEL(kernel, type, describe, bytes, add, accepts)                          \
+    static int64_t kernel##_workspace(nn_queue *queue, const nn_launch *launch)                    \
+    {                                                                                              \
+        const type work = describe(launch);                                                        \
+        return bytes(gpu_queue_traits(queue), &work);                                              \
+    }                                                                                              \
+    static void build_##kernel(gpu_builder *builder, const nn_launch *launch)                      \
+    {                                                                                              \
+        const type work = describe(launch);                                                        \
+        add(builder, &work);                                                                       \
+    }                                                                                              \
+    GPU_KERNEL(kernel, build_##kernel, .supports = (accepts), .workspace = kernel##_workspace)
+
 // How many threads keep the whole device busy.
 int64_t gpu_busy_threads(const gpu_traits *traits);
 

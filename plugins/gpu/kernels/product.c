@@ -5,11 +5,6 @@
 
 #define SHORT_EPILOGUE 24 // instructions: worth repeating, to have its loads in flight together
 
-typedef struct split_product {
-    gpu_product product; // first, so that a pointer to either is one to both
-    int64_t splits;
-} split_product;
-
 int32_t gpu_run_along(const nn_view *view, int32_t axis)
 {
     if (view->dtype == NN_F64)
@@ -48,9 +43,9 @@ static void define_sizes(gpu_builder *builder, const gpu_product *product)
     gpu_divisor(builder, "lines_b", product->columns);
 }
 
-static void define_product_term(gpu_builder *builder, const void *problem)
+static void define_product_term(gpu_builder *builder, const gpu_reduction *reduction)
 {
-    const gpu_product *product = problem;
+    const gpu_product *product = reduction->problem;
     define_sizes(builder, product);
     gpu_operand(builder, "a", &product->a.view, GPU_LOAD);
     gpu_operand(builder, "b", &product->b.view, GPU_LOAD);
@@ -58,17 +53,16 @@ static void define_product_term(gpu_builder *builder, const void *problem)
     gpu_paste(builder, gpu_product_term_source);
 }
 
-static void define_split_term(gpu_builder *builder, const void *problem)
+static void define_split_term(gpu_builder *builder, const gpu_reduction *reduction)
 {
-    const split_product *job = problem;
-    nn_view sums = split_sums(&job->product, job->splits);
+    nn_view sums = split_sums(reduction->problem, reduction->length);
     gpu_operand(builder, "splits", &sums, GPU_LOAD);
     gpu_paste(builder, gpu_product_split_term_source);
 }
 
-static void define_total(gpu_builder *builder, const void *problem)
+static void define_total(gpu_builder *builder, const gpu_reduction *reduction)
 {
-    const gpu_product *product = problem;
+    const gpu_product *product = reduction->problem;
     define_sizes(builder, product);
     product->define_emit(builder, product, false);
     gpu_paste(builder, gpu_product_finish_source);
@@ -78,6 +72,7 @@ static gpu_reduction as_reduction(const gpu_product *product)
 {
     const gpu_factor *larger = product->columns > 1 ? &product->b : &product->a;
     return (gpu_reduction){.name = product->name,
+                           .launch = product->launch,
                            .rows = result_count(product),
                            .length = product->depth,
                            .along = larger->along_depth && product->depth >= 32,
@@ -91,15 +86,13 @@ static gpu_reduction as_reduction(const gpu_product *product)
 
 static void add_sum_of_splits(gpu_builder *builder, const gpu_product *product, int64_t splits)
 {
-    split_product job = {*product, splits};
     gpu_reduction sum = as_reduction(product);
     sum.length = splits;
     sum.along = false;
     sum.single_pass = true;
     sum.term_cost = 2;
     sum.define_term = define_split_term;
-    sum.problem = &job;
-    gpu_add_reduction(builder, product->launch, &sum);
+    gpu_add_reduction(builder, &sum);
 }
 
 // ---- In tiles -----------------------------------------------------------------------------------
@@ -144,7 +137,8 @@ static void define_delivery(gpu_builder *builder, const gpu_product *product, in
         gpu_operand(builder, "splits", &sums, vectorized ? GPU_STORE4 : GPU_STORE);
     }
     gpu_constant(builder, "HAS_SPLITS", splits > 1);
-    gpu_paste(builder, gpu_product_deliver_source);
+    gpu_paste_for(builder, gpu_product_deliver_source,
+                  (gpu_item){.name = vectorized ? "store4" : "store"});
 }
 
 // Returns the number of groups.
@@ -211,7 +205,7 @@ void gpu_add_product(gpu_builder *builder, const gpu_product *product)
     gpu_tiling tiling = gpu_choose_tiling(gpu_traits_of(builder), product);
     if (!tiling.tile) {
         gpu_reduction reduction = as_reduction(product);
-        gpu_add_reduction(builder, product->launch, &reduction);
+        gpu_add_reduction(builder, &reduction);
         return;
     }
     add_tiles(builder, product, tiling);

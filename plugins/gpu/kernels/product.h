@@ -7,8 +7,9 @@
 // The lines of factor a are the result's rows; those of b are its columns.
 typedef struct gpu_factor {
     nn_view view;
-    bool along_depth; // neighbours in memory lie in one line, not in neighbouring lines
-    int32_t run;      // 8, 4 or 1: they come in aligned runs this long, all inside or all OUTSIDE
+    bool along_depth;  // neighbours in memory lie in one line, not in neighbouring lines
+    int32_t run;       // 8, 4 or 1: they come in aligned runs this long, all inside or all OUTSIDE
+    int32_t line_axis; // of a convolution's weights: the view's axis that counts the lines
 } gpu_factor;
 
 typedef struct gpu_product gpu_product;
@@ -43,18 +44,8 @@ void gpu_define_depth(gpu_builder *builder, const gpu_product *product);
 int64_t gpu_product_bytes(const gpu_traits *traits, const gpu_product *product);
 void gpu_add_product(gpu_builder *builder, const gpu_product *product);
 
-// Registers a kernel that is one product, from its `gpu_product describe(const nn_launch *)`.
+// Registers a kernel that is one product.
 #define GPU_PRODUCT_KERNEL(kernel, describe, accepts)                                              \
-    static int64_t kernel##_workspace(nn_queue *queue, const nn_launch *launch)                    \
-    {                                                                                              \
-        gpu_product product = describe(launch);                                                    \
-        return gpu_product_bytes(gpu_queue_traits(queue), &product);                               \
-    }                                                                                              \
-    static void build_##kernel(gpu_builder *builder, const nn_launch *launch)                      \
-    {                                                                                              \
-        gpu_product product = describe(launch);                                                    \
-        gpu_add_product(builder, &product);                                                        \
-    }                                                                                              \
-    GPU_KERNEL(kernel, build_##kernel, .supports = (accepts), .workspace = kernel##_workspace)
+    GPU_DESCRIBED_KERNEL(kernel, gpu_product, describe, gpu_product_bytes, gpu_add_product, accepts)
 
 #endif

@@ -1,6 +1,5 @@
 // The reduce primitive: a reduction whose terms and finish are scalar programs.
 #include "kernels/reduction.h"
-#include "text.h"
 
 #include <stdlib.h>
 
@@ -9,9 +8,9 @@ static int32_t kept_rank(const nn_launch *launch)
     return launch->body->domain.rank - (int32_t)launch->attributes[0].integer;
 }
 
-static void define_term(gpu_builder *builder, const void *problem)
+static void define_term(gpu_builder *builder, const gpu_reduction *reduction)
 {
-    const nn_launch *launch = problem;
+    const nn_launch *launch = reduction->launch;
     nn_axes kept = gpu_axis_range(0, kept_rank(launch));
     nn_axes reduced = gpu_axis_range(kept.count, launch->body->domain.rank);
     gpu_program(
@@ -27,23 +26,22 @@ static nn_dtype yielded_type(const nn_program *body, int32_t accumulator)
     return (*yield)->type;
 }
 
-static void define_finish(gpu_builder *builder, const void *problem)
+static void define_finish(gpu_builder *builder, const gpu_reduction *reduction)
 {
-    const nn_launch *launch = problem;
+    const nn_launch *launch = reduction->launch;
     gpu_text parameters = {0};
     gpu_item fields[GPU_MAX_ACCUMULATORS];
-    int32_t count = (int32_t)gpu_min(launch->attribute_count - 1, GPU_MAX_ACCUMULATORS);
-    for (int32_t i = 0; i < count; i++) {
-        bool position = gpu_finds_position((nn_reduction)launch->attributes[1 + i].integer);
+    for (int32_t i = 0; i < reduction->accumulator_count; i++) {
+        bool position = gpu_finds_position(reduction->accumulators[i].kind);
         text_add(&parameters, "%s%s result%d", i ? ", " : "",
-                 gpu_type_name(position ? NN_I32 : yielded_type(launch->body, i)), i);
+                 gpu_type_name(position ? NN_I32 : reduction->accumulators[i].type), i);
         fields[i] = (gpu_item){.name = position ? "position" : "value"};
     }
     gpu_program(builder, launch->epilogue,
                 (gpu_program_form){.name = "epilogue",
                                    .indexing = {1, {gpu_axis_range(0, kept_rank(launch))}},
                                    .parameters = text_string(&parameters)});
-    gpu_paste_each(builder, gpu_reduce_source, fields, count);
+    gpu_paste_each(builder, gpu_reduce_source, fields, reduction->accumulator_count);
     if (parameters.failed)
         gpu_refuse(builder, NN_ERROR_MEMORY, "out of host memory");
     text_free(&parameters);
@@ -79,14 +77,14 @@ static gpu_reduction describe(const nn_launch *launch)
     int32_t kept = kept_rank(launch);
     gpu_reduction made = {
         .name = "reduce",
+        .launch = launch,
         .rows = gpu_index_size(body->domain.sizes, gpu_axis_range(0, kept)),
         .length = gpu_index_size(body->domain.sizes, gpu_axis_range(kept, body->domain.rank)),
         .along = runs_along(launch),
         .term_cost = body->instruction_count,
         .accumulator_count = (int32_t)gpu_min(launch->attribute_count - 1, GPU_MAX_ACCUMULATORS),
         .define_term = define_term,
-        .define_finish = define_finish,
-        .problem = launch};
+        .define_finish = define_finish};
     for (int32_t i = 0; i < made.accumulator_count; i++) {
         made.accumulators[i].kind = (nn_reduction)launch->attributes[1 + i].integer;
         made.accumulators[i].type = yielded_type(body, i);
@@ -96,16 +94,4 @@ static gpu_reduction describe(const nn_launch *launch)
     return made;
 }
 
-static int64_t reduce_workspace(nn_queue *queue, const nn_launch *launch)
-{
-    gpu_reduction reduction = describe(launch);
-    return gpu_reduction_bytes(gpu_queue_traits(queue), &reduction);
-}
-
-static void build_reduce(gpu_builder *builder, const nn_launch *launch)
-{
-    gpu_reduction reduction = describe(launch);
-    gpu_add_reduction(builder, launch, &reduction);
-}
-
-GPU_KERNEL(reduce, build_reduce, .workspace = reduce_workspace);
+GPU_DESCRIBED_KERNEL(reduce, gpu_reduction, describe, gpu_reduction_bytes, gpu_add_reduction, NULL);

@@ -91,14 +91,14 @@ static int64_t field_bytes(const gpu_reduction *self, layout layout)
 }
 
 // Makes an operand of each field's array, named as the field is.
-static void bind_splits(gpu_builder *builder, const nn_launch *launch, const gpu_reduction *self,
-                        layout layout, gpu_access access)
+static void bind_splits(gpu_builder *builder, const gpu_reduction *self, layout layout,
+                        gpu_access access)
 {
     int64_t first_byte = 0;
     for (int32_t i = 0; i < self->accumulator_count; i++) {
         for (int field = 0; field <= gpu_finds_position(self->accumulators[i].kind); field++) {
             gpu_phrase name = gpu_format("%s%d", field ? "position" : "value", i);
-            nn_view array = gpu_scratch(launch, field ? NN_I32 : self->accumulators[i].type,
+            nn_view array = gpu_scratch(self->launch, field ? NN_I32 : self->accumulators[i].type,
                                         first_byte, layout.splits * self->rows);
             first_byte += field_bytes(self, layout);
             gpu_operand(builder, name.text, &array, access);
@@ -112,7 +112,7 @@ static void finish_pass(gpu_builder *builder, const gpu_reduction *self, layout 
     int64_t blocks = gpu_divide_up(self->rows, gpu_usual_threads(traits) >> layout.lane_shift);
     bool last = layout.splits == 1;
     if (last)
-        self->define_finish(builder, self->problem);
+        self->define_finish(builder, self);
     paste_for_accumulators(builder, self, gpu_reduction_merge_source);
     if (layout.lane_shift > 0)
         gpu_use_lanes(builder);
@@ -140,16 +140,15 @@ int64_t gpu_reduction_bytes(const gpu_traits *traits, const gpu_reduction *reduc
     return layout.splits > 1 ? fields * field_bytes(reduction, layout) : 0;
 }
 
-void gpu_add_reduction(gpu_builder *builder, const nn_launch *launch,
-                       const gpu_reduction *reduction)
+void gpu_add_reduction(gpu_builder *builder, const gpu_reduction *reduction)
 {
     const gpu_traits *traits = gpu_traits_of(builder);
     layout first = choose_layout(traits, reduction);
     paste_for_accumulators(builder, reduction, gpu_reduction_source);
-    reduction->define_term(builder, reduction->problem);
+    reduction->define_term(builder, reduction);
     paste_for_accumulators(builder, reduction, gpu_reduction_first_pass_source);
     if (first.splits > 1)
-        bind_splits(builder, launch, reduction, first, GPU_STORE);
+        bind_splits(builder, reduction, first, GPU_STORE);
     finish_pass(builder, reduction, first);
     if (first.splits == 1)
         return;
@@ -160,7 +159,7 @@ void gpu_add_reduction(gpu_builder *builder, const nn_launch *launch,
     rest.single_pass = true;
     rest.term_cost = 2 * rest.accumulator_count;
     paste_for_accumulators(builder, &rest, gpu_reduction_source);
-    bind_splits(builder, launch, reduction, first, GPU_LOAD);
+    bind_splits(builder, reduction, first, GPU_LOAD);
     paste_for_accumulators(builder, &rest, gpu_reduction_second_pass_source);
     finish_pass(builder, &rest, choose_layout(traits, &rest));
 }

@@ -9,6 +9,7 @@
 
 typedef struct gpu_reduction {
     const char *name;
+    const nn_launch *launch;
     int64_t rows;
     int64_t length;
     bool along;        // neighbours in memory are terms of one row, not of neighbouring rows
@@ -23,10 +24,10 @@ typedef struct gpu_reduction {
 
     // The struct $totals has a field valueN for accumulator N, and positionN if that finds one.
     // Defines `$totals $term(int row, int position)`, which sets the values.
-    void (*define_term)(gpu_builder *builder, const void *problem);
+    void (*define_term)(gpu_builder *builder, const struct gpu_reduction *reduction);
     // Defines `void $finish(int row, $totals totals)`.
-    void (*define_finish)(gpu_builder *builder, const void *problem);
-    const void *problem;
+    void (*define_finish)(gpu_builder *builder, const struct gpu_reduction *reduction);
+    const void *problem; // the caller's own
 } gpu_reduction;
 
 static inline bool gpu_finds_position(nn_reduction kind)
@@ -36,7 +37,6 @@ static inline bool gpu_finds_position(nn_reduction kind)
 
 // It uses this many bytes at the start of the launch's workspace.
 int64_t gpu_reduction_bytes(const gpu_traits *traits, const gpu_reduction *reduction);
-void gpu_add_reduction(gpu_builder *builder, const nn_launch *launch,
-                       const gpu_reduction *reduction);
+void gpu_add_reduction(gpu_builder *builder, const gpu_reduction *reduction);
 
 #endif

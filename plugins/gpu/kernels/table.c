@@ -6,15 +6,14 @@
 #define UNIT_THREADS 1024 // that a compute unit needs to hide the latency of memory
 
 // The linker marks the ends of the section that GPU_KERNEL fills.
-#pragma GCC visibility push(hidden)
-extern const nn_kernel *const first_row[] __asm__("__start_gpu_table");
-extern const nn_kernel *const end_row[] __asm__("__stop_gpu_table");
-#pragma GCC visibility pop
+// NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
+extern const nn_kernel *const __start_gpu_table[], *const __stop_gpu_table[];
 
 const nn_kernel *const *gpu_kernels(int32_t *count)
 {
-    *count = (int32_t)(((uintptr_t)end_row - (uintptr_t)first_row) / sizeof(nn_kernel *));
-    return first_row;
+    *count = (int32_t)(((uintptr_t)__stop_gpu_table - (uintptr_t)__start_gpu_table) /
+                       sizeof(nn_kernel *));
+    return __start_gpu_table;
 }
 
 void gpu_lower_limits(const gpu_traits *traits, nn_limits *limits)

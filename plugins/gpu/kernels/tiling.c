@@ -4,7 +4,6 @@
 #include "kernels/matrices.h"
 
 #include <math.h>
-#include <stdio.h>
 
 // A compute unit of a present-day GPU, roughly.
 #define MULTIPLIES_PER_CYCLE 128.0
@@ -184,15 +183,14 @@ static void consider_tile(shortlist *list, const gpu_traits *traits, const gpu_p
     }
 }
 
-static gpu_label name_of(gpu_tiling tiling)
+static gpu_phrase name_of(gpu_tiling tiling)
 {
-    gpu_label name = {"reduction"};
     const gpu_tile *tile = tiling.tile;
-    if (tile)
-        (void)snprintf(name.text, sizeof name.text, "%s %dx%dx%d by %dx%d in %d",
-                       tile->matrices ? "matrix" : "plain", tile->rows, tile->columns, tile->depth,
-                       tile->row_blocks, tile->column_blocks, (int)tiling.splits);
-    return name;
+    if (!tile)
+        return gpu_format("reduction");
+    return gpu_format("%s %dx%dx%d by %dx%d in %d", tile->matrices ? "matrix" : "plain", tile->rows,
+                      tile->columns, tile->depth, tile->row_blocks, tile->column_blocks,
+                      (int)tiling.splits);
 }
 
 gpu_tiling gpu_choose_tiling(const gpu_traits *traits, const gpu_product *product)
@@ -208,15 +206,14 @@ gpu_tiling gpu_choose_tiling(const gpu_traits *traits, const gpu_product *produc
     if (!gpu_is_tuned(traits))
         return list.ways[0];
 
-    gpu_label names[GPU_MAX_WAYS];
+    gpu_phrase names[GPU_MAX_WAYS];
     int32_t count = 0;
     for (; count < list.count && list.cycles[count] <= RIVAL_FACTOR * list.cycles[0]; count++)
         names[count] = name_of(list.ways[count]);
-    gpu_label problem;
-    (void)snprintf(problem.text, sizeof problem.text, "%s %s %ldx%ldx%ldx%ld %c%c +%d",
-                   product->name, gpu_dtype_name(product->a.view.dtype), (long)product->batches,
-                   (long)product->rows, (long)product->columns, (long)product->depth,
-                   "ck"[product->a.along_depth], "ck"[product->b.along_depth],
-                   product -> launch -> epilogue -> instruction_count);
+    int32_t fused = product->launch->epilogue->instruction_count;
+    gpu_phrase problem = gpu_format(
+        "%s %s %ldx%ldx%ldx%ld %c%c +%d", product->name, gpu_dtype_name(product->a.view.dtype),
+        (long)product->batches, (long)product->rows, (long)product->columns, (long)product->depth,
+        "ck"[product->a.along_depth], "ck"[product->b.along_depth], fused);
     return list.ways[gpu_choose(traits, &problem, names, count)];
 }

@@ -7,7 +7,6 @@
 #include "runtime/blob.h"
 #include "runtime/devices.h"
 #include "schedule.h"
-#include "text.h"
 
 #include <sys/queue.h>
 

@@ -4,7 +4,6 @@
 
 #include "runtime/blob.h"
 #include "schedule.h"
-#include "text.h"
 
 #define GPU_MAX_DEVICES 64
 #define GPU_UUID_BYTES 16

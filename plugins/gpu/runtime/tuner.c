@@ -48,7 +48,7 @@ static void store_winners(const nn_queue *queue)
 }
 
 // The winner's name, which a tab ends; or NULL.
-static const char *winner_in(const gpu_text *winners, const gpu_label *problem)
+static const char *winner_in(const gpu_text *winners, const gpu_phrase *problem)
 {
     char start[sizeof problem->text + 2];
     int length = snprintf(start, sizeof start, "\n%s\t", problem->text);
@@ -61,7 +61,7 @@ bool gpu_is_tuned(const gpu_traits *traits)
     return traits->tuner && (traits->tuner->known.length || traits->tuner->searching);
 }
 
-int32_t gpu_choose(const gpu_traits *traits, const gpu_label *problem, const gpu_label *ways,
+int32_t gpu_choose(const gpu_traits *traits, const gpu_phrase *problem, const gpu_phrase *ways,
                    int32_t count)
 {
     gpu_tuner *tuner = traits->tuner;
@@ -212,7 +212,7 @@ static nn_status search(bench *self, const nn_launch *launch)
     int32_t winner = 0;
     for (int32_t way = 0; way < tuner->way_count && status == NN_OK; way++) {
         winner = seconds[way] < MARGIN * seconds[winner] ? way : winner;
-        char message[3 * sizeof(gpu_label)];
+        char message[3 * sizeof(gpu_phrase)];
         (void)snprintf(message, sizeof message, "tuning %s: %s: %.0f ns", tuner->problem.text,
                        tuner->ways[way].text, 1e9 * seconds[way]);
         host->log(host->self, NN_LOG_INFO, message);

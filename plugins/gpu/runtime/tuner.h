@@ -3,7 +3,6 @@
 #define GPU_RUNTIME_TUNER_H
 
 #include "schedule.h"
-#include "text.h"
 
 // Winners are listed as "\nPROBLEM\tWAY\t". A plan's workspace is sized before the plan is
 // prepared, so a choice cannot change while a device is open: new winners serve later contexts.
@@ -15,8 +14,8 @@ typedef struct gpu_tuner {
     // During a trial, gpu_choose gives way number `trial`, and notes what it was asked.
     int32_t trial;
     int32_t way_count;
-    gpu_label problem;
-    gpu_label ways[GPU_MAX_WAYS];
+    gpu_phrase problem;
+    gpu_phrase ways[GPU_MAX_WAYS];
 } gpu_tuner;
 
 void gpu_tuner_open(nn_queue *queue);
