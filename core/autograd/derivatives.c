@@ -44,7 +44,7 @@ static nn_tensor jacobian_rows(nn_tensor y, nn_tensor x, nn_shape matrices)
     nn_context *nn = y.context;
     int64_t count = matrices.sizes[1];
     if (count > INT32_MAX)
-        fail(nn, NN_ERROR_SHAPE, "%s has too many elements", shape_text(&matrices).text);
+        fail(nn, NN_ERROR_SHAPE, "%s has too many elements", shape_text(matrices).text);
     nn_tensor *rows =
         nn_failed(nn) ? NULL : heap_allocate(heap_of(nn), (size_t)count, sizeof *rows);
     if (!rows)
@@ -71,12 +71,11 @@ static nn_tensor build_jacobian(const char *name, nn_tensor y, nn_tensor x, int3
     if (shared && (output.shape.rank == 0 || input.shape.rank == 0 ||
                    output.shape.sizes[0] != input.shape.sizes[0]))
         return call_fail(c, NN_ERROR_SHAPE, "y %s and x %s do not start with one batch axis",
-                         shape_text(&output.shape).text, shape_text(&input.shape).text);
+                         shape_text(output.shape).text, shape_text(input.shape).text);
     tensor_type result = {input.dtype, output.shape};
     if (output.shape.rank + input.shape.rank - shared > NN_MAX_RANK)
         return call_fail(c, NN_ERROR_SHAPE, "y %s and x %s together have more than %d axes",
-                         shape_text(&output.shape).text, shape_text(&input.shape).text,
-                         NN_MAX_RANK);
+                         shape_text(output.shape).text, shape_text(input.shape).text, NN_MAX_RANK);
     for (int32_t axis = shared; axis < input.shape.rank; axis++)
         result.shape.sizes[result.shape.rank++] = input.shape.sizes[axis];
     if (!check_new_type(c.nn, &result) || shape_count(&result.shape) == 0)

@@ -332,10 +332,10 @@ static nn_tensor checked_cotangent(nn_context *nn, nn_tensor y, const nn_tensor 
     const nn_shape *shape = &output->type.shape;
     if (!given && shape_count(shape) != 1)
         fail(nn, NN_ERROR_SHAPE, "y is %s, but must have one element: sum it, or use nn_vjp",
-             shape_text(shape).text);
+             shape_text(*shape).text);
     if (given && !shape_equal(shape, &given->type.shape))
-        fail(nn, NN_ERROR_SHAPE, "y is %s, and the cotangent is %s", shape_text(shape).text,
-             shape_text(&given->type.shape).text);
+        fail(nn, NN_ERROR_SHAPE, "y is %s, and the cotangent is %s", shape_text(*shape).text,
+             shape_text(given->type.shape).text);
     return given ? nn_cast(*cotangent, output->type.dtype) : constant_full(nn, output->type, 1);
 }
 

@@ -3,6 +3,17 @@
 
 #include <stdio.h>
 
+short_text shape_text(nn_shape shape)
+{
+    short_text out = {"["};
+    size_t used = 1;
+    for (int32_t i = 0; i < shape.rank && i < NN_MAX_RANK; i++)
+        used += (size_t)snprintf(out.text + used, sizeof out.text - used, "%s%lld", i ? ", " : "",
+                                 (long long)shape.sizes[i]);
+    out.text[used] = ']';
+    return out;
+}
+
 char *text_format(region *texts, const char *format, ...)
 {
     va_list arguments;

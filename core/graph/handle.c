@@ -196,7 +196,7 @@ int64_t nn_size(nn_tensor x, int32_t axis)
         return type->shape.sizes[axis < 0 ? axis + rank : axis];
     call c = call_begin(x.context, "size");
     call_fail(c, NN_ERROR_ARGUMENT, "axis %d is out of range for %s", axis,
-              shape_text(&type->shape).text);
+              shape_text(type->shape).text);
     return 0;
 }
 

@@ -40,9 +40,9 @@ bool check_type(nn_context *nn, const tensor_type *type)
     for (int32_t i = 0; i < shape->rank; i++) {
         int64_t size = shape->sizes[i];
         if (size < 0)
-            return !fail(nn, NN_ERROR_SHAPE, "negative size in %s", shape_text(shape).text);
+            return !fail(nn, NN_ERROR_SHAPE, "negative size in %s", shape_text(*shape).text);
         if (__builtin_mul_overflow(count, size ? size : 1, &count) || count > MAX_ELEMENTS)
-            return !fail(nn, NN_ERROR_SHAPE, "%s has too many elements", shape_text(shape).text);
+            return !fail(nn, NN_ERROR_SHAPE, "%s has too many elements", shape_text(*shape).text);
     }
     return true;
 }

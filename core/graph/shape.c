@@ -62,22 +62,11 @@ int64_t type_bytes(const tensor_type *type)
     return shape_count(&type->shape) * nn_dtype_info_of(type->dtype)->bytes;
 }
 
-short_text shape_text(const nn_shape *shape)
-{
-    short_text out = {"["};
-    size_t used = 1;
-    for (int32_t i = 0; i < shape->rank && i < NN_MAX_RANK; i++)
-        used += (size_t)snprintf(out.text + used, sizeof out.text - used, "%s%lld", i ? ", " : "",
-                                 (long long)shape->sizes[i]);
-    out.text[used] = ']';
-    return out;
-}
-
 short_text type_text(const tensor_type *type)
 {
     short_text out;
     snprintf(out.text, sizeof out.text, "%.8s %.190s", nn_dtype_name(type->dtype),
-             shape_text(&type->shape).text);
+             shape_text(type->shape).text);
     return out;
 }
 

@@ -2,6 +2,7 @@
 #ifndef GRAPH_SHAPE_H
 #define GRAPH_SHAPE_H
 
+#include "base/text.h"
 #include <nngrad/plugin.h>
 
 typedef struct tensor_type {
@@ -15,12 +16,6 @@ bool shape_equal(const nn_shape *a, const nn_shape *b);
 bool type_equal(const tensor_type *a, const tensor_type *b);
 int64_t type_bytes(const tensor_type *type);
 
-// Lives until the end of the expression: fail(nn, code, "%s", shape_text(&shape).text)
-typedef struct short_text {
-    char text[200];
-} short_text;
-
-short_text shape_text(const nn_shape *shape);  // "[128, 784]"
 short_text type_text(const tensor_type *type); // "f32 [128, 784]"
 
 // The type of the register that holds a dtype in a scalar program.

@@ -201,7 +201,7 @@ static void attention_forward(nn_layer *self, const nn_tensor *inputs, nn_tensor
         if (is_given(inputs[i]) &&
             (shape.rank < 2 || shape.rank > 3 || shape.sizes[shape.rank - 1] != config->width))
             fail(self->nn, NN_ERROR_SHAPE, "attention: the %s must be [N, T, %lld], not %s",
-                 self->inputs.items[i], (long long)config->width, shape_text(&shape).text);
+                 self->inputs.items[i], (long long)config->width, shape_text(shape).text);
     }
     nn_tensor heads[3];
     project_inputs(self, inputs, heads);

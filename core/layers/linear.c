@@ -115,7 +115,7 @@ nn_layer *nn_linear_from(nn_tensor weight, nn_tensor bias)
     nn_shape vector = is_given(bias) ? nn_shape_of(bias) : NN_SHAPE(matrix.sizes[0]);
     if (matrix.rank != 2 || !shape_equal(&vector, &NN_SHAPE(matrix.sizes[0])))
         fail(c.nn, NN_ERROR_SHAPE, "needs [outputs, inputs] and [outputs], not %s and %s",
-             shape_text(&matrix).text, is_given(bias) ? shape_text(&vector).text : "no bias");
+             shape_text(matrix).text, is_given(bias) ? shape_text(vector).text : "no bias");
     linear_config config = {matrix.sizes[1], matrix.sizes[0], {.bias = is_given(bias)}};
     nn_layer *layer = builtin_shell(c.nn, &linear_kinds[LINEAR], &config);
     nn_add_parameter(layer, "weight", weight);

@@ -55,7 +55,7 @@ static void check_channels(const nn_layer *self, nn_tensor x)
     nn_shape shape = nn_shape_of(x);
     if (shape.rank < 2 || shape.sizes[1] != config->channels)
         fail(self->nn, NN_ERROR_SHAPE, "%s: needs [N, %lld, ...], not %s", self->kind,
-             (long long)config->channels, shape_text(&shape).text);
+             (long long)config->channels, shape_text(shape).text);
 }
 
 // ---- Batch norm ---------------------------------------------------------------------------------
@@ -138,7 +138,7 @@ static void layer_forward(nn_layer *self, const nn_tensor *inputs, nn_tensor *ou
     if (given.rank < rank || memcmp(given.sizes + given.rank - rank, config->shape.sizes,
                                     (size_t)rank * sizeof *given.sizes) != 0)
         fail(self->nn, NN_ERROR_SHAPE, "%s: the input %s does not end in %s", self->kind,
-             shape_text(&given).text, shape_text(&config->shape).text);
+             shape_text(given).text, shape_text(config->shape).text);
     double epsilon = config->options.epsilon;
     if (self->builtin == &norm_kinds[RMS])
         outputs[0] = nn_rms_norm(inputs[0], rank, affine(self, 0), epsilon);
@@ -213,7 +213,7 @@ nn_layer *nn_standardize_layer(nn_tensor mean, nn_tensor deviation)
     nn_shape other = nn_shape_of(deviation);
     if (!shape_equal(&config.shape, &other))
         fail(c.nn, NN_ERROR_SHAPE, "the mean is %s, but the deviation is %s",
-             shape_text(&config.shape).text, shape_text(&other).text);
+             shape_text(config.shape).text, shape_text(other).text);
     nn_layer *layer = builtin_shell(c.nn, &norm_kinds[STANDARDIZE], &config);
     nn_add_buffer(layer, "mean", mean);
     nn_add_buffer(layer, "deviation", deviation);

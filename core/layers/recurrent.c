@@ -80,7 +80,7 @@ static bool check_inputs(const nn_layer *self, const nn_tensor *inputs)
         length > LONGEST_SEQUENCE)
         fail(self->nn, NN_ERROR_SHAPE, "%s: the input must be [%s, %lld] with T > 0, not %s",
              self->kind, batch_first ? "N, T" : "T, N", (long long)config->inputs,
-             shape_text(&shape).text);
+             shape_text(shape).text);
     for (int32_t i = HIDDEN; i < self->inputs.count; i++) {
         bool is_lengths = i == self->inputs.count - 1;
         nn_shape given = nn_shape_of(inputs[i]);
@@ -88,7 +88,7 @@ static bool check_inputs(const nn_layer *self, const nn_tensor *inputs)
             is_lengths ? NN_SHAPE(batch) : NN_SHAPE(unit_count(config), batch, config->width);
         if (is_given(inputs[i]) && !shape_equal(&given, &wanted))
             fail(self->nn, NN_ERROR_SHAPE, "%s: \"%s\" must be %s, not %s", self->kind,
-                 self->inputs.items[i], shape_text(&wanted).text, shape_text(&given).text);
+                 self->inputs.items[i], shape_text(wanted).text, shape_text(given).text);
     }
     return !nn_failed(self->nn);
 }

@@ -77,7 +77,7 @@ static void check_alike(nn_context *nn, const nn_state *target, const nn_state *
         nn_shape theirs = nn_shape_of(nn_state_variable(source, match));
         if (!shape_equal(&ours, &theirs))
             fail(nn, NN_ERROR_SHAPE, "\"%s\" is %s in the target, but %s in the source", name,
-                 shape_text(&ours).text, shape_text(&theirs).text);
+                 shape_text(ours).text, shape_text(theirs).text);
     }
 }
 

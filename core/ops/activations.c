@@ -71,7 +71,7 @@ nn_tensor nn_prelu(nn_tensor x, nn_tensor slopes)
     int64_t channels = input.shape.rank > 1 ? input.shape.sizes[1] : 1;
     if (weight.shape.rank > 1 || (count != 1 && count != channels))
         return call_fail(c, NN_ERROR_SHAPE, "slopes %s are neither one, nor one a channel of %s",
-                         shape_text(&weight.shape).text, shape_text(&input.shape).text);
+                         shape_text(weight.shape).text, shape_text(input.shape).text);
     slopes = reshaped(cast_like(slopes, x), shape_along(input.shape.rank, 1, count));
     return call_return(c, apply_binary(&op_leaky_relu, x, slopes));
 }

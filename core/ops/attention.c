@@ -196,11 +196,11 @@ static bool check_operands(nn_context *nn, const tensor_type *q, const tensor_ty
         fits = of_keys == v->shape.sizes[axis] &&
                (axis == rank - 2 || shared || of_queries == of_keys);
     }
-    return fits || REFUSE(nn, NN_ERROR_SHAPE,
-                          "queries %s, keys %s and values %s must be [..., H, Tq, D], [..., Hk, "
-                          "Tk, D] and [..., Hk, Tk, Dv], where Hk divides H",
-                          shape_text(&q->shape).text, shape_text(&k->shape).text,
-                          shape_text(&v->shape).text);
+    return fits ||
+           REFUSE(nn, NN_ERROR_SHAPE,
+                  "queries %s, keys %s and values %s must be [..., H, Tq, D], [..., Hk, "
+                  "Tk, D] and [..., Hk, Tk, Dv], where Hk divides H",
+                  shape_text(q->shape).text, shape_text(k->shape).text, shape_text(v->shape).text);
 }
 
 static nn_tensor additive_mask(nn_context *nn, nn_tensor mask, tensor_type scores)
@@ -213,7 +213,7 @@ static nn_tensor additive_mask(nn_context *nn, nn_tensor mask, tensor_type score
              type_text(&type).text);
     if (!shape_fits(&type.shape, &scores.shape))
         fail(nn, NN_ERROR_SHAPE, "the mask %s does not broadcast to the scores %s",
-             shape_text(&type.shape).text, shape_text(&scores.shape).text);
+             shape_text(type.shape).text, shape_text(scores.shape).text);
     if (type.dtype == NN_BOOL)
         mask = replaced(constant_full(nn, (tensor_type){scores.dtype, type.shape}, -INFINITY), mask,
                         0);
@@ -280,7 +280,7 @@ static bool read_pairs(nn_context *nn, nn_tensor x, int32_t least_rank, nn_shape
     *pairs = shape_with_size(type.shape, last, type.shape.sizes[last] / 2);
     return type.shape.sizes[last] % 2 == 0 ||
            REFUSE(nn, NN_ERROR_SHAPE, "the last axis of %s does not make pairs",
-                  shape_text(&type.shape).text);
+                  shape_text(type.shape).text);
 }
 
 nn_tensor nn_rotate_pairs(nn_tensor x, nn_tensor cosine, nn_tensor sine, bool interleaved)

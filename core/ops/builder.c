@@ -29,14 +29,14 @@ bool check_rank(nn_context *nn, const char *role, const nn_shape *shape, int32_t
 {
     return shape->rank >= least ||
            REFUSE(nn, NN_ERROR_SHAPE, "%s must have rank %d or more, but is %s", role, least,
-                  shape_text(shape).text);
+                  shape_text(*shape).text);
 }
 
 bool check_shape(nn_context *nn, const char *role, const nn_shape *shape, const nn_shape *wanted)
 {
     return shape_equal(shape, wanted) ||
-           REFUSE(nn, NN_ERROR_SHAPE, "%s must be %s, but is %s", role, shape_text(wanted).text,
-                  shape_text(shape).text);
+           REFUSE(nn, NN_ERROR_SHAPE, "%s must be %s, but is %s", role, shape_text(*wanted).text,
+                  shape_text(*shape).text);
 }
 
 bool check_dtype(nn_context *nn, const char *role, nn_dtype dtype, nn_dtype wanted)
@@ -76,9 +76,9 @@ bool check_new_type(nn_context *nn, const tensor_type *type)
     for (int32_t axis = 0; axis < shape->rank; axis++) {
         int64_t size = shape->sizes[axis];
         if (size < 0)
-            return REFUSE(nn, NN_ERROR_SHAPE, "%s has a negative size", shape_text(shape).text);
+            return REFUSE(nn, NN_ERROR_SHAPE, "%s has a negative size", shape_text(*shape).text);
         if (size > 0 && __builtin_mul_overflow(bytes, size, &bytes))
-            return REFUSE(nn, NN_ERROR_SHAPE, "%s has too many elements", shape_text(shape).text);
+            return REFUSE(nn, NN_ERROR_SHAPE, "%s has too many elements", shape_text(*shape).text);
     }
     return true;
 }
@@ -96,14 +96,14 @@ bool check_spare_axis(nn_context *nn, const nn_shape *shape)
 {
     return shape->rank < NN_MAX_RANK ||
            REFUSE(nn, NN_ERROR_SHAPE, "%s has no room for another axis: the greatest rank is %d",
-                  shape_text(shape).text, NN_MAX_RANK);
+                  shape_text(*shape).text, NN_MAX_RANK);
 }
 
 bool read_axis(nn_context *nn, const nn_shape *shape, int32_t *axis)
 {
     if (*axis < -shape->rank || *axis >= shape->rank)
         return REFUSE(nn, NN_ERROR_ARGUMENT, "axis %d is out of range for %s", *axis,
-                      shape_text(shape).text);
+                      shape_text(*shape).text);
     if (*axis < 0)
         *axis += shape->rank;
     return true;
@@ -122,7 +122,7 @@ bool read_axes(nn_context *nn, const nn_shape *shape, nn_axes *axes, uint32_t *m
             return false;
         if (has_axis(*mask, axes->axes[i]))
             return REFUSE(nn, NN_ERROR_ARGUMENT, "axis %d of %s is named twice", axes->axes[i],
-                          shape_text(shape).text);
+                          shape_text(*shape).text);
         *mask |= 1U << axes->axes[i];
     }
     return true;

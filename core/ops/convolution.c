@@ -167,14 +167,14 @@ static bool read_weight(nn_context *nn, nn_tensor x, nn_tensor weight, convoluti
     if (groups < 1 || groups > INT32_MAX || channels % groups != 0)
         return REFUSE(nn, NN_ERROR_ARGUMENT,
                       "the %" PRId64 " channels of %s do not make %" PRId64 " groups", channels,
-                      shape_text(&input.shape).text, groups);
+                      shape_text(input.shape).text, groups);
     bool fits = self->is_transposed ? sizes[0] == channels
                                     : sizes[0] % groups == 0 && sizes[1] == channels / groups;
     if (type.shape.rank != dimensions + 2 || !fits)
         return REFUSE(nn, NN_ERROR_SHAPE,
                       "the weight %s does not fit the input %s: it must be [%s / groups, %s], with "
                       "C = %" PRId64 " and %" PRId64 " groups",
-                      shape_text(&type.shape).text, shape_text(&input.shape).text,
+                      shape_text(type.shape).text, shape_text(input.shape).text,
                       self->is_transposed ? "C, O" : "O, C", dimensions == 2 ? "KH, KW" : "K",
                       channels, groups);
     self->weight =
@@ -266,7 +266,7 @@ static nn_tensor with_bias(const convolution *self, nn_tensor y, nn_tensor bias)
         bias = to_image(bias, &form);
     else if (!shape_equal(&type.shape, &channels))
         fail(y.context, NN_ERROR_SHAPE, "the bias must be %s or %s, but is %s",
-             shape_text(&channels).text, shape_text(&sample).text, shape_text(&type.shape).text);
+             shape_text(channels).text, shape_text(sample).text, shape_text(type.shape).text);
     return nn_add(y, cast_like(bias, y));
 }
 

@@ -70,7 +70,7 @@ static bool read_classification(nn_context *nn, nn_tensor scores, const nn_loss_
     self->samples = shape_without_axes(&self->type.shape, 1U << self->class_axis);
     if (self->classes == 0)
         return REFUSE(nn, NN_ERROR_SHAPE, "the input %s has no classes",
-                      shape_text(&self->type.shape).text);
+                      shape_text(self->type.shape).text);
     self->weight = self->options.weight;
     if (!check_optional(nn, "the class weights", self->weight, NN_SHAPE(self->classes)))
         return false;
@@ -88,8 +88,8 @@ static nn_tensor read_class_indices(nn_context *nn, classification *self, nn_ten
     if (!shape_equal(&type.shape, &self->samples))
         fail(nn, NN_ERROR_SHAPE,
              "the input %s has its classes on axis %d, so the target must be %s, but is %s",
-             shape_text(&self->type.shape).text, self->class_axis, shape_text(&self->samples).text,
-             shape_text(&type.shape).text);
+             shape_text(self->type.shape).text, self->class_axis, shape_text(self->samples).text,
+             shape_text(type.shape).text);
     if (type.dtype == NN_I32)
         self->options.ignore_index =
             clamp_integer(self->options.ignore_index, INT32_MIN, INT32_MAX);
@@ -157,7 +157,7 @@ static nn_tensor entropy_of_distributions(nn_context *nn, const classification *
         fail(nn, NN_ERROR_SHAPE,
              "a float target holds distributions, and must be %s, but is %s; class indices must be "
              "integers (see nn_cast)",
-             shape_text(&self->type.shape).text, shape_text(&shape).text);
+             shape_text(self->type.shape).text, shape_text(shape).text);
     nn_tensor logarithms = nn_log_softmax(upcast(self->scores), 1);
     nn_tensor chances = cast_like(to_rows(target, self->class_axis), logarithms);
     if (self->options.label_smoothing != 0)

@@ -85,7 +85,7 @@ static bool read_term(const equation *self, const char *text, nn_tensor operand,
         return false;
     return result->labels.count == type.shape.rank ||
            REFUSE(self->nn, NN_ERROR_SHAPE, "\"%.*s\" in \"%s\" does not name the axes of %s",
-                  (int)term_length(text), text, self->text, shape_text(&type.shape).text);
+                  (int)term_length(text), text, self->text, shape_text(type.shape).text);
 }
 
 static bool record_sizes(equation *self, const term *operand, int32_t number)
@@ -98,7 +98,7 @@ static bool record_sizes(equation *self, const term *operand, int32_t number)
         if (self->uses[label] > 0 && size != *known && size != 1 && *known != 1)
             return REFUSE(self->nn, NN_ERROR_SHAPE,
                           "in \"%s\", axis %d of operand %d, %s, must have size %" PRId64,
-                          self->text, axis, number, shape_text(&shape).text, *known);
+                          self->text, axis, number, shape_text(shape).text, *known);
         if (self->uses[label]++ == 0 || size != 1)
             *known = size;
         self->last_operand[label] = number;

@@ -107,7 +107,7 @@ nn_tensor nn_take(nn_tensor x, int32_t axis, nn_tensor indices)
     nn_shape shape = {.rank = type.shape.rank - 1 + places.rank};
     if (shape.rank > NN_MAX_RANK)
         return call_fail(c, NN_ERROR_SHAPE, "indices %s into %s give rank %d: the greatest is %d",
-                         shape_text(&places).text, shape_text(&type.shape).text, shape.rank,
+                         shape_text(places).text, shape_text(type.shape).text, shape.rank,
                          NN_MAX_RANK);
     for (int32_t i = 0; i < shape.rank; i++)
         shape.sizes[i] = i < axis                 ? type.shape.sizes[i]
@@ -125,7 +125,7 @@ nn_tensor nn_embedding(nn_tensor table, nn_tensor indices)
     tensor_type type;
     if (read_type(c.nn, table, &type) && type.shape.rank != 2)
         return call_fail(c, NN_ERROR_SHAPE, "the table must be [count, width], but is %s",
-                         shape_text(&type.shape).text);
+                         shape_text(type.shape).text);
     return call_return(c, nn_take(table, 0, indices));
 }
 
@@ -140,7 +140,7 @@ static bool check_covers(nn_context *nn, const char *role, const nn_shape *shape
         fits = axis == free_axis || places->sizes[axis] <= shape->sizes[axis];
     return fits ||
            REFUSE(nn, NN_ERROR_SHAPE, "indices %s need the rank of %s %s, and at most its sizes",
-                  shape_text(places).text, role, shape_text(shape).text);
+                  shape_text(*places).text, role, shape_text(*shape).text);
 }
 
 static nn_tensor cropped(nn_tensor x, const nn_shape *shape, int32_t free_axis)

@@ -94,7 +94,7 @@ static bool read_joined_type(nn_context *nn, const nn_tensor *xs, int32_t count,
         if (!shape_equal(&shape, &wanted))
             return REFUSE(nn, NN_ERROR_SHAPE,
                           "tensor %d is %s, which does not join tensor 0's %s along axis %d", i,
-                          shape_text(&shape).text, shape_text(&first).text, *axis);
+                          shape_text(shape).text, shape_text(first).text, *axis);
         type->shape.sizes[*axis] += size;
         if (!check_new_type(nn, type))
             return false;
@@ -157,16 +157,16 @@ static bool check_split(nn_context *nn, const nn_shape *shape, int32_t axis, con
     if (!sizes)
         return left % count == 0 ||
                REFUSE(nn, NN_ERROR_SHAPE, "axis %d of %s does not divide into %d equal parts", axis,
-                      shape_text(shape).text, count);
+                      shape_text(*shape).text, count);
     for (int32_t i = 0; i < count; i++) {
         if (sizes[i] < 0 || sizes[i] > left)
             return REFUSE(nn, NN_ERROR_SHAPE,
                           "part %d has size %" PRId64 ", but %" PRId64 " of axis %d of %s are left",
-                          i, sizes[i], left, axis, shape_text(shape).text);
+                          i, sizes[i], left, axis, shape_text(*shape).text);
         left -= sizes[i];
     }
     return left == 0 || REFUSE(nn, NN_ERROR_SHAPE, "the parts leave %" PRId64 " of axis %d of %s",
-                               left, axis, shape_text(shape).text);
+                               left, axis, shape_text(*shape).text);
 }
 
 const op_def op_split = {
@@ -244,11 +244,11 @@ static bool check_padding(nn_context *nn, const nn_shape *shape, int32_t axis, i
         return REFUSE(nn, NN_ERROR_SHAPE,
                       "this mode adds at most %" PRId64 " to axis %d of %s, but got %" PRId64
                       " and %" PRId64,
-                      widest[mode], axis, shape_text(shape).text, before, after);
+                      widest[mode], axis, shape_text(*shape).text, before, after);
     if (before < -size || after < -size || size + before + after < 0)
         return REFUSE(nn, NN_ERROR_SHAPE,
                       "%" PRId64 " and %" PRId64 " cut more than axis %d of %s has", before, after,
-                      axis, shape_text(shape).text);
+                      axis, shape_text(*shape).text);
     return true;
 }
 

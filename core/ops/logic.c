@@ -75,8 +75,8 @@ static nn_tensor apply_bitwise(const op_def *op, nn_tensor a, nn_tensor b)
         return invalid_tensor(nn);
     tensor_type type = first;
     if (!shape_broadcast(&type.shape, &second.shape))
-        fail(nn, NN_ERROR_SHAPE, "shapes %s and %s do not broadcast", shape_text(&first.shape).text,
-             shape_text(&second.shape).text);
+        fail(nn, NN_ERROR_SHAPE, "shapes %s and %s do not broadcast", shape_text(first.shape).text,
+             shape_text(second.shape).text);
     nn_tensor inputs[] = {expanded(a, type.shape), expanded(b, type.shape)};
     return add_node(nn, op, type, inputs, 2, NULL, 0);
 }
@@ -140,8 +140,8 @@ nn_tensor nn_where(nn_tensor condition, nn_tensor a, nn_tensor b)
     nn_shape shape = test.shape;
     if (!shape_broadcast(&shape, &sides[0].shape) || !shape_broadcast(&shape, &sides[1].shape))
         return call_fail(c, NN_ERROR_SHAPE, "shapes %s, %s and %s do not broadcast",
-                         shape_text(&test.shape).text, shape_text(&sides[0].shape).text,
-                         shape_text(&sides[1].shape).text);
+                         shape_text(test.shape).text, shape_text(sides[0].shape).text,
+                         shape_text(sides[1].shape).text);
     bool of_numbers = shape.rank == 0 && are_numbers((nn_tensor[]){a, b}, 2);
     if (of_numbers)
         dtype = unrounded_dtype(sides[0].dtype == dtype ? a : b);

@@ -54,7 +54,7 @@ static bool check_weight(nn_context *nn, const char *role, nn_tensor weight, con
     return read_type(nn, weight, &type) &&
            (shape_fits(&type.shape, shape) ||
             REFUSE(nn, NN_ERROR_SHAPE, "%s %s does not broadcast to the prediction %s", role,
-                   shape_text(&type.shape).text, shape_text(shape).text));
+                   shape_text(type.shape).text, shape_text(*shape).text));
 }
 
 static nn_tensor build_loss(const char *name, loss_formula loss_of, uint32_t taken,

@@ -113,7 +113,7 @@ static nn_tensor build_layer_norm(const char *name, nn_tensor x, int32_t axis_co
         return call_abandon(c);
     if (axis_count < 1 || axis_count > type.shape.rank)
         return call_fail(c, NN_ERROR_ARGUMENT, "cannot normalise the last %d axes of %s",
-                         axis_count, shape_text(&type.shape).text);
+                         axis_count, shape_text(type.shape).text);
     nn_shape row = shape_without_axes(&type.shape, (1U << (type.shape.rank - axis_count)) - 1);
     if (!check_affine(c.nn, weight, bias, row, epsilon))
         return call_abandon(c);
@@ -153,7 +153,7 @@ nn_tensor nn_group_norm(nn_tensor x, int64_t groups, nn_tensor weight, nn_tensor
     if (groups < 1 || type.shape.sizes[1] % groups != 0)
         return call_fail(c, NN_ERROR_ARGUMENT,
                          "the %" PRId64 " channels of %s do not make %" PRId64 " groups",
-                         type.shape.sizes[1], shape_text(&type.shape).text, groups);
+                         type.shape.sizes[1], shape_text(type.shape).text, groups);
     int64_t length = sizes_product(&type.shape, 1, type.shape.rank) / groups;
     nn_tensor y = normalized_rows(upcast(x), length, NN_NO_TENSOR, NN_NO_TENSOR, epsilon, false);
     y = nn_mul(y, parameter(c.nn, weight, channels, 1));
@@ -277,7 +277,7 @@ static void add_batch_norm(nn_context *nn, const nn_tensor *inputs, tensor_type 
     if (count < 2) {
         fail(nn, NN_ERROR_SHAPE,
              "training needs more than one value for each channel, but the input is %s",
-             shape_text(&type.shape).text);
+             shape_text(type.shape).text);
         return;
     }
     add_node_with_results(nn, &op, (tensor_type[]){type, channels, channels}, 3, inputs,

@@ -87,7 +87,7 @@ static nn_tensor apply(const pointwise_op *op, nn_tensor *inputs, int32_t count)
     tensor_type type = {common, types[0].shape};
     if (!shape_broadcast(&type.shape, &types[1].shape))
         return call_fail(c, NN_ERROR_SHAPE, "shapes %s and %s do not broadcast",
-                         shape_text(&types[0].shape).text, shape_text(&types[1].shape).text);
+                         shape_text(types[0].shape).text, shape_text(types[1].shape).text);
     if (common == NN_BOOL && op->dtypes == TAKES_NUMBERS)
         return call_fail(c, NN_ERROR_DTYPE, "needs numbers, but got %s (see nn_cast)",
                          type_text(&types[0]).text);

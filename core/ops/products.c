@@ -115,13 +115,13 @@ nn_tensor nn_matmul(nn_tensor a, nn_tensor b)
     int64_t inner = left.sizes[left.rank - 1];
     int64_t columns = right.rank > 1 ? right.sizes[right.rank - 1] : 1;
     if (inner != right.sizes[right.rank > 1 ? right.rank - 2 : 0])
-        return call_fail(c, NN_ERROR_SHAPE, "inner sizes differ: %s x %s", shape_text(&left).text,
-                         shape_text(&right).text);
+        return call_fail(c, NN_ERROR_SHAPE, "inner sizes differ: %s x %s", shape_text(left).text,
+                         shape_text(right).text);
     nn_shape batch = leading_axes(left, 2);
     nn_shape right_batch = leading_axes(right, 2);
     if (!shape_broadcast(&batch, &right_batch))
         return call_fail(c, NN_ERROR_SHAPE, "leading axes do not broadcast: %s x %s",
-                         shape_text(&left).text, shape_text(&right).text);
+                         shape_text(left).text, shape_text(right).text);
 
     if (shape_count(&right_batch) == 1) { // one tall product, whose gradient needs no sum
         a = reshaped(a, NN_SHAPE(sizes_product(&left, 0, left.rank - 1), inner));
@@ -156,7 +156,7 @@ nn_tensor nn_affine(nn_tensor x, nn_tensor weight, nn_tensor bias)
     if (matrix.rank != 2 || matrix.sizes[1] != input.sizes[last])
         return call_fail(c, NN_ERROR_SHAPE,
                          "the input %s does not fit the weight %s, which is [out, in]",
-                         shape_text(&input).text, shape_text(&matrix).text);
+                         shape_text(input).text, shape_text(matrix).text);
     if (!check_optional(c.nn, "the bias", bias, NN_SHAPE(matrix.sizes[0])))
         return call_abandon(c);
     nn_tensor rows = to_rows(x, last);
@@ -196,8 +196,8 @@ nn_tensor nn_tensordot(nn_tensor a, nn_tensor b, nn_axes a_axes, nn_axes b_axes)
     for (int32_t i = 0; i < a_axes.count; i++)
         if (left.sizes[a_axes.axes[i]] != right.sizes[b_axes.axes[i]])
             return call_fail(c, NN_ERROR_SHAPE, "axis %d of %s and axis %d of %s differ in size",
-                             a_axes.axes[i], shape_text(&left).text, b_axes.axes[i],
-                             shape_text(&right).text);
+                             a_axes.axes[i], shape_text(left).text, b_axes.axes[i],
+                             shape_text(right).text);
     nn_shape shape = shape_without_axes(&left, a_mask);
     nn_shape rest = shape_without_axes(&right, b_mask);
     if (shape.rank + rest.rank > NN_MAX_RANK)

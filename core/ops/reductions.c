@@ -159,7 +159,7 @@ static nn_tensor build_extreme(const char *name, nn_reduction reduction, nn_tens
     reducing r = reducing_begin(name, x, axes, keep);
     if (reduced_count(&r.input.shape, r.mask) == 0)
         return call_fail(r.call, NN_ERROR_SHAPE, "an empty axis of %s has no extreme",
-                         shape_text(&r.input.shape).text);
+                         shape_text(r.input.shape).text);
     bool is_position = reduction == NN_REDUCE_ARGMIN || reduction == NN_REDUCE_ARGMAX;
     nn_tensor result =
         reduced(r.input.dtype == NN_BOOL ? nn_cast(x, NN_I32) : x, reduction, r.mask);
@@ -279,7 +279,7 @@ nn_tensor nn_norm(nn_tensor x, double order, nn_axes axes, bool keep)
         return call_fail(r.call, NN_ERROR_ARGUMENT, "the order is NaN");
     if (order < 0 && reduced_count(&r.input.shape, r.mask) == 0)
         return call_fail(r.call, NN_ERROR_SHAPE, "an empty axis of %s has no norm of order %g",
-                         shape_text(&r.input.shape).text, order);
+                         shape_text(r.input.shape).text, order);
     return reducing_end(&r, norm_of(upcast(as_floats(x)), order, r.mask),
                         float_dtype(r.input.dtype));
 }

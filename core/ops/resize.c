@@ -66,7 +66,7 @@ nn_tensor nn_resize(nn_tensor x, int64_t height, int64_t width, nn_resize_mode m
     int32_t rows = type.shape.rank - 2;
     if (height < 1 || width < 1 || sizes_product(&type.shape, rows, rows + 2) == 0)
         return call_fail(c, NN_ERROR_SHAPE, "cannot resize %s to %" PRId64 " by %" PRId64,
-                         shape_text(&type.shape).text, height, width);
+                         shape_text(type.shape).text, height, width);
     if (mode == NN_RESIZE_NEAREST)
         return call_return(c, nearest(nearest(x, rows + 1, width), rows, height));
     bool corners = mode == NN_RESIZE_BILINEAR_CORNERS;

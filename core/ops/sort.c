@@ -103,7 +103,7 @@ nn_tensor nn_topk(nn_tensor x, int64_t k, int32_t axis, bool largest, nn_tensor 
     nn_shape shape = type_of(x).shape;
     if (k < 0 || k > shape.sizes[axis])
         fail(c.nn, NN_ERROR_ARGUMENT, "cannot take %" PRId64 " elements from axis %d of %s", k,
-             axis, shape_text(&shape).text);
+             axis, shape_text(shape).text);
     order = k == 1 && largest ? nn_argmax(x, NN_AXES(axis), true) : sliced(order, axis, 0, k);
     nn_tensor results[] = {gathered(x, axis, order), nn_cast(order, index_dtype(c.nn))};
     call_return_all(c, results, indices ? 2 : 1);

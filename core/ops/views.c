@@ -43,7 +43,7 @@ nn_tensor nn_reshape(nn_tensor x, nn_shape shape)
     int64_t known = shape_count(&result.shape);
     if (open_axis == NN_NONE ? known != count : known == 0 || count % known != 0)
         return call_fail(c, NN_ERROR_SHAPE, "%s has %" PRId64 " elements, which do not make %s",
-                         shape_text(&type.shape).text, count, shape_text(&shape).text);
+                         shape_text(type.shape).text, count, shape_text(shape).text);
     if (open_axis != NN_NONE)
         result.shape.sizes[open_axis] = count / known;
     return call_return(c, reshaped(x, result.shape));
@@ -60,7 +60,7 @@ nn_tensor nn_flatten(nn_tensor x, int32_t first, int32_t last)
         return call_abandon(c);
     if (first > last)
         return call_fail(c, NN_ERROR_ARGUMENT, "axis %d comes after axis %d in %s", first, last,
-                         shape_text(&shape).text);
+                         shape_text(shape).text);
     shape.sizes[last] = sizes_product(&shape, first, last + 1);
     return call_return(c, reshaped(x, shape_without_axes(&shape, (1U << last) - (1U << first))));
 }
@@ -78,7 +78,7 @@ nn_tensor nn_squeeze(nn_tensor x, nn_axes axes)
             continue;
         if (!any)
             return call_fail(c, NN_ERROR_SHAPE, "axis %d of %s does not have size 1", axis,
-                             shape_text(&type.shape).text);
+                             shape_text(type.shape).text);
         mask ^= 1U << axis;
     }
     return call_return(c, reshaped(x, shape_without_axes(&type.shape, mask)));
@@ -93,7 +93,7 @@ nn_tensor nn_unsqueeze(nn_tensor x, int32_t axis)
     nn_shape shape = {.rank = type.shape.rank + 1};
     if (axis < -shape.rank || axis >= shape.rank)
         return call_fail(c, NN_ERROR_ARGUMENT, "%s has no place for a new axis %d",
-                         shape_text(&type.shape).text, axis);
+                         shape_text(type.shape).text, axis);
     axis += axis < 0 ? shape.rank : 0;
     for (int32_t i = 0; i < shape.rank; i++)
         shape.sizes[i] = i == axis ? 1 : type.shape.sizes[i - (i > axis)];
@@ -121,7 +121,7 @@ nn_tensor nn_permute(nn_tensor x, nn_axes order)
         return call_abandon(c);
     if (order.count != type.shape.rank)
         return call_fail(c, NN_ERROR_ARGUMENT, "the order names %d axes, but %s has %d",
-                         order.count, shape_text(&type.shape).text, type.shape.rank);
+                         order.count, shape_text(type.shape).text, type.shape.rank);
     tensor_type result = type;
     nn_number attributes[NN_MAX_RANK];
     bool moves = false;
@@ -245,7 +245,7 @@ nn_tensor nn_broadcast(nn_tensor x, nn_shape shape)
         return call_abandon(c);
     if (!shape_fits(&type.shape, &shape))
         return call_fail(c, NN_ERROR_SHAPE, "%s does not broadcast to %s",
-                         shape_text(&type.shape).text, shape_text(&shape).text);
+                         shape_text(type.shape).text, shape_text(shape).text);
     return call_return(c, expanded(x, shape));
 }
 
@@ -344,7 +344,7 @@ nn_tensor nn_select(nn_tensor x, int32_t axis, int64_t index)
     int64_t size = type.shape.sizes[axis];
     if (index < -size || index >= size)
         return call_fail(c, NN_ERROR_INDEX, "index %" PRId64 " is out of range for axis %d of %s",
-                         index, axis, shape_text(&type.shape).text);
+                         index, axis, shape_text(type.shape).text);
     nn_tensor one = slice_from(x, axis, index < 0 ? index + size : index, 1, 1);
     return call_return(c, reshaped(one, shape_without_axes(&type.shape, 1U << axis)));
 }

@@ -23,11 +23,11 @@ bool read_image_form(nn_context *nn, nn_tensor x, int32_t dimensions, image_form
     if (!form->batched && type.shape.rank != dimensions + 1)
         return REFUSE(nn, NN_ERROR_SHAPE, "the input must be %s, but is %s",
                       dimensions == 2 ? "[N, C, H, W] or [C, H, W]" : "[N, C, L] or [C, L]",
-                      shape_text(&type.shape).text);
+                      shape_text(type.shape).text);
     nn_shape full = with_four_axes(&type.shape, form);
     form->shape = NN_SHAPE(full.sizes[0], full.sizes[2], full.sizes[3], full.sizes[1]);
     return (full.sizes[2] > 0 && full.sizes[3] > 0) ||
-           REFUSE(nn, NN_ERROR_SHAPE, "the planes of %s are empty", shape_text(&type.shape).text);
+           REFUSE(nn, NN_ERROR_SHAPE, "the planes of %s are empty", shape_text(type.shape).text);
 }
 
 nn_tensor to_image(nn_tensor x, const image_form *form)

@@ -108,7 +108,7 @@ double nn_item(nn_tensor x)
     } element = {0};
     if (shape_count(&type.shape) != 1)
         fail(c.nn, NN_ERROR_SHAPE, "%s does not have exactly one element",
-             shape_text(&type.shape).text);
+             shape_text(type.shape).text);
     download(c.nn, x, &element);
     if (call_end(c) != NN_OK)
         return NAN;
@@ -151,7 +151,7 @@ static nn_status to_host(const char *name, nn_tensor x, void *data, nn_dtype dty
         return call_end(c);
     tensor_type type = subject->type;
     if (shape_count(&type.shape) != count) {
-        fail(c.nn, NN_ERROR_SHAPE, "%s has %lld elements, not %lld", shape_text(&type.shape).text,
+        fail(c.nn, NN_ERROR_SHAPE, "%s has %lld elements, not %lld", shape_text(type.shape).text,
              (long long)shape_count(&type.shape), (long long)count);
     } else if (!data && count > 0) {
         fail(c.nn, NN_ERROR_ARGUMENT, "the destination is NULL");

@@ -59,7 +59,7 @@ nn_tensor nn_from_rows(nn_context *nn, const void *data, nn_dtype dtype, nn_shap
     for (int64_t i = 0; i < count; i++)
         if (rows[i] < 0 || rows[i] >= shape.sizes[0])
             return call_fail(c, NN_ERROR_INDEX, "row %" PRId64 " is not in an array %s", rows[i],
-                             shape_text(&shape).text);
+                             shape_text(shape).text);
     size_t row_bytes = (size_t)sizes_product(&shape, 1, shape.rank) * nn_dtype_size(dtype);
     char *batch = heap_allocate(heap_of(nn), (size_t)count * row_bytes, 1);
     for (int64_t i = 0; batch && i < count; i++)

@@ -51,7 +51,7 @@ nn_status nn_accumulate(nn_optimizer *optimizer, nn_tensor loss)
         return call_end(c);
     if (shape_count(&value->type.shape) != 1)
         fail(c.nn, NN_ERROR_SHAPE, "the loss is %s, but must have one element: take its mean",
-             shape_text(&value->type.shape).text);
+             shape_text(value->type.shape).text);
     check_model(optimizer);
     nn_tensor scale = optimizer->loss_scale;
     trainable list = list_trainable(optimizer);
@@ -101,7 +101,7 @@ static void hold_checked(nn_optimizer *self, member *trained, nn_tensor gradient
     nn_shape shape = nn_shape_of(trained->variable);
     if (given && !shape_equal(&given->type.shape, &shape))
         fail(self->nn, NN_ERROR_SHAPE, "the variable is %s, and the gradient is %s",
-             shape_text(&shape).text, shape_text(&given->type.shape).text);
+             shape_text(shape).text, shape_text(given->type.shape).text);
     hold(self, trained, gradient);
 }
 

@@ -17,6 +17,31 @@ static void a_query_that_sees_no_key_gives_zeros(void **state)
     assert_values(gradient(y, k), 1e-6, 0, 0);
 }
 
+// The mask swallows the scores, so the second query weighs its 40 keys alike. The first sees one.
+static void a_huge_finite_mask_over_a_whole_row_keeps_the_gradient_right(void **state)
+{
+    enum { KEYS = 40, WIDTH = 16 };
+    static const float hidden[] = {-1e4F, -1e9F, -1e20F, -0x1.fffffep127F};
+    for (int i = 0; i < 4; i++) {
+        float mask[2][KEYS];
+        double wanted[KEYS];
+        for (int key = 0; key < KEYS; key++) {
+            mask[0][key] = key ? hidden[i] : 0;
+            mask[1][key] = hidden[i];
+            wanted[key] = (key == 0) + 1.0 / KEYS;
+        }
+        nn_attention_options options;
+        nn_attention_options_init(&options, sizeof options);
+        options.mask = nn_reshape(upload(*state, NN_F32, *mask, 2 * KEYS), NN_SHAPE(2, KEYS));
+        nn_tensor q =
+            nn_mul_scalar(nn_random_normal(*state, NN_F32, NN_SHAPE(2, WIDTH), 0, 1), i > 0);
+        nn_tensor k = nn_random_normal(*state, NN_F32, NN_SHAPE(KEYS, WIDTH), 0, 1);
+        nn_tensor v = nn_random_normal(*state, NN_F32, NN_SHAPE(KEYS, WIDTH), 0, 1);
+        nn_tensor total = nn_sum(nn_attention(q, k, v, &options), NN_ALL_AXES, false);
+        assert_array(nn_mean(nn_grad(total, v), NN_AXES(1), false), 2e-5, wanted, KEYS);
+    }
+}
+
 static void logsumexp_takes_infinite_and_large_numbers(void **state)
 {
     nn_context *nn = *state;
@@ -192,6 +217,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         CONTEXT_TEST(a_query_that_sees_no_key_gives_zeros),
+        CONTEXT_TEST(a_huge_finite_mask_over_a_whole_row_keeps_the_gradient_right),
         CONTEXT_TEST(logsumexp_takes_infinite_and_large_numbers),
         CONTEXT_TEST(smoothed_cross_entropy_leaves_out_ignored_rows),
         CONTEXT_TEST(pow_takes_zero_and_negative_bases),

@@ -153,16 +153,6 @@ locale_t c_locale(void)
     return plain_locale;
 }
 
-short_text shape_text(nn_shape shape)
-{
-    short_text result = {"["};
-    for (int32_t axis = 0; axis < shape.rank && axis < NN_MAX_RANK; axis++)
-        append_text(result.text, sizeof result.text, "%s%" PRId64, axis ? ", " : "",
-                    shape.sizes[axis]);
-    append_text(result.text, sizeof result.text, "]");
-    return result;
-}
-
 short_text number_text(double value, int digits)
 {
     short_text result = {""};

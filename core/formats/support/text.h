@@ -2,6 +2,7 @@
 #ifndef FORMATS_SUPPORT_TEXT_H
 #define FORMATS_SUPPORT_TEXT_H
 
+#include "base/text.h"
 #include "formats/support/report.h"
 
 #include <locale.h>
@@ -52,12 +53,6 @@ char *path_inside(const reporter *to, const char *folder, const char *name);
 
 locale_t c_locale(void);
 
-// Text by value, to be used in the expression that makes it.
-typedef struct short_text {
-    char text[200];
-} short_text;
-
-short_text shape_text(nn_shape shape); // "[2, 3]"
 short_text number_text(double value, int digits);
 short_text exact_text(double value); // with digits enough to tell it from any other
 

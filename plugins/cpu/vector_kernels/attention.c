@@ -8,8 +8,8 @@
 //
 // Forward, a task owns a range of (batch, head, block of queries), and saves each row's logsumexp.
 // Backward, it computes the probabilities p again from those, and then
-//     dp = dy v^T    ds = scale * p * (dp - sum(dy * y))    dq = ds k    dk += ds^T q    dv += p^T
-//     dy
+//     dp = dy v^T    ds = scale * p * (dp - sum(dy * y))
+//     dq = ds k      dk += ds^T q      dv += p^T dy
 // There a task owns whole key heads, since every query of a head adds to its dk and dv.
 #include "kernels/kernels.h"
 #include "simd/rows.h"
@@ -74,7 +74,23 @@ static void softmax_scores(const score_block *scores, void *totals)
     }
 }
 
-// The same from the logsumexps, and turns their gradients dp into scale * p * (dp - delta).
+// A logsumexp so large that the logarithm of the sum is lost in it, as when a mask of -1e9 hides
+// all of a row's keys, leaves probabilities that add up to more than one. Gives what they then
+// need.
+static real lost_factor(const score_block *block, int64_t i, real total)
+{
+    const real *row = (real *)block->data + i * block->stride;
+    if (!isfinite(total) || fabs((double)total) < BY_WIDTH(0x1p8, 0x1p16))
+        return 1;
+    vector sums = splat(0);
+    for (int64_t j = 0; j < block->columns; j += LANES)
+        sums += choose(seen(block, i, j), bounded_exp(load(row + j) * (real)block->scale - total),
+                       splat(0));
+    return 1 / add_lanes(sums);
+}
+
+// Computes the probabilities from the logsumexps, and turns their gradients dp into scale * p * (dp
+// - delta).
 static void score_grad(const score_block *scores, void *upstream, const void *totals,
                        const double *deltas, double scale)
 {
@@ -84,9 +100,10 @@ static void score_grad(const score_block *scores, void *upstream, const void *to
         real *dp = (real *)upstream + i * block.stride;
         real total = ((const real *)totals)[i];
         real delta = (real)deltas[i];
+        real factor = lost_factor(&block, i, total);
         for (int64_t j = 0; j < block.columns; j += LANES) {
             mask inside = seen(&block, i, j) & (splat(total) != -INFINITY);
-            vector p = bounded_exp(load(row + j) * (real)block.scale - total);
+            vector p = factor * bounded_exp(load(row + j) * (real)block.scale - total);
             store(row + j, choose(inside, p, splat(0)));
             store(dp + j, choose(inside, p * (load(dp + j) - delta) * (real)scale, splat(0)));
         }

@@ -71,7 +71,7 @@ static tiling lay_out(const problem *work, bool matrices, int64_t own, int64_t s
     tiles.streamed = (work->operands[DY] ? 2 : 1) * own * tiles.pitch;
     tiles.weights = tiles.streamed + 2 * step * tiles.pitch;
     tiles.statistics = tiles.weights + own * tiles.weight_pitch;
-    tiles.shared = tiles.statistics + gpu_max(own, step) / 2;
+    tiles.shared = tiles.statistics + gpu_max(own, step) * (work->mask ? 3 : 2) / 4;
     return tiles;
 }
 
@@ -149,7 +149,6 @@ static void define_tiles(gpu_builder *builder, const problem *work, const tiling
         {"PLACES", tiles->matrices ? MATRIX_PLACES : tiles->own * ROW_THREADS / tiles->threads},
         {"QUERY_ROWS", work->owns_keys ? tiles->step : tiles->own},
         {"OWNS_KEYS", work->owns_keys},
-        {"MASKED", work->mask != NULL},
         {"Q", Q},
         {"K", K},
         {"V", V},
@@ -190,12 +189,27 @@ static void define_operands(gpu_builder *builder, const problem *work, bool matr
         }
     }
     gpu_paste_each(builder, gpu_attention_tiles_operands_source, items, OPERAND_COUNT);
+}
+
+// Which keys each query sees.
+static void define_masks(gpu_builder *builder, const problem *work)
+{
+    const int64_t *q = work->operands[Q]->sizes;
+    const int64_t *k = work->operands[K]->sizes;
+    int64_t diagonal = work->attributes[NN_ATTENTION_CAUSAL].integer
+                           ? work->attributes[NN_ATTENTION_DIAGONAL].integer
+                           : k[TIME];
     if (work->mask) {
         gpu_operand(builder, "mask", work->mask, GPU_LOAD);
         gpu_address(builder, "locate_mask", work->mask,
                     (gpu_indexing){3, {NN_AXES(0), NN_AXES(1), NN_AXES(2)}});
         gpu_argument(builder, "mask_stride", work->mask->strides[3]);
     }
+    gpu_constant(builder, "MASKED", work->mask != NULL);
+    gpu_argument(builder, "diagonal", gpu_max(gpu_min(diagonal, k[TIME]), -q[TIME]));
+    gpu_argument(builder, "queries", q[TIME]);
+    gpu_argument(builder, "keys", k[TIME]);
+    gpu_argument(builder, "heads", q[HEAD]);
 }
 
 static void define_sizes(gpu_builder *builder, const problem *work, const tiling *tiles)
@@ -203,14 +217,8 @@ static void define_sizes(gpu_builder *builder, const problem *work, const tiling
     const int64_t *q = work->operands[Q]->sizes;
     const int64_t *k = work->operands[K]->sizes;
     const int64_t *own = work->owns_keys ? k : q;
-    int64_t diagonal = work->attributes[NN_ATTENTION_CAUSAL].integer
-                           ? work->attributes[NN_ATTENTION_DIAGONAL].integer
-                           : k[TIME];
     gpu_check_size(builder, q[TIME] + k[TIME] + 2 * tiles->own);
-    gpu_argument(builder, "diagonal", gpu_max(gpu_min(diagonal, k[TIME]), -q[TIME]));
-    gpu_argument(builder, "queries", q[TIME]);
-    gpu_argument(builder, "keys", k[TIME]);
-    gpu_argument(builder, "heads", q[HEAD]);
+    define_masks(builder, work);
     gpu_argument(builder, "last_tile", (own[TIME] - 1) / tiles->own);
     gpu_divisor(builder, "own_heads", own[HEAD]);
     gpu_divisor(builder, "all_heads", own[BATCH] * own[HEAD]);
@@ -267,26 +275,46 @@ static void add_delta(gpu_builder *builder, const nn_view *dy, const nn_view *y,
     gpu_finish_part(builder, "attention_grad", groups, 2 * (double)gpu_element_count(y));
 }
 
+static void add_shares(gpu_builder *builder, const problem *work, const nn_view *logsumexp,
+                       const nn_view *statistics)
+{
+    int64_t rows = gpu_element_count(logsumexp);
+    int64_t threads = gpu_usual_threads(gpu_traits_of(builder));
+    gpu_operand(builder, "logsumexp", logsumexp, GPU_LOAD);
+    gpu_operand(builder, "share", statistics, GPU_STORE);
+    define_masks(builder, work);
+    gpu_argument(builder, "rows", rows);
+    gpu_set_threads(builder, (int32_t)threads);
+    gpu_paste(builder, gpu_attention_grad_share_source);
+    gpu_finish_part(builder, "attention_grad", gpu_divide_up(rows, threads), (double)rows);
+}
+
+// Room for delta, and then for the shares.
 static int64_t delta_bytes(nn_queue *queue, const nn_launch *launch)
 {
     (void)queue;
-    return gpu_element_count(launch->inputs[5]) * (int64_t)sizeof(float);
+    return 2 * gpu_element_count(launch->inputs[5]) * (int64_t)sizeof(float);
 }
 
 static void build_attention_grad(gpu_builder *builder, const nn_launch *launch)
 {
     const nn_view *logsumexp = launch->inputs[5];
-    nn_view delta = gpu_scratch(launch, NN_F32, 0, gpu_element_count(logsumexp));
-    add_delta(builder, launch->inputs[0], launch->inputs[4], &delta);
+    int64_t rows = gpu_element_count(logsumexp);
+    nn_view statistics = gpu_scratch(launch, NN_F32, 0, 2 * rows);
+    add_delta(builder, launch->inputs[0], launch->inputs[4], &statistics);
 
     problem for_queries = problem_of(launch);
+    if (for_queries.mask)
+        add_shares(builder, &for_queries, logsumexp, &statistics);
     problem for_keys = for_queries;
     for_keys.owns_keys = true;
     for_keys.operands[OUTPUT] = launch->outputs[1];
     for_keys.operands[SECOND_OUTPUT] = launch->outputs[2];
     for (int side = 0; side < 2; side++) {
         gpu_operand(builder, "logsumexp", logsumexp, GPU_LOAD);
-        gpu_operand(builder, "delta", &delta, GPU_LOAD);
+        gpu_operand(builder, "delta", &statistics, GPU_LOAD);
+        if (for_queries.mask)
+            gpu_argument(builder, "query_count", rows);
         finish_tiled(builder, side ? &for_queries : &for_keys, "attention_grad",
                      gpu_attention_grad_source);
     }
