@@ -152,9 +152,9 @@ nn_status nn_onnx_write(nn_layer *layer, const nn_tensor *examples, int32_t coun
     return refuse(nn_layer_context(layer));
 }
 
-bool onnx_encode(nn_layer *layer, input *bytes)
+bool onnx_encode(nn_layer *layer, spool *bytes)
 {
-    *bytes = input_borrow(NULL, 0);
+    *bytes = spool_borrow(NULL, 0);
     refuse(nn_layer_context(layer));
     return false;
 }

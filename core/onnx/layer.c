@@ -184,7 +184,7 @@ static void drop_stored_weights(model *source)
             tensor->array.data = NULL;
 }
 
-static nn_layer *import(const reporter *to, input file, const char *path)
+static nn_layer *import(const reporter *to, spool file, const char *path)
 {
     model *plain = model_load(to, file, path);
     model *source = plain ? model_copy(plain) : NULL;
@@ -209,17 +209,17 @@ model *copy_of_model(const nn_layer *layer, const char *call)
 nn_layer *nn_onnx_read(nn_context *nn, const char *path)
 {
     reporter to = {.nn = nn, .subject = path ? path : "onnx_read"};
-    input file;
-    if (!nn || nn_failed(nn) || !input_open(&to, path, &file))
+    spool file;
+    if (!nn || nn_failed(nn) || !spool_open_loaded(&to, path, &file))
         return NULL;
     nn_layer *layer = import(&to, file, path);
-    input_close(&file);
+    spool_close(&file);
     return layer;
 }
 
 nn_layer *nn_onnx_parse(nn_context *nn, const void *data, size_t bytes)
 {
-    return import(&(reporter){.nn = nn, .subject = "onnx_parse"}, input_borrow(data, bytes), NULL);
+    return import(&(reporter){.nn = nn, .subject = "onnx_parse"}, spool_borrow(data, bytes), NULL);
 }
 
 // ---- Describing ---------------------------------------------------------------------------------

@@ -59,9 +59,9 @@ static void mark_padding(model *self, step *marked)
 }
 
 // The steps are still in the file's order.
-void read_marks(model *self, input file)
+void read_marks(model *self, spool file)
 {
-    span graph = field_of((span){(const char *)file.data, file.bytes}, MODEL_GRAPH);
+    span graph = field_of((span){(const char *)file.memory, file.bytes}, MODEL_GRAPH);
     self->signature =
         mark_of(self, graph, GRAPH_MARKS, "pkg.torch.export.ExportedProgram.graph_signature");
     int32_t index = 0;

@@ -116,18 +116,18 @@ static void free_block(void *user, void *block)
     free(block);
 }
 
-void *unpack_message(const reporter *to, const ProtobufCMessageDescriptor *kind, input bytes)
+void *unpack_message(const reporter *to, const ProtobufCMessageDescriptor *kind, spool bytes)
 {
     if (bytes.bytes == 0 || bytes.bytes > INT32_MAX) {
         report(to, NN_ERROR_FORMAT,
                bytes.bytes ? "an ONNX file is at most 2 GB" : "the file is empty");
         return NULL;
     }
-    if (!check_framing(to, kind, bytes.data, bytes.data, bytes.data + bytes.bytes, 0))
+    if (!check_framing(to, kind, bytes.memory, bytes.memory, bytes.memory + bytes.bytes, 0))
         return NULL;
     budget allowed = {.left = MAX_GROWTH * bytes.bytes + FREE_ALLOWANCE};
     ProtobufCAllocator allocator = {allocate_within, free_block, &allowed};
-    void *message = protobuf_c_message_unpack(kind, &allocator, bytes.bytes, bytes.data);
+    void *message = protobuf_c_message_unpack(kind, &allocator, bytes.bytes, bytes.memory);
     if (!message && allowed.exhausted)
         report(to, NN_ERROR_MEMORY, "out of memory");
     else if (!message)
@@ -242,9 +242,10 @@ static void *read_external(const reporter *to, const Onnx__TensorProto *tensor,
         return NULL;
     }
     char *path = path_beside(to, model_path, location);
-    input file;
+    spool file;
     void *data = NULL;
-    if (path && check_location(to, model_path, location, path) && input_open(to, path, &file)) {
+    if (path && check_location(to, model_path, location, path) &&
+        spool_open_loaded(to, path, &file)) {
         uint64_t offset = external_number(tensor, "offset", 0);
         if (external_number(tensor, "length", array->bytes) != array->bytes ||
             offset > file.bytes || array->bytes > file.bytes - offset)
@@ -253,8 +254,8 @@ static void *read_external(const reporter *to, const Onnx__TensorProto *tensor,
                    "which has %zu",
                    array->bytes, array->name, location, file.bytes);
         else if ((data = allocate(to, array->bytes, 1)))
-            memcpy(data, file.data + offset, array->bytes);
-        input_close(&file);
+            memcpy(data, file.memory + offset, array->bytes);
+        spool_close(&file);
     }
     free(path);
     return data;
@@ -362,11 +363,11 @@ nn_tensor nn_onnx_read_tensor(nn_context *nn, const char *path)
 {
     reporter to = {.nn = nn, .subject = path ? path : "onnx_read_tensor"};
     nn_tensor x = {.context = nn};
-    input file;
-    if (!nn || nn_failed(nn) || !input_open(&to, path, &file))
+    spool file;
+    if (!nn || nn_failed(nn) || !spool_open_loaded(&to, path, &file))
         return x;
     Onnx__TensorProto *tensor = unpack_message(&to, &onnx__tensor_proto__descriptor, file);
-    input_close(&file);
+    spool_close(&file);
     nn_array array;
     if (tensor && settle_tensor(&to, tensor, path, &array))
         x = upload_array(&to, &array);

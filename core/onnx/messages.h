@@ -2,14 +2,14 @@
 #ifndef ONNX_MESSAGES_H
 #define ONNX_MESSAGES_H
 
-#include "formats/support/input.h"
+#include "formats/support/spool.h"
 #include "formats/support/text.h"
 
 #include <nngrad/io/arrays.h>
 #include <onnx.pb-c.h>
 
 // NULL on failure. Free the result with protobuf_c_message_free_unpacked and no allocator.
-void *unpack_message(const reporter *to, const ProtobufCMessageDescriptor *kind, input bytes);
+void *unpack_message(const reporter *to, const ProtobufCMessageDescriptor *kind, spool bytes);
 
 // Takes the next field that holds text or a message off the bytes of a message. False at their end.
 bool next_field(span *message, uint32_t *field_number, span *content);

@@ -63,9 +63,7 @@ short_text node_text(const Onnx__NodeProto *node)
 {
     const char *name =
         text_of(node->name)[0] || node->n_output == 0 ? text_of(node->name) : node->output[0];
-    short_text out;
-    snprintf(out.text, sizeof out.text, "node \"%.120s\" (%.60s)", name, text_of(node->op_type));
-    return out;
+    return format_short("node \"%.120s\" (%.60s)", name, text_of(node->op_type));
 }
 
 // ---- What the model needs -----------------------------------------------------------------------
@@ -365,7 +363,7 @@ bool sort_steps(model *self)
 
 // ---- The whole ----------------------------------------------------------------------------------
 
-static bool read_graph(model *self, input file, const char *path)
+static bool read_graph(model *self, spool file, const char *path)
 {
     const Onnx__GraphProto *graph = self->proto->graph;
     if (!graph)
@@ -409,13 +407,13 @@ model *onnx_model_create(const reporter *to, const model *like)
     return self;
 }
 
-model *model_load(const reporter *to, input file, const char *path)
+model *model_load(const reporter *to, spool file, const char *path)
 {
     model *self = onnx_model_create(to, NULL);
     if (!self)
         return NULL;
     self->proto = unpack_message(to, &onnx__model_proto__descriptor, file);
-    input_forget(&file, 0, file.bytes);
+    spool_forget(&file);
     if (self->proto && read_graph(self, file, path))
         return self;
     model_release(self);

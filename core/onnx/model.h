@@ -136,9 +136,9 @@ typedef struct model {
 model *onnx_model_create(const reporter *to, const model *like);
 
 // The graph as the file has it, with no roles. NULL on failure. `path` is NULL for one in memory.
-model *model_load(const reporter *to, input file, const char *path);
+model *model_load(const reporter *to, spool file, const char *path);
 void model_release(model *self); // accepts NULL
-void read_marks(model *self, input file);
+void read_marks(model *self, spool file);
 bool sort_steps(model *self);
 
 // ---- Changing a model ---------------------------------------------------------------------------

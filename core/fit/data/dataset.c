@@ -245,7 +245,7 @@ static bool read_stored_recipe(nn_dataset *data, const char *path, recipe *form)
     return found;
 }
 
-nn_dataset *dataset_read(nn_context *nn, const char *path, input memory,
+nn_dataset *dataset_read(nn_context *nn, const char *path, spool memory,
                          const nn_dataset_options *options, const recipe *form)
 {
     request asked = {.form = form};
@@ -266,13 +266,13 @@ nn_dataset *dataset_read(nn_context *nn, const char *path, input memory,
 
 nn_dataset *nn_dataset_read(nn_context *nn, const char *path, const nn_dataset_options *options)
 {
-    return dataset_read(nn, path, (input){0}, options, NULL);
+    return dataset_read(nn, path, (spool){0}, options, NULL);
 }
 
 nn_dataset *nn_dataset_parse(nn_context *nn, const void *data, size_t bytes,
                              const nn_dataset_options *options)
 {
-    return dataset_read(nn, NULL, input_borrow(data, bytes), options, NULL);
+    return dataset_read(nn, NULL, spool_borrow(data, bytes), options, NULL);
 }
 
 static bool is_whole(const nn_array *array)

@@ -69,7 +69,7 @@ typedef struct request {
 } request;
 
 // From the path, or if that is NULL from memory. The context owns the result.
-nn_dataset *dataset_read(nn_context *nn, const char *path, input memory,
+nn_dataset *dataset_read(nn_context *nn, const char *path, spool memory,
                          const nn_dataset_options *options, const recipe *form);
 
 static inline bool dataset_sample(const nn_dataset *data, const reporter *to, int64_t row,

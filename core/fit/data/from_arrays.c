@@ -110,13 +110,6 @@ nn_arrays *keep_arrays(nn_dataset *data, nn_arrays *arrays)
     return NULL;
 }
 
-static nn_shape without_first_axis(nn_shape shape)
-{
-    nn_shape rest = {.rank = shape.rank - 1};
-    memcpy(rest.sizes, shape.sizes + 1, (size_t)rest.rank * sizeof *rest.sizes);
-    return rest;
-}
-
 static bool may_be_channels(int64_t size)
 {
     return size == 1 || size == 3 || size == 4;
@@ -147,7 +140,7 @@ static bool take_samples(nn_dataset *data, const array_entry *x[PARTS])
         if (array->text || !array->shape.rank || !shape_elements(array->shape))
             return BAD_FILE(&data->to, "the samples must be numbers [count, ...], but are %s %s",
                             array->text ? "text" : "of shape", shape_text(array->shape).text);
-        if (!shapes_equal(without_first_axis(array->shape), without_first_axis(first->shape)))
+        if (!shapes_equal(sizes_from(array->shape, 1), sizes_from(first->shape, 1)))
             return BAD_FILE(&data->to, "the training samples are %s, but the %s samples are %s",
                             shape_text(first->shape).text, part_titles[part],
                             shape_text(array->shape).text);
@@ -157,7 +150,7 @@ static bool take_samples(nn_dataset *data, const array_entry *x[PARTS])
         data->source.may_lack |= nn_dtype_is_float(array->dtype);
         data->count += data->part_counts[part] = array->shape.sizes[0];
     }
-    choose_sample_shape(data, without_first_axis(first->shape));
+    choose_sample_shape(data, sizes_from(first->shape, 1));
     samples_of(data)->sample = data->sample;
     return data->sample.sizes[0] <= INT32_MAX || BAD_FILE(&data->to, "a sample is too large");
 }
@@ -213,7 +206,7 @@ static bool take_pixels(nn_dataset *data, const element_type *type, const recipe
 // The numbers, or the strings, that each sample has as its target.
 static int64_t targets_per_sample(const nn_array *y)
 {
-    nn_shape rest = without_first_axis(y->shape);
+    nn_shape rest = sizes_from(y->shape, 1);
     rest.rank -= y->text;
     return rest.rank < 0 ? 0 : shape_elements(rest);
 }

@@ -13,7 +13,7 @@
 enum { LARGEST_DEFAULT_SIDE = 64, LARGEST_SIDE = 4096 };
 
 typedef struct picture_samples {
-    input only; // the picture, if the data is one file
+    spool only; // the picture, if the data is one file
     // The first pictures as samples, and whether each is there yet.
     int64_t slots;
     uint8_t *cache;
@@ -28,12 +28,12 @@ static bool decode_row(const nn_dataset *data, const reporter *to, int64_t row, 
 {
     const picture_samples *stored = data->source.state;
     reporter about = {to->nn, names_at(&data->paths, (int32_t)row), to->held};
-    input file = input_borrow(stored->only.data, stored->only.bytes);
-    if (!stored->only.data && !input_open(&about, about.subject, &file))
+    spool file = spool_borrow(stored->only.memory, stored->only.bytes);
+    if (!stored->only.memory && !spool_open_loaded(&about, about.subject, &file))
         return false;
     *lacks_library = !picture_check_build(&about, file);
     bool good = !*lacks_library && picture_decode(&about, file, &data->pictures, enough, image);
-    input_close(&file);
+    spool_close(&file);
     return good;
 }
 
@@ -88,7 +88,7 @@ static void close_pictures(void *state)
     picture_samples *stored = state;
     if (!stored)
         return;
-    input_close(&stored->only);
+    spool_close(&stored->only);
     free(stored->cache);
     free(stored->filled);
     free(stored);
@@ -233,11 +233,11 @@ static bool take_model_shape(nn_dataset *data, const recipe *form)
 }
 
 // Takes `only` over, which has no data unless it is the one picture.
-static bool take_pictures(nn_dataset *data, input only, const request *asked)
+static bool take_pictures(nn_dataset *data, spool only, const request *asked)
 {
     picture_samples *stored = allocate(&data->to, 1, sizeof *stored);
     if (!stored) {
-        input_close(&only);
+        spool_close(&only);
         return false;
     }
     stored->only = only;
@@ -257,20 +257,21 @@ bool read_picture_folder(nn_dataset *data, const char *folder, const request *as
 {
     data->target_name = copy_text(&data->to, "class");
     return (!asked->wants_targets || begin_targets(data, 1)) &&
-           find_pictures(data, folder, asked) && take_pictures(data, (input){0}, asked);
+           find_pictures(data, folder, asked) && take_pictures(data, (spool){0}, asked);
 }
 
 bool read_one_picture(nn_dataset *data, spool file, const request *asked)
 {
-    input whole;
     data->count = 1;
     bool good =
         (!asked->wants_targets ||
          BAD_FILE(&data->to, "is one picture: give a folder with a subfolder for each class")) &&
         names_add(&data->to, &data->paths, span_of(data->to.subject)) >= 0 &&
-        input_from_spool(&data->to, &file, &whole) && take_pictures(data, whole, asked);
+        spool_load(&data->to, &file);
+    if (good)
+        return take_pictures(data, file, asked);
     spool_close(&file);
-    return good;
+    return false;
 }
 
 bool reshape_pictures(nn_dataset *data, nn_shape sample, const picture_form *form)

@@ -14,11 +14,8 @@ enum { MOST_JUDGED_WORDS = 4096 };
 static int32_t require_column(const csv *source, const char *name, bool by_position)
 {
     int32_t column = csv_find(source, span_of(name), by_position);
-    if (column < 0) {
-        short_text wanted = {""};
-        append_text(wanted.text, sizeof wanted.text, "\"%s\"", name);
-        csv_lacks(source, wanted.text);
-    }
+    if (column < 0)
+        csv_lacks(source, format_short("\"%s\"", name).text);
     return column;
 }
 

@@ -8,7 +8,7 @@
 enum { FEW_CLASSES = 20, MAX_CLASSES = 100000 };
 
 // Picks the reader for a file or folder, or with a NULL path for the memory, and runs it.
-bool read_samples(nn_dataset *data, const char *path, input memory, const request *asked);
+bool read_samples(nn_dataset *data, const char *path, spool memory, const request *asked);
 
 // Takes the file over.
 bool read_table_samples(nn_dataset *data, spool file, const request *asked);

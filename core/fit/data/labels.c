@@ -120,13 +120,10 @@ static bool number_words(nn_dataset *data, const table_column *column, bool keep
 // has its classes respelled as numbers.
 static short_text loose_key(const char *text, const recipe *form)
 {
-    short_text key = {""};
     span whole = whole_part(text);
     if (!*form->inputs.items[0].reading && !isnan(value_of(text)))
         return exact_text(value_of(text));
-    if (whole.text)
-        append_text(key.text, sizeof key.text, "%.*s", (int)whole.length, whole.text);
-    return key;
+    return format_short("%.*s", (int)whole.length, whole.text ? whole.text : "");
 }
 
 // Words are spelled as the model's classes, where they are those.

@@ -71,7 +71,7 @@ part_name read_part_name(const char *name)
     for (size_t at = 0; name[at] && length + 1 < sizeof found.rest.text;) {
         size_t word = found.part == NO_PART ? find_part(name, at, &found.part) : 0;
         if (!word && (is_letter(name[at]) || is_digit(name[at])))
-            found.rest.text[length++] = (char)(name[at] + (is_upper(name[at]) ? 'a' - 'A' : 0));
+            found.rest.text[length++] = ascii_lower(name[at]);
         at += word ? word : 1;
     }
     return found;

@@ -52,10 +52,8 @@ static bool is_picture(const char *path)
 {
     if (picture_has_suffix(path))
         return true;
-    error_state dropped = {0};
     spool file;
-    bool found = spool_open(&(reporter){.subject = "", .held = &dropped}, path, &file) &&
-                 picture_recognize(&file);
+    bool found = spool_open(QUIETLY, path, &file) && picture_recognize(&file);
     spool_close(&file);
     return found;
 }

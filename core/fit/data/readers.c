@@ -19,13 +19,12 @@ static bool read_file(nn_dataset *data, spool file, const char *path, const requ
     return read_table_samples(data, file, asked);
 }
 
-bool read_samples(nn_dataset *data, const char *path, input memory, const request *asked)
+bool read_samples(nn_dataset *data, const char *path, spool file, const request *asked)
 {
     struct stat status;
     if (path && stat(path, &status) == 0 && S_ISDIR(status.st_mode))
         return read_idx_folder(data, path, asked) ||
                (!nn_failed(data->to.nn) && read_picture_folder(data, path, asked));
-    spool file = spool_borrow(memory.data, memory.bytes);
-    return (memory.data || spool_open(&data->to, path, &file)) &&
+    return (file.memory || spool_open(&data->to, path, &file)) &&
            read_file(data, file, path, asked);
 }

@@ -191,8 +191,7 @@ static bool prepare_all(const nn_dataset *data, recipe *learned, tally *totals)
         if (data->target_column)
             take_kind(data->target_column, &learned->outputs.items[i],
                       totals + learned->inputs.count + i);
-        short_text numbered = {""};
-        append_text(numbered.text, sizeof numbered.text, "%.100s%d", data->target_name, i);
+        short_text numbered = format_short("%.100s%d", data->target_name, i);
         good =
             prepare(&data->to, learned->outputs.count > 1 ? numbered.text : data->target_name,
                     &data->classes, &learned->outputs.items[i], totals + learned->inputs.count + i);
@@ -331,11 +330,7 @@ nn_shape recipe_input_shape(const recipe *form)
 
 nn_shape recipe_batch_shape(const recipe *form, int64_t count)
 {
-    nn_shape sample = recipe_input_shape(form);
-    nn_shape batch = {.rank = sample.rank + 1, .sizes = {count}};
-    for (int32_t axis = 0; axis < sample.rank; axis++)
-        batch.sizes[axis + 1] = sample.sizes[axis];
-    return batch;
+    return with_first_axis(recipe_input_shape(form), count);
 }
 
 int32_t recipe_output_count(const recipe *form)

@@ -175,10 +175,9 @@ bool check_spellings(const nn_table *table, int32_t column)
         if (good) {
             owners[index] = i;
         } else if (index >= 0) {
-            short_text cause = {""};
-            append_text(cause.text, sizeof cause.text,
-                        "is also written \"%.*s\": mend one, or see --categorical to keep both",
-                        SHOWN(span_of(names_at(words, owners[index]))));
+            short_text cause = format_short(
+                "is also written \"%.*s\": mend one, or see --categorical to keep both",
+                SHOWN(span_of(names_at(words, owners[index]))));
             refuse_word(table, column, i, cause.text);
         }
     }
@@ -211,7 +210,7 @@ static bool is_pandas_index(const nn_table *table, int32_t column)
 {
     const table_column *judged = &table->columns[column];
     return (judged->unnamed && judged->position == 0) ||
-           strncmp(nn_table_column_name(table, column), "Unnamed: 0", strlen("Unnamed: 0")) == 0;
+           has_prefix(nn_table_column_name(table, column), "Unnamed: 0");
 }
 
 // Whether the name is one of the words, or ends in one as "user_id" and "userId" do.

@@ -76,7 +76,7 @@ static double hot_place(const void *data, const double *targets)
 static bool number_one_hot(nn_dataset *data)
 {
     for (int32_t i = 0; i < data->target_count; i++)
-        if (names_add(&data->to, &data->classes, span_of(number_text(i, 15).text)) < 0)
+        if (names_add(&data->to, &data->classes, span_of(format_short("%d", i).text)) < 0)
             return false;
     return map_targets(data, hot_place, data);
 }

@@ -168,11 +168,7 @@ static span next_part(span *rest, char separator)
     const char *found = memchr(rest->text, separator, rest->length);
     span part = {rest->text, found ? (size_t)(found - rest->text) : rest->length};
     *rest = found ? (span){found + 1, rest->length - part.length - 1} : (span){0};
-    while (part.length && *part.text == ' ')
-        part = (span){part.text + 1, part.length - 1};
-    while (part.length && part.text[part.length - 1] == ' ')
-        part.length--;
-    return part;
+    return without_spaces(part);
 }
 
 static const struct layer_rule *find_rule(const item *layer, span name)
@@ -305,8 +301,7 @@ nn_layer *build_layer_list(nn_model *model, const char *list, const nn_dataset *
         span text = next_part(&rest, ',');
         if (!rest.text && is_implied_at_end(model, &layer, text))
             break;
-        subject = (short_text){""};
-        append_text(subject.text, sizeof subject.text, "layer %d, \"%.*s\"", position, SHOWN(text));
+        subject = format_short("layer %d, \"%.*s\"", position, SHOWN(text));
         nn_layer *made = make_layer(&layer, text);
         if (nn_append(network, made) != NN_OK) {
             nn_layer_destroy(made);

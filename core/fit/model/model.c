@@ -98,7 +98,7 @@ bool model_can_use(nn_model *model, nn_dataset *data)
            reshape_pictures(data, form->sample, &form->pictures);
 }
 
-static nn_dataset *read_data(nn_model *model, const char *path, input memory,
+static nn_dataset *read_data(nn_model *model, const char *path, spool memory,
                              const nn_dataset_options *options)
 {
     nn_dataset *data =
@@ -110,13 +110,13 @@ static nn_dataset *read_data(nn_model *model, const char *path, input memory,
 
 nn_dataset *nn_model_read_data(nn_model *model, const char *path, const nn_dataset_options *options)
 {
-    return read_data(model, path, (input){0}, options);
+    return read_data(model, path, (spool){0}, options);
 }
 
 nn_dataset *nn_model_parse_data(nn_model *model, const void *data, size_t bytes,
                                 const nn_dataset_options *options)
 {
-    return read_data(model, NULL, input_borrow(data, bytes), options);
+    return read_data(model, NULL, spool_borrow(data, bytes), options);
 }
 
 // ---- What it tells ------------------------------------------------------------------------------

@@ -90,12 +90,9 @@ static bool adopt_choices(run *fit)
 
 static short_text setting_text(const json_t *value)
 {
-    short_text result = {""};
     if (json_is_number(value))
         return exact_text(json_number_value(value));
-    append_text(result.text, sizeof result.text, "%s",
-                json_is_string(value) ? json_string_value(value) : "unknown");
-    return result;
+    return format_short("%s", json_is_string(value) ? json_string_value(value) : "unknown");
 }
 
 static bool check_settings(const run *fit, nn_arrays *arrays)

@@ -25,8 +25,8 @@ void model_describe(nn_model *model, nn_arrays *arrays)
 
 static void embed_onnx(nn_model *model, nn_arrays *arrays)
 {
-    input file;
-    spool *bytes = arrays && onnx_encode(model->network, &file) ? arrays_adopt(arrays, file) : NULL;
+    spool file;
+    spool *bytes = arrays && onnx_encode(model->network, &file) ? arrays_keep(arrays, file) : NULL;
     if (bytes)
         arrays_append(arrays, span_of(ONNX_ARRAY), NN_SHAPE((int64_t)file.bytes),
                       (stored_elements){.file = bytes, .type = element_of_dtype(NN_U8)});

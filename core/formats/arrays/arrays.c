@@ -12,7 +12,6 @@ static void free_arrays(void *object)
     for (array_store *store; (store = arrays->stores); free(store)) {
         arrays->stores = store->next;
         spool_close(&store->bytes);
-        input_close(&store->block);
     }
     free(arrays->entries);
     names_free(&arrays->names);
@@ -41,33 +40,23 @@ void nn_arrays_destroy(nn_arrays *arrays)
     object_destroy(arrays);
 }
 
-static spool *add_store(nn_arrays *arrays, spool bytes, input block)
+spool *arrays_keep(nn_arrays *arrays, spool bytes)
 {
     array_store *store = allocate(&arrays->to, 1, sizeof *store);
     if (!store) {
         spool_close(&bytes);
-        input_close(&block);
         return NULL;
     }
-    *store = (array_store){bytes, block, arrays->stores};
+    *store = (array_store){bytes, arrays->stores};
     arrays->stores = store;
     return &store->bytes;
 }
 
-spool *arrays_keep(nn_arrays *arrays, spool bytes)
-{
-    return add_store(arrays, bytes, (input){0});
-}
-
-spool *arrays_adopt(nn_arrays *arrays, input block)
-{
-    return add_store(arrays, spool_borrow(block.data, block.bytes), block);
-}
-
-spool *arrays_allocate(nn_arrays *arrays, size_t bytes)
+// Zeros, in its `memory`.
+static spool *arrays_allocate(nn_arrays *arrays, size_t bytes)
 {
     void *block = allocate(&arrays->to, bytes, 1);
-    return block ? arrays_adopt(arrays, (input){block, bytes, INPUT_ALLOCATED}) : NULL;
+    return block ? arrays_keep(arrays, spool_adopt(block, bytes)) : NULL;
 }
 
 static bool check_new_name(const nn_arrays *arrays, span name)
@@ -113,11 +102,10 @@ static bool append_picture(nn_arrays *arrays, const picture *image)
 static bool read_picture(nn_arrays *arrays, spool *file)
 {
     picture image = {0};
-    input whole = {0};
-    bool good = input_from_spool(&arrays->to, file, &whole) &&
-                picture_decode(&arrays->to, whole, &(picture_form){.aligned = true}, 0, &image) &&
+    bool good = spool_load(&arrays->to, file) &&
+                picture_decode(&arrays->to, *file, &(picture_form){.aligned = true}, 0, &image) &&
                 append_picture(arrays, &image);
-    input_close(&whole);
+    spool_close(file);
     free(image.pixels);
     return good;
 }
@@ -170,9 +158,9 @@ nn_arrays *arrays_from_spool(nn_context *nn, spool file, const char *path)
 nn_arrays *arrays_read(nn_context *nn, const char *path)
 {
     nn_arrays *arrays = arrays_create(nn, path ? path : "arrays_read");
-    input file;
-    if (arrays && input_open(&arrays->to, path, &file) &&
-        load(arrays, arrays_adopt(arrays, file), path))
+    spool file;
+    if (arrays && spool_open_loaded(&arrays->to, path, &file) &&
+        load(arrays, arrays_keep(arrays, file), path))
         return arrays;
     nn_arrays_destroy(arrays);
     return NULL;

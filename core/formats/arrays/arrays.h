@@ -3,11 +3,11 @@
 #define FORMATS_ARRAYS_ARRAYS_H
 
 #include "formats/arrays/elements.h"
-#include "formats/support/input.h"
 #include "formats/support/json.h"
 #include "formats/support/names.h"
 #include "formats/support/object.h"
 #include "formats/support/output.h"
+#include "formats/support/spool.h"
 
 typedef struct array_entry {
     nn_array array; // its data is NULL until it is first asked for
@@ -17,7 +17,6 @@ typedef struct array_entry {
 
 typedef struct array_store {
     spool bytes;
-    input block; // what the spool borrows, if anything
     struct array_store *next;
 } array_store;
 
@@ -41,8 +40,6 @@ bool arrays_recognize(const spool *file);
 
 // The set takes the bytes over, also on failure, and gives a spool that lives as long as it does.
 spool *arrays_keep(nn_arrays *arrays, spool bytes);
-spool *arrays_adopt(nn_arrays *arrays, input block);
-spool *arrays_allocate(nn_arrays *arrays, size_t bytes); // zeros, in its `memory`
 
 // The entry is valid until the next is added. NULL on failure.
 array_entry *arrays_append(nn_arrays *arrays, span name, nn_shape shape, stored_elements stored);

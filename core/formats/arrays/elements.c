@@ -1,8 +1,8 @@
 // The element types that files store, and their conversion to dtypes.
 #include "formats/arrays/elements.h"
 #include "base/elements.h"
-#include "formats/support/input.h"
 #include "formats/support/memory.h"
+#include "formats/support/spool.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -63,12 +63,33 @@ bool shape_bytes(nn_shape shape, size_t element_bytes, size_t *bytes)
     return product <= PTRDIFF_MAX / 8;
 }
 
+int64_t product_of(nn_shape shape, int32_t first, int32_t end)
+{
+    int64_t product = 1;
+    for (int32_t axis = first; axis < end && axis < shape.rank; axis++)
+        product *= shape.sizes[axis];
+    return product;
+}
+
+nn_shape sizes_from(nn_shape shape, int32_t first)
+{
+    nn_shape last = {0};
+    for (int32_t axis = first; axis < shape.rank; axis++)
+        last.sizes[last.rank++] = shape.sizes[axis];
+    return last;
+}
+
 int64_t shape_elements(nn_shape shape)
 {
-    int64_t count = 1;
-    for (int32_t axis = 0; axis < shape.rank; axis++)
-        count *= shape.sizes[axis];
-    return count;
+    return product_of(shape, 0, shape.rank);
+}
+
+nn_shape with_first_axis(nn_shape shape, int64_t size)
+{
+    nn_shape longer = NN_SHAPE(size);
+    for (int32_t axis = 0; axis < shape.rank && longer.rank < NN_MAX_RANK; axis++)
+        longer.sizes[longer.rank++] = shape.sizes[axis];
+    return longer;
 }
 
 bool shapes_equal(nn_shape a, nn_shape b)
@@ -77,12 +98,6 @@ bool shapes_equal(nn_shape a, nn_shape b)
 }
 
 // ---- Reading ------------------------------------------------------------------------------------
-
-bool read_head(const spool *file, void *head, size_t bytes)
-{
-    error_state dropped = {0};
-    return spool_read(&(reporter){.subject = "", .held = &dropped}, file, 0, bytes, head);
-}
 
 static bool needs_conversion(const stored_elements *stored)
 {
@@ -108,8 +123,7 @@ static bool convert(const stored_elements *stored, const uint8_t *source, int64_
     uint64_t sign = type->is_signed ? (uint64_t)1 << (8 * type->bytes - 1) : 0;
     for (int64_t i = count - 1; i >= 0; i--) {
         const uint8_t *at = source + i * type->bytes;
-        uint64_t bits = stored->big_endian ? read_big_endian(at, type->bytes)
-                                           : read_little_endian(at, type->bytes);
+        uint64_t bits = read_unsigned(at, type->bytes, stored->big_endian);
         if (!type->is_signed && bits > INT64_MAX)
             return false;
         bits = (bits ^ sign) - sign;

@@ -28,13 +28,13 @@ typedef struct stored_elements {
     bool column_major;
 } stored_elements;
 
-// A file's first bytes, to tell its format by. False, with no failure, if it lacks them.
-bool read_head(const spool *file, void *head, size_t bytes);
-
 // False if the rank or a size is out of range, or if the product overflows.
 bool shape_bytes(nn_shape shape, size_t element_bytes, size_t *bytes);
 
 int64_t shape_elements(nn_shape shape); // of a shape that shape_bytes accepts
+int64_t product_of(nn_shape shape, int32_t first, int32_t end);
+nn_shape sizes_from(nn_shape shape, int32_t first); // the last axes
+nn_shape with_first_axis(nn_shape shape, int64_t size);
 bool shapes_equal(nn_shape a, nn_shape b);
 
 // The elements where they are, if that is in memory, row-major and as their dtype; else NULL.

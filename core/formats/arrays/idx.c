@@ -35,7 +35,7 @@ bool idx_read(nn_arrays *arrays, spool *file)
         return false;
     const uint8_t *at = head + MAGIC_BYTES;
     for (int32_t axis = 0; axis < shape.rank; axis++, at += SIZE_BYTES)
-        shape.sizes[axis] = (int64_t)read_big_endian(at, SIZE_BYTES);
+        shape.sizes[axis] = (int64_t)read_unsigned(at, SIZE_BYTES, true);
     size_t bytes;
     size_t present = file->bytes - header;
     if (!shape_bytes(shape, (size_t)type->bytes, &bytes) || bytes > present)

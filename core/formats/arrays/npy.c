@@ -13,24 +13,12 @@ typedef struct npy_description {
     nn_shape shape;
 } npy_description;
 
-static void skip_spaces(span *rest)
-{
-    while (rest->length && *rest->text == ' ') {
-        rest->text++;
-        rest->length--;
-    }
-}
-
 // Moves past the word if it comes next.
 static bool take(span *rest, const char *word)
 {
-    skip_spaces(rest);
-    size_t length = strlen(word);
-    if (rest->length < length || memcmp(rest->text, word, length) != 0)
-        return false;
-    rest->text += length;
-    rest->length -= length;
-    return true;
+    while (take_start(rest, " "))
+        continue;
+    return take_start(rest, word);
 }
 
 // The text after the key and its colon, which is empty if there is no such key.
@@ -90,8 +78,7 @@ static void string_to_utf8(const stored_elements *stored, const uint8_t *at, siz
     if (utf8)
         memcpy(target, at, width);
     for (size_t i = 0; i < width && !utf8; i++, at += unit) {
-        uint64_t code =
-            stored->big_endian ? read_big_endian(at, unit) : read_little_endian(at, unit);
+        uint64_t code = read_unsigned(at, unit, stored->big_endian);
         target += utf8_encode((uint32_t)code, target);
     }
 }
@@ -175,7 +162,7 @@ bool npy_read(nn_arrays *arrays, spool *file, size_t begin, size_t end, span nam
         return FAIL(to, NN_ERROR_UNSUPPORTED, "npy version %d is unknown", version);
     int length_bytes = version == 1 ? 2 : 4;
     size_t start = begin + LENGTH_AT + (size_t)length_bytes;
-    size_t length = read_little_endian(head + LENGTH_AT, length_bytes);
+    size_t length = read_unsigned(head + LENGTH_AT, length_bytes, false);
     if (length > end - start)
         return BAD_FILE(to, "is cut short inside the header of \"%.*s\"", SHOWN(name));
     npy_description description = {0};

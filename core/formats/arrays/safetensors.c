@@ -56,7 +56,7 @@ bool safetensors_recognize(const spool *file)
 {
     uint8_t head[LENGTH_BYTES + 1];
     return read_head(file, head, sizeof head) && head[LENGTH_BYTES] == '{' &&
-           read_little_endian(head, LENGTH_BYTES) >> 48 == 0 && !idx_recognize(file);
+           read_unsigned(head, LENGTH_BYTES, false) >> 48 == 0 && !idx_recognize(file);
 }
 
 // `body` is where the bytes after the header begin.
@@ -202,7 +202,7 @@ static void write_ordered(const nn_arrays *arrays, const int32_t *order, int32_t
     if (length + padding > MAX_HEADER_BYTES)
         report(&file->to, NN_ERROR_UNSUPPORTED, "the header would be longer than %d bytes",
                MAX_HEADER_BYTES);
-    output_little_endian(file, length + padding, LENGTH_BYTES);
+    output_write(file, &(uint64_t){length + padding}, LENGTH_BYTES);
     output_print(file, "%s%*s", header, (int)padding, "");
     free(header);
     for (int32_t i = 0; i < count; i++) {

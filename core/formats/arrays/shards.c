@@ -14,8 +14,9 @@ static bool read_shard(nn_arrays *arrays, const char *index_path, const char *na
         return false;
     const char *subject = arrays->to.subject;
     arrays->to.subject = path;
-    input mapped;
-    spool *file = input_open(&arrays->to, path, &mapped) ? arrays_adopt(arrays, mapped) : NULL;
+    spool mapped;
+    spool *file =
+        spool_open_loaded(&arrays->to, path, &mapped) ? arrays_keep(arrays, mapped) : NULL;
     bool good = file &&
                 (safetensors_recognize(file) || BAD_FILE(&arrays->to, "is not safetensors")) &&
                 safetensors_read(arrays, file);

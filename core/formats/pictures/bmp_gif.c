@@ -9,14 +9,14 @@
 
 // stb_image takes what lies past the end for zeros, so its reads are watched.
 typedef struct watched_input {
-    input rest;
+    spool rest;
     bool overrun;
 } watched_input;
 
 static size_t advance(watched_input *source, int wanted)
 {
     size_t bytes = (size_t)wanted < source->rest.bytes ? (size_t)wanted : source->rest.bytes;
-    source->rest.data += bytes;
+    source->rest.memory += bytes;
     source->rest.bytes -= bytes;
     return bytes;
 }
@@ -25,7 +25,7 @@ static int read_bytes(void *user, char *target, int wanted)
 {
     watched_input *source = user;
     size_t bytes = advance(source, wanted);
-    memcpy(target, source->rest.data - bytes, bytes);
+    memcpy(target, source->rest.memory - bytes, bytes);
     source->overrun |= !bytes;
     return (int)bytes;
 }
@@ -45,7 +45,7 @@ bool decode_bmp_or_gif(const picture_file *file, picture *image)
     // A BMP's pixel takes at least a bit, and a GIF's code of 12 bits stands for at most 4,096.
     enum { BMP_PIXELS_A_BYTE = 8, GIF_PIXELS_A_BYTE = 4096 };
     static const stbi_io_callbacks callbacks = {read_bytes, skip_bytes, is_at_end};
-    bool is_bmp = *file->bytes.data == 'B';
+    bool is_bmp = *file->bytes.memory == 'B';
     const char *name = is_bmp ? "BMP" : "GIF";
     watched_input source = {.rest = file->bytes};
     int width;

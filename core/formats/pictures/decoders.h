@@ -6,7 +6,7 @@
 
 typedef struct picture_file {
     const reporter *to;
-    input bytes;
+    spool bytes;
     const picture_form *form;
     int32_t enough;
 } picture_file;

@@ -70,7 +70,7 @@ static void cmyk_to_rgb(uint8_t *pixels, size_t count, bool inverted)
 static bool read_pixels(jpeg_reader *reader, const picture_file *file, picture *image)
 {
     j_decompress_ptr decoder = &reader->decoder;
-    jpeg_mem_src(decoder, file->bytes.data, file->bytes.bytes);
+    jpeg_mem_src(decoder, file->bytes.memory, file->bytes.bytes);
     jpeg_save_markers(decoder, EXIF_MARKER, 0xFFFF);
     jpeg_read_header(decoder, TRUE);
     uint32_t width = decoder->image_width;

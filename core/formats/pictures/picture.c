@@ -64,12 +64,6 @@ static const picture_format *format_of(const spool *file)
     return NULL;
 }
 
-static const picture_format *format_of_input(input file)
-{
-    spool bytes = spool_borrow(file.data, file.bytes);
-    return format_of(&bytes);
-}
-
 bool picture_recognize(const spool *file)
 {
     return format_of(file) != NULL;
@@ -83,19 +77,19 @@ bool picture_has_suffix(const char *path)
     return dot && span_is_among(span_of(dot), suffixes, COUNT_OF(suffixes));
 }
 
-bool picture_check_build(const reporter *to, input file)
+bool picture_check_build(const reporter *to, spool file)
 {
-    const picture_format *format = format_of_input(file);
+    const picture_format *format = format_of(&file);
     return !format || format->decode ||
            FAIL(to, NN_ERROR_UNSUPPORTED, "this build reads no %s: build with %s", format->name,
                 format->package);
 }
 
-bool picture_decode(const reporter *to, input file, const picture_form *form, int32_t enough,
+bool picture_decode(const reporter *to, spool file, const picture_form *form, int32_t enough,
                     picture *image)
 {
     *image = (picture){0};
-    const picture_format *format = format_of_input(file);
+    const picture_format *format = format_of(&file);
     if (!format)
         return BAD_FILE(to, "%s",
                         file.bytes ? "is not a PNG, JPEG, WebP, TIFF, BMP or GIF picture"
@@ -144,11 +138,12 @@ int32_t exif_orientation(const uint8_t *exif, size_t bytes)
     }
     if (bytes < HEADER_BYTES || (*exif != 'M' && *exif != 'I'))
         return 0;
-    uint64_t (*number)(const uint8_t *, int) = *exif == 'M' ? read_big_endian : read_little_endian;
-    uint64_t at = number(exif + 4, 4) + 2;
-    uint64_t count = at <= bytes ? number(exif + at - 2, 2) : 0;
+    bool big_endian = *exif == 'M';
+    uint64_t at = read_unsigned(exif + 4, 4, big_endian) + 2;
+    uint64_t count = at <= bytes ? read_unsigned(exif + at - 2, 2, big_endian) : 0;
     for (; count && at + ENTRY_BYTES <= bytes; count--, at += ENTRY_BYTES)
-        if (number(exif + at, 2) == ORIENTATION_TAG && number(exif + at + 8, 2) <= 8)
-            return (int32_t)number(exif + at + 8, 2);
+        if (read_unsigned(exif + at, 2, big_endian) == ORIENTATION_TAG &&
+            read_unsigned(exif + at + 8, 2, big_endian) <= 8)
+            return (int32_t)read_unsigned(exif + at + 8, 2, big_endian);
     return 0;
 }

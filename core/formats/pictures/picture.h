@@ -3,7 +3,7 @@
 #define FORMATS_PICTURES_PICTURE_H
 
 #include "formats/pictures/form.h"
-#include "formats/support/input.h"
+#include "formats/support/spool.h"
 
 // 16,384 squared: past any camera, and 768 MB as RGB.
 enum { PICTURE_MAX_PIXELS = 1 << 28 };
@@ -42,11 +42,11 @@ bool picture_recognize(const spool *file);
 bool picture_has_suffix(const char *path);
 
 // Fails, naming the package, if the file is a picture whose library this build lacks.
-bool picture_check_build(const reporter *to, input file);
+bool picture_check_build(const reporter *to, spool file);
 
 // A JPEG is decoded at a smaller scale if both sides then keep `enough` pixels; 0 asks for all.
 // A failure leaves nothing to free.
-bool picture_decode(const reporter *to, input file, const picture_form *form, int32_t enough,
+bool picture_decode(const reporter *to, spool file, const picture_form *form, int32_t enough,
                     picture *image);
 
 // Fills a sample, [1 to 4 channels, height, width], with the upright picture: as floats if the form

@@ -6,10 +6,13 @@
 #include <png.h>
 #include <string.h>
 
+// Deflate cannot shrink data by more than this, so a larger claim is false.
+enum { DEFLATE_MAX_RATIO = 1032 };
+
 typedef struct png_source {
     const reporter *to;
     bool turns;
-    input rest;
+    spool rest;
 } png_source;
 
 static void on_error(png_structp png, png_const_charp message)
@@ -30,8 +33,8 @@ static void read_bytes(png_structp png, png_bytep target, size_t bytes)
     png_source *source = png_get_io_ptr(png);
     if (bytes > source->rest.bytes)
         png_error(png, "the file is cut short");
-    memcpy(target, source->rest.data, bytes);
-    source->rest.data += bytes;
+    memcpy(target, source->rest.memory, bytes);
+    source->rest.memory += bytes;
     source->rest.bytes -= bytes;
 }
 

@@ -11,7 +11,7 @@
 
 typedef struct tiff_reader {
     const reporter *to;
-    input file;
+    spool file;
     uint64_t position;
     TIFF *tiff;
     char complaint[200]; // libtiff's last, which need not be a failure
@@ -26,7 +26,7 @@ static tmsize_t read_bytes(thandle_t user, void *target, tmsize_t wanted)
         return 0;
     size_t left = reader->file.bytes - reader->position;
     size_t bytes = (size_t)wanted < left ? (size_t)wanted : left;
-    memcpy(target, reader->file.data + reader->position, bytes);
+    memcpy(target, reader->file.memory + reader->position, bytes);
     reader->position += bytes;
     return (tmsize_t)bytes;
 }
@@ -97,12 +97,11 @@ static const element_type *sample_type(const tiff_reader *reader)
 {
     int bits = short_field(reader, TIFFTAG_BITSPERSAMPLE);
     int format = short_field(reader, TIFFTAG_SAMPLEFORMAT);
-    short_text name = {""};
-    append_text(name.text, sizeof name.text, "%c%d",
-                format == SAMPLEFORMAT_IEEEFP ? 'f'
-                : format == SAMPLEFORMAT_INT  ? 'i'
-                                              : 'u',
-                bits / 8);
+    short_text name = format_short("%c%d",
+                                   format == SAMPLEFORMAT_IEEEFP ? 'f'
+                                   : format == SAMPLEFORMAT_INT  ? 'i'
+                                                                 : 'u',
+                                   bits / 8);
     return bits % 8 ? NULL : element_by_numpy_name(name.text);
 }
 

@@ -43,7 +43,7 @@ static bool read_pixels(const reporter *to, const WebPDemuxer *chunks, picture *
 
 bool decode_webp(const picture_file *file, picture *image)
 {
-    WebPDemuxer *chunks = WebPDemux(&(WebPData){file->bytes.data, file->bytes.bytes});
+    WebPDemuxer *chunks = WebPDemux(&(WebPData){file->bytes.memory, file->bytes.bytes});
     bool good = chunks ? read_pixels(file->to, chunks, image)
                        : BAD_FILE(file->to, "the WebP data is damaged or cut short");
     WebPDemuxDelete(chunks);

@@ -94,9 +94,8 @@ bool archive_read(const reporter *to, zip_t *archive, zip_uint64_t index, piece_
     zip_stat_t member = {.name = ""};
     zip_file_t *content =
         zip_stat_index(archive, index, 0, &member) == 0 ? zip_fopen_index(archive, index, 0) : NULL;
-    short_text what = {""};
-    append_text(what.text, sizeof what.text, "\"%.60s\" is damaged or cannot be unpacked",
-                member.name ? member.name : "");
+    short_text what =
+        format_short("\"%.60s\" is damaged or cannot be unpacked", member.name ? member.name : "");
     if (!content)
         return report_zip(to, zip_get_error(archive), NN_ERROR_FORMAT, what.text);
     void *piece = allocate(to, PIECE_BYTES, 1);

@@ -105,15 +105,6 @@ void output_write(output *file, const void *data, size_t bytes)
 {
     if (bytes && !nn_failed(file->to.nn) && fwrite(data, 1, bytes, file->stream) != bytes)
         report_system(&file->to, "write it");
-    file->written += bytes;
-}
-
-void output_little_endian(output *file, uint64_t value, int bytes)
-{
-    uint8_t encoded[sizeof value];
-    for (int i = 0; i < bytes; i++)
-        encoded[i] = (uint8_t)(value >> 8 * i);
-    output_write(file, encoded, (size_t)bytes);
 }
 
 void output_print(output *file, const char *format, ...)
@@ -128,8 +119,6 @@ void output_print(output *file, const char *format, ...)
     va_end(arguments);
     if (length < 0)
         report_system(&file->to, "write it");
-    else
-        file->written += (uint64_t)length;
 }
 
 void output_sync(output *file)

@@ -9,7 +9,6 @@
 typedef struct output {
     reporter to;
     FILE *stream;
-    uint64_t written;
     char *target;    // the path with links resolved; NULL for a device or pipe, written directly
     char *temporary; // NULL while the new file has no name
 } output;
@@ -22,7 +21,6 @@ bool output_open_standard(nn_context *nn, output *file);
 
 // A failure sticks to the context, so these need no checks.
 void output_write(output *file, const void *data, size_t bytes);
-void output_little_endian(output *file, uint64_t value, int bytes);
 void output_print(output *file, const char *format, ...) PRINTF_LIKE(2, 3); // in the C locale
 
 // Puts the content on the disk, still hidden. For several files that must appear together.

@@ -26,7 +26,7 @@ void report(const reporter *to, nn_status code, const char *format, ...)
     printable(message);
     if (to->held)
         error_set(to->held, code, "%s", message);
-    else
+    else if (to->nn)
         nn_fail(to->nn, code, message);
 }
 

@@ -16,6 +16,9 @@ typedef struct reporter {
     error_state *held;   // if set, takes the failures of a thread that must not touch the context
 } reporter;
 
+// For a question whose failure is an answer.
+#define QUIETLY (&(const reporter){.subject = ""})
+
 // Replaces control characters, which must not get from a file to a terminal. Returns the text.
 char *printable(char *text);
 

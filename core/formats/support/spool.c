@@ -8,6 +8,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 #include <zlib.h>
@@ -108,7 +109,9 @@ void spool_close(spool *file)
 {
     if (file->has_file)
         close(file->descriptor);
-    if (file->capacity)
+    if (file->owner == SPOOL_MAPPED)
+        munmap(file->memory, file->bytes);
+    else if (file->capacity || file->owner == SPOOL_ALLOCATED)
         free(file->memory);
     memory_held -= file->capacity;
     *file = (spool){0};
@@ -147,13 +150,24 @@ const void *spool_view(const reporter *to, const spool *from, size_t offset, siz
     return spool_read(to, from, offset, bytes, scratch) ? scratch : NULL;
 }
 
+bool read_head(const spool *file, void *head, size_t bytes)
+{
+    return spool_read(QUIETLY, file, 0, bytes, head);
+}
+
 bool spool_starts_with(const spool *file, const char *magic, size_t length)
 {
     char head[64];
-    error_state dropped = {0};
-    reporter quiet = {.subject = "", .held = &dropped};
-    return length <= sizeof head && length <= file->bytes &&
-           spool_read(&quiet, file, 0, length, head) && memcmp(head, magic, length) == 0;
+    return length <= sizeof head && read_head(file, head, length) &&
+           memcmp(head, magic, length) == 0;
+}
+
+uint64_t read_unsigned(const uint8_t *at, int bytes, bool big_endian)
+{
+    uint64_t value = 0;
+    for (int i = 0; i < bytes; i++)
+        value = value << 8 | at[big_endian ? i : bytes - 1 - i];
+    return value;
 }
 
 bool spool_cache(const reporter *to, spool *file)
@@ -203,6 +217,41 @@ bool spool_open(const reporter *to, const char *path, spool *file)
     if (!good)
         spool_close(file);
     return good;
+}
+
+bool spool_load(const reporter *to, spool *file)
+{
+    if (!file->has_file && !file->capacity)
+        return true;
+    void *map = file->stored && file->stored == file->bytes
+                    ? mmap(NULL, file->bytes, PROT_READ, MAP_PRIVATE, file->descriptor, 0)
+                    : MAP_FAILED;
+    spool loaded = {0};
+    bool good = true;
+    if (map != MAP_FAILED) {
+        loaded = (spool){.bytes = file->bytes, .memory = map, .owner = SPOOL_MAPPED};
+    } else if (file->bytes > memory_limit() / 2) {
+        good = FAIL(to, NN_ERROR_MEMORY, "its content takes more than half of the memory");
+    } else {
+        loaded = spool_adopt(allocate(to, file->bytes, 1), file->bytes);
+        good = loaded.memory && spool_read(to, file, 0, file->bytes, loaded.memory);
+    }
+    spool_close(file);
+    *file = loaded;
+    if (!good)
+        spool_close(file);
+    return good;
+}
+
+bool spool_open_loaded(const reporter *to, const char *path, spool *file)
+{
+    return spool_open(to, path, file) && spool_load(to, file);
+}
+
+void spool_forget(const spool *file)
+{
+    if (file->owner == SPOOL_MAPPED)
+        madvise(file->memory, file->bytes, MADV_DONTNEED);
 }
 
 static bool is_gzip_at(const reporter *to, const spool *file, size_t offset)

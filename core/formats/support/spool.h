@@ -4,6 +4,8 @@
 
 #include "formats/support/report.h"
 
+typedef enum spool_owner { SPOOL_BORROWED, SPOOL_MAPPED, SPOOL_ALLOCATED } spool_owner;
+
 // The first `stored` bytes are in a file, and the rest in memory. All the spools of a process share
 // a sixteenth of the memory that it may use; one that would pass that moves to a temporary file
 // with no name, in $TMPDIR or /var/tmp. All zeros is an empty spool, and a spool may be moved.
@@ -13,7 +15,8 @@ typedef struct spool {
     int descriptor; // if `has_file`
     bool has_file;
     uint8_t *memory;
-    size_t capacity; // 0 if the memory is borrowed
+    size_t capacity;   // of memory that counts towards that share
+    spool_owner owner; // of memory that does not
 } spool;
 
 // Reads a plain file where it is, and copies anything else, such as a pipe. A failure leaves
@@ -22,8 +25,22 @@ bool spool_open(const reporter *to, const char *path, spool *file);
 
 static inline spool spool_borrow(const void *data, size_t bytes)
 {
-    return (spool){.bytes = data ? bytes : 0, .memory = (uint8_t *)data};
+    return (spool){.bytes = data ? bytes : 0, .memory = (uint8_t *)(data ? data : "")};
 }
+
+// Takes over a block from malloc.
+static inline spool spool_adopt(void *block, size_t bytes)
+{
+    return (spool){.bytes = bytes, .memory = block, .owner = SPOOL_ALLOCATED};
+}
+
+// Puts all of it in `memory`, for a format that cannot be read in pieces. A plain file is mapped.
+// A failure leaves nothing to close.
+bool spool_load(const reporter *to, spool *file);
+bool spool_open_loaded(const reporter *to, const char *path, spool *file);
+
+// Gives a mapped file's pages back to the system. Reading them again is slower, but works.
+void spool_forget(const spool *file);
 
 // Replaces gzipped content with what it holds, and leaves other content alone.
 bool spool_gunzip(const reporter *to, spool *file);
@@ -41,10 +58,15 @@ bool spool_read(const reporter *to, const spool *from, size_t offset, size_t byt
 const void *spool_view(const reporter *to, const spool *from, size_t offset, size_t bytes,
                        void *scratch);
 
+// A file's first bytes, to tell its format by. False, with no failure, if it lacks them.
+bool read_head(const spool *file, void *head, size_t bytes);
+
 // False also if the bytes cannot be read. `length` is at most 64.
 bool spool_starts_with(const spool *file, const char *magic, size_t length);
 #define SPOOL_STARTS_WITH(file, literal) spool_starts_with(file, literal, sizeof(literal) - 1)
 
 void spool_close(spool *file); // leaves it empty
+
+uint64_t read_unsigned(const uint8_t *at, int bytes, bool big_endian);
 
 #endif

@@ -22,6 +22,31 @@ bool span_is(span part, const char *text)
     return strlen(text) == part.length && memcmp(part.text, text, part.length) == 0;
 }
 
+bool take_start(span *text, const char *start)
+{
+    size_t length = strlen(start);
+    if (text->length < length || memcmp(text->text, start, length) != 0)
+        return false;
+    *text = (span){text->text + length, text->length - length};
+    return true;
+}
+
+bool take_end(span *text, const char *end)
+{
+    size_t length = strlen(end);
+    if (text->length < length || memcmp(text->text + text->length - length, end, length) != 0)
+        return false;
+    text->length -= length;
+    return true;
+}
+
+span without_spaces(span text)
+{
+    while (take_start(&text, " ") || take_end(&text, " "))
+        continue;
+    return text;
+}
+
 static bool continues_character(char byte)
 {
     return (byte & 0xC0) == 0x80;
@@ -121,6 +146,11 @@ bool span_is_among(span part, const char *const *texts, int32_t count)
     return false;
 }
 
+bool has_prefix(const char *text, const char *prefix)
+{
+    return strncmp(text, prefix, strlen(prefix)) == 0;
+}
+
 bool has_suffix(const char *text, const char *suffix)
 {
     size_t length = strlen(text);
@@ -153,35 +183,44 @@ locale_t c_locale(void)
     return plain_locale;
 }
 
-short_text number_text(double value, int digits)
-{
-    short_text result = {""};
-    append_text(result.text, sizeof result.text, "%.*g", digits, value);
-    return result;
-}
-
 short_text exact_text(double value)
 {
-    short_text plain = number_text(value, DBL_DIG);
+    short_text plain = format_short("%.*g", DBL_DIG, value);
     bool exact = strtod_l(plain.text, NULL, c_locale()) == value;
-    return exact ? plain : number_text(value, DBL_DECIMAL_DIG);
+    return exact ? plain : format_short("%.*g", DBL_DECIMAL_DIG, value);
 }
 
-void append_text(char *message, size_t bytes, const char *format, ...)
+PRINTF_LIKE(3, 0)
+static void append_list(char *message, size_t bytes, const char *format, va_list arguments)
 {
     size_t used = strlen(message);
-    va_list arguments;
-    va_start(arguments, format);
     locale_t callers = uselocale(c_locale());
     int length = vsnprintf(message + used, bytes - used, format, arguments);
     uselocale(callers);
-    va_end(arguments);
     if (length < 0 || (size_t)length < bytes - used)
         return;
     size_t cut = bytes - sizeof "...";
     while (cut > 0 && continues_character(message[cut]))
         cut--;
     memset(message + cut, '.', bytes - 1 - cut);
+}
+
+void append_text(char *message, size_t bytes, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    append_list(message, bytes, format, arguments);
+    va_end(arguments);
+}
+
+short_text format_short(const char *format, ...)
+{
+    short_text result = {""};
+    va_list arguments;
+    va_start(arguments, format);
+    append_list(result.text, sizeof result.text, format, arguments);
+    va_end(arguments);
+    return result;
 }
 
 void buffer_print(const reporter *to, text_buffer *buffer, const char *format, ...)

@@ -16,6 +16,11 @@ typedef struct span {
 span span_of(const char *text);
 bool span_is(span part, const char *text);
 
+// Each cuts the text off its end of the span, if it is there.
+bool take_start(span *text, const char *start);
+bool take_end(span *text, const char *end);
+span without_spaces(span text); // around it
+
 // For "%.*s" in a message: at most the first 60 bytes, cut between characters.
 int span_shown(span part);
 #define SHOWN(part) span_shown(part), (part).text
@@ -43,6 +48,8 @@ bool span_resembles(span part, const char *text);
 // and "M" often differ in meaning. The caller frees it.
 char *plain_spelling(const reporter *to, span part);
 
+bool has_prefix(const char *text, const char *prefix);
+
 // These ignore ASCII letter case.
 bool span_is_among(span part, const char *const *texts, int32_t count);
 bool has_suffix(const char *text, const char *suffix);
@@ -53,7 +60,7 @@ char *path_inside(const reporter *to, const char *folder, const char *name);
 
 locale_t c_locale(void);
 
-short_text number_text(double value, int digits);
+short_text format_short(const char *format, ...) PRINTF_LIKE(1, 2); // cut as append_text cuts
 short_text exact_text(double value); // with digits enough to tell it from any other
 
 // Adds to a message, and ends it with "..." once it is full.

@@ -4,24 +4,6 @@
 #include <string.h>
 #include <utf8proc.h>
 
-static bool take_start(span *text, const char *start)
-{
-    size_t length = strlen(start);
-    if (text->length < length || memcmp(text->text, start, length) != 0)
-        return false;
-    *text = (span){text->text + length, text->length - length};
-    return true;
-}
-
-static bool take_end(span *text, const char *end)
-{
-    size_t length = strlen(end);
-    if (text->length < length || memcmp(text->text + text->length - length, end, length) != 0)
-        return false;
-    text->length -= length;
-    return true;
-}
-
 // Whether there were any.
 static bool take_spaces(span *text)
 {

@@ -18,8 +18,9 @@ static bool add_heading(csv *source, int32_t column)
     span name = {"", 0};
     if (source->has_header && !field_text(&source->scan, source->scan.fields[column], &name))
         return false;
-    if (column == 0 && name.length > 2 && memcmp(name.text, "# ", 2) == 0) // as NumPy writes it
-        name = (span){name.text + 2, name.length - 2};
+    if (column == 0 && name.length > 2)
+        take_start(&name, "# "); // as NumPy writes it
+
     short_text made = {""};
     int32_t twin = name.length ? names_find(&source->names, name) : -1;
     source->headings[column] =
@@ -68,31 +69,19 @@ bool csv_lacks(const csv *source, const char *wanted)
                     wanted, source->names.count);
 }
 
-static span without_spaces(const char *begin, const char *end)
-{
-    while (begin < end && *begin == ' ')
-        begin++;
-    while (begin < end && end[-1] == ' ')
-        end--;
-    return (span){begin, (size_t)(end - begin)};
-}
-
 // A name may hold commas itself, so an item that names no column takes in the next.
 static bool assign_role(csv *source, const char *list, column_role role)
 {
     while (list && *list) {
         const char *end = strchrnul(list, ',');
-        span first = without_spaces(list, end);
+        span first = without_spaces((span){list, (size_t)(end - list)});
         int32_t column = csv_find(source, first, true);
         while (column < 0 && first.length && *end) {
             end = strchrnul(end + 1, ',');
-            column = csv_find(source, without_spaces(list, end), false);
+            column = csv_find(source, without_spaces((span){list, (size_t)(end - list)}), false);
         }
-        if (column < 0 && first.length) {
-            short_text wanted = {""};
-            append_text(wanted.text, sizeof wanted.text, "\"%.*s\"", SHOWN(first));
-            return csv_lacks(source, wanted.text);
-        }
+        if (column < 0 && first.length)
+            return csv_lacks(source, format_short("\"%.*s\"", SHOWN(first)).text);
         if (column >= 0)
             source->headings[column].role = role;
         list = end + (*end == ',');

@@ -91,9 +91,8 @@ static bool check_strays(const loader *load, int32_t column, column_kind kind)
     for (int32_t i = 0; i < COUNT_OF(strays); i++) {
         if (!strays[i].count)
             continue;
-        short_text cause = {""};
-        append_text(
-            cause.text, sizeof cause.text, "is not %s%s", names[kind],
+        short_text cause = format_short(
+            "is not %s%s", names[kind],
             load->table->columns[column].declared
                 ? ""
                 : ", but most of the column is: mend it, or see --categorical and --ignore");

@@ -86,7 +86,7 @@ static short_text plain_text(span stored, double value, cell_style style)
         return text;
     }
     for (int digits = DBL_DIG; digits <= DBL_DECIMAL_DIG; digits++)
-        if (text = number_text(value, digits), reads_back(&text, value))
+        if (text = format_short("%.*g", digits, value), reads_back(&text, value))
             break;
     return text;
 }
@@ -97,7 +97,7 @@ static short_text styled_text(const writer *w, span stored, double value)
     shown_as kind = w->style.kind;
     if (kind >= AS_DATE && value >= 0 && value < DAYS_TO_YEAR_10000)
         return date_text(w->book, value, kind);
-    short_text text = kind == AS_PERCENT ? number_text(100 * value, DBL_DIG)
+    short_text text = kind == AS_PERCENT ? format_short("%.*g", DBL_DIG, 100 * value)
                                          : plain_text(stored, value, w->style);
     if (kind == AS_PERCENT)
         append_text(text.text, sizeof text.text, "%%");

@@ -14,9 +14,7 @@ static bool has_member(zip_t *archive, const char *name)
 
 bool workbook_recognize(const spool *file)
 {
-    error_state dropped = {0};
-    reporter quiet = {.subject = "", .held = &dropped};
-    archive_file source = {.to = &quiet, .bytes = file};
+    archive_file source = {.to = QUIETLY, .bytes = file};
     zip_t *archive = archive_recognize(file) ? archive_open(&source) : NULL;
     if (!archive)
         return false;

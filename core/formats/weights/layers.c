@@ -169,7 +169,7 @@ static double least_elements(const json_t *node)
         return 0;
     double least = 0;
     for (int32_t i = 0; i < COUNT_OF(footprints); i++) {
-        if (strncmp(kind, footprints[i].kind, strlen(footprints[i].kind)) != 0)
+        if (!has_prefix(kind, footprints[i].kind))
             continue;
         double product = *kind == 'c' ? 1 / setting_or_one(settings, "groups") : 1;
         for (int j = 0; j < NN_MAX_RANK && footprints[i].factors[j]; j++)
@@ -258,7 +258,7 @@ static double survey_arrays(const nn_arrays *arrays, const char *prefix, nn_dtyp
     size_t widest = 0;
     for (int32_t i = 0; i < nn_arrays_count(arrays); i++) {
         const array_entry *entry = &arrays->entries[i];
-        if (!entry->stored.type || strncmp(nn_arrays_name(arrays, i), prefix, strlen(prefix)) != 0)
+        if (!entry->stored.type || !has_prefix(nn_arrays_name(arrays, i), prefix))
             continue;
         elements += (double)shape_elements(entry->array.shape);
         if (nn_dtype_is_float(entry->array.dtype) && nn_dtype_size(entry->array.dtype) > widest) {

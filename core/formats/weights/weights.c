@@ -94,11 +94,9 @@ static bool fits(const nn_array *array, nn_tensor variable)
 
 static short_text describe_misfit(const nn_array *array, nn_tensor variable)
 {
-    short_text result = {""};
-    append_text(result.text, sizeof result.text, " is %s %s, not %s %s",
-                array->text ? "text" : nn_dtype_name(array->dtype), shape_text(array->shape).text,
-                nn_dtype_name(nn_dtype_of(variable)), shape_text(nn_shape_of(variable)).text);
-    return result;
+    return format_short(" is %s %s, not %s %s", array->text ? "text" : nn_dtype_name(array->dtype),
+                        shape_text(array->shape).text, nn_dtype_name(nn_dtype_of(variable)),
+                        shape_text(nn_shape_of(variable)).text);
 }
 
 bool stage_value(staged *stage, const reporter *to, nn_tensor variable, nn_tensor value)

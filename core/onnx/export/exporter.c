@@ -76,13 +76,10 @@ const char *scalar_tensor(exporter *e, int32_t index, nn_dtype dtype)
     double offset = 0;
     if (!fit_line(values, &slope, &offset))
         refuse_batch_size(e);
-    const char *batch = NODE(w, "Cast", NODE(w, "Squeeze", e->batch));
-    set_integer(w, "to", dtype_to_onnx(NN_F64));
+    const char *batch = cast_to(w, NODE(w, "Squeeze", e->batch), NN_I64, NN_F64);
     const char *scaled = NODE(w, "Mul", batch, number_constant(w, NN_F64, (number){.real = slope}));
-    const char *name = NODE(
-        w, "Cast", NODE(w, "Add", scaled, number_constant(w, NN_F64, (number){.real = offset})));
-    set_integer(w, "to", dtype_to_onnx(dtype));
-    return name;
+    const char *sum = NODE(w, "Add", scaled, number_constant(w, NN_F64, (number){.real = offset}));
+    return cast_to(w, sum, NN_F64, dtype);
 }
 
 // ---- Layouts ------------------------------------------------------------------------------------

@@ -28,15 +28,6 @@ static inline int64_t attribute_of(const exporter *e, int32_t index, int32_t pos
     return step_at(e, index)->op.attributes[position].integer;
 }
 
-static inline const char *cast_to(writer *w, const char *name, nn_dtype from, nn_dtype to)
-{
-    if (from == to)
-        return name;
-    name = NODE(w, "Cast", name);
-    set_integer(w, "to", dtype_to_onnx(to));
-    return name;
-}
-
 static inline const char *one_integer(writer *w, int64_t value)
 {
     return integers_constant(w, &value, 1);

@@ -1,7 +1,7 @@
 // A layer's forward pass as a list of steps, for one batch size.
 #include "onnx/export/trace.h"
 
-#include <stdio.h>
+#include <inttypes.h>
 #include <stdlib.h>
 
 typedef struct tracer {
@@ -16,16 +16,9 @@ typedef struct tracer {
     size_t pending_count;
 } tracer;
 
-typedef struct key {
-    char text[32];
-} key;
-
-static key key_of(int64_t identity, int32_t output)
+static short_text key_of(int64_t identity, int32_t output)
 {
-    key made;
-    snprintf(made.text, sizeof made.text, "%llx.%x", (unsigned long long)identity,
-             (unsigned)output);
-    return made;
+    return format_short("%" PRIx64 ".%d", (uint64_t)identity, output);
 }
 
 static nn_operation operation_of(nn_tensor x)

@@ -150,11 +150,15 @@ const char *number_constant(writer *w, nn_dtype dtype, number value)
         array = (nn_array){.data = COPY(w, single), .dtype = NN_F32};
     }
     array.bytes = nn_dtype_size(array.dtype);
-    const char *name = add_constant(w, array);
-    if (array.dtype == dtype)
+    return cast_to(w, add_constant(w, array), array.dtype, dtype);
+}
+
+const char *cast_to(writer *w, const char *name, nn_dtype from, nn_dtype to)
+{
+    if (from == to)
         return name;
     name = NODE(w, "Cast", name);
-    set_integer(w, "to", dtype_to_onnx(dtype));
+    set_integer(w, "to", dtype_to_onnx(to));
     return name;
 }
 
@@ -306,15 +310,14 @@ static size_t seal(writer *w)
     return bytes;
 }
 
-bool onnx_encode(nn_layer *layer, input *bytes)
+bool onnx_encode(nn_layer *layer, spool *bytes)
 {
     writer w;
     writer_begin(&w, nn_layer_context(layer), "onnx");
     write_imported(&w, layer);
     size_t size = seal(&w);
     uint8_t *data = nn_failed(w.to.nn) ? NULL : allocate(&w.to, size, 1);
-    *bytes = data ? (input){data, onnx__model_proto__pack(&w.model, data), INPUT_ALLOCATED}
-                  : input_borrow(NULL, 0);
+    *bytes = spool_adopt(data, data ? onnx__model_proto__pack(&w.model, data) : 0);
     writer_end(&w);
     return data != NULL;
 }

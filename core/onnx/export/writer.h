@@ -31,6 +31,8 @@ const char *add_node(writer *w, const char *op_type, const char *const *inputs, 
     add_node(w, op_type, (const char *const[]){__VA_ARGS__},                                       \
              COUNT_OF(((const char *const[]){__VA_ARGS__})))
 
+const char *cast_to(writer *w, const char *name, nn_dtype from, nn_dtype to);
+
 // These change the newest node.
 const char *add_second_output(writer *w);
 void rename_output(writer *w, const char *name);

@@ -150,14 +150,6 @@ static nn_tensor group_normalization(const use *u)
     return nn_group_norm(x, groups, affine[0], affine[1], epsilon_of(u));
 }
 
-static nn_axes axes_from(int32_t first, int32_t rank)
-{
-    nn_axes axes = {0};
-    for (int32_t axis = first; axis < rank; axis++)
-        axes.axes[axes.count++] = axis;
-    return axes;
-}
-
 // A scale or bias of another shape than the normalised axes broadcasts.
 static nn_tensor layer_normalization(const use *u)
 {

@@ -27,14 +27,11 @@ typedef struct value {
     // The rest is for a model that is given another number of samples: see samples/samples.h.
     placing samples;
     const struct value *each; // the samples' own values, which may be all that it has
-    bool is_apart;            // it was computed sample by sample
     // What it grows by from sample to sample, beyond what follows from their inputs. Negative if
     // only the first column does.
     int64_t stride;
-    uint32_t repeats;     // with no samples: a bit for each axis along which it is known to repeat
-    struct value *plain;  // what it was before it was spread over the samples,
-    placing form;         // and how the last node that read it had it spread
-    const step *reformed; // the last node that changed its form
+    uint32_t repeats;    // with no samples: a bit for each axis along which it is known to repeat
+    struct value *plain; // what it was before it was spread over the samples
 } value;
 
 // One node in one call.
@@ -85,12 +82,10 @@ void run_node(const use *u);
 // Computes the node's output on the host, if its inputs are there and all is small. Else NULL.
 const known *fold(const use *u);
 
-// The step that makes a slot, if its inputs are still as it had them. Else NULL.
-const step *open_producer(const use *u, int32_t slot_number);
-
 // Each fails the context, and gives an invalid tensor. The node's name is added later.
-nn_tensor malformed(const use *u, const char *format, ...) PRINTF_LIKE(2, 3);
-nn_tensor unsupported(const use *u, const char *format, ...) PRINTF_LIKE(2, 3);
+nn_tensor refuse_node(const use *u, nn_status code, const char *format, ...) PRINTF_LIKE(3, 4);
+#define malformed(u, ...) refuse_node(u, NN_ERROR_FORMAT, __VA_ARGS__)
+#define unsupported(u, ...) refuse_node(u, NN_ERROR_UNSUPPORTED, __VA_ARGS__)
 
 // ---- Inputs and outputs -------------------------------------------------------------------------
 
@@ -150,8 +145,7 @@ int32_t axis_within(const use *u, int64_t axis, int32_t rank);
 nn_axes axes_within(const use *u, integers list, int32_t rank);
 
 nn_shape shape_from(const use *u, integers list);
-int64_t product_of(nn_shape shape, int32_t first, int32_t end);
-nn_shape sizes_from(nn_shape shape, int32_t first); // the last axes
+nn_axes axes_from(int32_t first, int32_t rank);
 
 // Whether the slices along the middle axis of an array, seen as [outer, count, rest], are equal.
 bool repeats_along(const nn_array *array, int64_t outer, int64_t count);

@@ -96,9 +96,8 @@ static state advance_lstm(const direction *self, nn_tensor projected, state old)
 // Any operator with one input and no attributes will do. Else NULL.
 static const onnx_operator *activation_named(ProtobufCBinaryData text)
 {
-    short_text name;
-    snprintf(name.text, sizeof name.text, "%.*s", text.len < 60 ? (int)text.len : 60,
-             text.len ? (const char *)text.data : "");
+    short_text name = format_short("%.*s", text.len < 60 ? (int)text.len : 60,
+                                   text.len ? (const char *)text.data : "");
     const onnx_operator *op = find_operator(name.text);
     return op && op->unary ? op : NULL;
 }

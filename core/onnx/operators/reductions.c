@@ -61,25 +61,16 @@ static nn_tensor reduce(const use *u)
                    nn_dtype_of(x));
 }
 
-// Of everything after [N, C].
-static nn_axes spatial_axes(nn_tensor x)
-{
-    nn_axes axes = {0};
-    for (int32_t axis = 2; axis < nn_rank(x); axis++)
-        axes.axes[axes.count++] = axis;
-    return axes;
-}
-
 static nn_tensor global_pool(const use *u)
 {
     nn_tensor x = operand(u, 0);
-    return u->step->op->reduce(x, spatial_axes(x), true);
+    return u->step->op->reduce(x, axes_from(2, nn_rank(x)), true);
 }
 
 static nn_tensor global_norm_pool(const use *u)
 {
     nn_tensor x = operand(u, 0);
-    return nn_norm(x, (double)integer_attribute(u, "p", 2), spatial_axes(x), true);
+    return nn_norm(x, (double)integer_attribute(u, "p", 2), axes_from(2, nn_rank(x)), true);
 }
 
 static nn_tensor position_of_extreme(const use *u)

@@ -1,4 +1,5 @@
 // Operators that rearrange elements, or make a tensor from a shape.
+#include "base/elements.h"
 #include "onnx/operators/operators.h"
 
 // ---- New shapes ---------------------------------------------------------------------------------
@@ -334,8 +335,7 @@ static nn_tensor constant_of_shape(const use *u)
     if (!fill->t || !settle_tensor(&u->model->to, fill->t, NULL, &array) ||
         shape_elements(array.shape) != 1)
         return malformed(u, "the value must be a tensor of one element");
-    double element = 0;
-    array_to_f64(&array, 0, 1, 1, &element);
+    double element = element_real(array.data, array.dtype, 0);
     if (array.dtype != NN_I64 || fabs(element) <= INT32_MAX)
         return nn_full(u->nn, device_dtype(u->nn, array.dtype), shape, element);
     array.shape.rank = 0;

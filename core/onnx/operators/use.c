@@ -1,33 +1,18 @@
 // Reading a node's inputs and attributes, and setting its outputs.
+#include "base/elements.h"
 #include "onnx/operators/operators.h"
 
 #include <stdio.h>
 
-PRINTF_LIKE(3, 0)
-static nn_tensor refuse(const use *u, nn_status code, const char *format, va_list arguments)
+nn_tensor refuse_node(const use *u, nn_status code, const char *format, ...)
 {
     char message[MESSAGE_BYTES];
+    va_list arguments;
+    va_start(arguments, format);
     vsnprintf(message, sizeof message, format, arguments);
+    va_end(arguments);
     nn_fail(u->nn, code, message);
     return (nn_tensor){.context = u->nn};
-}
-
-nn_tensor malformed(const use *u, const char *format, ...)
-{
-    va_list arguments;
-    va_start(arguments, format);
-    nn_tensor invalid = refuse(u, NN_ERROR_FORMAT, format, arguments);
-    va_end(arguments);
-    return invalid;
-}
-
-nn_tensor unsupported(const use *u, const char *format, ...)
-{
-    va_list arguments;
-    va_start(arguments, format);
-    nn_tensor invalid = refuse(u, NN_ERROR_UNSUPPORTED, format, arguments);
-    va_end(arguments);
-    return invalid;
 }
 
 // ---- Values on the host -------------------------------------------------------------------------
@@ -45,13 +30,10 @@ known *known_of_array(region *memory, const nn_array *array)
 {
     known *self = known_create(memory, array->dtype, array->shape);
     for (int64_t i = 0; self && i < self->count; i++) {
-        double real = 0;
-        array_to_f64(array, i, 1, 1, &real);
         if (nn_dtype_is_float(array->dtype))
-            self->items[i].real = real;
+            self->items[i].real = element_real(array->data, array->dtype, i);
         else
-            self->items[i].integer =
-                array->dtype == NN_I64 ? ((const int64_t *)array->data)[i] : (int64_t)real;
+            self->items[i].integer = element_integer(array->data, array->dtype, i);
     }
     return self;
 }
@@ -124,20 +106,6 @@ int32_t sample_axis(const use *u)
 {
     placing at = u->values[u->step->inputs[0]].samples;
     return at.inner > 0 && !u->sees_declared ? at.axis : ABSENT;
-}
-
-const step *open_producer(const use *u, int32_t slot_number)
-{
-    const step *maker = producer_of(u->model, slot_number);
-    if (!maker || u->samples == 0)
-        return maker;
-    const value *made = &u->values[slot_number];
-    bool is_open = !made->is_apart && !made->reformed && !made->plain;
-    for (int32_t i = 0; i < maker->input_count && is_open; i++) {
-        const step *last = maker->inputs[i] == ABSENT ? NULL : u->values[maker->inputs[i]].reformed;
-        is_open = !last || last <= maker;
-    }
-    return is_open ? maker : NULL;
 }
 
 bool has_input(const use *u, int32_t index)
@@ -330,22 +298,6 @@ nn_shape shape_from(const use *u, integers list)
     return shape;
 }
 
-int64_t product_of(nn_shape shape, int32_t first, int32_t end)
-{
-    int64_t product = 1;
-    for (int32_t axis = first; axis < end && axis < shape.rank; axis++)
-        product *= shape.sizes[axis];
-    return product;
-}
-
-nn_shape sizes_from(nn_shape shape, int32_t first)
-{
-    nn_shape last = {0};
-    for (int32_t axis = first; axis < shape.rank; axis++)
-        last.sizes[last.rank++] = shape.sizes[axis];
-    return last;
-}
-
 bool repeats_along(const nn_array *array, int64_t outer, int64_t count)
 {
     if (array->bytes == 0)
@@ -374,4 +326,12 @@ nn_tensor number_like(nn_tensor x, double value)
 nn_tensor counting(nn_context *nn, int64_t count)
 {
     return nn_arange(nn, device_dtype(nn, NN_I64), 0, (double)count, 1);
+}
+
+nn_axes axes_from(int32_t first, int32_t rank)
+{
+    nn_axes axes = {0};
+    for (int32_t axis = first; axis < rank; axis++)
+        axes.axes[axes.count++] = axis;
+    return axes;
 }

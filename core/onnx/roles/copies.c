@@ -195,14 +195,9 @@ bool restore_reshaped(model *self, int32_t copy, const char *name)
 static void number_rows(model *self, const nn_array *array, size_t row_bytes, names *seen,
                         int64_t *numbers)
 {
-    char *text = region_allocate(&self->memory, row_bytes, 2);
-    for (size_t row = 0; text && row < array->bytes / row_bytes; row++) {
-        for (size_t i = 0; i < row_bytes; i++) {
-            uint8_t byte = ((const uint8_t *)array->data)[row * row_bytes + i];
-            text[2 * i] = (char)('a' + byte / 16);
-            text[2 * i + 1] = (char)('a' + byte % 16);
-        }
-        int32_t number = names_add(&self->to, seen, (span){text, 2 * row_bytes});
+    for (size_t row = 0; row < array->bytes / row_bytes; row++) {
+        span bytes = {(const char *)array->data + row * row_bytes, row_bytes};
+        int32_t number = names_add(&self->to, seen, bytes);
         if (numbers)
             numbers[row] = number;
     }

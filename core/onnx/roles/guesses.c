@@ -1,4 +1,5 @@
 // What a tensor's name or values suggest about its role.
+#include "base/elements.h"
 #include "onnx/roles/roles.h"
 
 // ---- Names --------------------------------------------------------------------------------------
@@ -40,13 +41,6 @@ bool is_named_as_buffer(const char *name)
 
 // ---- Values -------------------------------------------------------------------------------------
 
-static double element_at(const nn_array *array, int64_t index)
-{
-    double element = 0;
-    array_to_f64(array, index, 1, 1, &element);
-    return element;
-}
-
 bool is_filled(const nn_array *array)
 {
     size_t width = nn_dtype_size(array->dtype);
@@ -60,7 +54,7 @@ bool is_mask(const nn_array *array)
     const double hiding = -1e4;
     bool hides = false;
     for (int64_t i = 0; i < shape_elements(array->shape); i++) {
-        double element = element_at(array, i);
+        double element = element_real(array->data, array->dtype, i);
         hides |= !isnan(element) && element <= hiding;
         if (element != 0 && element != 1 && (isnan(element) || element > hiding))
             return false;
@@ -80,7 +74,7 @@ bool is_sinusoid_table(const nn_array *array)
     for (int64_t row = 0; row < count; row += width) {
         double squares = 0;
         for (int64_t i = row; i < row + width; i++) {
-            double element = element_at(array, i);
+            double element = element_real(array->data, array->dtype, i);
             if (!isfinite(element) || fabs(element) > 1)
                 return false;
             squares += element * element;

@@ -40,11 +40,6 @@ static bool next_quoted(const char **list, span *item)
     return end != NULL;
 }
 
-static bool starts_with(const char *text, const char *start)
-{
-    return strncmp(text, start, strlen(start)) == 0;
-}
-
 static int32_t add_source(reading *r, span name, const char *kind)
 {
     int32_t count = r->targets.count;
@@ -52,9 +47,9 @@ static int32_t add_source(reading *r, span name, const char *kind)
     if (found == count)
         r->sources[found] =
             (source){text_format(&r->model->memory, "%.*s", (int)name.length, name.text),
-                     starts_with(kind, "PARAMETER") ? ROLE_PARAMETER
-                     : starts_with(kind, "BUFFER")  ? ROLE_BUFFER
-                                                    : ROLE_CONSTANT,
+                     has_prefix(kind, "PARAMETER") ? ROLE_PARAMETER
+                     : has_prefix(kind, "BUFFER")  ? ROLE_BUFFER
+                                                   : ROLE_CONSTANT,
                      false, ABSENT};
     return found;
 }
@@ -65,9 +60,9 @@ static void read_signature_line(reading *r, const char *line)
     const char *kind = line + placeholder.length;
     const char *rest = strstr(kind, " target='");
     span target;
-    if (!starts_with(kind, ": ") || !next_quoted(&rest, &target) ||
-        !(starts_with(kind, ": PARAMETER ") || starts_with(kind, ": BUFFER ") ||
-          starts_with(kind, ": CONSTANT_TENSOR ")))
+    if (!has_prefix(kind, ": ") || !next_quoted(&rest, &target) ||
+        !(has_prefix(kind, ": PARAMETER ") || has_prefix(kind, ": BUFFER ") ||
+          has_prefix(kind, ": CONSTANT_TENSOR ")))
         return;
     int32_t number = names_add(&r->model->to, &r->placeholders, placeholder);
     if (number != ABSENT)
@@ -109,8 +104,7 @@ static bool is_call_among(span name, const char *calls)
     while (name.length > 0 &&
            (is_digit(name.text[name.length - 1]) || name.text[name.length - 1] == '_'))
         name.length--;
-    short_text call = {""};
-    append_text(call.text, sizeof call.text, "%.*s", SHOWN(name));
+    short_text call = format_short("%.*s", SHOWN(name));
     return has_word(calls, call.text);
 }
 
@@ -325,7 +319,7 @@ static void follow_folded_norm(reading *r, call *c)
         restore_bias(self, c->first, name, reason);
     } else if (strcmp(self->slots[bias].name, name) == 0) {
         set_role(&self->slots[bias], ROLE_PARAMETER, reason);
-    } else if (self->slots[bias].role == ROLE_NONE && starts_with(self->slots[bias].name, weight)) {
+    } else if (self->slots[bias].role == ROLE_NONE && has_prefix(self->slots[bias].name, weight)) {
         name_parameter(self, bias, name, reason);
     } else {
         self->slots[bias].is_shared = true;

@@ -162,8 +162,7 @@ static bool follow_note(slot *tensor)
     for (role part = ROLE_PARAMETER; tensor->note && part <= ROLE_CONSTANT; part++) {
         short_text start = {NOTE_START};
         append_text(start.text, sizeof start.text, "%s: ", role_word(part));
-        if (strncmp(tensor->note, start.text, strlen(start.text)) == 0 &&
-            nn_dtype_is_float(tensor->array.dtype)) {
+        if (has_prefix(tensor->note, start.text) && nn_dtype_is_float(tensor->array.dtype)) {
             set_role(tensor, part, printable((char *)tensor->note) + strlen(start.text));
             return true;
         }

@@ -36,7 +36,7 @@ static nn_tensor stacked(const use *u, value *each)
 // What is on the host stays apart, as shapes are.
 static value joined(const use *u, value *each)
 {
-    value result = {.each = each, .is_apart = true};
+    value result = {.each = each};
     if (each[0].host || !each[0].tensor.context || nn_rank(each[0].tensor) == 0 ||
         nn_rank(each[0].tensor) == NN_MAX_RANK || nn_element_count(each[0].tensor) == 0)
         return result;
@@ -65,16 +65,13 @@ void run_apart(const use *u)
         for (int32_t i = 0; i < current->input_count; i++)
             if (whole[i].each)
                 *value_of(u, i) = whole[i].each[sample];
-        const known *folded = has_output(u, 0) ? fold(&one) : NULL;
-        if (!folded)
-            set_output(&one, 0, current->op->build(&one));
+        run_node(&one);
         for (int32_t i = 0; i < current->output_count; i++) {
             if (has_output(u, i)) {
                 results[(size_t)i * count + sample] = u->values[current->outputs[i]];
                 u->values[current->outputs[i]] = (value){0};
             }
         }
-        results[sample].host = folded;
     }
     for (int32_t i = 0; whole && i < current->input_count; i++)
         if (whole[i].each)
@@ -118,8 +115,5 @@ nn_tensor output_for_samples(const use *u, int32_t slot_number)
             NN_SHAPE(u->samples, product_of(one, 0, axis), product_of(one, axis, one.rank));
         return nn_reshape(nn_transpose(nn_reshape(all, parts), 0, 1), for_samples(u, one, axis));
     }
-    nn_shape shape = NN_SHAPE(u->samples);
-    for (int32_t i = 0; i < one.rank && shape.rank < NN_MAX_RANK; i++)
-        shape.sizes[shape.rank++] = one.sizes[i];
-    return nn_reshape(all, shape);
+    return nn_reshape(all, with_first_axis(one, u->samples));
 }

@@ -80,7 +80,6 @@ static bool run_in_lane(const use *u, passage way)
     int64_t stride = 0;
     if (!follow_counting(u, &stride))
         return false;
-    note_forms(u);
     run_node(u);
     place_outputs(u, way.lane, way.inner, stride);
     return true;
@@ -134,7 +133,6 @@ static bool pick_own(const use *u)
     bool has_columns = is_nd && shape.sizes[shape.rank - 1] > 1;
     if (indices->stride != (has_columns ? -1 : 1) * data->samples.inner)
         return false;
-    note_forms(u);
     run_node(u);
     place_outputs(u, axis + at.axis, at.inner, 0);
     return true;
@@ -187,14 +185,12 @@ void run_on_samples(const use *u)
         step_is_among(u->step, "Shape Size") && (first == ABSENT || value_of(u, 0)->tensor.context);
     if (measures || (first == ABSENT && !(draws && u->declared == 1))) {
         use declared = as_declared(u);
-        note_forms(u);
         run_node(&declared);
         if (u->declared > 1)
             note_repeats(u);
     } else if (first != ABSENT && run_together(u, first)) {
         return;
     } else if (u->declared == 1) {
-        note_forms(u);
         run_apart(u);
     } else {
         nn_fail(u->nn, NN_ERROR_SHAPE, "it does not treat each sample alike and by itself");

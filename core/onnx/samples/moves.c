@@ -32,7 +32,6 @@ void move_samples(const use *u, int32_t slot_number, placing to)
         nn_reshape(samples_first(u, held), NN_SHAPE(u->samples, parts.sizes[0], parts.sizes[2]));
     held->tensor = nn_reshape(nn_transpose(x, 0, 1), shape);
     held->samples = to;
-    held->reformed = u->step;
 }
 
 void spread(const use *u, int32_t input_index, placing at, bool broadcasts)
@@ -53,27 +52,11 @@ void spread(const use *u, int32_t input_index, placing at, bool broadcasts)
     shape.sizes[at.axis] = shape.sizes[at.axis] / u->declared * parts.sizes[1];
     *held = (value){.tensor = nn_reshape(nn_broadcast(x, parts), shape),
                     .stride = stride,
-                    .plain = region_copy(u->memory, held, 1, sizeof *held),
-                    .form = {stays_single ? at.axis - shape.rank : at.axis, at.inner}};
+                    .plain = region_copy(u->memory, held, 1, sizeof *held)};
 }
 
 void take_back_spread(value *held)
 {
     if (held->plain)
         *held = *held->plain;
-}
-
-void note_forms(const use *u)
-{
-    for (int32_t i = 0; i < u->step->input_count; i++) {
-        value *held = has_input(u, i) ? value_of(u, i) : NULL;
-        value *kept = held && held->plain ? held->plain : held;
-        placing form = held && held->plain ? held->form : (placing){0};
-        if (!held || holds_samples(held))
-            continue;
-        if (form.axis != kept->form.axis || form.inner != kept->form.inner)
-            kept->reformed = u->step;
-        kept->form = form;
-        held->reformed = kept->reformed;
-    }
 }

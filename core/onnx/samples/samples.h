@@ -65,9 +65,6 @@ void spread(const use *u, int32_t input_index, placing at, bool broadcasts);
 
 void take_back_spread(value *held);
 
-// A fused op reads the inputs of earlier nodes, so it must know if one has changed since.
-void note_forms(const use *u);
-
 void run_apart(const use *u);
 
 void run_on_samples(const use *u);
