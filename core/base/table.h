@@ -17,6 +17,15 @@ static inline uint64_t hash_mix(uint64_t hash, uint64_t word)
     return hash ^ (hash >> 29);
 }
 
+// SplitMix64.
+static inline uint64_t next_random(uint64_t *state)
+{
+    uint64_t bits = *state += 0x9E3779B97F4A7C15U;
+    bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9U;
+    bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EBU;
+    return bits ^ (bits >> 31);
+}
+
 // -1 if the key is absent.
 int32_t table_get(const table *self, uint64_t key);
 // Replaces what the key had. False on failure.

@@ -77,6 +77,11 @@ struct op_def {
     int32_t saved_outputs;
 };
 
+// The start of an op_def of FORM_KERNEL: one that plugin.h describes, or one with no kernel.
+#define KERNEL_OP(id, letters)                                                                     \
+    .name = (id), .form = FORM_KERNEL, .kernel = (id), .layouts = (letters)
+#define COMPOSITE_OP(id, function) .name = (id), .form = FORM_KERNEL, .decompose = (function)
+
 struct node {
     const op_def *op;
     tensor_type type; // of the first result

@@ -2,6 +2,7 @@
 #ifndef GRAPH_SHAPE_H
 #define GRAPH_SHAPE_H
 
+#include "base/shape.h"
 #include "base/text.h"
 #include <nngrad/plugin.h>
 

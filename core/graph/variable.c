@@ -51,13 +51,19 @@ nn_tensor variable_share(nn_tensor x)
     return handle_create(x.context, NULL, shared, 0);
 }
 
+void release_variable(nn_tensor *place)
+{
+    if (nn_is_valid(*place))
+        nn_release(*place);
+    *place = NN_NO_TENSOR;
+}
+
 void variable_release(nn_context *nn, variable *self)
 {
     if (--self->references > 0)
         return;
     node_release(nn, self->stored);
-    if (nn_is_valid(self->average))
-        nn_release(self->average);
+    release_variable(&self->average);
     if (self->trail)
         self->trail->variable = NULL;
     trail_disown(nn, self->trail);

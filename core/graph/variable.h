@@ -29,6 +29,9 @@ nn_tensor variable_create(nn_context *nn, nn_tensor value);
 // Another such handle on the same variable, which lives until its last handle is released.
 nn_tensor variable_share(nn_tensor x);
 
+// Frees an optional variable, and leaves NN_NO_TENSOR in its place.
+void release_variable(nn_tensor *place);
+
 // Assigns a setting that was just uploaded, with the variable's type. Outside a trace that takes no
 // run, so it changes no plan, and no failure takes it back.
 void variable_set(nn_tensor x, nn_tensor uploaded);

@@ -96,14 +96,6 @@ nn_layer *builtin_shell(nn_context *nn, const layer_kind *kind, const void *conf
     return layer;
 }
 
-nn_layer *finish_layer(call c, nn_layer *layer)
-{
-    if (call_end(c) == NN_OK)
-        return layer;
-    nn_layer_destroy(layer);
-    return NULL;
-}
-
 nn_layer *builtin_create(nn_context *nn, const layer_kind *kind, const void *config)
 {
     call c = call_begin(nn, kind->name);

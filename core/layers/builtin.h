@@ -76,9 +76,6 @@ extern const layer_kind sequential_kind, residual_kind, lora_kind;
 nn_layer *builtin_create(nn_context *nn, const layer_kind *kind, const void *config);
 nn_layer *builtin_shell(nn_context *nn, const layer_kind *kind, const void *config);
 
-// Ends the call that made the layer; if that failed, destroys the layer and returns NULL.
-nn_layer *finish_layer(call c, nn_layer *layer);
-
 // Adopts a layer that was made for this purpose, or destroys it.
 void add_child(nn_layer *layer, const char *name, nn_layer *child);
 

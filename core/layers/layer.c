@@ -30,11 +30,8 @@ static void free_names(heap *memory, name_list *names)
 
 void layer_clear_scratch(nn_layer *layer)
 {
-    for (int32_t i = 0; i < LAYER_SCRATCH_COUNT; i++) {
-        if (nn_is_valid(layer->scratch[i]))
-            nn_release(layer->scratch[i]);
-        layer->scratch[i] = NN_NO_TENSOR;
-    }
+    for (int32_t i = 0; i < LAYER_SCRATCH_COUNT; i++)
+        release_variable(&layer->scratch[i]);
 }
 
 static void free_layer(nn_layer *layer)
@@ -96,6 +93,14 @@ static const nn_layer_options default_options = {.input_count = 1, .output_count
 void nn_layer_options_init(nn_layer_options *options, size_t size)
 {
     sized_write(options, size, &default_options, sizeof default_options);
+}
+
+nn_layer *finish_layer(call c, nn_layer *layer)
+{
+    if (call_end(c) == NN_OK)
+        return layer;
+    nn_layer_destroy(layer);
+    return NULL;
 }
 
 static void copy_names(nn_context *nn, name_list *list, const char *const *names, int32_t count,
@@ -160,10 +165,7 @@ nn_layer *nn_layer_create(nn_context *nn, const char *kind, nn_forward_function 
     } else if (chosen.destroy) {
         chosen.destroy(chosen.user);
     }
-    if (call_end(c) == NN_OK)
-        return layer;
-    nn_layer_destroy(layer);
-    return NULL;
+    return finish_layer(c, layer);
 }
 
 // ---- Running ------------------------------------------------------------------------------------

@@ -54,6 +54,9 @@ struct nn_layer {
 // The code for a call that was given NULL: that of the context, if there is one to ask.
 nn_status missing_object(nn_context *nn, const char *what);
 
+// Ends the call that made the layer; if that failed, destroys the layer and returns NULL.
+nn_layer *finish_layer(call c, nn_layer *layer);
+
 // Whether the layer exists and its context has not failed.
 bool layer_is_usable(const nn_layer *layer);
 

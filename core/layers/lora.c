@@ -181,15 +181,7 @@ nn_status nn_lora_attach(nn_layer *model, const char *pattern, int32_t rank, dou
 
 nn_state *nn_lora_state(nn_layer *model)
 {
-    if (!model)
-        return NULL;
-    nn_state *state = state_create(model->nn);
-    layer_list layers = list_layers(model);
-    for (int32_t i = 0; i < layers.count; i++)
-        if (layers.items[i].layer->builtin == &lora_kind)
-            state_add_own(state, &layers.items[i]);
-    free_layer_list(model->nn, &layers);
-    return state_finish(state);
+    return state_of_layers(model, &lora_kind);
 }
 
 // ---- Merging ------------------------------------------------------------------------------------

@@ -67,17 +67,14 @@ static void batch_fill(nn_layer *self)
     add_affine(self, shape);
     nn_add_buffer(self, "running_mean", nn_zeros(nn, NN_F32, shape));
     nn_add_buffer(self, "running_var", nn_ones(nn, NN_F32, shape));
-    nn_dtype counter = nn_supports_dtype(nn, NN_I64) ? NN_I64 : NN_I32;
-    nn_add_buffer(self, "num_batches_tracked", nn_zeros(nn, counter, NN_SCALAR_SHAPE));
+    nn_add_buffer(self, "num_batches_tracked", nn_zeros(nn, index_dtype(nn), NN_SCALAR_SHAPE));
 }
-
-enum { LARGEST_F16 = 65504 };
 
 static void track(nn_tensor running, nn_tensor observed, double momentum)
 {
     nn_tensor moved = nn_add(running, nn_mul_scalar(nn_sub(observed, running), momentum));
     if (nn_dtype_of(running) == NN_F16) // from infinity it could never come back
-        moved = clipped(moved, -LARGEST_F16, LARGEST_F16);
+        moved = clipped(moved, -dtype_largest(NN_F16), dtype_largest(NN_F16));
     nn_assign(running, nn_cast(moved, nn_dtype_of(running)));
 }
 

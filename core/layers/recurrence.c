@@ -240,8 +240,7 @@ static void gradient_decompose(const op_args *a, nn_tensor *outputs)
 
 static void recurrence_gradient(const op_args *g, nn_tensor *gradients)
 {
-    static const op_def op = {
-        .name = "recurrence_grad", .form = FORM_KERNEL, .decompose = gradient_decompose};
+    static const op_def op = {COMPOSITE_OP("recurrence_grad", gradient_decompose)};
     nn_tensor inputs[SEQUENCE_INPUT_COUNT + SEQUENCE_OUTPUT_COUNT];
     tensor_type types[SEQUENCE_INPUT_COUNT];
     for (int32_t i = 0; i < g->input_count; i++) {
@@ -260,9 +259,7 @@ static void recurrence_gradient(const op_args *g, nn_tensor *gradients)
 
 void run_recurrence(cell_type cell, bool backwards, const nn_tensor *inputs, nn_tensor *outputs)
 {
-    static const op_def op = {.name = "recurrence",
-                              .form = FORM_KERNEL,
-                              .decompose = recurrence_decompose,
+    static const op_def op = {COMPOSITE_OP("recurrence", recurrence_decompose),
                               .gradient = recurrence_gradient};
     tensor_type hidden = type_of(inputs[SEQUENCE_HIDDEN]);
     tensor_type types[] = {type_of(inputs[SEQUENCE_PROJECTED]), hidden, hidden};

@@ -34,12 +34,21 @@ void state_add(nn_state *state, const char *prefix, const char *name, nn_tensor 
             (named_variable){joined, shared, is_parameter};
 }
 
-void state_add_own(nn_state *state, const named_layer *owner)
+nn_state *state_of_layers(nn_layer *root, const layer_kind *kind)
 {
-    for (int32_t i = 0; i < owner->layer->variables.count; i++) {
-        const named_variable *own = &owner->layer->variables.items[i];
-        state_add(state, owner->name, own->name, own->variable, own->is_parameter);
+    if (!root)
+        return NULL;
+    nn_state *state = state_create(root->nn);
+    layer_list layers = list_layers(root);
+    for (int32_t i = 0; i < layers.count; i++) {
+        const nn_layer *owner = layers.items[i].layer;
+        for (int32_t j = 0; j < owner->variables.count && (!kind || owner->builtin == kind); j++) {
+            const named_variable *own = &owner->variables.items[j];
+            state_add(state, layers.items[i].name, own->name, own->variable, own->is_parameter);
+        }
     }
+    free_layer_list(root->nn, &layers);
+    return state_finish(state);
 }
 
 void state_cancel(const nn_state *state)

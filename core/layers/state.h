@@ -17,8 +17,8 @@ nn_state *state_create(nn_context *nn);
 void state_add(nn_state *state, const char *prefix, const char *name, nn_tensor variable,
                bool is_parameter);
 
-// Adds a layer's own variables, without its children's.
-void state_add_own(nn_state *state, const named_layer *owner);
+// The variables of a model's layers of this kind, or with NULL of all its layers.
+nn_state *state_of_layers(nn_layer *root, const layer_kind *kind);
 
 // Forgets the pending assignments of the listed variables.
 void state_cancel(const nn_state *state);

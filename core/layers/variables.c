@@ -117,14 +117,7 @@ nn_status nn_layer_set_variable(nn_layer *layer, const char *name, nn_tensor han
 
 nn_state *nn_layer_state(nn_layer *layer)
 {
-    if (!layer)
-        return NULL;
-    nn_state *state = state_create(layer->nn);
-    layer_list layers = list_layers(layer);
-    for (int32_t i = 0; i < layers.count; i++)
-        state_add_own(state, &layers.items[i]);
-    free_layer_list(layer->nn, &layers);
-    return state_finish(state);
+    return state_of_layers(layer, NULL);
 }
 
 nn_state *nn_layer_parameters(nn_layer *layer, const char *pattern)

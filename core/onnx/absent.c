@@ -12,15 +12,12 @@ static nn_status refuse(nn_context *nn)
 
 nn_layer *nn_onnx_read(nn_context *nn, const char *path)
 {
-    (void)path;
     refuse(nn);
     return NULL;
 }
 
 nn_layer *nn_onnx_parse(nn_context *nn, const void *data, size_t bytes)
 {
-    (void)data;
-    (void)bytes;
     return nn_onnx_read(nn, NULL);
 }
 
@@ -32,7 +29,6 @@ nn_tensor nn_onnx_read_tensor(nn_context *nn, const char *path)
 
 nn_dtype nn_onnx_input_dtype(const nn_layer *layer, int32_t index)
 {
-    (void)index;
     refuse(nn_layer_context(layer));
     return NN_F32;
 }
@@ -55,31 +51,26 @@ nn_shape nn_onnx_output_shape(const nn_layer *layer, int32_t index)
 
 const char *nn_onnx_metadata(const nn_layer *layer, const char *key)
 {
-    (void)key;
     return nn_onnx_head_pattern(layer);
 }
 
 nn_layer *nn_onnx_with_new_head(nn_layer *layer, int64_t outputs)
 {
-    (void)outputs;
     return nn_onnx_read(nn_layer_context(layer), NULL);
 }
 
 const char *nn_onnx_head_pattern(const nn_layer *layer)
 {
-    (void)layer;
     return NULL;
 }
 
 nn_onnx_ending nn_onnx_ending_of(const nn_layer *layer)
 {
-    (void)layer;
     return NN_ONNX_SCORES;
 }
 
 nn_status nn_onnx_set_ending(nn_layer *layer, nn_onnx_ending ending)
 {
-    (void)ending;
     return refuse(nn_layer_context(layer));
 }
 
@@ -92,7 +83,6 @@ nn_tensor nn_onnx_scores(nn_layer *layer, const nn_tensor *inputs, int32_t count
 
 int32_t nn_onnx_tensor_count(const nn_layer *layer)
 {
-    (void)layer;
     return 0;
 }
 
@@ -120,19 +110,16 @@ const char *nn_onnx_tensor_reason(const nn_layer *layer, int32_t index)
 
 const char *nn_onnx_role_name(nn_onnx_role role)
 {
-    (void)role;
     return "";
 }
 
 nn_layer *nn_onnx_with_role(nn_layer *layer, const char *pattern, nn_onnx_role role)
 {
-    (void)role;
     return nn_onnx_read(nn_layer_context(layer), pattern);
 }
 
 nn_layer *nn_onnx_for_stored(nn_layer *layer, const nn_arrays *stored, const char *prefix)
 {
-    (void)stored;
     return nn_onnx_read(nn_layer_context(layer), prefix);
 }
 
@@ -145,10 +132,6 @@ void nn_onnx_options_init(nn_onnx_options *options, size_t size)
 nn_status nn_onnx_write(nn_layer *layer, const nn_tensor *examples, int32_t count, const char *path,
                         const nn_onnx_options *options)
 {
-    (void)examples;
-    (void)count;
-    (void)path;
-    (void)options;
     return refuse(nn_layer_context(layer));
 }
 
@@ -161,6 +144,5 @@ bool onnx_encode(nn_layer *layer, spool *bytes)
 
 double onnx_input_range(nn_layer *layer)
 {
-    (void)layer;
     return 0;
 }

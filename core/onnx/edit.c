@@ -1,8 +1,6 @@
 // Changing a copy of a model, and getting it ready to run.
 #include "onnx/operators/operators.h"
 
-#include <stdlib.h>
-
 model *model_copy(model *original)
 {
     model *self = onnx_model_create(&original->to, original);

@@ -62,7 +62,7 @@ static int32_t extend_output(model *self)
 static bool can_take_softmax(const model *self, int64_t axis)
 {
     nn_shape shape = self->outputs[0].shape;
-    return self->opset >= 13 || axis != 1 || product_of(shape, 2, shape.rank) == 1;
+    return self->opset >= 13 || axis != 1 || sizes_product(&shape, 2, shape.rank) == 1;
 }
 
 void change_ending(model *self, nn_onnx_ending kind)

@@ -1,4 +1,5 @@
 // An ONNX model as a layer.
+#include "formats/weights/weights.h"
 #include "onnx/operators/operators.h"
 #include "onnx/roles/roles.h"
 
@@ -81,10 +82,8 @@ int32_t first_tied(const model *source, const nn_state *state, int32_t slot_numb
     if (slot_number >= source->names.count || !is_variable(&source->slots[slot_number]))
         return slot_number;
     int32_t own = source->slots[slot_number].variable;
-    for (int32_t i = 0; i < own; i++)
-        if (nn_is_same(nn_state_variable(state, i), nn_state_variable(state, own)))
-            return find_slot(source, span_of(nn_state_name(state, i)));
-    return slot_number;
+    int32_t first = first_alias(state, own);
+    return first < own ? find_slot(source, span_of(nn_state_name(state, first))) : slot_number;
 }
 
 // A layer that another is made from.

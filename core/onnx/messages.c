@@ -254,7 +254,7 @@ static void *read_external(const reporter *to, const Onnx__TensorProto *tensor,
                    "which has %zu",
                    array->bytes, array->name, location, file.bytes);
         else if ((data = allocate(to, array->bytes, 1)))
-            memcpy(data, file.memory + offset, array->bytes);
+            spool_read(to, &file, offset, array->bytes, data);
         spool_close(&file);
     }
     free(path);
@@ -351,9 +351,7 @@ nn_tensor upload_array(const reporter *to, const nn_array *array)
     size_t count = array->bytes / sizeof *wide;
     int32_t *narrow = allocate(to, count, sizeof *narrow);
     for (size_t i = 0; narrow && i < count; i++)
-        narrow[i] = wide[i] < INT32_MIN   ? INT32_MIN
-                    : wide[i] > INT32_MAX ? INT32_MAX
-                                          : (int32_t)wide[i];
+        narrow[i] = (int32_t)clamp_integer(wide[i], INT32_MIN, INT32_MAX);
     nn_tensor x = nn_from_i32(to->nn, narrow, array->shape);
     free(narrow);
     return x;

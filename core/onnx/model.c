@@ -2,7 +2,6 @@
 #include "onnx/operators/operators.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -83,12 +82,9 @@ static bool check_operators(model *self, const Onnx__GraphProto *graph)
         const char *option = op && op->missing_option ? op->missing_option(node) : NULL;
         if (op && !option)
             continue;
-        short_text name;
-        if (option)
-            snprintf(name.text, sizeof name.text, "%s with %s", op->name, option);
-        else
-            snprintf(name.text, sizeof name.text, "%.90s%s%.90s", is_standard ? "" : node->domain,
-                     is_standard ? "" : ".", text_of(node->op_type));
+        short_text name = option ? format_short("%s with %s", op->name, option)
+                                 : format_short("%.90s%s%.90s", is_standard ? "" : node->domain,
+                                                is_standard ? "" : ".", text_of(node->op_type));
         names_add(&self->to, &missing, span_of(name.text));
     }
     char list[MESSAGE_BYTES - 256] = "";

@@ -8,6 +8,7 @@
 #include "onnx/messages.h"
 
 #include <nngrad/io/onnx.h>
+#include <nngrad/plugin.h>
 
 enum { OLDEST_OPSET = 7, NEWEST_OPSET = 29, ABSENT = -1 };
 
@@ -17,16 +18,11 @@ enum {
     MAX_KNOWN_INDICES = 1 << 20
 }; // but for i64, where it must be seen whether they count samples
 
-typedef union number {
-    int64_t integer;
-    double real; // for the float dtypes
-} number;
-
 typedef struct known {
     nn_dtype dtype;
     nn_shape shape;
     int64_t count;
-    number items[];
+    nn_number items[];
 } known;
 
 // NULL on failure. The shape's elements must be few enough to count.

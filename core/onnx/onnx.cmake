@@ -8,6 +8,7 @@ endif()
 nn_optional_part(ONNX NN_HAVE_ONNX "libprotobuf-c-dev, protobuf-c-compiler and libonnx-dev")
 if(NOT NN_HAVE_ONNX)
   target_sources(nngrad-io PRIVATE onnx/absent.c)
+  set_source_files_properties(onnx/absent.c PROPERTIES COMPILE_OPTIONS -Wno-unused-parameter)
   return()
 endif()
 

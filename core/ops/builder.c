@@ -65,7 +65,7 @@ bool check_probability(nn_context *nn, const char *role, double value)
 
 bool check_new_type(nn_context *nn, const tensor_type *type)
 {
-    if (!nn || nn_failed(nn))
+    if (nn_failed(nn))
         return false;
     const nn_shape *shape = &type->shape;
     if (nn_dtype_size(type->dtype) == 0)
@@ -159,14 +159,6 @@ nn_dtype counting_dtype(int64_t count)
     return count <= INT32_MAX ? NN_I32 : NN_I64;
 }
 
-int64_t sizes_product(const nn_shape *shape, int32_t first, int32_t end)
-{
-    int64_t product = 1;
-    for (int32_t axis = first; axis < end; axis++)
-        product *= shape->sizes[axis];
-    return product;
-}
-
 nn_shape shape_with_size(nn_shape shape, int32_t axis, int64_t size)
 {
     shape.sizes[axis] = size;
@@ -200,20 +192,6 @@ nn_shape shape_along(int32_t rank, int32_t axis, int64_t size)
     for (int32_t i = 0; i < rank; i++)
         shape.sizes[i] = i == axis ? size : 1;
     return shape;
-}
-
-bool shape_broadcast(nn_shape *shape, const nn_shape *other)
-{
-    nn_shape result = {.rank = shape->rank > other->rank ? shape->rank : other->rank};
-    for (int32_t back = 1; back <= result.rank; back++) {
-        int64_t a = back <= shape->rank ? shape->sizes[shape->rank - back] : 1;
-        int64_t b = back <= other->rank ? other->sizes[other->rank - back] : 1;
-        if (a != b && a != 1 && b != 1)
-            return false;
-        result.sizes[result.rank - back] = a == 1 ? b : a;
-    }
-    *shape = result;
-    return true;
 }
 
 bool shape_fits(const nn_shape *shape, const nn_shape *target)

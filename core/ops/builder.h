@@ -72,18 +72,10 @@ static inline nn_number real(double value)
     return (nn_number){.real = value};
 }
 
-static inline int64_t clamp_integer(int64_t value, int64_t low, int64_t high)
-{
-    return value < low ? low : value > high ? high : value;
-}
-
 static inline bool has_axis(uint32_t mask, int32_t axis)
 {
     return (mask >> axis) & 1U;
 }
-
-// The product of the sizes from axis `first` up to, but without, `end`.
-int64_t sizes_product(const nn_shape *shape, int32_t first, int32_t end);
 
 nn_shape shape_with_size(nn_shape shape, int32_t axis, int64_t size);
 nn_shape shape_without_axes(const nn_shape *shape, uint32_t mask);
@@ -96,9 +88,6 @@ int64_t reduced_count(const nn_shape *shape, uint32_t mask);
 
 // Of this rank, with size 1 everywhere but along one axis.
 nn_shape shape_along(int32_t rank, int32_t axis, int64_t size);
-
-// Grows `shape` to what it broadcasts to with `other`. False, and no error, if they do not.
-bool shape_broadcast(nn_shape *shape, const nn_shape *other);
 
 // Whether a shape broadcasts to exactly `target`.
 bool shape_fits(const nn_shape *shape, const nn_shape *target);
@@ -116,6 +105,10 @@ nn_tensor transposed(nn_tensor x); // the last two axes
 // `count` elements of an axis. Unlike nn_slice's, the start is part of the plan.
 nn_tensor sliced(nn_tensor x, int32_t axis, int64_t start, int64_t count);
 nn_tensor strided(nn_tensor x, int32_t axis, int64_t start, int64_t count, int64_t step);
+
+// `shift` is NN_NO_TENSOR, or an integer scalar that is added to the start.
+nn_tensor shifted_slice(nn_tensor x, int32_t axis, int64_t start, int64_t count, int64_t step,
+                        nn_tensor shift);
 
 // x amid zeros, from `start` on, along an axis that grows to `size`.
 nn_tensor placed(nn_tensor x, int32_t axis, int64_t start, int64_t size);

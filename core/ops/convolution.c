@@ -82,27 +82,14 @@ static void conv_gradient(const op_args *g, nn_tensor *gradients);
 static void input_grad_gradient(const op_args *g, nn_tensor *gradients);
 static void weight_grad_gradient(const op_args *g, nn_tensor *gradients);
 
-static const op_def op_conv = {.name = "conv",
-                               .form = FORM_KERNEL,
-                               .kernel = "conv",
-                               .layouts = "ds",
-                               .has_epilogue = true,
-                               .decompose = conv_decompose,
-                               .gradient = conv_gradient};
+static const op_def op_conv = {KERNEL_OP("conv", "ds"), .has_epilogue = true,
+                               .decompose = conv_decompose, .gradient = conv_gradient};
 
-static const op_def op_input_grad = {.name = "conv_input_grad",
-                                     .form = FORM_KERNEL,
-                                     .kernel = "conv_input_grad",
-                                     .layouts = "ds",
-                                     .has_epilogue = true,
+static const op_def op_input_grad = {KERNEL_OP("conv_input_grad", "ds"), .has_epilogue = true,
                                      .decompose = input_grad_decompose,
                                      .gradient = input_grad_gradient};
 
-static const op_def op_weight_grad = {.name = "conv_weight_grad",
-                                      .form = FORM_KERNEL,
-                                      .kernel = "conv_weight_grad",
-                                      .layouts = "d",
-                                      .has_epilogue = true,
+static const op_def op_weight_grad = {KERNEL_OP("conv_weight_grad", "d"), .has_epilogue = true,
                                       .decompose = weight_grad_decompose,
                                       .gradient = weight_grad_gradient};
 

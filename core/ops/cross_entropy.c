@@ -129,11 +129,7 @@ static nn_tensor finish_indexed(const classification *self, nn_tensor losses, nn
 
 static nn_tensor entropy_of_indices(nn_context *nn, classification *self, nn_tensor target)
 {
-    static const op_def op = {.name = "cross_entropy",
-                              .form = FORM_KERNEL,
-                              .kernel = "cross_entropy",
-                              .layouts = "d",
-                              .can_fault = true,
+    static const op_def op = {KERNEL_OP("cross_entropy", "d"), .can_fault = true,
                               .decompose = cross_entropy_decompose,
                               .gradient = cross_entropy_gradient};
     nn_tensor targets = read_class_indices(nn, self, target);

@@ -95,9 +95,7 @@ static void polygamma_gradient(const op_args *g, nn_tensor *gradients)
 
 static nn_tensor polygamma(nn_tensor x, int32_t order)
 {
-    static const op_def op = {.name = "digamma",
-                              .form = FORM_KERNEL,
-                              .decompose = polygamma_decompose,
+    static const op_def op = {COMPOSITE_OP("digamma", polygamma_decompose),
                               .gradient = polygamma_gradient};
     if (order > HIGHEST_ORDER)
         fail(x.context, NN_ERROR_UNSUPPORTED, "digamma has only %d derivatives here",

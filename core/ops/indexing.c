@@ -20,12 +20,7 @@ static void gather_gradient(const op_args *g, nn_tensor *gradients)
     gradients[0] = scattered(nn_zeros_like(g->input[0]), axis, g->input[1], g->upstream[0], true);
 }
 
-const op_def op_gather = {.name = "gather",
-                          .form = FORM_KERNEL,
-                          .kernel = "gather",
-                          .layouts = "s",
-                          .can_fault = true,
-                          .gradient = gather_gradient};
+const op_def op_gather = {KERNEL_OP("gather", "s"), .can_fault = true, .gradient = gather_gradient};
 
 nn_tensor gathered(nn_tensor source, int32_t axis, nn_tensor indices)
 {
@@ -65,11 +60,7 @@ static void scatter_gradient(const op_args *g, nn_tensor *gradients)
             adds ? upstream : scattered(upstream, axis, indices, nn_zeros_like(g->input[0]), false);
 }
 
-const op_def op_scatter = {.name = "scatter",
-                           .form = FORM_KERNEL,
-                           .kernel = "scatter",
-                           .layouts = "s",
-                           .can_fault = true,
+const op_def op_scatter = {KERNEL_OP("scatter", "s"), .can_fault = true,
                            .gradient = scatter_gradient};
 
 nn_tensor scattered(nn_tensor initial, int32_t axis, nn_tensor indices, nn_tensor source, bool add)

@@ -1,7 +1,7 @@
 // Putting tensors side by side and taking them apart: concat, stack, split, pad.
 #include "graph/owned.h"
+#include "ops/builder.h"
 #include "ops/pointwise.h"
-#include "ops/views.h"
 
 #include <inttypes.h>
 
@@ -169,8 +169,7 @@ static bool check_split(nn_context *nn, const nn_shape *shape, int32_t axis, con
                                left, axis, shape_text(*shape).text);
 }
 
-const op_def op_split = {
-    .name = "split", .form = FORM_KERNEL, .decompose = split_decompose, .gradient = split_gradient};
+const op_def op_split = {COMPOSITE_OP("split", split_decompose), .gradient = split_gradient};
 
 nn_status nn_split(nn_tensor x, int32_t axis, const int64_t *sizes, int32_t count, nn_tensor *parts)
 {

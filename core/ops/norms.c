@@ -59,10 +59,7 @@ static void layer_norm_grad_decompose(const op_args *a, nn_tensor *outputs)
 
 static void layer_norm_gradient(const op_args *g, nn_tensor *gradients)
 {
-    static const op_def op = {.name = "layer_norm_grad",
-                              .form = FORM_KERNEL,
-                              .kernel = "layer_norm_grad",
-                              .layouts = "d",
+    static const op_def op = {KERNEL_OP("layer_norm_grad", "d"),
                               .decompose = layer_norm_grad_decompose};
     nn_tensor upstream = g->upstream[0];
     nn_tensor inputs[] = {upstream, g->input[0], g->input[1], g->output[1], g->output[2]};
@@ -81,13 +78,8 @@ static void layer_norm_gradient(const op_args *g, nn_tensor *gradients)
 static nn_tensor normalized_rows(nn_tensor x, int64_t length, nn_tensor weight, nn_tensor bias,
                                  double epsilon, bool is_rms)
 {
-    static const op_def op = {.name = "layer_norm",
-                              .form = FORM_KERNEL,
-                              .kernel = "layer_norm",
-                              .layouts = "d",
-                              .decompose = layer_norm_decompose,
-                              .gradient = layer_norm_gradient,
-                              .saved_outputs = 2};
+    static const op_def op = {KERNEL_OP("layer_norm", "d"), .decompose = layer_norm_decompose,
+                              .gradient = layer_norm_gradient, .saved_outputs = 2};
     nn_context *nn = x.context;
     tensor_type type = type_of(x);
     if (shape_count(&type.shape) == 0)
@@ -243,9 +235,8 @@ static void given_statistics_decompose(const op_args *a, nn_tensor *outputs)
 nn_tensor nn_batch_norm(nn_tensor x, nn_tensor mean, nn_tensor variance, nn_tensor weight,
                         nn_tensor bias, double epsilon)
 {
-    static const op_def op = {.name = "batch_norm_with_statistics",
-                              .form = FORM_KERNEL,
-                              .decompose = given_statistics_decompose};
+    static const op_def op = {
+        COMPOSITE_OP("batch_norm_with_statistics", given_statistics_decompose)};
     call c = call_begin(x.context, "batch_norm");
     tensor_type type;
     tensor_type channels;
@@ -267,11 +258,8 @@ nn_tensor nn_batch_norm(nn_tensor x, nn_tensor mean, nn_tensor variance, nn_tens
 static void add_batch_norm(nn_context *nn, const nn_tensor *inputs, tensor_type channels,
                            nn_tensor *outputs)
 {
-    static const op_def op = {.name = "batch_norm",
-                              .form = FORM_KERNEL,
-                              .decompose = batch_norm_decompose,
-                              .gradient = batch_norm_gradient,
-                              .saved_outputs = 2};
+    static const op_def op = {COMPOSITE_OP("batch_norm", batch_norm_decompose),
+                              .gradient = batch_norm_gradient, .saved_outputs = 2};
     tensor_type type = type_of(inputs[BATCH_X]);
     int64_t count = reduced_count(&type.shape, all_but_channels(&type.shape));
     if (count < 2) {

@@ -49,8 +49,7 @@ typedef struct pointwise_op {
 // Always computed by `value`.
 #define FORMULA(op_name)                                                                           \
     {                                                                                              \
-        .name = (op_name), .form = FORM_KERNEL, .decompose = pointwise_decompose,                  \
-        .gradient = pointwise_gradient                                                             \
+        COMPOSITE_OP(op_name, pointwise_decompose), .gradient = pointwise_gradient                 \
     }
 
 void pointwise_decompose(const op_args *a, nn_tensor *outputs);

@@ -99,11 +99,7 @@ static void max_pool_grad_gradient(const op_args *g, nn_tensor *gradients)
     gradients[0] = reshaped(replaced(picked, is_below(indices, 0), 0), type_of(g->input[0]).shape);
 }
 
-const op_def op_max_pool_grad = {.name = "max_pool_grad",
-                                 .form = FORM_KERNEL,
-                                 .kernel = "max_pool_grad",
-                                 .layouts = "d",
-                                 .has_epilogue = true,
+const op_def op_max_pool_grad = {KERNEL_OP("max_pool_grad", "d"), .has_epilogue = true,
                                  .decompose = max_pool_grad_decompose,
                                  .gradient = max_pool_grad_gradient};
 
@@ -114,11 +110,7 @@ static void max_pool_gradient(const op_args *g, nn_tensor *gradients)
                             WINDOW_ATTRIBUTES);
 }
 
-const op_def op_max_pool = {.name = "max_pool",
-                            .form = FORM_KERNEL,
-                            .kernel = "max_pool",
-                            .layouts = "d",
-                            .decompose = max_pool_decompose,
+const op_def op_max_pool = {KERNEL_OP("max_pool", "d"), .decompose = max_pool_decompose,
                             .gradient = max_pool_gradient};
 
 static nn_tensor build_max_pool(const char *name, nn_tensor x, int32_t dimensions,

@@ -236,9 +236,7 @@ static void logsumexp_gradient(const op_args *g, nn_tensor *gradients)
 
 nn_tensor nn_logsumexp(nn_tensor x, nn_axes axes, bool keep)
 {
-    static const op_def op = {.name = "logsumexp",
-                              .form = FORM_KERNEL,
-                              .decompose = logsumexp_decompose,
+    static const op_def op = {COMPOSITE_OP("logsumexp", logsumexp_decompose),
                               .gradient = logsumexp_gradient};
     reducing r = reducing_begin("logsumexp", x, axes, keep);
     nn_dtype dtype = float_dtype(r.input.dtype);

@@ -26,20 +26,12 @@ static void softmax_grad_decompose(const op_args *a, nn_tensor *outputs)
 
 static void softmax_gradient(const op_args *g, nn_tensor *gradients)
 {
-    static const op_def op = {.name = "softmax_grad",
-                              .form = FORM_KERNEL,
-                              .kernel = "softmax_grad",
-                              .layouts = "d",
-                              .decompose = softmax_grad_decompose};
+    static const op_def op = {KERNEL_OP("softmax_grad", "d"), .decompose = softmax_grad_decompose};
     gradients[0] = add_node(g->nn, &op, *g->result, (nn_tensor[]){g->upstream[0], g->output[0]}, 2,
                             g->attribute, 1);
 }
 
-const op_def op_softmax = {.name = "softmax",
-                           .form = FORM_KERNEL,
-                           .kernel = "softmax",
-                           .layouts = "d",
-                           .decompose = softmax_decompose,
+const op_def op_softmax = {KERNEL_OP("softmax", "d"), .decompose = softmax_decompose,
                            .gradient = softmax_gradient};
 
 static nn_tensor build_softmax(const char *name, nn_tensor x, int32_t axis, bool is_log)

@@ -70,8 +70,7 @@ static void argsort_decompose(const op_args *a, nn_tensor *outputs)
 // Checks the arguments. The order is in the counting dtype.
 static nn_tensor sorting_order(nn_tensor x, int32_t *axis, bool descending)
 {
-    static const op_def op = {
-        .name = "argsort", .form = FORM_KERNEL, .decompose = argsort_decompose};
+    static const op_def op = {COMPOSITE_OP("argsort", argsort_decompose)};
     tensor_type type;
     if (!read_type(x.context, x, &type) || !read_axis(x.context, &type.shape, axis)) {
         *axis = 0;

@@ -1,5 +1,6 @@
 // Ops that only look at their input in another way: reshape, permute, broadcast, slice.
-#include "ops/views.h"
+#include "ops/builder.h"
+#include "ops/definitions.h"
 
 #include <inttypes.h>
 

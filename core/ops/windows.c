@@ -159,11 +159,7 @@ static nn_tensor window_node(const op_def *op, nn_shape shape, nn_tensor x,
 
 nn_tensor unfolded(nn_tensor image, const nn_number *attribute, const nn_shape *counts, double fill)
 {
-    static const op_def op = {.name = "unfold",
-                              .form = FORM_KERNEL,
-                              .kernel = "unfold",
-                              .layouts = "s",
-                              .gradient = unfold_gradient};
+    static const op_def op = {KERNEL_OP("unfold", "s"), .gradient = unfold_gradient};
     nn_shape shape =
         NN_SHAPE(counts->sizes[IMAGE_BATCH], counts->sizes[IMAGE_HEIGHT],
                  counts->sizes[IMAGE_WIDTH], attribute[NN_WINDOW_SIZE_H].integer,
@@ -173,10 +169,6 @@ nn_tensor unfolded(nn_tensor image, const nn_number *attribute, const nn_shape *
 
 nn_tensor folded(nn_tensor windows, const nn_number *attribute, nn_shape image)
 {
-    static const op_def op = {.name = "fold",
-                              .form = FORM_KERNEL,
-                              .kernel = "fold",
-                              .layouts = "s",
-                              .gradient = fold_gradient};
+    static const op_def op = {KERNEL_OP("fold", "s"), .gradient = fold_gradient};
     return window_node(&op, image, windows, attribute, 0);
 }

@@ -1,4 +1,5 @@
 // Rows in host memory: shuffling, splitting, uploading and standardising them.
+#include "base/table.h"
 #include "graph/owned.h"
 #include "ops/pointwise.h"
 
@@ -6,15 +7,6 @@
 
 #include <inttypes.h>
 #include <string.h>
-
-// SplitMix64.
-static uint64_t next_random(uint64_t *state)
-{
-    uint64_t bits = *state += 0x9E3779B97F4A7C15U;
-    bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9U;
-    bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EBU;
-    return bits ^ (bits >> 31);
-}
 
 void nn_shuffle_rows(int64_t *rows, int64_t count, uint64_t seed)
 {

@@ -85,13 +85,6 @@ nn_optimizer *nn_optimizer_create(nn_context *nn, nn_rule rule)
     return self;
 }
 
-void release_variable(nn_tensor *place)
-{
-    if (nn_is_valid(*place))
-        nn_release(*place);
-    *place = NN_NO_TENSOR;
-}
-
 static void free_member(member *trained)
 {
     variable_cancel(trained->gradient);

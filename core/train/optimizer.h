@@ -76,9 +76,6 @@ static inline nn_status optimizer_error(const nn_optimizer *self)
 
 // ---- optimizer.c
 
-// Frees an optional variable, and leaves NN_NO_TENSOR in its place.
-void release_variable(nn_tensor *place);
-
 // The member for this variable, or NULL.
 member *find_member(const nn_optimizer *self, nn_tensor x);
 

@@ -137,9 +137,7 @@ static void update_decompose(const op_args *a, nn_tensor *outputs)
     outputs[0] = u.value;
 }
 
-#define UPDATE(function)                                                                           \
-    .def = {.name = #function, .form = FORM_KERNEL, .decompose = update_decompose},                \
-    .formula = (function)
+#define UPDATE(function) .def = {COMPOSITE_OP(#function, update_decompose)}, .formula = (function)
 
 static const update_op updates[] = {
     [NN_SGD] = {UPDATE(sgd)},
@@ -182,8 +180,7 @@ int32_t moment_names(nn_rule rule, const nn_optimizer_options *options, const ch
 
 nn_tensor group_factors(nn_rule rule, const parameter_group *group, nn_tensor rate)
 {
-    static const op_def op = {
-        .name = "adam_factors", .form = FORM_KERNEL, .decompose = factors_decompose};
+    static const op_def op = {COMPOSITE_OP("adam_factors", factors_decompose)};
     if (rule != NN_ADAM && rule != NN_ADAMW)
         return rate;
     nn_number attributes[SETTING_COUNT];

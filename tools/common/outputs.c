@@ -5,6 +5,7 @@
 
 #include <errno.h>
 #include <limits.h>
+#include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -29,11 +30,10 @@ bool tool_check_output(nn_context *nn, const tool_output *output)
     nn_clear_error(nn);
     if (is_earlier)
         return true;
-    char message[MESSAGE_BYTES];
-    snprintf(message, sizeof message,
-             "%s would overwrite %s, which is no earlier %s: give another name, or remove the file",
-             output->option, output->path, output->kind);
-    nn_fail(nn, NN_ERROR_FILE, message);
+    tool_fail(
+        nn, NN_ERROR_FILE,
+        "%s would overwrite %s, which is no earlier %s: give another name, or remove the file",
+        output->option, output->path, output->kind);
     return false;
 }
 
@@ -64,10 +64,8 @@ bool tool_keep_earlier(nn_context *nn, const char *path, FILE *notes)
         fprintf(notes, "the earlier %s is kept as %s\n", path, backup);
         return true;
     }
-    char message[MESSAGE_BYTES];
-    snprintf(message, sizeof message, "%s: cannot keep it as %s: %s (see --force)", path, backup,
-             strerror(errno));
-    nn_fail(nn, NN_ERROR_FILE, message);
+    tool_fail(nn, NN_ERROR_FILE, "%s: cannot keep it as %s: %s (see --force)", path, backup,
+              strerror(errno));
     return false;
 }
 
@@ -77,4 +75,14 @@ void tool_read_start(const char *path, char *start, size_t bytes)
     start[file ? fread(start, 1, bytes - 1, file) : 0] = '\0';
     if (file)
         fclose(file);
+}
+
+void tool_fail(nn_context *nn, nn_status code, const char *format, ...)
+{
+    char message[MESSAGE_BYTES];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(message, sizeof message, format, arguments);
+    va_end(arguments);
+    nn_fail(nn, code, message);
 }

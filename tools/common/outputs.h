@@ -25,4 +25,8 @@ bool tool_keep_earlier(nn_context *nn, const char *path, FILE *notes);
 // Copies the start of a file, and ends it with a zero.
 void tool_read_start(const char *path, char *start, size_t bytes);
 
+// nn_fail, with a format.
+void tool_fail(nn_context *nn, nn_status code, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+
 #endif

@@ -6,24 +6,12 @@
 #include <ctype.h>
 #include <errno.h>
 #include <inttypes.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
 enum { NAME_BYTES = 240, PATH_BYTES = 4096 };
-
-static __attribute__((format(printf, 3, 4))) void fail(nn_context *nn, nn_status code,
-                                                       const char *format, ...)
-{
-    char message[PATH_BYTES];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(message, sizeof message, format, arguments);
-    va_end(arguments);
-    nn_fail(nn, code, message);
-}
 
 static bool is_onnx(const nn_layer *network)
 {
@@ -125,9 +113,9 @@ static int32_t find_input(nn_layer *network, const char *argument, const char **
     *file = argument;
     if (count == 1 && !strchr(argument, '='))
         return 0;
-    fail(nn_layer_context(network), NN_ERROR_ARGUMENT,
-         "--input %s: no input has that name; the model takes %s", argument,
-         count ? known : "none");
+    tool_fail(nn_layer_context(network), NN_ERROR_ARGUMENT,
+              "--input %s: no input has that name; the model takes %s", argument,
+              count ? known : "none");
     return -1;
 }
 
@@ -140,8 +128,8 @@ static nn_tensor load_input(nn_layer *network, int32_t index, const char *file)
                       : given == NN_F64 ? NN_F32
                                         : given;
     if (nn_dtype_is_float(given) && !nn_dtype_is_float(wanted))
-        fail(nn, NN_ERROR_DTYPE, "%s holds %s, but the input \"%s\" is %s", file,
-             nn_dtype_name(given), nn_layer_input_name(network, index), nn_dtype_name(wanted));
+        tool_fail(nn, NN_ERROR_DTYPE, "%s holds %s, but the input \"%s\" is %s", file,
+                  nn_dtype_name(given), nn_layer_input_name(network, index), nn_dtype_name(wanted));
     return nn_cast(x, wanted);
 }
 
@@ -152,8 +140,8 @@ static void load_inputs(nn_layer *network, const tool_list *arguments, nn_tensor
         const char *file;
         int32_t index = find_input(network, arguments->items[i], &file);
         if (index >= 0 && nn_is_valid(inputs[index]))
-            fail(nn, NN_ERROR_ARGUMENT, "the input \"%s\" is given twice",
-                 nn_layer_input_name(network, index));
+            tool_fail(nn, NN_ERROR_ARGUMENT, "the input \"%s\" is given twice",
+                      nn_layer_input_name(network, index));
         else if (index >= 0)
             inputs[index] = load_input(network, index, file);
     }
@@ -188,8 +176,8 @@ static void add_gradients(nn_layer *network, const nn_tensor *inputs, results *f
 {
     nn_context *nn = nn_layer_context(network);
     if (!nn_dtype_is_float(nn_dtype_of(found->values[0])))
-        fail(nn, NN_ERROR_DTYPE, "--grad: the first output, \"%s\", is no float",
-             nn_layer_output_name(network, 0));
+        tool_fail(nn, NN_ERROR_DTYPE, "--grad: the first output, \"%s\", is no float",
+                  nn_layer_output_name(network, 0));
     nn_tensor total = nn_sum(found->values[0], NN_ALL_AXES, false);
     for (int32_t i = 0; i < nn_layer_input_count(network); i++) {
         if (!nn_is_valid(inputs[i]) || !nn_dtype_is_float(nn_dtype_of(inputs[i])))
@@ -205,7 +193,7 @@ static void make_folders(nn_context *nn, const char *folder)
     for (size_t end = 1; end <= strlen(folder) && !nn_failed(nn); end++) {
         snprintf(path, sizeof path, "%.*s", (int)end, folder);
         if ((!folder[end] || folder[end] == '/') && mkdir(path, 0777) != 0 && errno != EEXIST)
-            fail(nn, NN_ERROR_FILE, "%s: cannot make the folder: %s", path, strerror(errno));
+            tool_fail(nn, NN_ERROR_FILE, "%s: cannot make the folder: %s", path, strerror(errno));
     }
 }
 

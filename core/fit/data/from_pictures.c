@@ -6,7 +6,6 @@
 #include <inttypes.h>
 #include <math.h>
 #include <pthread.h>
-#include <sched.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 
@@ -146,8 +145,7 @@ static void *survey_rows(void *argument)
 static int64_t count_surveyors(int64_t pictures)
 {
     enum { MOST = 32, THREAD_BYTES = 512 << 20, PICTURES_A_THREAD = 8 };
-    cpu_set_t allowed;
-    int cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+    int cores = usable_cores();
     double wanted =
         fmin((double)memory_limit() / THREAD_BYTES, (double)pictures / PICTURES_A_THREAD);
     return (int64_t)fmax(fmin(wanted, fmin(cores, MOST)), 1);
@@ -268,10 +266,9 @@ bool read_one_picture(nn_dataset *data, spool file, const request *asked)
          BAD_FILE(&data->to, "is one picture: give a folder with a subfolder for each class")) &&
         names_add(&data->to, &data->paths, span_of(data->to.subject)) >= 0 &&
         spool_load(&data->to, &file);
-    if (good)
-        return take_pictures(data, file, asked);
-    spool_close(&file);
-    return false;
+    if (!good)
+        spool_close(&file);
+    return good && take_pictures(data, file, asked);
 }
 
 bool reshape_pictures(nn_dataset *data, nn_shape sample, const picture_form *form)

@@ -117,7 +117,7 @@ static int32_t leave_out_indices(nn_dataset *data, int32_t count)
         else
             dataset_warn(data, "column \"%.60s\" is an index or ID, and left out (see --%s)",
                          nn_table_column_name(table, column),
-                         table->columns[column].text ? "categorical" : "numeric");
+                         table->columns[column].kind == COLUMN_TEXT ? "categorical" : "numeric");
     }
     return kept;
 }
@@ -142,7 +142,7 @@ static bool choose_inputs(nn_dataset *data, const csv *source, int32_t target)
     count = leave_out_indices(data, count);
     for (int32_t i = 0; i < count; i++) {
         int32_t column = data->inputs[i];
-        if (table->columns[column].text && !table->columns[column].declared &&
+        if (table->columns[column].kind == COLUMN_TEXT && !table->columns[column].declared &&
             !(mark_gaps(data, column, NULL) && check_words(table, column)))
             return false;
     }
@@ -169,13 +169,13 @@ static void prepare_target(csv *source, int32_t position, nn_task task)
 static bool choose_targets(nn_dataset *data, int32_t column, bool keeps_all)
 {
     const nn_table *table = data->table;
-    if (column >= 0 && !table->columns[column].text) {
+    if (column >= 0 && table->columns[column].kind != COLUMN_TEXT) {
         if (!take_numbers(data, column))
             return false;
         if (table->labels < 0 || !are_labels(data))
             return true;
     }
-    bool detected_text = column >= 0 && table->columns[column].text;
+    bool detected_text = column >= 0 && table->columns[column].kind == COLUMN_TEXT;
     return (keeps_all || mark_gaps(data, table->labels, NULL)) &&
            (keeps_all || (detected_text ? check_words : check_spellings)(table, table->labels)) &&
            take_labels(data, NULL, keeps_all);

@@ -10,7 +10,8 @@ bool take_numbers(nn_dataset *data, int32_t column)
     const nn_table *table = data->table;
     if (!data->target_name)
         data->target_name = copy_text(&data->to, nn_table_column_name(table, column));
-    data->target_column = table->columns[column].text ? NULL : &table->columns[column];
+    data->target_column =
+        table->columns[column].kind == COLUMN_TEXT ? NULL : &table->columns[column];
     begin_targets(data, 1);
     for (int64_t row = 0; !nn_failed(data->to.nn) && row < table->rows; row++)
         add_targets(data, &(double){table_cell(table, row, column)}, 1);

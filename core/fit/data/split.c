@@ -3,7 +3,6 @@
 
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
 
 static const double DEFAULT_VALIDATION = 0.2;
 static const double SPARE_SHARE = 0.15;
@@ -16,23 +15,14 @@ row_walk walk_in_order(const nn_dataset *data, unsigned uses)
     return (row_walk){.data = data, .uses = uses};
 }
 
-// SplitMix64.
-static uint64_t next_key(uint64_t *state)
-{
-    uint64_t bits = *state += 0x9E3779B97F4A7C15U;
-    bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9U;
-    bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EBU;
-    return bits ^ (bits >> 31);
-}
-
 row_walk walk_shuffled(const nn_dataset *data, unsigned uses, uint64_t seed)
 {
     row_walk walk = {.data = data, .uses = uses, .bits = 2};
     while (INT64_C(1) << walk.bits < data->count)
         walk.bits++;
-    uint64_t state = next_key(&seed);
+    uint64_t state = next_random(&seed);
     for (int round = 0; round < SHUFFLE_ROUNDS; round++)
-        walk.keys[round] = next_key(&state);
+        walk.keys[round] = next_random(&state);
     return walk;
 }
 

@@ -310,7 +310,7 @@ bool is_index(const nn_table *table, int32_t column, bool by_name)
     bool named = is_named_like_id(table, column);
     if (judged->declared || judged->kind > COLUMN_TEXT || (by_name && !named))
         return false;
-    if (judged->text)
+    if (judged->kind == COLUMN_TEXT)
         return (named && judged->words.count == table->rows) ||
                (nearly_all_differ(table, column) &&
                 (named || (most_words(&judged->words, looks_like_serial) &&

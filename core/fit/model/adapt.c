@@ -6,7 +6,6 @@
 #include <nngrad/layers.h>
 #include <nngrad/ops.h>
 
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -260,13 +259,7 @@ nn_model *nn_model_adapt(nn_dataset *data, const char *path)
     if (model->network)
         adapt(model, data, &old, &(reporter){.nn = data->to.nn, .subject = path});
     recipe_free(&old);
-    nn_layer *network = model->network;
-    model = model_complete(model, network);
-    if (model)
-        count_unseen(data, &model->form);
-    else
-        nn_layer_destroy(network);
-    return model;
+    return model_complete_for(model, model->network, data);
 }
 
 // ---- Other variables for an ONNX network --------------------------------------------------------

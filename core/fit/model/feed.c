@@ -1,9 +1,9 @@
 // Batches of encoded samples. While one chunk of batches is used, threads fill the other.
 #include "fit/model/feed.h"
 #include "fit/model/encoder.h"
+#include "formats/support/memory.h"
 
 #include <pthread.h>
-#include <sched.h>
 #include <stdlib.h>
 
 // Starting a thread takes as long as encoding some 20,000 values.
@@ -49,8 +49,7 @@ struct feed {
 // Decoding pictures can keep every core busy. Other data needs few, even beside a GPU.
 static int choose_workers(const nn_dataset *data)
 {
-    cpu_set_t allowed;
-    int cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+    int cores = usable_cores();
     int wanted = data->paths.count ? cores : (cores + 3) / 4;
     return wanted < MAX_WORKERS ? wanted : MAX_WORKERS;
 }

@@ -55,6 +55,16 @@ nn_model *model_complete(nn_model *model, nn_layer *network)
     return NULL;
 }
 
+nn_model *model_complete_for(nn_model *model, nn_layer *network, nn_dataset *data)
+{
+    model = model_complete(model, network);
+    if (!model)
+        nn_layer_destroy(network);
+    else if (data)
+        count_unseen(data, &model->form);
+    return model;
+}
+
 nn_model *nn_model_create(nn_dataset *data, const char *layers)
 {
     nn_model *model = data ? model_create(data->to.nn) : NULL;
@@ -62,12 +72,7 @@ nn_model *nn_model_create(nn_dataset *data, const char *layers)
         return NULL;
     nn_layer *network =
         recipe_learn(data, &model->form) ? build_layer_list(model, layers, data) : NULL;
-    model = model_complete(model, network);
-    if (model)
-        count_unseen(data, &model->form);
-    else
-        nn_layer_destroy(network);
-    return model;
+    return model_complete_for(model, network, data);
 }
 
 nn_model *nn_model_wrap(nn_dataset *data, nn_layer *network)

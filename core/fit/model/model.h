@@ -3,7 +3,7 @@
 #define FIT_MODEL_MODEL_H
 
 #include "fit/data/dataset.h"
-#include "fit/model/forward.h"
+#include "fit/model/model.h"
 
 #include <nngrad/io/model.h>
 
@@ -34,6 +34,10 @@ nn_model *model_create(nn_context *nn);
 // Takes the network over and checks it against the recipe. On any failure, now or earlier, destroys
 // the model and returns NULL.
 nn_model *model_complete(nn_model *model, nn_layer *network);
+
+// The same for a network that was made for the model, and so is destroyed on failure too. Warns of
+// what the data, if any, holds that training never saw.
+nn_model *model_complete_for(nn_model *model, nn_layer *network, nn_dataset *data);
 
 // Adds the metadata that nn_arrays_model needs beside the weights.
 void model_describe(nn_model *model, nn_arrays *arrays);
@@ -73,5 +77,16 @@ static inline bool model_classifies(const nn_model *model)
 {
     return recipe_classes(&model->form)->count > 0;
 }
+
+enum { MOST_INPUTS = 8 };
+
+// The network's first output. With `as_scores`, a last sigmoid or softmax is left out.
+nn_tensor network_forward(nn_layer *network, nn_tensor inputs, bool as_scores);
+
+// Which of those functions the model's network ends in.
+nn_onnx_ending model_ending(nn_model *model);
+
+// [batch, classes or targets], checked: the classes' logits, or the encoded targets.
+nn_tensor model_outputs(nn_model *model, nn_tensor inputs);
 
 #endif

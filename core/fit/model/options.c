@@ -1,8 +1,6 @@
 // The options of nn_fit: checking them, and choosing those that the user left open.
 #include "fit/model/run.h"
 
-#include <nngrad/nn.h>
-
 #include <math.h>
 #include <string.h>
 

@@ -142,16 +142,19 @@ static void add_other_shares(const reporter *to, nn_group *group, scorer *score)
     free(counts);
 }
 
-static void measure(nn_model *model, row_walk rows, int64_t count, nn_group *group,
-                    nn_scores *result)
+static const nn_scores no_scores = {sizeof no_scores, .loss = NAN, .accuracy = NAN,
+                                    .rmse = NAN,      .r2 = NAN,   .baseline = NAN};
+
+nn_scores score_rows(nn_model *model, row_walk rows, int64_t count, nn_group *group)
 {
+    nn_scores result = no_scores;
     const nn_dataset *data = rows.data;
     size_t width = (size_t)recipe_output_count(&model->form);
     free(model->class_counts);
     int64_t *counts = model->class_counts = allocate(&model->to, 3 * width, sizeof *counts);
     target_sums *sums = counts ? allocate(&model->to, width, sizeof *sums) : NULL;
     if (!sums)
-        return;
+        return result;
     scorer score = {&model->form,
                     data,
                     (int32_t)width,
@@ -168,20 +171,11 @@ static void measure(nn_model *model, row_walk rows, int64_t count, nn_group *gro
     run_forward(model, rows, own, true, classifies ? add_classes : add_numbers, &score);
     add_other_shares(&model->to, group, &score);
     if (!nn_failed(model->to.nn)) {
-        result->count = count;
-        result->loss = score.loss / (double)count;
-        (classifies ? conclude_classes : conclude_numbers)(&score, result);
+        result.count = count;
+        result.loss = score.loss / (double)count;
+        (classifies ? conclude_classes : conclude_numbers)(&score, &result);
     }
     free(sums);
-}
-
-static const nn_scores no_scores = {sizeof no_scores, .loss = NAN, .accuracy = NAN,
-                                    .rmse = NAN,      .r2 = NAN,   .baseline = NAN};
-
-nn_scores score_rows(nn_model *model, row_walk rows, int64_t count, nn_group *group)
-{
-    nn_scores result = no_scores;
-    measure(model, rows, count, group, &result);
     return result;
 }
 

@@ -39,13 +39,11 @@ static void save_safetensors(nn_model *model, const char *path)
                "its layers are not all built in, so a safetensors file cannot rebuild them: end "
                "the name in .onnx");
     nn_arrays *arrays = arrays_create(model->to.nn, "model_save");
-    nn_state *state = nn_layer_state(model->network);
     model_describe(model, arrays);
-    nn_arrays_add_state(arrays, state, NULL);
+    arrays_add_layer(arrays, model->network);
     if (is_onnx(model->network))
         embed_onnx(model, arrays);
     nn_arrays_write(arrays, path);
-    nn_state_destroy(state);
     nn_arrays_destroy(arrays);
 }
 
@@ -152,10 +150,7 @@ static nn_model *finish_loading(nn_model *model, nn_layer *network, const char *
     if (network && !model->form.inputs.count)
         report(&to, NN_ERROR_FORMAT,
                "holds a network, but not how to prepare data for it: give it arrays with --input");
-    model = model_complete(model, network);
-    if (!model)
-        nn_layer_destroy(network);
-    return model;
+    return model_complete_for(model, network, NULL);
 }
 
 nn_model *nn_arrays_model(nn_arrays *arrays)

@@ -63,14 +63,6 @@ bool shape_bytes(nn_shape shape, size_t element_bytes, size_t *bytes)
     return product <= PTRDIFF_MAX / 8;
 }
 
-int64_t product_of(nn_shape shape, int32_t first, int32_t end)
-{
-    int64_t product = 1;
-    for (int32_t axis = first; axis < end && axis < shape.rank; axis++)
-        product *= shape.sizes[axis];
-    return product;
-}
-
 nn_shape sizes_from(nn_shape shape, int32_t first)
 {
     nn_shape last = {0};
@@ -81,7 +73,7 @@ nn_shape sizes_from(nn_shape shape, int32_t first)
 
 int64_t shape_elements(nn_shape shape)
 {
-    return product_of(shape, 0, shape.rank);
+    return sizes_product(&shape, 0, shape.rank);
 }
 
 nn_shape with_first_axis(nn_shape shape, int64_t size)

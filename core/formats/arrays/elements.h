@@ -2,6 +2,7 @@
 #ifndef FORMATS_ARRAYS_ELEMENTS_H
 #define FORMATS_ARRAYS_ELEMENTS_H
 
+#include "base/shape.h"
 #include "formats/support/spool.h"
 
 #include <nngrad/io/arrays.h>
@@ -31,8 +32,7 @@ typedef struct stored_elements {
 // False if the rank or a size is out of range, or if the product overflows.
 bool shape_bytes(nn_shape shape, size_t element_bytes, size_t *bytes);
 
-int64_t shape_elements(nn_shape shape); // of a shape that shape_bytes accepts
-int64_t product_of(nn_shape shape, int32_t first, int32_t end);
+int64_t shape_elements(nn_shape shape);             // of a shape that shape_bytes accepts
 nn_shape sizes_from(nn_shape shape, int32_t first); // the last axes
 nn_shape with_first_axis(nn_shape shape, int64_t size);
 bool shapes_equal(nn_shape a, nn_shape b);

@@ -1,5 +1,4 @@
 // The formats of pictures, and the choice of a decoder.
-#include "formats/arrays/elements.h"
 #include "formats/pictures/decoders.h"
 
 #include <inttypes.h>

@@ -1,7 +1,8 @@
-// How much memory the process may use.
+// How much memory, and how many cores, the process may use.
 #include "formats/support/memory.h"
 
 #include <limits.h>
+#include <sched.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -67,4 +68,10 @@ size_t memory_limit(void)
     size_t machine = (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE);
     return least(least(machine, cgroup_limit()),
                  least(process_limit(RLIMIT_AS), process_limit(RLIMIT_DATA)));
+}
+
+int usable_cores(void)
+{
+    cpu_set_t allowed;
+    return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
 }

@@ -47,8 +47,9 @@ bool reserve(const reporter *to, void *items, size_t *capacity, size_t wanted, s
 #define RESERVE(to, items, capacity, wanted)                                                       \
     ((size_t)(wanted) <= (capacity) || reserve(to, &(items), &(capacity), wanted, sizeof *(items)))
 
-// For the regions and tables of base/. The reporter must outlive it.
+// For the lists, regions and tables of base/. The reporter must outlive it.
 #define HEAP_OF(to) ((heap){.reallocate = reallocate_or_report, .user = (void *)(to)})
+#define PUSH(to, list, item) LIST_PUSH(&HEAP_OF(to), list, item) // free its `items`
 void *reallocate_or_report(void *to, void *block, size_t bytes);
 
 #endif

@@ -1,5 +1,5 @@
 // Brings a file of text into UTF-8.
-#include "formats/table/encoding.h"
+#include "formats/table/table.h"
 
 #include <errno.h>
 #include <iconv.h>

@@ -1,5 +1,4 @@
 // Opens a table: its columns' names, and the lists of columns that the options give.
-#include "formats/table/encoding.h"
 #include "formats/table/table.h"
 #include "formats/table/workbook.h"
 

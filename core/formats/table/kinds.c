@@ -288,7 +288,6 @@ bool settle_kinds(loader *load, bool *again)
         state->role = (column_role)kind;
         state->order = used.order ? used.order : state->order;
         column->kind = kind;
-        column->text = kind == COLUMN_TEXT;
         write_reading(column, used);
     }
     return true;

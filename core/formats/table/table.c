@@ -93,7 +93,7 @@ const char *nn_table_column_name(const nn_table *table, int32_t column)
 
 bool nn_table_is_text(const nn_table *table, int32_t column)
 {
-    return has_column(table, column) && table->columns[column].text;
+    return has_column(table, column) && table->columns[column].kind == COLUMN_TEXT;
 }
 
 bool table_cells(const nn_table *table, const reporter *to, int64_t row, int32_t first,

@@ -76,6 +76,10 @@ nn_table *table_create(const reporter *to);
 nn_table *csv_load(csv *source);
 void csv_close(csv *source);
 
+// `encoding` is one of iconv's names, or NULL to detect it. If that took a guess, `guessed` is set
+// to the name. A byte-order mark stays, as that of UTF-8.
+bool convert_to_utf8(const reporter *to, spool *file, const char *encoding, short_text *guessed);
+
 // Sets the separator, the decimal mark and where the rows start. Leaves the scanner on the header,
 // or with no header on the first row. Returns the number of columns, or 0 on failure.
 int32_t detect_layout(csv *source, const char *known);
@@ -87,7 +91,6 @@ enum { READING_BYTES = 32 };
 typedef struct table_column {
     column_kind kind;
     char reading[READING_BYTES]; // how its cells were read, so that another file is read alike
-    bool text;                   // its kind is COLUMN_TEXT
     names words;                 // a cell of text holds the number of its word
     bool *gaps;                  // if not NULL: for each word, whether it counts as an empty cell
     int32_t most_words;

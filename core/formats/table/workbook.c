@@ -52,7 +52,7 @@ static short_text placeholders(const char *code)
         else if (strchr("\\_*", *code))
             code++;
         else
-            found.text[used++] = (char)(is_ascii_letter(*code) ? *code | 0x20 : *code);
+            found.text[used++] = ascii_lower(*code);
         if (!*code)
             break;
     }

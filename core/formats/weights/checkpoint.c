@@ -1,5 +1,5 @@
 // Checkpoints: each part's arrays under its name, and the random state under one of ours.
-#include "formats/weights/optimizers.h"
+#include "formats/weights/weights.h"
 
 #include <nngrad/io/checkpoint.h>
 

@@ -118,10 +118,8 @@ nn_status nn_save_layer(nn_layer *layer, const char *path)
         return nn_error_code(nn);
     format_stamp(arrays);
     metadata_set_json(arrays, LAYERS_KEY, layers_to_json(&arrays->to, layer));
-    nn_state *state = nn_layer_state(layer);
-    nn_arrays_add_state(arrays, state, NULL);
+    arrays_add_layer(arrays, layer);
     nn_arrays_write(arrays, path);
-    nn_state_destroy(state);
     nn_arrays_destroy(arrays);
     return nn_error_code(nn);
 }
@@ -269,14 +267,6 @@ static double survey_arrays(const nn_arrays *arrays, const char *prefix, nn_dtyp
     return elements;
 }
 
-static void load_weights(nn_arrays *arrays, nn_layer *layer, const char *prefix)
-{
-    nn_load_options options = {.size = sizeof options, .prefix = prefix};
-    nn_state *state = nn_layer_state(layer);
-    nn_arrays_load_state(arrays, state, &options);
-    nn_state_destroy(state);
-}
-
 nn_layer *layers_from_arrays(nn_arrays *arrays, const char *prefix)
 {
     nn_context *nn = arrays->to.nn;
@@ -288,7 +278,8 @@ nn_layer *layers_from_arrays(nn_arrays *arrays, const char *prefix)
         tie_variables(layer, json_object_get(root, "tied"));
         if (dtype != NN_F32)
             nn_layer_convert(layer, dtype);
-        load_weights(arrays, layer, prefix);
+        nn_load_options options = {.size = sizeof options, .prefix = prefix};
+        arrays_load_layer(arrays, layer, &options);
         nn_set_training(layer, false);
     }
     free(tree.seen);

@@ -2,7 +2,7 @@
 //
 // A variable gets its state when it is first trained. So a file may have state that the optimizer
 // has not made yet, and lack some that it has.
-#include "formats/weights/optimizers.h"
+#include "formats/weights/weights.h"
 
 #include <nngrad/ops.h>
 

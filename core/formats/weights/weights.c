@@ -37,17 +37,22 @@ nn_status nn_arrays_add_state(nn_arrays *arrays, const nn_state *state, const ch
     return STATUS_OF(arrays);
 }
 
+void arrays_add_layer(nn_arrays *arrays, nn_layer *layer)
+{
+    nn_state *state = nn_layer_state(layer);
+    nn_arrays_add_state(arrays, state, NULL);
+    nn_state_destroy(state);
+}
+
 nn_status nn_save_weights(nn_layer *layer, const char *path)
 {
     if (!layer)
         return NN_ERROR_ARGUMENT;
     nn_context *nn = nn_layer_context(layer);
     nn_arrays *arrays = arrays_create(nn, "save_weights");
-    nn_state *state = nn_layer_state(layer);
     nn_arrays_set_metadata(arrays, "format", "pt"); // Hugging Face's loaders ask for this
-    nn_arrays_add_state(arrays, state, NULL);
+    arrays_add_layer(arrays, layer);
     nn_arrays_write(arrays, path);
-    nn_state_destroy(state);
     nn_arrays_destroy(arrays);
     return nn_error_code(nn);
 }
@@ -61,12 +66,10 @@ staged stage_begin(nn_context *nn)
 
 bool stage_hold(staged *stage, const reporter *to, nn_state *list)
 {
-    if (!list || !RESERVE(to, stage->lists, stage->list_capacity, stage->list_count + 1)) {
-        nn_state_destroy(list);
-        return false;
-    }
-    stage->lists[stage->list_count++] = list;
-    return true;
+    if (list && PUSH(to, stage->lists, list))
+        return true;
+    nn_state_destroy(list);
+    return false;
 }
 
 // Goes through 32 bits on the host, for a device that lacks the file's dtype.
@@ -101,10 +104,7 @@ static short_text describe_misfit(const nn_array *array, nn_tensor variable)
 
 bool stage_value(staged *stage, const reporter *to, nn_tensor variable, nn_tensor value)
 {
-    if (!RESERVE(to, stage->items, stage->capacity, stage->count + 1))
-        return false;
-    stage->items[stage->count++] = (assignment){variable, value};
-    return !nn_failed(to->nn);
+    return PUSH(to, stage->values, ((assignment){variable, value})) && !nn_failed(to->nn);
 }
 
 static bool stage_array(staged *stage, const reporter *to, const nn_array *array,
@@ -128,13 +128,13 @@ bool stage_variable(staged *stage, nn_arrays *arrays, const char *name, nn_tenso
 nn_status stage_end(staged *stage)
 {
     nn_context *nn = stage->scope.context;
-    for (size_t i = 0; i < stage->count; i++)
-        nn_assign(stage->items[i].variable, stage->items[i].value);
+    for (int32_t i = 0; i < stage->values.count; i++)
+        nn_assign(stage->values.items[i].variable, stage->values.items[i].value);
     nn_scope_end(stage->scope);
-    for (size_t i = 0; i < stage->list_count; i++)
-        nn_state_destroy(stage->lists[i]);
-    free(stage->lists);
-    free(stage->items);
+    for (int32_t i = 0; i < stage->lists.count; i++)
+        nn_state_destroy(stage->lists.items[i]);
+    free(stage->lists.items);
+    free(stage->values.items);
     return nn_synchronize(nn);
 }
 
@@ -249,15 +249,20 @@ nn_status nn_arrays_load_state(nn_arrays *arrays, const nn_state *state,
     return stage_end(&stage);
 }
 
+void arrays_load_layer(nn_arrays *arrays, nn_layer *layer, const nn_load_options *options)
+{
+    nn_state *state = nn_layer_state(layer);
+    nn_arrays_load_state(arrays, state, options);
+    nn_state_destroy(state);
+}
+
 nn_status nn_load_weights(nn_layer *layer, const char *path, const nn_load_options *options)
 {
     if (!layer)
         return NN_ERROR_ARGUMENT;
     nn_context *nn = nn_layer_context(layer);
     nn_arrays *arrays = arrays_read(nn, path);
-    nn_state *state = nn_layer_state(layer);
-    nn_arrays_load_state(arrays, state, options);
-    nn_state_destroy(state);
+    arrays_load_layer(arrays, layer, options);
     nn_arrays_destroy(arrays);
     return nn_error_code(nn);
 }

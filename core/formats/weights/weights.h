@@ -5,6 +5,7 @@
 #include "formats/arrays/arrays.h"
 
 #include <nngrad/io/weights.h>
+#include <nngrad/train.h>
 
 // The version of every format of ours that is stored in safetensors metadata.
 #define FORMAT_KEY "nngrad.format"
@@ -20,12 +21,8 @@ typedef struct assignment {
 // Values that are checked and on the device, but not yet assigned.
 typedef struct staged {
     nn_scope scope;
-    assignment *items;
-    size_t count;
-    size_t capacity;
-    nn_state **lists;
-    size_t list_count;
-    size_t list_capacity;
+    LIST(assignment) values;
+    LIST(nn_state *) lists;
 } staged;
 
 staged stage_begin(nn_context *nn);
@@ -42,6 +39,10 @@ nn_status stage_end(staged *stage);
 
 // The first entry of the list that is the same variable as this one.
 int32_t first_alias(const nn_state *state, int32_t index);
+
+// nn_arrays_add_state and nn_arrays_load_state, for a layer's variables.
+void arrays_add_layer(nn_arrays *arrays, nn_layer *layer);
+void arrays_load_layer(nn_arrays *arrays, nn_layer *layer, const nn_load_options *options);
 
 void format_stamp(nn_arrays *arrays);
 
@@ -64,5 +65,15 @@ json_t *layers_to_json(const reporter *to, nn_layer *layer);
 
 // Builds the layers of the metadata, and loads the arrays with this prefix.
 nn_layer *layers_from_arrays(nn_arrays *arrays, const char *prefix);
+
+void store_frozen_flags(nn_optimizer *optimizer, const char *name, nn_arrays *arrays);
+
+// Stages the state, whichever variables are frozen now. `frozen` gets a flag for each variable,
+// to be set once the load has succeeded. The caller frees it.
+bool stage_optimizer(staged *stage, nn_arrays *arrays, const char *name, nn_optimizer *optimizer,
+                     bool **frozen);
+
+// Sets the flags, and leaves the earlier ones in their place. Does nothing on a failed context.
+void exchange_frozen_flags(nn_optimizer *optimizer, bool *frozen);
 
 #endif

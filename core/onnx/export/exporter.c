@@ -70,15 +70,17 @@ const char *scalar_tensor(exporter *e, int32_t index, nn_dtype dtype)
     }
     if (is_fixed)
         return number_constant(w, dtype,
-                               nn_dtype_is_float(dtype) ? (number){.real = values[0]}
-                                                        : (number){.integer = first.integer});
+                               nn_dtype_is_float(dtype) ? (nn_number){.real = values[0]}
+                                                        : (nn_number){.integer = first.integer});
     double slope = 0;
     double offset = 0;
     if (!fit_line(values, &slope, &offset))
         refuse_batch_size(e);
     const char *batch = cast_to(w, NODE(w, "Squeeze", e->batch), NN_I64, NN_F64);
-    const char *scaled = NODE(w, "Mul", batch, number_constant(w, NN_F64, (number){.real = slope}));
-    const char *sum = NODE(w, "Add", scaled, number_constant(w, NN_F64, (number){.real = offset}));
+    const char *scaled =
+        NODE(w, "Mul", batch, number_constant(w, NN_F64, (nn_number){.real = slope}));
+    const char *sum =
+        NODE(w, "Add", scaled, number_constant(w, NN_F64, (nn_number){.real = offset}));
     return cast_to(w, sum, NN_F64, dtype);
 }
 
@@ -165,21 +167,17 @@ static bool make_traces(exporter *e, nn_layer *layer, nn_state *state, const nn_
     return !nn_failed(e->w->to.nn);
 }
 
-// The modes of a tree of layers, parents first.
-typedef struct modes {
-    struct mode {
-        nn_layer *layer;
-        bool training;
-    } * items;
-    size_t count;
-    size_t capacity;
-} modes;
+typedef struct mode {
+    nn_layer *layer;
+    bool training;
+} mode;
+
+typedef LIST(mode) modes; // of a tree of layers, parents first
 
 static void record_modes(const reporter *to, nn_layer *layer, modes *all)
 {
-    if (!RESERVE(to, all->items, all->capacity, all->count + 1))
+    if (!PUSH(to, *all, ((mode){layer, nn_is_training(layer)})))
         return;
-    all->items[all->count++] = (struct mode){layer, nn_is_training(layer)};
     for (int32_t i = 0; i < nn_layer_child_count(layer); i++)
         record_modes(to, nn_layer_child(layer, i), all);
 }
@@ -272,7 +270,7 @@ void write_traced(writer *w, nn_layer *layer, const nn_tensor *examples, int32_t
         write_header(w, layer);
         write_graph(&e, layer, examples, count, batched_inputs);
     }
-    for (size_t i = 0; i < before.count; i++)
+    for (int32_t i = 0; i < before.count; i++)
         nn_set_training(before.items[i].layer, before.items[i].training);
     free(before.items);
     for (int32_t t = 0; t < TRACES; t++)

@@ -75,7 +75,7 @@ written window_sums(exporter *e, int32_t index, int32_t unfold)
     set_window(e, unfold, step_at(e, windows->inputs[0])->shape, windows->shape, false);
     set_integer(w, "count_include_pad", 1);
     nn_dtype dtype = step_at(e, index)->dtype;
-    number taps = {.real = (double)(windows->shape.sizes[3] * windows->shape.sizes[4])};
+    nn_number taps = {.real = (double)(windows->shape.sizes[3] * windows->shape.sizes[4])};
     name = NODE(w, "Mul", cast_to(w, name, windows->dtype, dtype), number_constant(w, dtype, taps));
     name = NODE(w, "Unsqueeze", name, integers_constant(w, (int64_t[]){4, 5}, 2));
     return (written){.name = name, .order = NN_AXES(0, 2, 3, 4, 5, 1)};

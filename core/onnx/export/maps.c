@@ -103,7 +103,7 @@ const char *map_type(const nn_operation *op)
 static const char *with_number(writer *w, const char *op_type, const char *name, nn_dtype dtype,
                                double value)
 {
-    return NODE(w, op_type, name, number_constant(w, dtype, (number){.real = value}));
+    return NODE(w, op_type, name, number_constant(w, dtype, (nn_number){.real = value}));
 }
 
 // A convolution with its bias, or nothing.

@@ -11,9 +11,7 @@ typedef struct tracer {
     names decomposed;       // the identities of those that were,
     nn_tensor **expansions; // and their new outputs
     size_t expansion_capacity;
-    nn_tensor *pending; // a stack: the walk does not recurse
-    size_t pending_capacity;
-    size_t pending_count;
+    LIST(nn_tensor) pending; // a stack: the walk does not recurse
 } tracer;
 
 static short_text key_of(int64_t identity, int32_t output)
@@ -69,12 +67,6 @@ static nn_tensor decomposition_of(tracer *self, nn_tensor x, const nn_operation 
     return nn_failed(x.context) ? NN_NO_TENSOR : self->expansions[index][op->output];
 }
 
-static void push(tracer *self, nn_tensor x)
-{
-    if (RESERVE(&self->w->to, self->pending, self->pending_capacity, self->pending_count + 1))
-        self->pending[self->pending_count++] = x;
-}
-
 // Adds x's step if those of its inputs are there. Else leaves them, and x, to be visited.
 static void visit(tracer *self, nn_tensor x)
 {
@@ -98,8 +90,8 @@ static void visit(tracer *self, nn_tensor x)
         if (inputs[i] != ABSENT)
             continue;
         if (is_ready)
-            push(self, x);
-        push(self, source);
+            (void)PUSH(&self->w->to, self->pending, x);
+        (void)PUSH(&self->w->to, self->pending, source);
         is_ready = false;
     }
     if (is_ready)
@@ -108,9 +100,9 @@ static void visit(tracer *self, nn_tensor x)
 
 static int32_t trace_from(tracer *self, nn_tensor output)
 {
-    push(self, output);
-    while (self->pending_count > 0 && !nn_failed(self->w->to.nn)) {
-        nn_tensor x = self->pending[--self->pending_count];
+    (void)PUSH(&self->w->to, self->pending, output);
+    while (self->pending.count > 0 && !nn_failed(self->w->to.nn)) {
+        nn_tensor x = self->pending.items[--self->pending.count];
         if (step_of(self, x) == ABSENT)
             visit(self, x);
     }
@@ -135,6 +127,6 @@ bool trace_layer(writer *w, nn_layer *layer, nn_state *state, const nn_tensor *i
     names_free(&self.seen);
     names_free(&self.decomposed);
     free(self.expansions);
-    free(self.pending);
+    free(self.pending.items);
     return !nn_failed(w->to.nn);
 }

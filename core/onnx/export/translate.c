@@ -38,7 +38,7 @@ static written translate_matmul(exporter *e, int32_t index)
 static written translate_scan(exporter *e, int32_t index)
 {
     return named(NODE(e->w, "CumSum", plain_input(e, index, 0),
-                      number_constant(e->w, NN_I64, (number){-1})));
+                      number_constant(e->w, NN_I64, (nn_number){-1})));
 }
 
 // Indices that vary only along the axis, as an embedding's do, pick whole slices.

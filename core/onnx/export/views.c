@@ -56,8 +56,8 @@ written translate_iota(exporter *e, int32_t index)
     for (int32_t t = 0; t < TRACES; t++)
         count.items[t][0] = shape_elements(e->traces[t].steps[index].shape);
     const char *end = NODE(w, "Squeeze", sizes_tensor(e, &count));
-    const char *all = NODE(w, "Range", number_constant(w, NN_I64, (number){0}), end,
-                           number_constant(w, NN_I64, (number){1}));
+    const char *all = NODE(w, "Range", number_constant(w, NN_I64, (nn_number){0}), end,
+                           number_constant(w, NN_I64, (nn_number){1}));
     return named(shaped_like(e, cast_to(w, all, NN_I64, step_at(e, index)->dtype), index));
 }
 

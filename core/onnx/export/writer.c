@@ -142,7 +142,7 @@ const char *integers_constant(writer *w, const int64_t *values, int32_t count)
 }
 
 // A narrow integer is the low bytes of a wide one. A narrow float is cast from f32.
-const char *number_constant(writer *w, nn_dtype dtype, number value)
+const char *number_constant(writer *w, nn_dtype dtype, nn_number value)
 {
     nn_array array = {.data = COPY(w, value), .dtype = dtype};
     if (nn_dtype_is_float(dtype) && dtype != NN_F64) {

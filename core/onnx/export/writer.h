@@ -45,7 +45,7 @@ void set_text(writer *w, const char *name, const char *value);
 void add_initializer(writer *w, const char *name, nn_array array);
 const char *add_constant(writer *w, nn_array array);
 const char *integers_constant(writer *w, const int64_t *values, int32_t count);
-const char *number_constant(writer *w, nn_dtype dtype, number value);
+const char *number_constant(writer *w, nn_dtype dtype, nn_number value);
 
 // x's elements, in the writer's memory.
 nn_array downloaded(writer *w, nn_tensor x);

@@ -41,7 +41,7 @@ static strides strides_of(nn_shape shape, int32_t rank)
     strides result = {{0}};
     for (int32_t axis = 0; axis < shape.rank; axis++)
         if (shape.sizes[axis] != 1)
-            result.of[rank - shape.rank + axis] = product_of(shape, axis + 1, shape.rank);
+            result.of[rank - shape.rank + axis] = sizes_product(&shape, axis + 1, shape.rank);
     return result;
 }
 
@@ -140,7 +140,7 @@ static const known *fold_concat(const use *u)
     for (int32_t i = u->step->input_count - 1; y && i >= 0; i--) {
         const known *part = host_input(u, i);
         count -= part->count;
-        memcpy(y->items + count, part->items, (size_t)part->count * sizeof(number));
+        memcpy(y->items + count, part->items, (size_t)part->count * sizeof(nn_number));
     }
     return y;
 }
@@ -149,8 +149,7 @@ static const known *fold_concat(const use *u)
 
 static int64_t clamped_axis(int64_t axis, int32_t rank)
 {
-    axis += axis < 0 ? rank : 0;
-    return axis < 0 ? 0 : axis > rank ? rank : axis;
+    return clamp_integer(axis < 0 ? axis + rank : axis, 0, rank);
 }
 
 static const known *fold_shape(const use *u)
@@ -339,15 +338,15 @@ static const known *fold_map(const use *u, int32_t kind)
     const known *a = host_input(u, 0);
     const known *b = host_input(u, u->step->input_count - 1);
     nn_shape shape = a->shape;
-    if (u->step->input_count > 2 || a->dtype != b->dtype || !broadcast_shapes(&shape, b->shape))
+    if (u->step->input_count > 2 || a->dtype != b->dtype || !shape_broadcast(&shape, &b->shape))
         return NULL;
     known *y = result_like(u, kind >= EQUAL ? NN_BOOL : a->dtype, shape);
     strides of_a = strides_of(a->shape, shape.rank);
     strides of_b = strides_of(b->shape, shape.rank);
     for (int64_t i = 0; y && i < y->count; i++) {
-        number left = a->items[offset_of(i, shape, &of_a)];
-        number right = b->items[offset_of(i, shape, &of_b)];
-        number result;
+        nn_number left = a->items[offset_of(i, shape, &of_a)];
+        nn_number right = b->items[offset_of(i, shape, &of_b)];
+        nn_number result;
         if (nn_dtype_is_float(a->dtype) &&
             apply_to_reals(kind, left.real, right.real, &result.real))
             store_real(y, i, result.real);
@@ -367,11 +366,11 @@ static const known *fold_where(const use *u)
         return NULL;
     nn_shape shape = parts[0]->shape;
     if (parts[0]->dtype != NN_BOOL || parts[1]->dtype != parts[2]->dtype ||
-        !broadcast_shapes(&shape, parts[1]->shape) || !broadcast_shapes(&shape, parts[2]->shape))
+        !shape_broadcast(&shape, &parts[1]->shape) || !shape_broadcast(&shape, &parts[2]->shape))
         return NULL;
     known *y = result_like(u, parts[1]->dtype, shape);
     for (int64_t i = 0; y && i < y->count; i++) {
-        number items[3];
+        nn_number items[3];
         for (int32_t k = 0; k < 3; k++) {
             strides steps = strides_of(parts[k]->shape, shape.rank);
             items[k] = parts[k]->items[offset_of(i, shape, &steps)];

@@ -66,11 +66,12 @@ static bool flatten_indexing(const use *u, int64_t batch_axes, flat_indexing *fl
         place = nn_add(nn_mul(place, size), index);
     }
     place = nn_where(outside, nn_integer(u->nn, -1), place); // else it could pass for another place
-    int64_t batch = product_of(data, 0, first);
-    int64_t inner = product_of(data, end, data.rank);
-    flat->data = nn_reshape(operand(u, 0), NN_SHAPE(batch, product_of(data, first, end), inner));
+    int64_t batch = sizes_product(&data, 0, first);
+    int64_t inner = sizes_product(&data, end, data.rank);
+    flat->data =
+        nn_reshape(operand(u, 0), NN_SHAPE(batch, sizes_product(&data, first, end), inner));
     flat->indices = nn_broadcast(
-        nn_reshape(place, NN_SHAPE(batch, product_of(listed, first, listed.rank - 1), 1)),
+        nn_reshape(place, NN_SHAPE(batch, sizes_product(&listed, first, listed.rank - 1), 1)),
         NN_SHAPE(-1, -1, inner));
     flat->picked = listed;
     flat->picked.rank--;

@@ -163,7 +163,6 @@ nn_tensor counting(nn_context *nn, int64_t count);
 nn_shape reshaped_by(const use *u); // Reshape, Flatten, Squeeze, Unsqueeze
 nn_shape expanded_by(const use *u);
 nn_axes permutation_of(const use *u);
-bool broadcast_shapes(nn_shape *shape, nn_shape other);
 
 typedef struct slicing {
     int64_t start[NN_MAX_RANK];

@@ -1,8 +1,6 @@
 // RNN, GRU and LSTM, unrolled over time.
 #include "onnx/operators/operators.h"
 
-#include <stdio.h>
-
 enum { INPUT, WEIGHT, RECURRENT_WEIGHT, BIAS, LENGTHS, FIRST_HIDDEN, FIRST_CELL, PEEPHOLES };
 enum { MOST_ACTIVATIONS = 3, MOST_STEPS = 1 << 20 };
 

@@ -33,7 +33,7 @@ static nn_shape shape_for_flatten(const use *u, nn_shape old)
 {
     int64_t given = integer_attribute(u, "axis", 1);
     int32_t axis = given == old.rank ? old.rank : axis_within(u, given, old.rank);
-    return NN_SHAPE(product_of(old, 0, axis), product_of(old, axis, old.rank));
+    return NN_SHAPE(sizes_product(&old, 0, axis), sizes_product(&old, axis, old.rank));
 }
 
 static bool is_listed(nn_axes axes, int32_t axis)
@@ -89,27 +89,13 @@ static nn_tensor reshape(const use *u)
     return nn_reshape(operand(u, 0), reshaped_by(u));
 }
 
-bool broadcast_shapes(nn_shape *shape, nn_shape other)
-{
-    nn_shape longer = shape->rank >= other.rank ? *shape : other;
-    nn_shape shorter = shape->rank >= other.rank ? other : *shape;
-    for (int32_t axis = 0; axis < shorter.rank; axis++) {
-        int64_t *size = &longer.sizes[longer.rank - shorter.rank + axis];
-        if (*size != shorter.sizes[axis] && *size != 1 && shorter.sizes[axis] != 1)
-            return false;
-        *size = *size == 1 ? shorter.sizes[axis] : *size;
-    }
-    *shape = longer;
-    return true;
-}
-
 nn_shape expanded_by(const use *u)
 {
     nn_shape shape = input_shape(u, 0);
     nn_shape asked = shape_from(u, integer_list(u, NULL, 1));
     if (sample_axis(u) != ABSENT && shape.rank - sample_axis(u) <= asked.rank)
         asked.sizes[asked.rank - shape.rank + sample_axis(u)] = 1;
-    if (!shape_bytes(asked, 1, &(size_t){0}) || !broadcast_shapes(&shape, asked))
+    if (!shape_bytes(asked, 1, &(size_t){0}) || !shape_broadcast(&shape, &asked))
         malformed(u, "cannot expand %s to %s", shape_text(shape).text, shape_text(asked).text);
     return shape;
 }
@@ -187,11 +173,6 @@ static nn_tensor space_to_depth(const use *u)
 
 // ---- Parts --------------------------------------------------------------------------------------
 
-static int64_t clamped(int64_t value, int64_t low, int64_t high)
-{
-    return value > high ? high : value < low ? low : value;
-}
-
 slicing slicing_of(const use *u)
 {
     slicing cut = {.shape = input_shape(u, 0)};
@@ -209,7 +190,7 @@ slicing slicing_of(const use *u)
     for (int32_t i = 0; i < starts.count; i++) {
         int32_t axis = axis_within(u, item_or(axes, i, i), cut.shape.rank);
         int64_t size = cut.shape.sizes[axis];
-        int64_t stride = clamped(item_or(steps, i, 1), -size - 1, size + 1);
+        int64_t stride = clamp_integer(item_or(steps, i, 1), -size - 1, size + 1);
         if (stride == 0)
             malformed(u, "a step is 0");
         if (nn_failed(u->nn) || stride == 0)
@@ -217,8 +198,10 @@ slicing slicing_of(const use *u)
         if (axis == sample_axis(u))
             continue;
         int64_t back = stride < 0;
-        int64_t start = clamped(starts.items[i] + (starts.items[i] < 0 ? size : 0), 0, size - back);
-        int64_t end = clamped(ends.items[i] + (ends.items[i] < 0 ? size : 0), -back, size - back);
+        int64_t start =
+            clamp_integer(starts.items[i] + (starts.items[i] < 0 ? size : 0), 0, size - back);
+        int64_t end =
+            clamp_integer(ends.items[i] + (ends.items[i] < 0 ? size : 0), -back, size - back);
         int64_t length = size == 0 ? 0 : back ? start - end : end - start;
         cut.shape.sizes[axis] = length > 0 ? (length - 1) / (back ? -stride : stride) + 1 : 0;
         cut.start[axis] = start;
@@ -253,7 +236,7 @@ static nn_tensor split(const use *u)
     int64_t size = nn_size(x, axis);
     int64_t usual = (size + count - 1) / count;
     for (int32_t i = 0; i < count; i++)
-        sizes[i] = item_or(given, i, clamped(size - i * usual, 0, usual));
+        sizes[i] = item_or(given, i, clamp_integer(size - i * usual, 0, usual));
     nn_split(x, axis, sizes, count, parts);
     for (int32_t i = 1; i < count; i++)
         set_output(u, i, parts[i]);
@@ -277,8 +260,8 @@ static nn_tensor padded_periodically(nn_tensor x, int32_t axis, int64_t before, 
                                      nn_pad_mode mode)
 {
     x = nn_pad(x, axis, before < 0 ? before : 0, after < 0 ? after : 0, NN_PAD_CONSTANT, 0);
-    before = clamped(before, 0, INT32_MAX);
-    after = clamped(after, 0, INT32_MAX);
+    before = clamp_integer(before, 0, INT32_MAX);
+    after = clamp_integer(after, 0, INT32_MAX);
     int64_t size = nn_size(x, axis);
     if (mode == NN_PAD_REPLICATE || size == 0 || (before < size && after < size))
         return nn_pad(x, axis, before, after, mode, 0);

@@ -20,7 +20,7 @@ nn_tensor refuse_node(const use *u, nn_status code, const char *format, ...)
 known *known_create(region *memory, nn_dtype dtype, nn_shape shape)
 {
     int64_t count = shape_elements(shape);
-    known *self = region_allocate(memory, 1, sizeof *self + (size_t)count * sizeof(number));
+    known *self = region_allocate(memory, 1, sizeof *self + (size_t)count * sizeof(nn_number));
     if (self)
         *self = (known){dtype, shape, count};
     return self;
@@ -63,7 +63,7 @@ static nn_tensor to_device(const use *u, const known *self)
     if (is_uniform || self->count == 0)
         return nn_full(u->nn, dtype, self->shape, is_uniform ? real_item(self, 0) : 0);
     nn_array array = {.data = self->items,
-                      .bytes = (size_t)self->count * sizeof(number),
+                      .bytes = (size_t)self->count * sizeof(nn_number),
                       .shape = self->shape,
                       .dtype = is_float ? NN_F64 : NN_I64};
     float narrow[MAX_KNOWN];

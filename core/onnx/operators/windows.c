@@ -178,8 +178,8 @@ static nn_tensor indices_of_maxima(const use *u, nn_tensor x, const geometry *g,
                         nn_floor_div(within, width));
     }
     nn_shape shape = nn_shape_of(x);
-    nn_tensor starts = nn_mul(counting(u->nn, product_of(shape, 0, 2)),
-                              nn_integer(u->nn, product_of(shape, 2, shape.rank)));
+    nn_tensor starts = nn_mul(counting(u->nn, sizes_product(&shape, 0, 2)),
+                              nn_integer(u->nn, sizes_product(&shape, 2, shape.rank)));
     shape.sizes[2] = shape.sizes[3] = 1;
     return nn_add(within, nn_reshape(starts, shape));
 }

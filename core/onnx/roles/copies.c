@@ -136,7 +136,7 @@ bool restore_exponential(model *self, int32_t copy, const char *name)
 static bool drop_repeats(model *self, nn_array *array, int32_t axis)
 {
     int64_t count = array->shape.sizes[axis];
-    int64_t outer = product_of(array->shape, 0, axis);
+    int64_t outer = sizes_product(&array->shape, 0, axis);
     if (count < 2 || array->bytes == 0 || !repeats_along(array, outer, count))
         return false;
     size_t slice = array->bytes / (size_t)(outer * count);

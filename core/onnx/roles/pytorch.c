@@ -7,8 +7,6 @@
 //     %linear : ... [target=torch.ops.aten.linear.default](args = (%x, %p_fc_weight), ...)
 #include "onnx/roles/roles.h"
 
-#include <stdlib.h>
-
 // A parameter, buffer or constant of the exported model.
 typedef struct source {
     const char *name;

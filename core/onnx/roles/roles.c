@@ -160,8 +160,7 @@ char *role_note(region *memory, role part, const char *reason)
 static bool follow_note(slot *tensor)
 {
     for (role part = ROLE_PARAMETER; tensor->note && part <= ROLE_CONSTANT; part++) {
-        short_text start = {NOTE_START};
-        append_text(start.text, sizeof start.text, "%s: ", role_word(part));
+        short_text start = format_short(NOTE_START "%s: ", role_word(part));
         if (has_prefix(tensor->note, start.text) && nn_dtype_is_float(tensor->array.dtype)) {
             set_role(tensor, part, printable((char *)tensor->note) + strlen(start.text));
             return true;

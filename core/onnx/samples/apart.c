@@ -112,7 +112,7 @@ nn_tensor output_for_samples(const use *u, int32_t slot_number)
     int32_t axis = axis_for_samples(one);
     if (axis != ABSENT) {
         nn_shape parts =
-            NN_SHAPE(u->samples, product_of(one, 0, axis), product_of(one, axis, one.rank));
+            NN_SHAPE(u->samples, sizes_product(&one, 0, axis), sizes_product(&one, axis, one.rank));
         return nn_reshape(nn_transpose(nn_reshape(all, parts), 0, 1), for_samples(u, one, axis));
     }
     return nn_reshape(all, with_first_axis(one, u->samples));

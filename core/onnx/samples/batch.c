@@ -95,7 +95,7 @@ static bool reshape_samples(const use *u)
     int64_t after = around(nn_shape_of(held->tensor), held->samples, u->samples).sizes[2];
     placing to = {0};
     for (int32_t axis = 0; axis < shape.rank && shape_elements(shape) > 0; axis++) {
-        int64_t later = product_of(shape, axis + 1, shape.rank);
+        int64_t later = sizes_product(&shape, axis + 1, shape.rank);
         int64_t inner = after % later == 0 ? after / later : 0;
         bool is_settled =
             to.inner > 0 && (shape.sizes[to.axis] == u->declared || axis == shape.rank - 1);

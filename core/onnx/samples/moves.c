@@ -10,8 +10,8 @@ nn_shape for_samples(const use *u, nn_shape shape, int32_t axis)
 nn_shape around(nn_shape shape, placing at, int64_t count)
 {
     int64_t outer = shape.sizes[at.axis] / (count * at.inner);
-    return NN_SHAPE(product_of(shape, 0, at.axis) * outer, count,
-                    at.inner * product_of(shape, at.axis + 1, shape.rank));
+    return NN_SHAPE(sizes_product(&shape, 0, at.axis) * outer, count,
+                    at.inner * sizes_product(&shape, at.axis + 1, shape.rank));
 }
 
 nn_tensor samples_first(const use *u, const value *held)

@@ -9,7 +9,7 @@ static nn_array elements_of(const use *u, int32_t input_index)
     const known *host = value_of(u, input_index)->host;
     const slot *tensor = &u->model->slots[u->step->inputs[input_index]];
     if (host)
-        return (nn_array){.data = host->items, .bytes = (size_t)host->count * sizeof(number)};
+        return (nn_array){.data = host->items, .bytes = (size_t)host->count * sizeof(nn_number)};
     return tensor->role == ROLE_CONSTANT ? tensor->array : (nn_array){0};
 }
 
@@ -22,7 +22,7 @@ static uint32_t repeats_of(const use *u, int32_t input_index)
     for (int32_t axis = 0; axis < shape.rank; axis++)
         if (shape.sizes[axis] <= 1 ||
             (elements.data &&
-             repeats_along(&elements, product_of(shape, 0, axis), shape.sizes[axis])))
+             repeats_along(&elements, sizes_product(&shape, 0, axis), shape.sizes[axis])))
             repeats |= 1U << axis;
     return repeats;
 }
@@ -32,9 +32,9 @@ static uint32_t reshaped_repeats(nn_shape old, uint32_t repeats, nn_shape shape)
 {
     uint32_t result = EVERY_AXIS;
     for (int32_t axis = 0; axis < shape.rank; axis++) {
-        int64_t before = product_of(shape, 0, axis);
+        int64_t before = sizes_product(&shape, 0, axis);
         for (int32_t other = 0; other < old.rank && before > 0; other++) {
-            int64_t first = product_of(old, 0, other);
+            int64_t first = sizes_product(&old, 0, other);
             bool is_apart = before % (first * old.sizes[other] + !old.sizes[other] + !first) == 0 ||
                             first % (before * shape.sizes[axis] + !shape.sizes[axis]) == 0;
             if (!is_apart && !(repeats >> other & 1))
@@ -81,7 +81,7 @@ void note_repeats(const use *u)
 
 static int64_t blocks_before(const use *u, nn_shape shape, placing at)
 {
-    return product_of(shape, 0, at.axis + 1) / (u->declared * at.inner);
+    return sizes_product(&shape, 0, at.axis + 1) / (u->declared * at.inner);
 }
 
 bool is_same_for_all(const use *u, int32_t input_index, placing at)
