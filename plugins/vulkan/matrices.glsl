@@ -20,8 +20,19 @@
 #define load_right load_left
 #define multiply_add(dtype, sum, left, right) sum = coopMatMulAdd(left, right, sum)
 #define store_sums(sum, at, pitch) coopMatStore(sum, scratch, at, pitch, BY_ROWS)
+
+// A driver may truncate as it converts, as NVIDIA's does to bf16, which would make every weight and
+// result of attention too small. So they are rounded first.
+#define nearest_bf16(x) narrow_bf16(x)
+#define nearest_f16(x) (x)
 #define store_narrowed(dtype, sum, at, pitch)                                                      \
-    coopMatStore(TILE_OF(element_##dtype, gl_MatrixUseAccumulator)(sum), scratch, at, pitch, BY_ROWS)
+    {                                                                                              \
+        SUM_TILE rounded = sum;                                                                    \
+        UNROLL for (int held = 0; held < rounded.length(); held++)                                 \
+            rounded[held] = nearest_##dtype(rounded[held]);                                        \
+        coopMatStore(TILE_OF(element_##dtype, gl_MatrixUseAccumulator)(rounded), scratch, at,      \
+                     pitch, BY_ROWS);                                                              \
+    }
 
 // The driver does not say which lane holds which element, so the tile is loaded from a table.
 #define find_positions(positions)                                                                  \
