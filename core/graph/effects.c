@@ -86,13 +86,6 @@ void effects_note(nn_context *nn, variable *target, node *source, bool is_users)
 
 // ---- Finding ------------------------------------------------------------------------------------
 
-static int by_serial(const void *a, const void *b)
-{
-    int64_t first = (*(node *const *)a)->serial;
-    int64_t second = (*(node *const *)b)->serial;
-    return (first > second) - (first < second);
-}
-
 void effects_behind(nn_context *nn, node *loss, int64_t since, node_list *replaced)
 {
     node *stack = NULL;

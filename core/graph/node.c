@@ -194,3 +194,10 @@ void node_free_spares(nn_context *nn)
     }
     nn->spare_node_count = 0;
 }
+
+int by_serial(const void *a, const void *b)
+{
+    int64_t first = (*(node *const *)a)->serial;
+    int64_t second = (*(node *const *)b)->serial;
+    return (first > second) - (first < second);
+}

@@ -178,4 +178,7 @@ extern const op_def op_traced_number;
 // with what is computed from its input.
 extern const op_def op_detach, op_identity, op_opaque;
 
+// For qsort: pointers to nodes, in the order in which those were built.
+int by_serial(const void *a, const void *b);
+
 #endif

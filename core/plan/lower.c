@@ -230,13 +230,6 @@ static void reach(planner *p, node *subject)
     PUSH(p, p->lowering, subject);
 }
 
-static int by_serial(const void *a, const void *b)
-{
-    int64_t first = (*(node *const *)a)->serial;
-    int64_t second = (*(node *const *)b)->serial;
-    return (first > second) - (first < second);
-}
-
 // Nodes are lowered, and later run, in the order in which they were built: the order in which a
 // forward and a backward pass free their values soonest.
 static void lower_from(planner *p, node *const *roots, int32_t root_count)

@@ -22,8 +22,8 @@
 #define store_sums(sum, at, pitch) coopMatStore(sum, scratch, at, pitch, BY_ROWS)
 
 // A driver may truncate as it converts, as NVIDIA's does to bf16, which would make every weight and
-// result of attention too small. So they are rounded first.
-#define nearest_bf16(x) narrow_bf16(x)
+// result of attention too small. So they are rounded first; the `min` keeps a NaN one.
+#define nearest_bf16(x) intBitsToFloat((min(floatBitsToInt(x), 0x7fff0000) + 0x8000) & ~0xffff)
 #define nearest_f16(x) (x)
 #define store_narrowed(dtype, sum, at, pitch)                                                      \
     {                                                                                              \

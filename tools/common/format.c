@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 json_t *json_of_text(const char *text)
 {
@@ -47,4 +48,11 @@ short_text format_bytes(int64_t bytes)
     short_text result;
     snprintf(result.text, sizeof result.text, "%.*f %s", unit > 0, amount, units[unit]);
     return result;
+}
+
+double seconds_now(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }

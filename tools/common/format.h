@@ -21,4 +21,7 @@ typedef struct short_text {
 // Such as "1.5 GiB".
 short_text format_bytes(int64_t bytes);
 
+// From a clock that never goes back.
+double seconds_now(void);
+
 #endif

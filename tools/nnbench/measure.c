@@ -7,7 +7,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 enum { WARM_UP_STEPS = 3, TRIAL_STEPS = 2, ROUNDS = 7, MOST_TASKS = 2 };
 
@@ -15,9 +14,7 @@ static const char *const precision_names[] = {"fp32", "bf16", "f16"};
 
 double now_ms(void)
 {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6;
+    return 1e3 * seconds_now();
 }
 
 nn_context *open_context(const bench_settings *settings, const char *backend)

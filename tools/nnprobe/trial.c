@@ -1,12 +1,13 @@
 // A small checked computation on one device, which also measures its speed.
 #include "trial.h"
 
+#include "common/format.h"
+
 #include <nngrad/nn.h>
 
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <time.h>
 
 // Matrices double from the first size until one op takes long enough to hide the cost of a launch.
 // The last is 64 MiB, which every Vulkan device can bind and few caches hold.
@@ -44,25 +45,18 @@ static double sum_bytes(double size)
     return 3 * size * size * sizeof(float);
 }
 
-static double now(void)
-{
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
-}
-
 static double seconds_of(const operation *op, nn_tensor a, nn_tensor b)
 {
-    double start = now();
+    double start = seconds_now();
     int count = 0;
-    for (; !nn_failed(a.context) && (count == 0 || now() - start < long_enough); count++) {
+    for (; !nn_failed(a.context) && (count == 0 || seconds_now() - start < long_enough); count++) {
         nn_scope scope = nn_scope_begin(a.context);
         nn_tensor result = op->build(a, b);
         nn_evaluate(a.context, &result, 1);
         nn_synchronize(a.context);
         nn_scope_end(scope);
     }
-    return (now() - start) / count;
+    return (seconds_now() - start) / count;
 }
 
 static void check_result(nn_context *nn, const operation *op, const float *data, int64_t size)

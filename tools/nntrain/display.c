@@ -6,18 +6,10 @@
 #include <math.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
-#include <time.h>
 #include <unistd.h>
 
 enum { BAR_CELLS = 20, LINES_ON_TERMINAL = 25 };
 static const double BAR_INTERVAL = 0.1;
-
-static double seconds_now(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
-}
 
 display display_begin(const nn_model *model, bool json)
 {
