@@ -95,13 +95,6 @@ static bool reach(reverse_pass *pass, node *subject)
            table_set(memory, &pass->positions, (uint64_t)subject->serial, pass->visits.count - 1);
 }
 
-static int by_serial(const void *a, const void *b)
-{
-    int64_t first = ((const visit *)a)->subject->serial;
-    int64_t second = ((const visit *)b)->subject->serial;
-    return (first > second) - (first < second);
-}
-
 // Lists what the outputs depend on, oldest first, and marks what lies on a way to an x.
 static bool find_paths(reverse_pass *pass)
 {
