@@ -95,6 +95,13 @@ static bool reach(reverse_pass *pass, node *subject)
            table_set(memory, &pass->positions, (uint64_t)subject->serial, pass->visits.count - 1);
 }
 
+static int by_subject(const void *a, const void *b)
+{
+    int64_t first = ((const visit *)a)->subject->serial;
+    int64_t second = ((const visit *)b)->subject->serial;
+    return (first > second) - (first < second);
+}
+
 // Lists what the outputs depend on, oldest first, and marks what lies on a way to an x.
 static bool find_paths(reverse_pass *pass)
 {
@@ -104,7 +111,7 @@ static bool find_paths(reverse_pass *pass)
             if (!reach(pass, sources[k]))
                 return false;
     if (pass->visits.count > 1)
-        qsort(pass->visits.items, (size_t)pass->visits.count, sizeof(visit), by_serial);
+        qsort(pass->visits.items, (size_t)pass->visits.count, sizeof(visit), by_subject);
     for (int32_t i = 0; i < pass->visits.count; i++) {
         visit *here = &pass->visits.items[i];
         const node *subject = here->subject;
