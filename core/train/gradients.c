@@ -156,6 +156,19 @@ nn_tensor nn_gradient(nn_optimizer *optimizer, nn_tensor variable)
                                                            : nn_zeros_like(trained->gradient));
 }
 
+bool nn_holds_gradient(nn_optimizer *optimizer, nn_tensor variable)
+{
+    if (!optimizer)
+        return false;
+    call c = call_begin(optimizer->nn, "holds_gradient");
+    member *trained = require_member(optimizer, variable);
+    bool holds = trained && has_gradient(optimizer, trained);
+    if (holds && optimizer->combine && !mode_read(c.nn, &optimizer->is_combined))
+        fail(c.nn, NN_ERROR_STATE,
+             "this process holds only its own share of a gradient: save between updates");
+    return call_end(c) == NN_OK && holds;
+}
+
 nn_status nn_set_gradient(nn_optimizer *optimizer, nn_tensor variable, nn_tensor gradient)
 {
     if (!optimizer)

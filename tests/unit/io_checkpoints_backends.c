@@ -128,11 +128,26 @@ static void another_optimizer_is_refused_and_freezes_nothing(void **state)
     assert_false(nn_is_frozen(nn_layer_variable(other.model, "0.weight")));
 }
 
+static void gradients_that_wait_survive_a_resume(void **state)
+{
+    nn_context *nn = *state;
+    nn_arrays *saved = nn_arrays_create(nn);
+    run runs[2];
+    for (int i = 0; i < 2; i++) {
+        runs[i] = set_up(nn, (recipe){NN_SGD, NN_F32, NEVER, NEVER});
+        nn_accumulate(runs[i].optimizer, nn_mul_scalar(loss_of(&runs[i]), 3 + i));
+        (i ? nn_checkpoint_restore : nn_checkpoint_store)(runs[i].checkpoint, saved);
+        nn_minimize(runs[i].optimizer, loss_of(&runs[i]));
+    }
+    assert_same_weights(runs[1].model, runs[0].model, 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         CONTEXT_TEST(freezing_and_thawing_survive_a_resume),
         CONTEXT_TEST(a_file_with_no_flags_shows_them_by_its_state),
+        CONTEXT_TEST(gradients_that_wait_survive_a_resume),
         CONTEXT_TEST(another_optimizer_is_refused_and_freezes_nothing),
     };
     return RUN_TESTS(tests);

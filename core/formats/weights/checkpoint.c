@@ -124,7 +124,7 @@ static void store_part(const part *listed, const char *name, nn_arrays *arrays)
         nn_arrays_add_state(arrays, state, prefix);
         nn_state_destroy(state);
         free(prefix);
-        if (listed->optimizer)
+        if (listed->optimizer && move_gradients(listed->optimizer, name, arrays, STORE_GRADIENTS))
             store_frozen_flags(listed->optimizer, name, arrays);
     } else if (listed->batches) {
         int64_t numbers[] = {[EPOCH] = nn_batches_epoch(listed->batches),
@@ -210,8 +210,10 @@ static bool stage_part(staged *stage, part *listed, const char *name, nn_arrays 
 
 static void restore_host_part(part *listed, const char *name, nn_arrays *arrays)
 {
-    if (listed->frozen)
+    if (listed->frozen) {
         exchange_frozen_flags(listed->optimizer, listed->frozen);
+        move_gradients(listed->optimizer, name, arrays, RESTORE_GRADIENTS);
+    }
     free(listed->frozen);
     listed->frozen = NULL;
     const nn_array *array = listed->batches || listed->data ? nn_arrays_get(arrays, name) : NULL;

@@ -1,4 +1,5 @@
-// An optimizer's part of a checkpoint: its state, and which of its variables are frozen.
+// An optimizer's part of a checkpoint: its state, which of its variables are frozen, and the
+// gradients that wait to be applied.
 //
 // A variable gets its state when it is first trained. So a file may have state that the optimizer
 // has not made yet, and lack some that it has.
@@ -10,6 +11,7 @@
 #include <string.h>
 
 #define FROZEN_NAME "nngrad.frozen.%s"
+#define GRADIENT_NAME "nngrad.gradient.%s.%d"
 #define STATE_PREFIX "state."
 
 // The optimizer's present flags, which the caller frees.
@@ -43,6 +45,31 @@ void store_frozen_flags(nn_optimizer *optimizer, const char *name, nn_arrays *ar
     nn_arrays_add_data(arrays, key, frozen, NN_BOOL, NN_SHAPE(count));
     free(key);
     free(frozen);
+}
+
+bool move_gradients(nn_optimizer *optimizer, const char *name, nn_arrays *arrays, gradient_move way)
+{
+    nn_scope scope = nn_scope_begin(arrays->to.nn);
+    nn_state *variables = nn_optimizer_variables(optimizer);
+    if (way == RESTORE_GRADIENTS && !nn_failed(arrays->to.nn))
+        nn_discard_gradients(optimizer);
+    for (int32_t i = 0; i < nn_state_count(variables); i++) {
+        nn_tensor variable = nn_state_variable(variables, i);
+        char *key = format_text(&arrays->to, GRADIENT_NAME, name, i);
+        const nn_array *stored = way != STORE_GRADIENTS && nn_arrays_has(arrays, key)
+                                     ? nn_arrays_get(arrays, key)
+                                     : NULL;
+        if (way == STORE_GRADIENTS && nn_holds_gradient(optimizer, variable))
+            nn_arrays_add(arrays, key, nn_gradient(optimizer, variable));
+        else if (stored && !shapes_equal(stored->shape, nn_shape_of(variable)))
+            report(&arrays->to, NN_ERROR_FORMAT, "\"%s\" has another shape than its variable", key);
+        else if (stored && way == RESTORE_GRADIENTS)
+            nn_set_gradient(optimizer, variable, nn_arrays_tensor(arrays, key));
+        free(key);
+    }
+    nn_state_destroy(variables);
+    nn_scope_end(scope);
+    return !nn_failed(arrays->to.nn);
 }
 
 // ---- Loading ------------------------------------------------------------------------------------
@@ -166,7 +193,8 @@ bool stage_optimizer(staged *stage, nn_arrays *arrays, const char *name, nn_opti
     good = good && read_flags(&self, key);
     if (good)
         make_state_of_frozen(&self);
-    good = good && stage_listed(stage, &self);
+    good = good && stage_listed(stage, &self) &&
+           move_gradients(optimizer, name, arrays, CHECK_GRADIENTS);
     free(key);
     free(self.stateless);
     free(self.prefix);

@@ -68,6 +68,10 @@ nn_layer *layers_from_arrays(nn_arrays *arrays, const char *prefix);
 
 void store_frozen_flags(nn_optimizer *optimizer, const char *name, nn_arrays *arrays);
 
+typedef enum gradient_move { STORE_GRADIENTS, CHECK_GRADIENTS, RESTORE_GRADIENTS } gradient_move;
+bool move_gradients(nn_optimizer *optimizer, const char *name, nn_arrays *arrays,
+                    gradient_move way);
+
 // Stages the state, whichever variables are frozen now. `frozen` gets a flag for each variable,
 // to be set once the load has succeeded. The caller frees it.
 bool stage_optimizer(staged *stage, nn_arrays *arrays, const char *name, nn_optimizer *optimizer,

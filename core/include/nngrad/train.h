@@ -116,6 +116,9 @@ NN_API void nn_discard_gradients(nn_optimizer *optimizer);
 NN_API nn_tensor nn_gradient(nn_optimizer *optimizer, nn_tensor variable);
 NN_API nn_status nn_set_gradient(nn_optimizer *optimizer, nn_tensor variable, nn_tensor gradient);
 
+// Whether it holds one. That is an error to ask while processes have yet to combine their shares.
+NN_API bool nn_holds_gradient(nn_optimizer *optimizer, nn_tensor variable);
+
 // Scales the held gradients so that their joint L2 norm is at most `limit`, and returns the norm
 // that they had. If that is not finite they stay as they are.
 NN_API nn_tensor nn_clip_gradient_norm(nn_optimizer *optimizer, double limit);
