@@ -32,9 +32,10 @@ typedef struct gpu_traits {
     int32_t subgroup_size; // if certain, and its lanes are neighbours that can shuffle; else 0
     int64_t max_groups;    // in a dispatch
     int64_t max_buffer_bytes;
-    bool software;          // runs on the CPU
-    bool f64;               // arithmetic in that type
-    bool i64;               // likewise
+    bool software; // runs on the CPU
+    bool roomy;    // a unit stays busy with groups that take all shared_bytes and 255 registers
+    bool f64;      // arithmetic in that type
+    bool i64;      // likewise
     bool narrow_storage;    // buffers can be written by the byte and by 16 bits
     bool math_library;      // the language has C's mathematical functions, and they are accurate
     uint32_t matrix_dtypes; // bit (1 << dtype): subgroups multiply square tiles, summing in f32

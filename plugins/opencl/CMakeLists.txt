@@ -9,6 +9,6 @@ if(NOT found)
   return()
 endif()
 
-nn_add_plugin(opencl device.c list.c plan.c)
+nn_add_plugin(opencl device.c list.c matrices.c plan.c)
 nn_gpu_embed(nngrad-opencl dialect_sources.h dialect.cl matrices.cl)
 target_link_libraries(nngrad-opencl PRIVATE nngrad-gpu OpenCL::OpenCL)

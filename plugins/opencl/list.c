@@ -1,6 +1,7 @@
 // Finds the OpenCL devices, and reads their limits.
 #include "device.h"
 #include "dialect_sources.h"
+#include "matrices.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -10,13 +11,9 @@
 
 // Queries of extensions, which older headers lack.
 enum {
-    QUERY_UUID = 0x106A,           // cl_khr_device_uuid
-    QUERY_PCI = 0x410F,            // cl_khr_pci_bus_info
-    QUERY_NVIDIA_MAJOR = 0x4000,   // cl_nv_device_attribute_query
-    QUERY_NVIDIA_SUBGROUP = 0x4003 // likewise
+    QUERY_UUID = 0x106A, // cl_khr_device_uuid
+    QUERY_PCI = 0x410F,  // cl_khr_pci_bus_info
 };
-
-#define FIRST_MATRIX_GENERATION 8 // the compute capability with bf16 in mma.sync
 
 const char api_name[] = "opencl";
 
@@ -49,7 +46,6 @@ static void read_traits(cl_device_id id, const char *extensions, gpu_description
     gpu_traits *traits = &description->traits;
     *traits = (gpu_traits){
         .dialect = gpu_dialect_source,
-        .matrix_dialect = gpu_matrices_source,
         .compute_units = (int32_t)number(id, CL_DEVICE_MAX_COMPUTE_UNITS),
         .max_threads =
             (int32_t)(threads < (int64_t)item_sizes[0] ? threads : (int64_t)item_sizes[0]),
@@ -63,16 +59,7 @@ static void read_traits(cl_device_id id, const char *extensions, gpu_description
         .narrow_storage = true,
         .math_library = true,
     };
-
-    // OpenCL has no portable way to subgroups of a known size or to matrix units. PTX has both.
-    description->no_matrix_units = "OpenCL reaches them only on NVIDIA's Ampere and later";
-    if (strstr(extensions, "cl_nv_device_attribute_query")) {
-        traits->subgroup_size = (int32_t)number(id, QUERY_NVIDIA_SUBGROUP);
-        if (number(id, QUERY_NVIDIA_MAJOR) >= FIRST_MATRIX_GENERATION) {
-            traits->matrix_dtypes = 1U << NN_BF16 | 1U << NN_F16;
-            traits->matrix_side = 16;
-        }
-    }
+    opencl_find_matrix_units(id, extensions, description);
 }
 
 static void describe(cl_platform_id platform, cl_device_id id, gpu_description *description)

@@ -37,7 +37,7 @@ if(NOT found)
   return()
 endif()
 
-nn_add_plugin(vulkan device.c kernel.c list.c memory.c plan.c stream.c)
+nn_add_plugin(vulkan device.c kernel.c list.c matrices.c memory.c plan.c stream.c)
 nn_gpu_embed(nngrad-vulkan dialect_sources.h dialect.glsl matrices.glsl)
 target_include_directories(nngrad-vulkan SYSTEM PRIVATE ${VULKAN_INCLUDE} ${SHADERC_INCLUDE})
 target_link_libraries(nngrad-vulkan PRIVATE nngrad-gpu PkgConfig::VULKAN ${shaderc})

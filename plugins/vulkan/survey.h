@@ -38,4 +38,10 @@ typedef struct survey {
 // False if the host is out of memory.
 bool vulkan_survey(VkPhysicalDevice physical, survey *result);
 
+// These complete a survey's traits, in this order.
+void vulkan_find_subgroups(const VkPhysicalDeviceSubgroupProperties *subgroup,
+                           const VkPhysicalDeviceSubgroupSizeControlPropertiesEXT *sizes,
+                           survey *result);
+void vulkan_find_matrix_units(VkInstance instance, VkPhysicalDevice physical, survey *result);
+
 #endif
