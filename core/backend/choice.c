@@ -1,12 +1,16 @@
 // Reads a backend's name, such as "vulkan:1,cpu", and tries the devices that it stands for.
 #include "backend/choice.h"
 
+#include "backend/speed.h"
 #include "base/text.h"
 
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
 #include <unistd.h>
+
+// A GPU that is slower than this share of the CPU is passed over. The margin covers noise.
+static const double least_share = 0.5;
 
 static const char blanks[] = " \t\r\n";
 
@@ -165,6 +169,27 @@ static bool has_room_for_drivers(void)
            (space.rlim_cur >= needed && data.rlim_cur >= needed);
 }
 
+// Whether a measurement finds the GPU clearly slower than the CPU. `cpu_rate` starts below zero.
+static bool pass_over(attempt *self, const found_device *gpu, double *cpu_rate)
+{
+    survey *found = self->found;
+    double rate = gpu->info.may_be_slow ? speed_of(found, gpu) : 0;
+    for (int32_t i = 0; rate > 0 && *cpu_rate < 0 && i < found->devices.count; i++)
+        if (found->devices.items[i]->plugin == survey_find(found, "cpu"))
+            *cpu_rate = speed_of(found, found->devices.items[i]);
+    if (found->texts.memory->error->code != NN_OK)
+        self->reasons = NULL;
+    if (rate <= 0 || rate >= least_share * *cpu_rate)
+        return !self->reasons;
+    const char *reason =
+        text_format(self->texts,
+                    "passed over %s (%s), which multiplies at %.0f%% of the CPU's rate: "
+                    "NN_BACKEND=%s takes it all the same",
+                    gpu->info.id, gpu->info.name, 100 * rate / *cpu_rate, gpu->info.backend);
+    self->reasons = text_join(self->texts, self->reasons, "; ", reason);
+    return true;
+}
+
 static bool try_auto(attempt *self)
 {
     const request cpu = {"cpu", "cpu", false, NN_NONE};
@@ -177,9 +202,11 @@ static bool try_auto(attempt *self)
     if (!survey_ask_all(found))
         return false;
     sort_best_first(found);
+    double cpu_rate = -1;
     for (int32_t i = 0; self->reasons && i < found->devices.count; i++) {
         const found_device *device = found->devices.items[i];
-        if (device->info.kind == NN_DEVICE_GPU && try_device(self, device))
+        if (device->info.kind == NN_DEVICE_GPU && !pass_over(self, device, &cpu_rate) &&
+            try_device(self, device))
             return true;
     }
     if (self->reasons && *self->reasons) // a GPU is there, and the user will wonder why it idles

@@ -8,6 +8,7 @@
 #include <fenv.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 static nn_status host_fail(void *user, nn_status status, const char *message)
 {
@@ -106,6 +107,25 @@ static bool open_candidate(void *user, const found_device *candidate, error_stat
     return true;
 }
 
+// Only from what the choice has listed, so that an error loads no driver. The CPU has every dtype.
+static void note_other_devices(device *self, const survey *found)
+{
+    const found_plugin *cpu = survey_find(found, "cpu");
+    bool has_cpu = cpu && !cpu->info.error;
+    for (int32_t dtype = 0; dtype < NN_DTYPE_COUNT; dtype++) {
+        const char *gpu = NULL;
+        for (int32_t i = 0; !gpu && i < found->devices.count; i++) {
+            const found_device *other = found->devices.items[i];
+            if (other->info.kind == NN_DEVICE_GPU && other->dtypes >> dtype & 1 &&
+                strcmp(other->info.id, self->id) != 0)
+                gpu = other->info.backend;
+        }
+        if (gpu || has_cpu)
+            snprintf(self->others[dtype], sizeof *self->others, "; use NN_BACKEND=%s%s%s",
+                     gpu ? gpu : "", gpu && has_cpu ? " or " : "", has_cpu ? "cpu" : "");
+    }
+}
+
 bool device_open(device *self, const nn_context_options *options, heap *memory)
 {
     self->memory = memory;
@@ -122,6 +142,8 @@ bool device_open(device *self, const nn_context_options *options, heap *memory)
     survey found;
     bool opened = survey_begin(&found, memory, &self->host) &&
                   choice_open(&found, backend, source, open_candidate, self);
+    if (opened)
+        note_other_devices(self, &found);
     survey_end(&found);
     return opened;
 }

@@ -18,7 +18,8 @@ typedef struct device {
     char id[64];  // such as "vulkan:0"
     char name[256];
     nn_device_kind kind;
-    int64_t memory_limit; // 0: none
+    char others[NN_DTYPE_COUNT][96]; // for a dtype that it lacks: advice that names who has it
+    int64_t memory_limit;            // 0: none
     char *cache_directory;
     nn_log_function log;
     void *log_user;

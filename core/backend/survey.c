@@ -150,6 +150,7 @@ static void listing_add_device(void *self, const nn_device_entry *given)
         return;
     device->plugin = plugin;
     device->index = current->device_count++;
+    device->dtypes = entry.dtypes;
     const char *handle = plugin->named_by_path ? plugin->info.path : plugin->info.name;
     device->info = (nn_device_info){
         .size = sizeof device->info,
@@ -161,7 +162,8 @@ static void listing_add_device(void *self, const nn_device_entry *given)
         .discrete = entry.discrete,
         .memory_bytes = entry.memory_bytes,
         .card = copy_text(owner, entry.card),
-        .details = copy_text(owner, entry.details)};
+        .details = copy_text(owner, entry.details),
+        .may_be_slow = entry.may_be_slow};
 }
 
 static void list_devices(listing *current)

@@ -16,7 +16,8 @@ typedef struct found_plugin {
 typedef struct found_device {
     nn_device_info info;
     found_plugin *plugin;
-    int32_t index; // among the plugin's devices
+    int32_t index;   // among the plugin's devices
+    uint32_t dtypes; // 0 if the plugin does not tell
 } found_device;
 
 typedef struct survey {

@@ -31,8 +31,8 @@ bool check_type(nn_context *nn, const tensor_type *type)
     if ((uint32_t)type->dtype >= NN_DTYPE_COUNT)
         return !fail(nn, NN_ERROR_DTYPE, "%d is not a dtype", (int)type->dtype);
     if (!(nn->device.limits.dtypes >> type->dtype & 1))
-        return !fail(nn, NN_ERROR_UNSUPPORTED, "%s (%s) does not support %s", nn->device.id,
-                     nn->device.name, nn_dtype_name(type->dtype));
+        return !fail(nn, NN_ERROR_UNSUPPORTED, "%s (%s) does not support %s%s", nn->device.id,
+                     nn->device.name, nn_dtype_name(type->dtype), nn->device.others[type->dtype]);
     if (shape->rank < 0 || shape->rank > NN_MAX_RANK)
         return !fail(nn, NN_ERROR_SHAPE, "rank %d is not between 0 and %d", shape->rank,
                      NN_MAX_RANK);

@@ -3,15 +3,23 @@
 //   abi, small, hollow, primitive, null      a table that is wrong in that way
 //   newer                                    a longer table, of a later contract
 //   limits, wrong, garbled                   bad limits, wrong results, details that are not JSON
+//   processor                                a device that is the CPU
+//   single                                   no f64
+//   gflops=N                                 products only move the clock of machine.c, at this
+//   rate
 #include <nngrad/plugin.h>
 
 #include <dlfcn.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 static const nn_plugin *example;
 static char words[256];
 static int32_t closed_device = NN_NONE;
+
+static const nn_host *opener;
+static double operations; // of the latest plan
 
 static bool says(const char *word)
 {
@@ -34,6 +42,9 @@ static nn_status list_devices(const nn_host *host)
             .details = says("garbled") ? "{\"vendor\": nan}"
                                        : "{\"vendor\": \"A, B\", \"id\": 1, \"cache_bytes\": 2048,"
                                          "\n\"units\": [1, {\"f64\": true}]}"};
+        device.kind = strcmp(word, "processor") == 0 ? NN_DEVICE_CPU : device.kind;
+        device.dtypes = says("single") ? ~(1U << NN_F64) : ~0U;
+        device.may_be_slow = says("gflops=") && device.kind == NN_DEVICE_GPU;
         closed_device = closed ? count : closed_device;
         if (device.discrete || device.kind != NN_DEVICE_GPU || strcmp(word, "integrated") == 0) {
             host->add_device(host->self, &device);
@@ -49,6 +60,9 @@ static nn_status open_device(const nn_host *host, int32_t index, nn_limits *limi
     if (index == closed_device)
         return host->fail(host->self, NN_ERROR_BACKEND, "the device is busy");
     nn_status status = example->open(host, 0, limits, queue);
+    opener = host;
+    if (says("single"))
+        limits->dtypes &= ~(1U << NN_F64);
     if (says("limits"))
         limits->alignment = 48;
     return status;
@@ -59,6 +73,34 @@ static nn_status read_wrongly(nn_queue *queue, void *to, nn_buffer *from, int64_
     nn_status status = example->read(queue, to, from, bytes);
     ((char *)to)[bytes - 1] ^= 1;
     return status;
+}
+
+// The clock stands still from a plan's `prepare` to its `discard`, but for its runs.
+static double *mock_clock(void)
+{
+    return dlsym(RTLD_DEFAULT, "mock_seconds");
+}
+
+static nn_status prepare_product(nn_queue *queue, const nn_plan *plan, nn_prepared **prepared)
+{
+    const nn_view *const *factors = plan->launches[0]->inputs;
+    operations = 2 * (double)(factors[0]->sizes[0] * factors[0]->sizes[1] * factors[1]->sizes[1]);
+    *mock_clock() = 1;
+    return example->prepare(queue, plan, prepared);
+}
+
+static nn_status run_product(nn_queue *queue, nn_prepared *prepared, const nn_run *run)
+{
+    (void)queue, (void)prepared, (void)run;
+    *mock_clock() += operations / (1e9 * strtod(strchr(words, '=') + 1, NULL));
+    opener->log(opener->self, NN_LOG_WARNING, "run");
+    return NN_OK;
+}
+
+static void discard_product(nn_queue *queue, nn_prepared *prepared)
+{
+    *mock_clock() = 0;
+    example->discard(queue, prepared);
 }
 
 static void read_words(void)
@@ -96,5 +138,10 @@ const nn_plugin *nn_plugin_entry(void)
     table->run = says("hollow") ? NULL : table->run;
     table->read = says("wrong") ? read_wrongly : table->read;
     table->kernel_count = says("primitive") ? 3 : table->kernel_count;
+    if (says("gflops=")) {
+        table->prepare = prepare_product;
+        table->run = run_product;
+        table->discard = discard_product;
+    }
     return says("null") ? NULL : table;
 }

@@ -25,7 +25,7 @@ extern "C" {
 #endif
 
 #define NN_PLUGIN_ABI 1      // must equal the core's
-#define NN_PLUGIN_CONTRACT 1 // rises when something is appended
+#define NN_PLUGIN_CONTRACT 2 // rises when something is appended
 
 // ---- Operands -----------------------------------------------------------------------------------
 
@@ -308,6 +308,8 @@ typedef struct nn_device_entry {
     int64_t memory_bytes;
     const char *card;    // equal for one card seen through two APIs, such as a PCI address; or NULL
     const char *details; // a JSON object for nnprobe, or NULL
+    uint32_t dtypes;     // those that `open` would report, for error messages; 0 if unknown
+    bool may_be_slow;    // a GPU that is chosen only after it is timed against the CPU
 } nn_device_entry;
 
 // The core's services for one call of `list`, or for the life of one open device.

@@ -35,6 +35,7 @@ typedef struct nn_device_info {
     const char *card;    // such as a PCI address, or NULL
     const char *same_as; // the id of an earlier device that is the same card, or NULL
     const char *details; // a JSON object from the plugin, or NULL
+    bool may_be_slow;    // a GPU that "auto" takes only after timing it against the CPU
 } nn_device_info;
 
 // Loads every plugin in the search path, and any plugin file that `backend` names (NULL:
