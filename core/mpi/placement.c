@@ -1,4 +1,6 @@
 // Sharing out a machine's GPUs and cores among the ranks that run on it.
+#include "topology.h"
+
 #include <nngrad/mpi.h>
 #include <nngrad/probe.h>
 
@@ -26,7 +28,7 @@ static bool is_peer(const nn_probe *probe, int32_t position, const nn_device_inf
 }
 
 // The device whose turn it is, among the best and its like; NULL if there is none.
-static const char *take_turn(const nn_probe *probe, const char *name, int turn)
+static const nn_device_info *take_turn(const nn_probe *probe, const char *name, int turn)
 {
     const nn_device_info *best = NULL;
     int32_t count = 0;
@@ -35,11 +37,12 @@ static const char *take_turn(const nn_probe *probe, const char *name, int turn)
             best = device;
     for (int32_t i = 0; best; i = (i + 1) % count)
         if ((nn_probe_device(probe, i) == best || is_peer(probe, i, best)) && turn-- == 0)
-            return nn_probe_device(probe, i)->backend;
+            return nn_probe_device(probe, i);
     return NULL;
 }
 
-// Ranks with the same mask would each start a thread on every core of it, and pin it there.
+// Ranks with the same mask would each start a thread on every core of it, and pin it there. And
+// whatever their masks, those of one machine draw on one quota.
 static void share_cores(MPI_Comm machine, nn_context_options *options)
 {
     int count = 0;
@@ -53,11 +56,15 @@ static void share_cores(MPI_Comm machine, nn_context_options *options)
         MPI_Bcast(&other, sizeof other, MPI_BYTE, rank, machine);
         sharers += CPU_EQUAL(&own, &other);
     }
-    if (sharers < 2)
-        return;
+    placement alone;
+    place_threads(&alone, machine_topology(), &own, 0, 0);
+    int quota = cgroup_cpu_limit("");
+    int threads = alone.threads / sharers;
+    if (quota > 0 && quota / count < threads)
+        threads = quota / count;
     if (options->threads == 0 && !getenv("NN_THREADS"))
-        options->threads = CPU_COUNT(&own) > sharers ? CPU_COUNT(&own) / sharers : 1;
-    if (options->pinning == NN_PIN_AUTO)
+        options->threads = threads > 1 ? threads : 1;
+    if (sharers > 1 && options->pinning == NN_PIN_AUTO)
         options->pinning = NN_PIN_NEVER;
 }
 
@@ -80,6 +87,16 @@ static int share_machine(MPI_Comm communicator, nn_context_options *options)
     return rank;
 }
 
+// The first rank leaves the choice to the library, which may pass over a slow GPU. So must the
+// rest.
+static bool prefers_cpu(const nn_context_options *options)
+{
+    nn_context *nn = nn_context_create(options);
+    bool on_cpu = !nn_failed(nn) && nn_context_device_kind(nn) == NN_DEVICE_CPU;
+    nn_context_destroy(nn);
+    return on_cpu;
+}
+
 nn_context *nn_mpi_context_create(MPI_Comm communicator, const nn_context_options *options)
 {
     nn_context_options own;
@@ -94,8 +111,9 @@ nn_context *nn_mpi_context_create(MPI_Comm communicator, const nn_context_option
         name = NULL;
     bool is_settled = turn <= 0 || (name && (strpbrk(name, ":/,") || !strcasecmp(name, "cpu")));
     nn_probe *probe = is_settled ? NULL : nn_probe_create("auto");
-    const char *chosen = probe ? take_turn(probe, name, turn) : NULL;
-    own.backend = chosen ? chosen : own.backend;
+    const nn_device_info *chosen = probe ? take_turn(probe, name, turn) : NULL;
+    if (chosen)
+        own.backend = !name && chosen->may_be_slow && prefers_cpu(&own) ? "cpu" : chosen->backend;
     nn_context *nn = nn_context_create(&own);
     nn_probe_destroy(probe);
     if (turn < 0)

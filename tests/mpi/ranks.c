@@ -6,6 +6,7 @@
 #include <math.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 static const char *scenario;
@@ -129,6 +130,15 @@ static void run_scenario(nn_context *nn, MPI_Comm communicator)
         compare_with_one_process(&self, width);
 }
 
+// For `ranks cores MASK CPU_MAX`: 16 cores of two CPUs each, which MPI itself must not see.
+static void pretend(char *const *arguments)
+{
+    unsetenv("NN_THREADS");
+    setenv("HWLOC_SYNTHETIC", "core:16 pu:2", 1);
+    setenv("MOCK_CPUS", arguments[2], 1);
+    setenv("MOCK_CPU_MAX", arguments[3], 1);
+}
+
 int main(int count, char **arguments)
 {
     MPI_Init(&count, &arguments);
@@ -137,8 +147,12 @@ int main(int count, char **arguments)
     MPI_Comm communicator;
     MPI_Comm_split(MPI_COMM_WORLD, is_scenario("own communicator") && rank == 1,
                    -rank * is_scenario("own communicator"), &communicator);
+    if (is_scenario("cores"))
+        pretend(arguments);
     nn_context *nn = nn_mpi_context_create(communicator, NULL);
-    if (!is_scenario("devices"))
+    if (is_scenario("cores"))
+        puts(nn_context_device_details(nn));
+    else if (!is_scenario("devices"))
         run_scenario(nn, communicator);
     printf("rank %d on %s: %s\n", rank, nn_context_device_id(nn),
            nn_failed(nn) ? nn_error_message(nn) : "fine");

@@ -70,6 +70,35 @@ static void ranks_take_the_gpus_of_their_machine_in_turn(void **state)
                     "rank 1 on vulkan:0");
 }
 
+static void every_rank_passes_over_a_slow_gpu(void **state)
+{
+    (void)state;
+    add_mock("cpu", "processor gflops=100");
+    add_mock("vulkan", "integrated gflops=4");
+    const char *out = run_command("NN_CACHE_DIR= NN_BACKEND= " MPIRUN "-n 2 " RANKS "devices").out;
+    assert_contains(out, "rank 0 on cpu:0: fine");
+    assert_contains(out, "rank 1 on cpu:0: fine");
+}
+
+static void ranks_divide_whole_cores_within_the_quota(void **state)
+{
+    (void)state;
+    static const char *const rows[][4] = {
+        // Each rank's first CPU and count of them, the quota, and a rank's threads
+        {"0 12", "0 12", "max 100000", "3"},
+        {"0 32", "0 32", "400000 100000", "2"},
+        {"0 16", "16 16", "600000 100000", "3"},
+        {"0 8", "8 8", "max 100000", "4"},
+    };
+    for (size_t i = 0; i < sizeof rows / sizeof *rows; i++) {
+        const char *const *row = rows[i];
+        command_result result = run_command(
+            MPIRUN "-n 1 " RANKS "cores '%s' '%s' : -n 1 " RANKS "cores '%s' '%s' | grep -c '%s'",
+            row[0], row[2], row[1], row[2], formatted("\"threads\":%s,", row[3]));
+        assert_string_equal(result.out, "2\n");
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -78,6 +107,8 @@ int main(void)
         cmocka_unit_test(a_cpu_rank_pairs_with_a_vulkan_rank),
         cmocka_unit_test(running_statistics_are_averaged_and_draws_differ),
         cmocka_unit_test(trouble_on_one_rank_reaches_the_others),
+        cmocka_unit_test(ranks_divide_whole_cores_within_the_quota),
+        MOCK_TEST(every_rank_passes_over_a_slow_gpu),
         MOCK_TEST(ranks_take_the_gpus_of_their_machine_in_turn),
     };
     if (run_command("test -x " RANKS "&& command -v mpirun").status != 0) {

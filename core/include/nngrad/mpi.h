@@ -16,7 +16,8 @@ extern "C" {
 
 // Like nn_context_create, but the ranks of one machine share it out. Unless the backend names an
 // index, a file or a list, they take its GPUs in turn. On the CPU each keeps to the cores that the
-// launcher gave it, and ranks that were given the same cores divide them.
+// launcher gave it, and ranks that were given the same cores divide them. All share the cgroup
+// quota.
 NN_API nn_context *nn_mpi_context_create(MPI_Comm communicator, const nn_context_options *options);
 
 // A group of the communicator's ranks. If one's context has failed, all fail and get NULL.
