@@ -171,17 +171,36 @@ static bool add_dispatch(packer *self, const gpu_bundle *bundle, gpu_dispatch ma
     return allocated;
 }
 
+static bool computes_in_f64(const nn_program *program)
+{
+    for (int32_t i = 0; program && i < program->instruction_count; i++)
+        if (program->instructions[i]->type == NN_F64 &&
+            program->instructions[i]->opcode != NN_INSTR_SCALAR)
+            return true;
+    return false;
+}
+
+static bool is_f64(const nn_launch *launch)
+{
+    return (launch->input_count && launch->inputs[0]->dtype == NN_F64) ||
+           computes_in_f64(launch->body) || computes_in_f64(launch->epilogue);
+}
+
+// Measurements decide only where work is cut, and so never change a kernel or a result.
 static bool add_bundle(packer *self, const gpu_bundle *bundle)
 {
     int64_t groups = 0;
     double duration = 0;
+    bool f64 = false;
     for (int32_t i = 0; i < bundle->part_count; i++) {
         groups += bundle->parts[i]->groups;
         duration += bundle->parts[i]->duration;
+        f64 |= is_f64(self->plan->launches[bundle->parts[i]->launch]);
     }
+    duration *= fmax(self->traits->slowness[f64], 1);
     int64_t pieces = (int64_t)fmin(duration / DISPATCH_SECONDS + 1, (double)groups);
     int64_t most = gpu_min(gpu_divide_up(groups, pieces), self->traits->max_groups);
-    gpu_dispatch made = {.source = add_source(self, bundle)};
+    gpu_dispatch made = {.source = add_source(self, bundle), .f64 = f64};
     bool added = made.source != NN_NONE;
     for (int64_t first = 0; first < groups && added; first += most) {
         made.groups = (uint32_t)gpu_min(most, groups - first);
@@ -232,7 +251,7 @@ static void pack(gpu_builder *builder, const nn_plan *plan, gpu_schedule *schedu
 
 // ---- Schedules ----------------------------------------------------------------------------------
 
-static const nn_kernel *kernel_of(const nn_launch *launch)
+const nn_kernel *gpu_kernel_of(const nn_launch *launch)
 {
     int32_t count = 0;
     return gpu_kernels(&count)[launch->kernel];
@@ -247,7 +266,7 @@ nn_status gpu_schedule_build(const nn_host *host, const gpu_traits *traits, cons
         return host->fail(host->self, NN_ERROR_MEMORY, "out of host memory");
     for (int32_t i = 0; i < plan->launch_count && builder->status == NN_OK; i++) {
         gpu_begin_launch(builder, plan, i);
-        const gpu_routine *routine = kernel_of(builder->launch)->data;
+        const gpu_routine *routine = gpu_kernel_of(builder->launch)->data;
         routine->build(builder, builder->launch);
     }
     if (builder->status == NN_OK) {
@@ -258,7 +277,7 @@ nn_status gpu_schedule_build(const nn_host *host, const gpu_traits *traits, cons
     if (status != NN_OK) {
         char message[256];
         (void)snprintf(message, sizeof message, "%s: %s",
-                       builder->launch ? kernel_of(builder->launch)->name : "plan",
+                       builder->launch ? gpu_kernel_of(builder->launch)->name : "plan",
                        builder->failure);
         host->fail(host->self, status, message);
         gpu_schedule_free(schedule);

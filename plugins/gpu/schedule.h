@@ -43,6 +43,8 @@ typedef struct gpu_traits {
     int32_t forced_tile;    // from 1: products take this one of their tiles where they can; or 0
     const char *matrix_dialect; // the API's way to them; see kernels/matrices.h
     struct gpu_tuner *tuner;    // the runtime's
+    // How many times longer work takes than the kernels guess: in f32, and in f64. 0 if unmeasured.
+    double slowness[2];
 } gpu_traits;
 
 // The buffer that GPU_FAULT_SLOT stands for. It starts as zeros.
@@ -64,7 +66,8 @@ typedef struct gpu_dispatch {
     int32_t source; // position in the schedule's sources
     uint32_t groups;
     bool barrier;    // needs every earlier dispatch to be complete
-    double duration; // a rough guess, in seconds, on the slow side
+    bool f64;        // computes in that type
+    double duration; // in seconds, on the slow side: the kernels' guess times the traits' slowness
     int32_t launch_count;
     int32_t launches[GPU_MAX_PARTS]; // those of the plan that it works for
     int32_t buffer_count;
@@ -101,6 +104,7 @@ bool gpu_dispatch_patch(gpu_dispatch *dispatch, const nn_number *scalars);
 
 // The plugin's kernels, and what they can do on a device.
 const nn_kernel *const *gpu_kernels(int32_t *count);
+const nn_kernel *gpu_kernel_of(const nn_launch *launch);
 void gpu_lower_limits(const gpu_traits *traits, nn_limits *limits);
 bool gpu_has_instruction(const gpu_traits *traits, nn_opcode opcode, nn_dtype type);
 

@@ -10,6 +10,12 @@
 
 nn_status opencl_check(const api_device *device, cl_int code, const char *action)
 {
+    // Some drivers give this code for a crash too, but then for every later call as well.
+    if (code == CL_OUT_OF_RESOURCES && (!device->queue || clFinish(device->queue) == CL_SUCCESS))
+        return gpu_fail(device->host, NN_ERROR_MEMORY,
+                        "%s: the device ran out of resources, such as registers, local memory or "
+                        "memory (OpenCL error %d)",
+                        action, code);
     switch (code) {
     case CL_SUCCESS:
         return NN_OK;
@@ -30,6 +36,12 @@ nn_status opencl_check(const api_device *device, cl_int code, const char *action
     }
 }
 
+nn_status opencl_check_queued(const api_device *device, cl_int code, const char *action)
+{
+    nn_status status = opencl_check(device, code, action);
+    return status != NN_OK && code == CL_OUT_OF_RESOURCES ? NN_ERROR_DEVICE_LOST : status;
+}
+
 nn_status opencl_renew(api_device *device, cl_event *event, bool mark)
 {
     cl_int code = CL_SUCCESS;
@@ -40,7 +52,7 @@ nn_status opencl_renew(api_device *device, cl_event *event, bool mark)
     }
     if (mark && code == CL_SUCCESS)
         code = clEnqueueMarkerWithWaitList(device->queue, 0, NULL, event);
-    return opencl_check(device, code, "waiting for the device");
+    return opencl_check_queued(device, code, "waiting for the device");
 }
 
 // When PoCL 3.1 turns an optimised kernel with barriers into loops over its threads, it can take a
@@ -199,5 +211,5 @@ nn_status api_read(api_device *device, void *to, nn_buffer *from, int64_t bytes)
 
 nn_status api_wait(api_device *device)
 {
-    return opencl_check(device, clFinish(device->queue), "waiting for the device");
+    return opencl_check_queued(device, clFinish(device->queue), "waiting for the device");
 }

@@ -42,6 +42,9 @@ struct nn_buffer {
 // NN_OK for CL_SUCCESS. Otherwise tells the host that `action` failed.
 nn_status opencl_check(const api_device *device, cl_int code, const char *action);
 
+// The same where accepted work may have been dropped, after which the context cannot go on.
+nn_status opencl_check_queued(const api_device *device, cl_int code, const char *action);
+
 // Waits for *event, if there is one, and replaces it by a marker of all work so far, or by NULL.
 nn_status opencl_renew(api_device *device, cl_event *event, bool mark);
 

@@ -11,9 +11,13 @@
 
 // Queries of extensions, which older headers lack.
 enum {
-    QUERY_UUID = 0x106A, // cl_khr_device_uuid
-    QUERY_PCI = 0x410F,  // cl_khr_pci_bus_info
+    QUERY_INTEL_EUS = 0x4254, // to a subslice; cl_intel_device_attribute_query
+    QUERY_UUID = 0x106A,      // cl_khr_device_uuid
+    QUERY_PCI = 0x410F,       // cl_khr_pci_bus_info
 };
+
+#define INTEL 0x8086
+#define USUAL_INTEL_EUS 16
 
 const char api_name[] = "opencl";
 
@@ -34,6 +38,20 @@ static int64_t number(cl_device_id id, cl_device_info name)
     return value;
 }
 
+// Intel's own driver counts execution units. What matches another vendor's multiprocessor, with its
+// local memory, is a subslice of them.
+static int32_t count_units(cl_device_id id, const char *extensions)
+{
+    int64_t units = number(id, CL_DEVICE_MAX_COMPUTE_UNITS);
+    int64_t together = 1;
+    if (number(id, CL_DEVICE_VENDOR_ID) == INTEL && strstr(extensions, "cl_intel_subgroups")) {
+        bool tells = strstr(extensions, "cl_intel_device_attribute_query");
+        int64_t told = tells ? number(id, QUERY_INTEL_EUS) : 0;
+        together = told > 0 ? told : USUAL_INTEL_EUS;
+    }
+    return (int32_t)((units + together - 1) / together);
+}
+
 static void read_traits(cl_device_id id, const char *extensions, gpu_description *description)
 {
     char profile[32];
@@ -46,7 +64,7 @@ static void read_traits(cl_device_id id, const char *extensions, gpu_description
     gpu_traits *traits = &description->traits;
     *traits = (gpu_traits){
         .dialect = gpu_dialect_source,
-        .compute_units = (int32_t)number(id, CL_DEVICE_MAX_COMPUTE_UNITS),
+        .compute_units = count_units(id, extensions),
         .max_threads =
             (int32_t)(threads < (int64_t)item_sizes[0] ? threads : (int64_t)item_sizes[0]),
         .shared_bytes = (int32_t)(shared < INT32_MAX ? shared : INT32_MAX),
@@ -82,6 +100,8 @@ static void describe(cl_platform_id platform, cl_device_id id, gpu_description *
     description->vendor = (uint32_t)number(id, CL_DEVICE_VENDOR_ID);
     description->memory_bytes = number(id, CL_DEVICE_GLOBAL_MEM_SIZE);
     description->discrete = !description->software && !number(id, CL_DEVICE_HOST_UNIFIED_MEMORY);
+    description->ample =
+        description->discrete && description->traits.compute_units >= GPU_AMPLE_UNITS;
 
     cl_uint pci[4];
     if (strstr(extensions, "cl_khr_pci_bus_info") && query(id, QUERY_PCI, pci, sizeof pci))
@@ -112,10 +132,36 @@ static void add_devices(cl_platform_id platform, gpu_device_list *list)
     }
 }
 
+static cl_uint find_platforms(cl_platform_id *platforms)
+{
+    cl_uint count = 0;
+    if (clGetPlatformIDs(MAX_PLATFORMS, platforms, &count) != CL_SUCCESS)
+        return 0;
+    return count < MAX_PLATFORMS ? count : MAX_PLATFORMS;
+}
+
+static bool has_idle_rusticl(void)
+{
+    cl_platform_id platforms[MAX_PLATFORMS];
+    for (cl_uint i = find_platforms(platforms); i-- > 0;) {
+        char name[128] = "";
+        cl_uint devices = 0;
+        clGetPlatformInfo(platforms[i], CL_PLATFORM_NAME, sizeof name - 1, name, NULL);
+        clGetDeviceIDs(platforms[i], CL_DEVICE_TYPE_GPU, 0, NULL, &devices);
+        if (strcasestr(name, "rusticl") && !devices)
+            return true;
+    }
+    return false;
+}
+
 // Why a GPU may be missing from the list.
 static void explain(gpu_text *message)
 {
     gpu_explain_permissions(message, "/dev");
+    if (has_idle_rusticl())
+        text_add(message, " Mesa's Rusticl is installed, but shows only the GPUs whose driver "
+                          "RUSTICL_ENABLE names: set it to radeonsi (AMD), iris (Intel) or "
+                          "panfrost (Mali).");
     if (gpu_library_exists("libnvidia-opencl.so.1"))
         text_add(message, " NVIDIA's OpenCL driver is installed, but the loader has no ICD file "
                           "for it: write the line libnvidia-opencl.so.1 to nvidia.icd in "
@@ -125,14 +171,12 @@ static void explain(gpu_text *message)
 nn_status api_list(const nn_host *host, gpu_device_list *list)
 {
     cl_platform_id platforms[MAX_PLATFORMS];
-    cl_uint count = 0;
-    if (clGetPlatformIDs(MAX_PLATFORMS, platforms, &count) != CL_SUCCESS)
-        count = 0;
-    for (cl_uint i = 0; i < count && i < MAX_PLATFORMS; i++)
+    cl_uint count = find_platforms(platforms);
+    for (cl_uint i = 0; i < count; i++)
         add_devices(platforms[i], list);
-    return gpu_check_list(host, list, explain,
-                          count ? "no OpenCL driver has a usable device (1.2 or later)."
-                                : "no OpenCL driver found.",
-                          "Install your GPU's (nvidia-opencl-icd, intel-opencl-icd, "
-                          "mesa-opencl-icd), or pocl-opencl-icd for the CPU.");
+    return gpu_check_list(
+        host, list, explain,
+        count ? "no OpenCL driver has a usable device (1.2 or later)." : "no OpenCL driver found.",
+        "Install your GPU's (nvidia-opencl-icd, intel-opencl-icd, "
+        "mesa-opencl-icd with RUSTICL_ENABLE set), or pocl-opencl-icd for the CPU.");
 }

@@ -89,6 +89,18 @@ void api_free_kernel(api_device *device, api_kernel *kernel)
     clReleaseProgram((cl_program)kernel);
 }
 
+int32_t api_thread_limit(api_device *device, api_kernel *kernel)
+{
+    size_t limit = INT32_MAX;
+    cl_kernel entry = clCreateKernel((cl_program)kernel, "run", NULL);
+    if (entry) {
+        clGetKernelWorkGroupInfo(entry, device->id, CL_KERNEL_WORK_GROUP_SIZE, sizeof limit, &limit,
+                                 NULL);
+        clReleaseKernel(entry);
+    }
+    return limit < INT32_MAX ? (int32_t)limit : INT32_MAX;
+}
+
 // ---- Plans --------------------------------------------------------------------------------------
 
 nn_status api_prepare(api_device *device, const nn_prepared *prepared, api_plan **made)
@@ -173,16 +185,28 @@ static nn_status keep_pace(api_device *device, const gpu_segment *segment)
     return opencl_renew(device, &device->markers[device->next_marker], true);
 }
 
+// A run that stops among its updates leaves some variables changed, and others not.
+static nn_status refuse_dispatch(api_device *device, const api_plan *plan, int32_t index,
+                                 cl_int code)
+{
+    const gpu_schedule *schedule = &plan->prepared->schedule;
+    const gpu_source *source = &schedule->sources[schedule->dispatches[index].source];
+    gpu_phrase action =
+        gpu_format("starting the %s kernel in groups of %d threads", source->name, source->threads);
+    return (index > schedule->first_commit ? opencl_check_queued : opencl_check)(device, code,
+                                                                                 action.text);
+}
+
 nn_status api_submit(api_device *device, api_plan *plan, int32_t segment)
 {
     const gpu_segment *range = &plan->prepared->segments[segment];
-    cl_int code = CL_SUCCESS;
-    for (int32_t i = range->first; i < range->end && code == CL_SUCCESS; i++)
-        code = enqueue(device->queue, plan, i, NULL);
-    if (code == CL_SUCCESS)
-        code = clFlush(device->queue);
-    return code == CL_SUCCESS ? keep_pace(device, range)
-                              : opencl_check(device, code, "starting a kernel");
+    for (int32_t i = range->first; i < range->end; i++) {
+        cl_int code = enqueue(device->queue, plan, i, NULL);
+        if (code != CL_SUCCESS)
+            return refuse_dispatch(device, plan, i, code);
+    }
+    nn_status status = opencl_check_queued(device, clFlush(device->queue), "starting kernels");
+    return status == NN_OK ? keep_pace(device, range) : status;
 }
 
 static cl_int time_dispatch(cl_command_queue queue, const api_plan *plan, int32_t index,
@@ -213,5 +237,5 @@ nn_status api_time(api_device *device, api_plan *plan, double *seconds)
         code = time_dispatch(queue, plan, i, &seconds[i]);
     if (queue)
         clReleaseCommandQueue(queue);
-    return opencl_check(device, code, "timing a kernel");
+    return opencl_check_queued(device, code, "timing a kernel");
 }

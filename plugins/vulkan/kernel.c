@@ -18,6 +18,13 @@ void api_free_kernel(api_device *device, api_kernel *kernel)
     vulkan_dispose(device, &kernel->garbage);
 }
 
+// A pipeline that was created can run.
+int32_t api_thread_limit(api_device *device, api_kernel *kernel)
+{
+    (void)device, (void)kernel;
+    return INT32_MAX;
+}
+
 static api_kernel *create_kernel(const api_device *device, const gpu_source *source,
                                  const void *code, size_t code_bytes, VkPipelineCache cache)
 {

@@ -96,7 +96,8 @@ static void read_features(VkPhysicalDevice physical, const extension_list *list,
     for (size_t i = 0; i < sizeof links / sizeof *links; i++)
         if (add_link(list, &links[i], &all->features.pNext) && links[i].extension)
             all->extensions[all->extension_count++] = links[i].extension;
-    if (has_extension(list, "VK_KHR_portability_subset"))
+    all->layered = has_extension(list, "VK_KHR_portability_subset");
+    if (all->layered)
         all->extensions[all->extension_count++] = "VK_KHR_portability_subset";
     vkGetPhysicalDeviceFeatures2(physical, &all->features);
 
@@ -116,12 +117,21 @@ static int32_t least_of(uint64_t a, uint64_t b)
     return least < INT32_MAX ? (int32_t)least : INT32_MAX;
 }
 
+// The words take one more binding. Under a layered driver, Metal has one table for both kinds.
+static int32_t most_buffers(const VkPhysicalDeviceLimits *limits, bool layered)
+{
+    int32_t storage = least_of(limits->maxPerStageDescriptorStorageBuffers - layered,
+                               limits->maxDescriptorSetStorageBuffers);
+    return least_of((uint64_t)storage, limits->maxPerStageResources - 1);
+}
+
 static void read_traits(const properties *all, survey *result)
 {
     const VkPhysicalDeviceLimits *limits = &all->base.properties.limits;
     uint32_t units = all->nvidia.shaderSMCount + all->amd.shaderEngineCount *
                                                      all->amd.shaderArraysPerEngineCount *
                                                      all->amd.computeUnitsPerShaderArray;
+    result->description.ample = result->description.discrete && units >= GPU_AMPLE_UNITS;
     uint32_t guess = result->description.discrete ? DISCRETE_UNITS : INTEGRATED_UNITS;
     VkDeviceSize allocation = all->allocation.maxMemoryAllocationSize;
     result->description.traits = (gpu_traits){
@@ -131,8 +141,7 @@ static void read_traits(const properties *all, survey *result)
             least_of(limits->maxComputeWorkGroupInvocations, limits->maxComputeWorkGroupSize[0]),
         .shared_bytes = least_of(limits->maxComputeSharedMemorySize, INT32_MAX),
         .roomy = all->nvidia.shaderSMCount > 0,
-        .max_buffers = least_of(limits->maxPerStageDescriptorStorageBuffers,
-                                limits->maxDescriptorSetStorageBuffers),
+        .max_buffers = most_buffers(limits, result->layered),
         .max_words = least_of(limits->maxUniformBufferRange / 4, INT32_MAX),
         .max_groups = limits->maxComputeWorkGroupCount[0],
         .max_buffer_bytes =

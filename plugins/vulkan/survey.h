@@ -32,6 +32,7 @@ typedef struct survey {
     const char *extensions[MAX_EXTENSIONS];
     uint32_t extension_count;
     bool must_choose_subgroup; // the device has several sizes
+    bool layered;              // on top of another API, as MoltenVK is
     gpu_description description;
 } survey;
 

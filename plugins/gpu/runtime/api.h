@@ -46,6 +46,9 @@ api_kernel *api_compile(api_device *device, const gpu_source *source, gpu_blob *
 api_kernel *api_load(api_device *device, const gpu_source *source, gpu_blob binary);
 void api_free_kernel(api_device *device, api_kernel *kernel);
 
+// The largest group that can run the kernel. Its registers may allow less than the device does.
+int32_t api_thread_limit(api_device *device, api_kernel *kernel);
+
 // ---- Plans --------------------------------------------------------------------------------------
 
 // Dispatches that are submitted together.
@@ -58,6 +61,7 @@ typedef struct gpu_segment {
 // A schedule. While it is loaded it has its kernels, and an api_plan that is made from it.
 struct nn_prepared {
     const nn_plan *plan;
+    struct gpu_refit *refit; // holds `plan` if that is not the core's own; else NULL
     gpu_schedule schedule;
     api_kernel **kernels; // by source
     gpu_segment *segments;

@@ -6,7 +6,6 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <limits.h>
-#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -61,6 +60,16 @@ gpu_blob gpu_cache_load(const char *directory, gpu_digest key)
     return blob;
 }
 
+bool gpu_cache_read(const char *directory, gpu_digest key, void *value, size_t size)
+{
+    gpu_blob blob = gpu_cache_load(directory, key);
+    bool found = blob.bytes && blob.size == size;
+    if (found)
+        memcpy(value, blob.bytes, size);
+    free(blob.bytes);
+    return found;
+}
+
 static void make_parents(char *path)
 {
     for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
@@ -68,6 +77,17 @@ static void make_parents(char *path)
         mkdir(path, S_IRWXU);
         *slash = '/';
     }
+}
+
+bool gpu_cache_is_writable(const char *directory)
+{
+    char path[PATH_MAX];
+    if (!entry_path(path, directory, (gpu_digest){0}, ""))
+        return false;
+    make_parents(path);
+    *strrchr(path, '/') = '\0';
+    struct stat status;
+    return stat(path, &status) == 0 && S_ISDIR(status.st_mode) && access(path, W_OK) == 0;
 }
 
 void gpu_cache_store(const char *directory, gpu_digest key, gpu_blob blob)

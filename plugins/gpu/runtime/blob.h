@@ -2,6 +2,7 @@
 #ifndef GPU_RUNTIME_BLOB_H
 #define GPU_RUNTIME_BLOB_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -18,9 +19,15 @@ typedef struct gpu_digest {
 // Goes on from an earlier digest, or from zeros.
 gpu_digest gpu_digest_add(gpu_digest digest, const void *bytes, size_t size);
 
-// Empty if the entry is missing or damaged. In all three, `directory` may be NULL.
+// Empty if the entry is missing or damaged. In all of these, `directory` may be NULL.
 gpu_blob gpu_cache_load(const char *directory, gpu_digest key);
 void gpu_cache_store(const char *directory, gpu_digest key, gpu_blob blob);
+
+// Fills `value` if there is an entry of just that size.
+bool gpu_cache_read(const char *directory, gpu_digest key, void *value, size_t size);
+
+// Makes the directory if need be.
+bool gpu_cache_is_writable(const char *directory);
 
 // Removes the entries that were used longest ago, until the rest fit in `bytes`.
 void gpu_cache_trim(const char *directory, int64_t bytes);

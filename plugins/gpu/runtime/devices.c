@@ -129,7 +129,7 @@ static void add_features(gpu_text *json, const gpu_description *device)
              traits->max_buffer_bytes);
 }
 
-static void add_details(gpu_text *json, const gpu_description *device)
+void gpu_add_details(gpu_text *json, const gpu_description *device)
 {
     char vendor[16];
     (void)snprintf(vendor, sizeof vendor, "0x%04x", device->vendor);
@@ -137,14 +137,13 @@ static void add_details(gpu_text *json, const gpu_description *device)
     for (size_t i = 0; i < sizeof vendors / sizeof *vendors; i++)
         name = vendors[i].number == device->vendor ? vendors[i].name : name;
 
-    text_add(json, "{");
     add_string(json, "vendor", name);
     add_string(json, "driver", device->driver);
     add_string(json, "api_version", device->api_version);
     if (*device->pci_address)
         add_string(json, "pci_address", device->pci_address);
+    add_string(json, "checks", *device->checks ? device->checks : "run when it is opened");
     add_features(json, device);
-    text_add(json, "}");
 }
 
 // Some drivers give all their cards one UUID, but none lists a card twice: so the UUID is followed
@@ -173,7 +172,9 @@ nn_status gpu_report_devices(const nn_host *host, const gpu_device_list *list)
         const gpu_description *device = &list->devices[i];
         gpu_text details = {0};
         gpu_text card = {0};
-        add_details(&details, device);
+        text_add(&details, "{");
+        gpu_add_details(&details, device);
+        text_add(&details, "}");
         add_card(&card, list, i);
         nn_device_entry entry = {
             .size = sizeof entry,
@@ -183,6 +184,8 @@ nn_status gpu_report_devices(const nn_host *host, const gpu_device_list *list)
             .memory_bytes = device->memory_bytes,
             .card = card.length ? card.bytes : NULL,
             .details = details.bytes,
+            .dtypes = device->dtypes,
+            .may_be_slow = !device->software && !device->ample,
         };
         failed = details.failed || card.failed;
         if (!failed)

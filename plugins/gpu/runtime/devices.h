@@ -12,6 +12,10 @@
 // every machine.
 #define GPU_SOFTWARE_UNITS 4
 
+// A discrete card that reports this many multiprocessors is no slower than a CPU, nor than the
+// kernels' guesses in f32.
+#define GPU_AMPLE_UNITS 16
+
 typedef struct gpu_description {
     void *handle; // the API's own
     char name[256];
@@ -22,6 +26,9 @@ typedef struct gpu_description {
     uint32_t vendor;              // PCI or Khronos number
     bool software;                // runs on the CPU, whatever a test mode tells the kernels
     bool discrete;
+    bool ample;       // see GPU_AMPLE_UNITS; a guessed number does not count
+    uint32_t dtypes;  // for the list
+    char checks[160]; // their verdict in words; empty until the device is opened
     int64_t memory_bytes;
     const char *no_matrix_units; // why traits.matrix_dtypes is 0; static
     gpu_traits traits;
@@ -40,6 +47,9 @@ gpu_digest gpu_device_digest(const gpu_description *description);
 
 // Brings the traits within the kernels' own bounds, and applies NN_GPU_LIMITS.
 nn_status gpu_settle_traits(const nn_host *host, gpu_description *description);
+
+// Adds the members of a JSON object, without its braces.
+void gpu_add_details(gpu_text *json, const gpu_description *device);
 
 // Calls host->add_device for each.
 nn_status gpu_report_devices(const nn_host *host, const gpu_device_list *list);

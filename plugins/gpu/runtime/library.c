@@ -200,6 +200,27 @@ void gpu_library_release(gpu_library *library, api_kernel *const *kernels, int32
     }
 }
 
+nn_status gpu_library_build(gpu_library *library, const gpu_schedule *schedules, int32_t count)
+{
+    enum { MOST_SOURCES = 4 * GPU_MAX_WAYS }; // any others are built when they are needed
+    gpu_source sources[MOST_SOURCES];
+    api_kernel *kernels[MOST_SOURCES] = {0};
+    gpu_schedule all = {.sources = sources};
+    for (const gpu_schedule *each = schedules; each < schedules + count; each++) {
+        for (int32_t i = 0; i < each->source_count; i++) {
+            int32_t known = 0;
+            while (known < all.source_count &&
+                   strcmp(sources[known].text, each->sources[i].text) != 0)
+                known++;
+            if (known == all.source_count && known < MOST_SOURCES)
+                sources[all.source_count++] = each->sources[i];
+        }
+    }
+    nn_status status = gpu_library_acquire(library, &all, kernels);
+    gpu_library_release(library, kernels, all.source_count);
+    return status;
+}
+
 bool gpu_library_trim(gpu_library *library)
 {
     while (library->count > library->capacity && drop_oldest(library))

@@ -28,6 +28,9 @@ nn_status gpu_library_acquire(gpu_library *library, const gpu_schedule *schedule
                               api_kernel **kernels);
 void gpu_library_release(gpu_library *library, api_kernel *const *kernels, int32_t count);
 
+// Builds the kernels of several schedules side by side, and keeps them for later.
+nn_status gpu_library_build(gpu_library *library, const gpu_schedule *schedules, int32_t count);
+
 // Drops kernels that no plan uses, down to the capacity. False if too many are in use for that.
 bool gpu_library_trim(gpu_library *library);
 

@@ -1,14 +1,25 @@
 // Prepares, runs and times plans.
+#include "runtime/pace.h"
 #include "runtime/queue.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
-// A desktop resets a GPU whose submission runs for about two seconds.
-#define SEGMENT_SECONDS 0.25
+#define FEWEST_THREADS 32 // that the kernels can make do with
 
 // The plans that ran last keep their kernels, however many: those of a loop must not take turns.
 #define LOADED_PLANS 32
+
+nn_status gpu_allocate(nn_queue *queue, int64_t bytes, nn_buffer **buffer)
+{
+    int64_t most = queue->description.traits.max_buffer_bytes;
+    if (bytes > most)
+        return gpu_fail(queue->host, NN_ERROR_MEMORY,
+                        "a buffer of %" PRId64 " bytes is over the device's limit of %" PRId64,
+                        bytes, most);
+    return api_allocate(queue->device, bytes, buffer);
+}
 
 // ---- Kernels in memory --------------------------------------------------------------------------
 
@@ -55,7 +66,7 @@ static void cut_segments(nn_prepared *prepared)
     gpu_segment *segment = NULL;
     for (int32_t i = 0; i < prepared->schedule.dispatch_count; i++) {
         const gpu_dispatch *dispatch = &prepared->schedule.dispatches[i];
-        if (!segment || segment->duration + dispatch->duration > SEGMENT_SECONDS) {
+        if (!segment || segment->duration + dispatch->duration > GPU_SEGMENT_SECONDS) {
             segment = &prepared->segments[prepared->segment_count++];
             segment->first = i;
         }
@@ -66,11 +77,32 @@ static void cut_segments(nn_prepared *prepared)
     }
 }
 
-static nn_status build(nn_queue *queue, nn_prepared *prepared)
+static nn_status schedule_plan(nn_queue *queue, const gpu_traits *traits, nn_prepared *prepared)
 {
-    gpu_schedule *schedule = &prepared->schedule;
-    nn_status status =
-        gpu_schedule_build(queue->host, &queue->description.traits, prepared->plan, schedule);
+    if (traits != &queue->description.traits) {
+        prepared->refit = calloc(1, sizeof *prepared->refit);
+        if (!prepared->refit)
+            return gpu_out_of_memory(queue->host);
+        nn_status status = gpu_refit_plan(queue, traits, prepared->plan, prepared->refit);
+        prepared->plan = &prepared->refit->plan;
+        return status != NN_OK
+                   ? status
+                   : gpu_schedule_build(queue->host, traits, prepared->plan, &prepared->schedule);
+    }
+    bool changed = false;
+    nn_status status = gpu_schedule_build(queue->host, traits, prepared->plan, &prepared->schedule);
+    if (status == NN_OK)
+        status = gpu_learn_pace(queue, &prepared->schedule, &changed);
+    if (status != NN_OK || !changed)
+        return status;
+    gpu_schedule_free(&prepared->schedule);
+    return gpu_schedule_build(queue->host, traits, prepared->plan, &prepared->schedule);
+}
+
+static nn_status build(nn_queue *queue, const gpu_traits *traits, nn_prepared *prepared)
+{
+    const gpu_schedule *schedule = &prepared->schedule;
+    nn_status status = schedule_plan(queue, traits, prepared);
     if (status != NN_OK)
         return status;
     prepared->kernels = calloc((size_t)schedule->source_count + 1, sizeof(api_kernel *));
@@ -81,25 +113,59 @@ static nn_status build(nn_queue *queue, nn_prepared *prepared)
     return load(queue, prepared);
 }
 
-nn_status gpu_prepare(nn_queue *queue, const nn_plan *plan, nn_prepared **made)
+// Lowers `threads` to a group size at which the device may run the kernels that it cannot run now.
+static nn_status fit_groups(nn_queue *queue, const nn_prepared *prepared, int32_t *threads)
+{
+    int32_t allowed = *threads;
+    for (int32_t i = 0; i < prepared->schedule.source_count; i++) {
+        const gpu_source *source = &prepared->schedule.sources[i];
+        int32_t limit = api_thread_limit(queue->device, prepared->kernels[i]);
+        if (source->threads <= limit)
+            continue;
+        if (limit < FEWEST_THREADS || source->threads > allowed)
+            return gpu_fail(queue->host, NN_ERROR_UNSUPPORTED,
+                            "the device has registers for only %d threads of the %s kernel, which "
+                            "needs %d",
+                            limit, source->name,
+                            limit < FEWEST_THREADS ? FEWEST_THREADS : source->threads);
+        *threads = limit < *threads ? limit : *threads;
+    }
+    return NN_OK;
+}
+
+nn_status gpu_prepare_for(nn_queue *queue, const gpu_traits *traits, const nn_plan *plan,
+                          nn_prepared **made)
 {
     nn_prepared *prepared = calloc(1, sizeof *prepared);
     if (!prepared)
         return gpu_out_of_memory(queue->host);
     prepared->plan = plan;
     prepared->fault = queue->fault;
-    nn_status status = build(queue, prepared);
+    nn_status status = build(queue, traits, prepared);
+    gpu_traits narrower = *traits;
     if (status == NN_OK)
+        status = fit_groups(queue, prepared, &narrower.max_threads);
+    if (status == NN_OK && narrower.max_threads == traits->max_threads) {
         *made = prepared;
-    else
-        gpu_discard(queue, prepared);
-    return status;
+        return NN_OK;
+    }
+    gpu_discard(queue, prepared);
+    narrower.tuner = NULL; // whose ways are those of the larger groups
+    return status == NN_OK ? gpu_prepare_for(queue, &narrower, plan, made) : status;
+}
+
+nn_status gpu_prepare(nn_queue *queue, const nn_plan *plan, nn_prepared **made)
+{
+    return gpu_prepare_for(queue, &queue->description.traits, plan, made);
 }
 
 void gpu_discard(nn_queue *queue, nn_prepared *prepared)
 {
     unload(queue, prepared);
     gpu_schedule_free(&prepared->schedule);
+    if (prepared->refit)
+        gpu_refit_free(queue, prepared->refit);
+    free(prepared->refit);
     free(prepared->kernels);
     free(prepared->segments);
     free(prepared);
@@ -144,8 +210,10 @@ nn_status gpu_run(nn_queue *queue, nn_prepared *prepared, const nn_run *run)
     for (int32_t i = 0; i < schedule->dispatch_count && status == NN_OK; i++)
         if (gpu_dispatch_patch(&schedule->dispatches[i], run->scalars))
             status = api_set_words(queue->device, prepared->api, i);
+    nn_buffer *const *buffers =
+        prepared->refit ? gpu_refit_buffers(prepared->refit, run->buffers) : run->buffers;
     if (status == NN_OK)
-        status = api_bind(queue->device, prepared->api, run->buffers);
+        status = api_bind(queue->device, prepared->api, buffers);
     if (status != NN_OK)
         return status;
 

@@ -1,4 +1,5 @@
 // The plugin's table, on top of whichever API it is linked with.
+#include "runtime/checks.h"
 #include "runtime/guard.h"
 #include "runtime/queue.h"
 
@@ -38,6 +39,8 @@ static nn_status list_devices(const nn_host *host)
 {
     gpu_device_list *list = calloc(1, sizeof *list);
     nn_status status = find_devices(host, list);
+    for (int32_t i = 0; status == NN_OK && i < list->count; i++)
+        list->devices[i].dtypes = gpu_trusted_dtypes(host, &list->devices[i]);
     if (status == NN_OK)
         status = gpu_report_devices(host, list);
     free(list);
@@ -74,7 +77,9 @@ static nn_status start_device(nn_queue *queue)
     gpu_library_open(&queue->library, queue->host, queue->device, &queue->description);
     gpu_tuner_open(queue);
     status = api_allocate(queue->device, FAULT_BUFFER_BYTES, &queue->fault);
-    return status == NN_OK ? clear_fault(queue) : status;
+    if (status == NN_OK)
+        status = clear_fault(queue);
+    return status == NN_OK ? gpu_check_device(queue) : status;
 }
 
 static nn_status describe_device(const nn_host *host, int32_t index, gpu_description *description)
@@ -120,8 +125,10 @@ static const char *describe(nn_queue *queue)
 {
     const gpu_counters *counters = &queue->counters;
     text_free(&queue->json);
+    text_add(&queue->json, "{");
+    gpu_add_details(&queue->json, &queue->description);
     text_add(&queue->json,
-             "{\"kernels_held\": %d, \"kernels_compiled\": %" PRId64
+             ", \"kernels_held\": %d, \"kernels_compiled\": %" PRId64
              ", \"kernels_loaded\": %" PRId64 ", \"runs\": %" PRId64 ", \"dispatches\": %" PRId64
              ", \"uploads\": %" PRId64 ", \"upload_bytes\": %" PRId64 ", \"downloads\": %" PRId64
              ", \"download_bytes\": %" PRId64 "}",
@@ -135,12 +142,7 @@ static const char *describe(nn_queue *queue)
 
 static nn_status allocate(nn_queue *queue, int64_t bytes, nn_buffer **buffer)
 {
-    int64_t most = queue->description.traits.max_buffer_bytes;
-    if (bytes > most)
-        return gpu_fail(queue->host, NN_ERROR_MEMORY,
-                        "a buffer of %" PRId64 " bytes is over the device's limit of %" PRId64,
-                        bytes, most);
-    RETURN_GUARDED(queue, api_allocate(queue->device, bytes, buffer));
+    RETURN_GUARDED(queue, gpu_allocate(queue, bytes, buffer));
 }
 
 static void release(nn_queue *queue, nn_buffer *buffer)

@@ -4,6 +4,7 @@
 
 #include "runtime/api.h"
 #include "runtime/library.h"
+#include "runtime/refit.h"
 #include "runtime/tuner.h"
 
 typedef struct gpu_counters {
@@ -31,7 +32,13 @@ struct nn_queue {
     gpu_text json;
 };
 
+// Refuses what is over the device's limit for one buffer.
+nn_status gpu_allocate(nn_queue *queue, int64_t bytes, nn_buffer **buffer);
+
+// The second takes other traits than the queue's, and finds the workspace that they need.
 nn_status gpu_prepare(nn_queue *queue, const nn_plan *plan, nn_prepared **made);
+nn_status gpu_prepare_for(nn_queue *queue, const gpu_traits *traits, const nn_plan *plan,
+                          nn_prepared **made);
 nn_status gpu_run(nn_queue *queue, nn_prepared *prepared, const nn_run *run);
 void gpu_discard(nn_queue *queue, nn_prepared *prepared);
 

@@ -97,11 +97,8 @@ typedef struct bench {
 
 static void select_way(bench *self, int32_t way)
 {
-    int32_t count = 0;
-    const nn_kernel *kernel = gpu_kernels(&count)[self->launch.kernel];
     self->queue->tuner.trial = way;
-    self->workspace.sizes[0] =
-        kernel->workspace ? kernel->workspace(self->queue, &self->launch) : 0;
+    self->workspace.sizes[0] = gpu_workspace_bytes(gpu_queue_traits(self->queue), &self->launch);
 }
 
 static nn_status cover(bench *self, const nn_view *const *views, int32_t count)
@@ -165,29 +162,16 @@ static nn_status time_ways(bench *self, int32_t count, double *best)
 // Builds the kernels of all ways at once, in parallel, and leaves them in the library.
 static nn_status build_ways(bench *self, int32_t count)
 {
-    enum { MOST_SOURCES = 4 * GPU_MAX_WAYS };
     gpu_schedule schedules[GPU_MAX_WAYS] = {0};
-    gpu_source sources[MOST_SOURCES];
-    api_kernel *kernels[MOST_SOURCES] = {0};
-    gpu_schedule all = {.sources = sources};
     nn_queue *queue = self->queue;
     nn_status status = NN_OK;
     for (int32_t way = 0; way < count && status == NN_OK; way++) {
         select_way(self, way);
         status =
             gpu_schedule_build(queue->host, gpu_queue_traits(queue), &self->plan, &schedules[way]);
-        for (int32_t i = 0; i < schedules[way].source_count; i++) {
-            int32_t known = 0;
-            while (known < all.source_count &&
-                   strcmp(sources[known].text, schedules[way].sources[i].text) != 0)
-                known++;
-            if (known == all.source_count && known < MOST_SOURCES)
-                sources[all.source_count++] = schedules[way].sources[i];
-        }
     }
     if (status == NN_OK)
-        status = gpu_library_acquire(&queue->library, &all, kernels);
-    gpu_library_release(&queue->library, kernels, all.source_count);
+        status = gpu_library_build(&queue->library, schedules, count);
     for (int32_t way = 0; way < count; way++)
         gpu_schedule_free(&schedules[way]);
     return status;
