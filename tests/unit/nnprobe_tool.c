@@ -79,6 +79,31 @@ static void test_passes_a_right_device_and_fails_a_wrong_one(void **state)
                         " and not devices['bad:0']['test']['passed']");
 }
 
+static void the_report_has_results_and_nothing_personal(void **state)
+{
+    add_mock("mock", "discrete wrong");
+    write_text("Jo Smith/libnngrad-twin.so", "");
+    add_mock("twin", "");
+    write_text("nngrad-report.json", "an earlier one");
+    command_result result = run_command(
+        "NN_PLUGIN_PATH=\"$PWD/Jo Smith:$NN_PLUGIN_PATH\" NN_MEMORY_LIMIT=64M nnprobe --report");
+    assert_succeeded(result);
+    assert_contains(result.out, "nngrad-report.1.json");
+    assert_string_equal(read_file(temporary_path("nngrad-report.json"), NULL), "an earlier one");
+    result = run_command("cat nngrad-report.1.json");
+    assert_json(result, "(cpu := devices['cpu:0'])['test']['matmul_gflops'] > 0"
+                        " and cpu['conformance']['passed'] > 30"
+                        " and cpu['conformance']['failed'] == 0"
+                        " and (bad := devices['mock:0']['conformance'])['failed'] > 0"
+                        " and any(case['result'] == 'failed' for case in bad['cases'])"
+                        " and plugins['twin']['error'] == 'hidden by .../libnngrad-twin.so'"
+                        " and report['system'].startswith('Linux')");
+    const char *const personal[] = {temporary_path(""), BUILD_DIRECTORY, *state, "Smith",
+                                    "0000:01:00.0"};
+    for (size_t i = 0; i < sizeof personal / sizeof *personal; i++)
+        assert_null(strstr(result.out, personal[i]));
+}
+
 static void the_command_line_is_checked(void **state)
 {
     (void)state;
@@ -98,6 +123,7 @@ int main(void)
         MOCK_TEST(a_backend_that_cannot_be_had_fails_after_the_report),
         MOCK_TEST(ops_tells_native_kernels_from_decomposed_ones),
         MOCK_TEST(test_passes_a_right_device_and_fails_a_wrong_one),
+        MOCK_TEST(the_report_has_results_and_nothing_personal),
         MOCK_TEST(the_command_line_is_checked),
     };
     return RUN_TESTS(tests);

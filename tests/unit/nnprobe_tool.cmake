@@ -1,1 +1,1 @@
-add_dependencies(${test} mock-plugin nngrad-example nngrad-plugins nnprobe)
+add_dependencies(${test} mock-plugin nngrad-example nngrad-plugins nnprobe nnconform)

@@ -1,4 +1,6 @@
 // nnprobe: lists the plugins and devices, and says why one is missing.
+#include "bundle.h"
+#include "common/format.h"
 #include "common/options.h"
 #include "report.h"
 
@@ -22,12 +24,19 @@ static char *copy_error(const nn_context *nn)
     return checked(strndup(message, advice ? (size_t)(advice - message) : strlen(message)));
 }
 
-static nn_context *open_device(const char *backend)
+static void note_message(void *messages, nn_log_level level, const char *message)
+{
+    json_array_append_new(messages, json_of_text(message));
+    tool_log(NULL, level, message);
+}
+
+static nn_context *open_device(report *found, const char *backend)
 {
     nn_context_options options;
     nn_context_options_init(&options, sizeof options);
     options.backend = backend;
-    options.log = tool_log;
+    options.log = note_message;
+    options.log_user = found->messages;
     return nn_context_create(&options);
 }
 
@@ -35,7 +44,7 @@ static nn_context *open_device(const char *backend)
 // is named by its path comes last, and wins over a plugin of the same name.
 static void find_selected(report *found, const char *backend)
 {
-    nn_context *nn = open_device(backend);
+    nn_context *nn = open_device(found, backend);
     found->error = copy_error(nn);
     device_report *last = NULL;
     for (device_report *device = found->devices; device->info; device++)
@@ -47,44 +56,58 @@ static void find_selected(report *found, const char *backend)
     nn_context_destroy(nn);
 }
 
-// Only an open CPU device knows its threads. Opening a GPU is slow, and tells nothing more.
-static void examine(device_report *device, bool with_trial)
+// Only an open device knows its threads, or the verdict of its checks. Software is slow to compile
+// for, so it is opened only if it is asked for.
+static void examine(report *found, device_report *device)
 {
-    bool is_cpu = device->info->kind == NN_DEVICE_CPU;
-    if (!is_cpu && !with_trial)
+    bool matters = device->info->kind != NN_DEVICE_SOFTWARE || device->selected;
+    device->tried = found->with_trials || (found->for_bundle && matters);
+    if (!matters && !device->tried)
         return;
-    nn_context *nn = open_device(device->info->backend);
-    if (is_cpu && !nn_failed(nn))
+    nn_context *nn = open_device(found, device->info->backend);
+    if (!nn_failed(nn))
         device->open_details = checked(strdup(nn_context_device_details(nn)));
-    if (with_trial)
+    if (device->tried)
         device->trial = run_trial(nn);
     device->error = copy_error(nn);
     nn_context_destroy(nn);
+}
+
+static int print_report(const report *found, bool json)
+{
+    if (json)
+        print_json_line(describe_report(found), JSON_COMPACT);
+    else
+        print_report_text(found);
+    int status = found->error ? tool_error("%s", found->error) : 0;
+    for (const device_report *device = found->devices; device->info; device++)
+        if (device->tried && device->error)
+            status = tool_error("%s failed the test: %s", device->info->id, device->error);
+    return status;
 }
 
 static int probe_and_print(report *found, const char *backend, bool json)
 {
     nn_probe *probe = checked(nn_probe_create(backend));
     found->probe = probe;
+    found->messages = checked(json_array());
     while (nn_probe_device(probe, found->device_count))
         found->device_count++;
     found->devices = checked(calloc((size_t)found->device_count + 1, sizeof *found->devices));
-    for (int32_t i = 0; i < found->device_count; i++) {
+    for (int32_t i = 0; i < found->device_count; i++)
         found->devices[i].info = nn_probe_device(probe, i);
-        examine(&found->devices[i], found->with_trials);
-    }
     find_selected(found, backend);
-    (json ? print_report_json : print_report_text)(found);
+    for (int32_t i = 0; i < found->device_count; i++)
+        examine(found, &found->devices[i]);
+    int status = found->for_bundle ? write_bundle(found) : print_report(found, json);
 
-    int status = found->error ? tool_error("%s", found->error) : 0;
     for (device_report *device = found->devices; device->info; device++) {
-        if (found->with_trials && device->error)
-            status = tool_error("%s failed the test: %s", device->info->id, device->error);
         free(device->open_details);
         free(device->error);
     }
     free(found->devices);
     free(found->error);
+    json_decref(found->messages);
     nn_probe_destroy(probe);
     return status;
 }
@@ -102,6 +125,9 @@ int main(int argc, char **argv)
         {"test", NULL,
          "run a checked computation on each device, and print its matmul rate and bandwidth",
          .flag = &found.with_trials},
+        {"report", NULL,
+         "write nngrad-report.json for a bug report: devices, a conformance sample and timings",
+         .flag = &found.for_bundle},
         {0},
     };
     const tool_description tool = {
@@ -111,5 +137,7 @@ int main(int argc, char **argv)
         .details = "Plugins are searched for in NN_PLUGIN_PATH, then in nngrad/ beside libnngrad.\n"
                    "The exit status is 1 if NN_BACKEND selects no device, or a test fails.\n"};
     tool_parse(&tool, argc, argv);
+    if (found.for_bundle)
+        setenv("NN_GPU_CHECK", "1", false); // today's verdict, not the cache's
     return tool_finish(probe_and_print(&found, backend, json));
 }

@@ -27,6 +27,20 @@ static const char *kernel_at(const nn_plugin_info *plugin, bool native, int32_t 
     return name;
 }
 
+// An open GPU knows the verdict of its checks. Its counters tell nothing here.
+static void add_device_details(json_t *object, const device_report *device)
+{
+    json_t *details = json_object();
+    json_t *open = json_object();
+    add_details(details, device->info->details);
+    add_details(open, device->open_details);
+    if (device->info->kind == NN_DEVICE_CPU)
+        json_object_update_new(details, open);
+    else
+        json_object_update_existing_new(details, open);
+    json_object_update_missing_new(object, details);
+}
+
 // ---- For people ---------------------------------------------------------------------------------
 
 static void print_label(const char *label)
@@ -64,16 +78,15 @@ static void print_device_text(const report *found, const device_report *device)
         print_line("memory", format_bytes(info->memory_bytes).text);
     print_line("same card as", info->same_as);
     json_t *details = json_object();
-    add_details(details, device->open_details);
-    add_details(details, info->details);
+    add_device_details(details, device);
     print_details(details);
     json_decref(details);
     if (found->with_kernels) {
         print_kernels_text(info->plugin, true);
         print_kernels_text(info->plugin, false);
     }
-    print_line(found->with_trials ? "test FAILED" : "cannot be opened", device->error);
-    if (found->with_trials && !device->error) {
+    print_line(device->tried ? "test FAILED" : "cannot be opened", device->error);
+    if (device->tried && !device->error) {
         print_label("test passed");
         printf("matmul %.1f GFLOP/s (f32), bandwidth %.1f GB/s\n", device->trial.matmul_gflops,
                device->trial.bandwidth_gbps);
@@ -118,13 +131,12 @@ static json_t *describe_device(const report *found, const device_report *device)
                   (json_int_t)info->memory_bytes, "discrete", info->discrete, "card",
                   json_of_text(info->card), "same_as", json_of_text(info->same_as), "error",
                   json_of_text(device->error));
-    add_details(described, device->open_details);
-    add_details(described, info->details);
+    add_device_details(described, device);
     if (found->with_kernels) {
         json_object_set_new(described, "native", describe_kernels(info->plugin, true));
         json_object_set_new(described, "decomposed", describe_kernels(info->plugin, false));
     }
-    if (found->with_trials) {
+    if (device->tried) {
         json_t *test = json_pack("{s:b}", "passed", !device->error);
         set_number(test, "matmul_gflops", device->trial.matmul_gflops);
         set_number(test, "bandwidth_gbps", device->trial.bandwidth_gbps);
@@ -140,7 +152,7 @@ static json_t *describe_plugin(const nn_plugin_info *plugin)
                      plugin->loaded, "error", json_of_text(plugin->error));
 }
 
-void print_report_json(const report *found)
+json_t *describe_report(const report *found)
 {
     json_t *folders = json_array();
     json_t *plugins = json_array();
@@ -152,8 +164,7 @@ void print_report_json(const report *found)
     for (int32_t i = 0; i < found->device_count; i++)
         json_array_append_new(devices, describe_device(found, &found->devices[i]));
     const char *selected = found->selected ? found->selected->info->id : NULL;
-    print_json_line(json_pack("{s:s, s:o, s:o, s:o, s:o, s:o}", "version", nn_version(), "folders",
-                              folders, "plugins", plugins, "devices", devices, "selected",
-                              json_of_text(selected), "error", json_of_text(found->error)),
-                    JSON_COMPACT);
+    return json_pack("{s:s, s:o, s:o, s:o, s:o, s:o}", "version", nn_version(), "folders", folders,
+                     "plugins", plugins, "devices", devices, "selected", json_of_text(selected),
+                     "error", json_of_text(found->error));
 }

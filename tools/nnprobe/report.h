@@ -6,9 +6,12 @@
 
 #include <nngrad/probe.h>
 
+#include <jansson.h>
+
 typedef struct device_report {
     const nn_device_info *info;
     bool selected;
+    bool tried;         // it was given the trial
     char *open_details; // NULL unless the device was opened
     char *error;        // why it could not be opened, or failed the trial; or NULL
     trial_result trial;
@@ -20,11 +23,13 @@ typedef struct report {
     int32_t device_count;
     const device_report *selected; // or NULL
     char *error;                   // why none is selected
+    json_t *messages;              // those that the library logged
     bool with_kernels;
     bool with_trials;
+    bool for_bundle;
 } report;
 
 void print_report_text(const report *found);
-void print_report_json(const report *found);
+json_t *describe_report(const report *found);
 
 #endif
