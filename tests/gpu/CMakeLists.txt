@@ -41,6 +41,20 @@ target_include_directories(gpu_devices PRIVATE ${shared})
 target_link_libraries(gpu_devices PRIVATE test-support PkgConfig::XXHASH)
 nn_test(gpu_devices cpu gpu_devices)
 
+add_executable(gpu_pace pace.c)
+target_link_libraries(gpu_pace PRIVATE test-support nngrad)
+add_dependencies(gpu_pace mock-gpu nnprobe)
+nn_test(gpu_pace cpu gpu_pace)
+
+if(TARGET nngrad-opencl)
+  find_package(OpenCL QUIET)
+  add_executable(gpu_opencl_drivers opencl_drivers.c common.c)
+  target_include_directories(gpu_opencl_drivers SYSTEM PRIVATE ${OpenCL_INCLUDE_DIRS})
+  target_link_libraries(gpu_opencl_drivers PRIVATE test-support nngrad)
+  set_target_properties(gpu_opencl_drivers PROPERTIES ENABLE_EXPORTS ON)
+  nn_test(gpu_opencl_drivers opencl gpu_opencl_drivers)
+endif()
+
 # The example of docs/gpu-kernels.md, in a copy of the OpenCL plugin.
 if(TARGET nngrad-opencl)
   add_library(gpu_example MODULE squareplus.c $<TARGET_OBJECTS:nngrad-opencl>)

@@ -11,3 +11,20 @@ target_link_libraries(mock-host PRIVATE ${CMAKE_DL_LIBS})
 set_target_properties(mock-plugin mock-host PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests
   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+
+# A GPU with a clock of its own under the shared runtime.
+if(TARGET nngrad-gpu)
+  add_library(mock-gpu MODULE gpu_api.c)
+  target_link_libraries(mock-gpu PRIVATE nngrad-gpu)
+  target_link_options(mock-gpu PRIVATE -Wl,--wrap=clock_gettime)
+  set_target_properties(mock-gpu PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+endif()
+
+# Other vendors' limits on top of lavapipe.
+if(TARGET nngrad-vulkan)
+  add_library(mock-vulkan MODULE vulkan.c)
+  target_include_directories(mock-vulkan PRIVATE ${PROJECT_SOURCE_DIR}/core/include)
+  target_include_directories(mock-vulkan SYSTEM PRIVATE ${VULKAN_INCLUDE})
+  target_link_libraries(mock-vulkan PRIVATE ${CMAKE_DL_LIBS})
+  set_target_properties(mock-vulkan PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+endif()

@@ -1,0 +1,169 @@
+// The habits of other vendors' OpenCL drivers. This program stands in for some of the loader's
+// calls.
+#include "common.h"
+
+#include <nngrad/probe.h>
+
+#define CL_TARGET_OPENCL_VERSION 120
+#include <CL/cl.h>
+#include <dlfcn.h>
+
+#define REAL(function)                                                                             \
+    ((__typeof__(function) *)dlsym(dlopen("libOpenCL.so.1", RTLD_NOW | RTLD_NOLOAD), #function))
+#define QUERY_INTEL_EUS 0x4254
+
+static struct {
+    const char *intel_extensions; // makes the device an Intel GPU
+    cl_uint units;
+    cl_uint subslice;
+    bool rusticl;       // with no device
+    size_t group_limit; // of every kernel
+    bool exhausted;     // no kernel can start
+} driver;
+
+static int reset_driver(void **state)
+{
+    (void)state;
+    memset(&driver, 0, sizeof driver);
+    return 0;
+}
+
+// NOLINTBEGIN(readability-identifier-naming,readability-inconsistent-declaration-parameter-name)
+NN_API cl_int clGetDeviceInfo(cl_device_id id, cl_device_info name, size_t size, void *value,
+                              size_t *written)
+{
+    const struct {
+        cl_device_info name;
+        cl_ulong value;
+    } answers[] = {{CL_DEVICE_TYPE, CL_DEVICE_TYPE_GPU},
+                   {CL_DEVICE_VENDOR_ID, 0x8086},
+                   {CL_DEVICE_MAX_COMPUTE_UNITS, driver.units},
+                   {QUERY_INTEL_EUS, driver.subslice}};
+    for (size_t i = 0; driver.intel_extensions && i < sizeof answers / sizeof *answers; i++) {
+        if (answers[i].name == name) {
+            memcpy(value, &answers[i].value, size);
+            return CL_SUCCESS;
+        }
+    }
+    if (!driver.intel_extensions || name != CL_DEVICE_EXTENSIONS)
+        return REAL(clGetDeviceInfo)(id, name, size, value, written);
+    snprintf(value, size, "%s", driver.intel_extensions);
+    return CL_SUCCESS;
+}
+
+NN_API cl_int clGetPlatformInfo(cl_platform_id id, cl_platform_info name, size_t size, void *value,
+                                size_t *written)
+{
+    if (!driver.rusticl || name != CL_PLATFORM_NAME)
+        return REAL(clGetPlatformInfo)(id, name, size, value, written);
+    snprintf(value, size, "rusticl");
+    return CL_SUCCESS;
+}
+
+NN_API cl_int clGetDeviceIDs(cl_platform_id platform, cl_device_type type, cl_uint room,
+                             cl_device_id *ids, cl_uint *count)
+{
+    return driver.rusticl ? CL_DEVICE_NOT_FOUND
+                          : REAL(clGetDeviceIDs)(platform, type, room, ids, count);
+}
+
+NN_API cl_int clGetKernelWorkGroupInfo(cl_kernel kernel, cl_device_id id,
+                                       cl_kernel_work_group_info name, size_t size, void *value,
+                                       size_t *written)
+{
+    if (!driver.group_limit || name != CL_KERNEL_WORK_GROUP_SIZE)
+        return REAL(clGetKernelWorkGroupInfo)(kernel, id, name, size, value, written);
+    *(size_t *)value = driver.group_limit;
+    return CL_SUCCESS;
+}
+
+NN_API cl_int clEnqueueNDRangeKernel(cl_command_queue queue, cl_kernel kernel, cl_uint rank,
+                                     const size_t *offset, const size_t *total, const size_t *group,
+                                     cl_uint count, const cl_event *awaited, cl_event *event)
+{
+    if (driver.exhausted || (driver.group_limit && *group > driver.group_limit))
+        return CL_OUT_OF_RESOURCES;
+    return REAL(clEnqueueNDRangeKernel)(queue, kernel, rank, offset, total, group, count, awaited,
+                                        event);
+}
+// NOLINTEND(readability-identifier-naming,readability-inconsistent-declaration-parameter-name)
+
+static void assert_units(const char *extensions, cl_uint reported, cl_uint subslice, int units)
+{
+    driver.intel_extensions = extensions;
+    driver.units = reported;
+    driver.subslice = subslice;
+    nn_context *nn = nn_context_create(NULL);
+    assert_ok(nn);
+    assert_int_equal(device_counter(nn, "compute_units"), units);
+    nn_context_destroy(nn);
+}
+
+static void intels_execution_units_are_counted_by_the_subslice(void **state)
+{
+    (void)state;
+    const char *modern = "cl_intel_subgroups cl_intel_device_attribute_query";
+    assert_units(modern, 96, 16, 6);  // Iris Xe
+    assert_units(modern, 160, 8, 20); // Arc B580
+    assert_units("cl_intel_subgroups", 24, 0, 2);
+    assert_units("", 6, 0, 6); // another driver for the same GPU
+}
+
+static void rusticl_without_a_device_names_its_variable(void **state)
+{
+    (void)state;
+    driver.rusticl = true;
+    nn_probe *probe = nn_probe_create("opencl");
+    const nn_plugin_info *plugin = nn_probe_plugin(probe, 0);
+    for (int32_t i = 1; strcmp(plugin->name, "opencl") != 0; i++)
+        plugin = nn_probe_plugin(probe, i);
+    assert_contains(plugin->error, "Rusticl is installed");
+    assert_contains(plugin->error, "RUSTICL_ENABLE");
+    nn_probe_destroy(probe);
+}
+
+// Smaller groups cut these sums in two, and so need workspace that was not planned.
+static void a_greedy_kernel_runs_in_smaller_groups(void **state)
+{
+    (void)state;
+    enum { ROWS = 600, LENGTH = 2048 };
+    driver.group_limit = 48;
+    nn_context *nn = nn_context_create(NULL);
+    float *values = malloc(sizeof(float[LENGTH][ROWS]));
+    double sums[ROWS] = {0};
+    for (int i = 0; i < LENGTH * ROWS; i++)
+        sums[i % ROWS] += values[i] = (float)(i % 7);
+    nn_tensor x = nn_from_f32(nn, values, NN_SHAPE(LENGTH, ROWS));
+    free(values);
+    for (int run = 0; run < 2; run++)
+        assert_array(nn_sum(x, NN_AXES(0), false), 0, sums, ROWS);
+    nn_context_destroy(nn);
+}
+
+static void too_few_resources_are_no_lost_device(void **state)
+{
+    (void)state;
+    driver.group_limit = 16;
+    nn_context *nn = nn_context_create(NULL);
+    assert_false(computes(nn));
+    assert_error(nn, NN_ERROR_UNSUPPORTED, "only 16 threads of the map kernel");
+    driver.group_limit = 0;
+    driver.exhausted = true;
+    assert_false(computes(nn));
+    assert_error(nn, NN_ERROR_MEMORY, "the map kernel", "ran out of resources");
+    driver.exhausted = false;
+    assert_true(computes(nn));
+    nn_context_destroy(nn);
+}
+
+int main(void)
+{
+    setenv("NN_GPU_CHECK", "0", 1); // which would only give PoCL more to compile
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test_setup(intels_execution_units_are_counted_by_the_subslice, reset_driver),
+        cmocka_unit_test_setup(rusticl_without_a_device_names_its_variable, reset_driver),
+        cmocka_unit_test_setup(a_greedy_kernel_runs_in_smaller_groups, reset_driver),
+        cmocka_unit_test_setup(too_few_resources_are_no_lost_device, reset_driver),
+    };
+    return RUN_TESTS(tests);
+}
