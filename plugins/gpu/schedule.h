@@ -21,6 +21,13 @@
 #define GPU_MAX_WAYS 24    // to solve one problem, among which tuning chooses
 #define GPU_FAULT_SLOT (-2)
 
+// What matrix units multiply at once: [rows, depth] by [depth, columns]. Powers of two, from 8 on.
+typedef struct gpu_fragment {
+    int32_t rows;
+    int32_t columns;
+    int32_t depth;
+} gpu_fragment;
+
 // What the kernels need to know of a device.
 typedef struct gpu_traits {
     const char *dialect;   // the API's definitions, which open every source
@@ -30,6 +37,7 @@ typedef struct gpu_traits {
     int32_t max_buffers;   // bound to a dispatch; 4 to GPU_MAX_BUFFERS
     int32_t max_words;     // in a block, next to max_buffers buffers; 192 to GPU_MAX_WORDS
     int32_t subgroup_size; // if certain, and its lanes are neighbours that can shuffle; else 0
+    int32_t registers;     // that a thread can have, of 32 bits; 0 if the API does not tell
     int64_t max_groups;    // in a dispatch
     int64_t max_buffer_bytes;
     bool software; // runs on the CPU
@@ -38,9 +46,11 @@ typedef struct gpu_traits {
     bool i64;      // likewise
     bool narrow_storage;    // buffers can be written by the byte and by 16 bits
     bool math_library;      // the language has C's mathematical functions, and they are accurate
-    uint32_t matrix_dtypes; // bit (1 << dtype): subgroups multiply square tiles, summing in f32
-    int32_t matrix_side;    // of those: 16 for 32 lanes, or 8 for 8
-    int32_t forced_tile;    // from 1: products take this one of their tiles where they can; or 0
+    bool rounds_correctly;  // in f32 division and square roots
+    bool fuses;             // fma() rounds once
+    uint32_t matrix_dtypes; // bit (1 << dtype): subgroups multiply fragments, summing in f32
+    gpu_fragment fragment;
+    int32_t forced_tile; // from 1: products take this one of their tiles where they can; or 0
     const char *matrix_dialect; // the API's way to them; see kernels/matrices.h
     struct gpu_tuner *tuner;    // the runtime's
     // How many times longer work takes than the kernels guess: in f32, and in f64. 0 if unmeasured.
@@ -107,6 +117,10 @@ const nn_kernel *const *gpu_kernels(int32_t *count);
 const nn_kernel *gpu_kernel_of(const nn_launch *launch);
 void gpu_lower_limits(const gpu_traits *traits, nn_limits *limits);
 bool gpu_has_instruction(const gpu_traits *traits, nn_opcode opcode, nn_dtype type);
+
+// Call it for each shape that the matrix units have for `dtypes`, once the subgroup size is set.
+// The traits keep the one that suits the kernels best.
+void gpu_offer_fragment(gpu_traits *traits, gpu_fragment shape, uint32_t dtypes);
 
 // The runtime defines this, for the kernels' `supports` and `workspace`.
 const gpu_traits *gpu_queue_traits(const nn_queue *queue);

@@ -35,7 +35,7 @@ typedef struct {
 #define SHARED4(at) scratch[at]
 
 #define ENTRY                                                                                      \
-    __kernel __attribute__((reqd_work_group_size(THREADS, 1, 1))) void run(                        \
+    __kernel __attribute__((reqd_work_group_size(THREADS, 1, 1))) SUBGROUPS void run(              \
         BUFFER_LIST const word_block block)                                                        \
     {                                                                                              \
         __local uint4 scratch[SHARED_VECTORS ? SHARED_VECTORS : 1];                                \
@@ -66,12 +66,20 @@ typedef struct {
 
 #define lowest_bit(x) (31 - (int)clz((x) & -(x)))
 #define fast_exp native_exp
+#define rough_divide(a, b) ((a) / (b))
 
-#if SUBGROUP_SIZE
+// Subgroups of a known size come from Intel's extensions, or from NVIDIA's PTX.
+#if SUBGROUP_SIZE && defined(cl_intel_required_subgroup_size)
+#define SUBGROUPS __attribute__((intel_reqd_sub_group_size(SUBGROUP_SIZE)))
+#define shuffle_xor(word, mask) intel_sub_group_shuffle_xor(word, uint(mask))
+#elif SUBGROUP_SIZE
+#define SUBGROUPS
 INLINE uint shuffle_xor(uint word, int mask)
 {
     uint other;
     __asm__ volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;" : "=r"(other) : "r"(word), "r"(mask));
     return other;
 }
+#else
+#define SUBGROUPS
 #endif

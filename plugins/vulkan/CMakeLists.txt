@@ -39,8 +39,10 @@ endif()
 
 nn_add_plugin(vulkan device.c kernel.c list.c matrices.c memory.c plan.c stream.c)
 nn_gpu_embed(nngrad-vulkan dialect_sources.h dialect.glsl matrices.glsl)
-target_include_directories(nngrad-vulkan SYSTEM PRIVATE ${VULKAN_INCLUDE} ${SHADERC_INCLUDE})
-target_link_libraries(nngrad-vulkan PRIVATE nngrad-gpu PkgConfig::VULKAN ${shaderc})
+add_library(vulkan-toolchain INTERFACE)
+target_include_directories(vulkan-toolchain SYSTEM INTERFACE ${VULKAN_INCLUDE} ${SHADERC_INCLUDE})
+target_link_libraries(vulkan-toolchain INTERFACE PkgConfig::VULKAN ${shaderc})
+target_link_libraries(nngrad-vulkan PRIVATE nngrad-gpu vulkan-toolchain)
 
 check_shaderc(SHADERC_HAS_MATRICES GL_KHR_cooperative_matrix ${shaderc})
 check_shaderc(SHADERC_HAS_BFLOAT16 GL_EXT_bfloat16 ${shaderc})

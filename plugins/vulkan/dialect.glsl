@@ -63,6 +63,7 @@ shared uvec4 scratch[SHARED_VECTORS];
 #define rsqrt inversesqrt
 #define lowest_bit findLSB
 #define fast_exp exp
+#define rough_divide(a, b) ((a) / (b))
 
 uint mul_hi(uint a, uint b)
 {

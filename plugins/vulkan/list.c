@@ -140,7 +140,9 @@ static void read_traits(const properties *all, survey *result)
         .max_threads =
             least_of(limits->maxComputeWorkGroupInvocations, limits->maxComputeWorkGroupSize[0]),
         .shared_bytes = least_of(limits->maxComputeSharedMemorySize, INT32_MAX),
+        .registers = (int32_t)all->amd.maxVgprAllocation,
         .roomy = all->nvidia.shaderSMCount > 0,
+        .fuses = all->nvidia.shaderSMCount > 0,
         .max_buffers = most_buffers(limits, result->layered),
         .max_words = least_of(limits->maxUniformBufferRange / 4, INT32_MAX),
         .max_groups = limits->maxComputeWorkGroupCount[0],

@@ -2,46 +2,38 @@
 #include "dialect_sources.h"
 #include "survey.h"
 
-#define PREFERRED_SUBGROUP 32
-#define LANE_ELEMENTS 8 // of one tile, as the kernels expect
+#define LARGEST_GROUP 256 // of any kernel
 #define MAX_MATRIX_SHAPES 256
 
 // The size that a driver reports is not always the one it runs, unless a pipeline can demand it.
-static int32_t certain_subgroup(const VkPhysicalDeviceSubgroupProperties *subgroup,
-                                const VkPhysicalDeviceSubgroupSizeControlPropertiesEXT *sizes,
-                                survey *result)
-{
-    uint32_t least = sizes->minSubgroupSize;
-    uint32_t most = sizes->maxSubgroupSize;
-    VkSubgroupFeatureFlags needed = VK_SUBGROUP_FEATURE_SHUFFLE_BIT | VK_SUBGROUP_FEATURE_VOTE_BIT;
-    if (!result->subgroups.computeFullSubgroups ||
-        !(subgroup->supportedStages & VK_SHADER_STAGE_COMPUTE_BIT) ||
-        (subgroup->supportedOperations & needed) != needed)
-        return 0;
-    if (least == most)
-        return (int32_t)least;
-    result->must_choose_subgroup = true;
-    bool possible = result->subgroups.subgroupSizeControl &&
-                    (sizes->requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT) &&
-                    least <= PREFERRED_SUBGROUP && PREFERRED_SUBGROUP <= most;
-    return possible ? PREFERRED_SUBGROUP : 0;
-}
-
+// The narrowest leaves each lane the most registers, and is the one that matrix units are built
+// for.
 void vulkan_find_subgroups(const VkPhysicalDeviceSubgroupProperties *subgroup,
                            const VkPhysicalDeviceSubgroupSizeControlPropertiesEXT *sizes,
                            survey *result)
 {
-    result->description.traits.subgroup_size = certain_subgroup(subgroup, sizes, result);
+    VkSubgroupFeatureFlags needed = VK_SUBGROUP_FEATURE_SHUFFLE_BIT | VK_SUBGROUP_FEATURE_VOTE_BIT;
+    if (!result->subgroups.computeFullSubgroups ||
+        !(subgroup->supportedStages & VK_SHADER_STAGE_COMPUTE_BIT) ||
+        (subgroup->supportedOperations & needed) != needed)
+        return;
+    uint32_t size = sizes->minSubgroupSize;
+    if (size != sizes->maxSubgroupSize) {
+        if (!result->subgroups.subgroupSizeControl ||
+            !(sizes->requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT))
+            return;
+        result->must_choose_subgroup = true;
+        while (size < sizes->maxSubgroupSize &&
+               (uint64_t)size * sizes->maxComputeWorkgroupSubgroups < LARGEST_GROUP)
+            size *= 2;
+    }
+    result->description.traits.subgroup_size = (int32_t)size;
 }
 
 #ifdef WITH_MATRICES
-static uint32_t matrix_dtype_bit(const survey *result,
-                                 const VkCooperativeMatrixPropertiesKHR *shape)
+static uint32_t dtype_bit(const survey *result, const VkCooperativeMatrixPropertiesKHR *shape)
 {
-    uint32_t side = shape->MSize;
-    uint32_t lanes = (uint32_t)result->description.traits.subgroup_size;
-    if (side * side != LANE_ELEMENTS * lanes || shape->NSize != side || shape->KSize != side ||
-        shape->scope != VK_SCOPE_SUBGROUP_KHR || shape->AType != shape->BType ||
+    if (shape->scope != VK_SCOPE_SUBGROUP_KHR || shape->AType != shape->BType ||
         shape->CType != VK_COMPONENT_TYPE_FLOAT32_KHR || shape->ResultType != shape->CType)
         return 0;
 #ifdef WITH_BFLOAT16
@@ -62,20 +54,20 @@ void vulkan_find_matrix_units(VkInstance instance, VkPhysicalDevice physical, su
     if (!list_shapes || !result->matrices.cooperativeMatrix ||
         !result->memory_model.vulkanMemoryModelDeviceScope || !description->traits.subgroup_size)
         return;
-    description->traits.matrix_dialect = gpu_matrices_source;
     VkCooperativeMatrixPropertiesKHR shapes[MAX_MATRIX_SHAPES] = {0};
     uint32_t count = MAX_MATRIX_SHAPES;
     for (uint32_t i = 0; i < count; i++)
         shapes[i].sType = VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR;
     if (list_shapes(physical, &count, shapes) < 0)
         return;
-    description->no_matrix_units = "the device has no product of square tiles with f32 sums";
-    for (uint32_t i = 0; i < count; i++) {
-        uint32_t bit = matrix_dtype_bit(result, &shapes[i]);
-        description->traits.matrix_dtypes |= bit;
-        if (bit)
-            description->traits.matrix_side = (int32_t)shapes[i].MSize;
-    }
+    description->no_matrix_units =
+        "the device has no product of 16-bit tiles, 8 to 64 wide, with f32 sums";
+    description->traits.matrix_dialect = gpu_matrices_source;
+    for (const VkCooperativeMatrixPropertiesKHR *shape = shapes; shape < shapes + count; shape++)
+        gpu_offer_fragment(
+            &description->traits,
+            (gpu_fragment){(int32_t)shape->MSize, (int32_t)shape->NSize, (int32_t)shape->KSize},
+            dtype_bit(result, shape));
 }
 #else
 void vulkan_find_matrix_units(VkInstance instance, VkPhysicalDevice physical, survey *result)

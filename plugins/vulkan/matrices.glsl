@@ -8,10 +8,10 @@
 
 #define element_bf16 bfloat16_t
 #define element_f16 float16_t
-#define TILE_OF(element, use) coopmat<element, gl_ScopeSubgroup, $SIDE, $SIDE, use>
-#define LEFT_TILE(dtype) TILE_OF(element_##dtype, gl_MatrixUseA)
-#define RIGHT_TILE(dtype) TILE_OF(element_##dtype, gl_MatrixUseB)
-#define SUM_TILE TILE_OF(float, gl_MatrixUseAccumulator)
+#define LEFT_TILE(dtype) coopmat<element_##dtype, gl_ScopeSubgroup, $ROWS, $INNER, gl_MatrixUseA>
+#define RIGHT_TILE(dtype) coopmat<element_##dtype, gl_ScopeSubgroup, $INNER, $COLUMNS, gl_MatrixUseB>
+#define RESULT_TILE(element) coopmat<element, gl_ScopeSubgroup, $ROWS, $COLUMNS, gl_MatrixUseAccumulator>
+#define SUM_TILE RESULT_TILE(float)
 #define BY_ROWS gl_CooperativeMatrixLayoutRowMajor
 #define BY_COLUMNS gl_CooperativeMatrixLayoutColumnMajor
 
@@ -30,16 +30,15 @@
         SUM_TILE rounded = sum;                                                                    \
         UNROLL for (int held = 0; held < rounded.length(); held++)                                 \
             rounded[held] = nearest_##dtype(rounded[held]);                                        \
-        coopMatStore(TILE_OF(element_##dtype, gl_MatrixUseAccumulator)(rounded), scratch, at,      \
-                     pitch, BY_ROWS);                                                              \
+        coopMatStore(RESULT_TILE(element_##dtype)(rounded), scratch, at, pitch, BY_ROWS);          \
     }
 
 // The driver does not say which lane holds which element, so the tile is loaded from a table.
 #define find_positions(positions)                                                                  \
-    for (int position = THREAD; position < $SIDE * $SIDE; position += THREADS)                     \
+    for (int position = THREAD; position < $ROWS * $COLUMNS; position += THREADS)                     \
         put_float(position, float(position));                                                      \
     BARRIER;                                                                                       \
-    coopMatLoad(positions, scratch, 0, $SIDE / 4, BY_ROWS);                                        \
+    coopMatLoad(positions, scratch, 0, $COLUMNS / 4, BY_ROWS);                                        \
     BARRIER
 
 #define subgroup_any subgroupAny

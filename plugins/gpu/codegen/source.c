@@ -25,7 +25,8 @@ static void write_switches(gpu_text *text, const gpu_traits *traits, const gpu_b
         {"HAS_I64", traits->i64},
         {"NARROW_STORAGE", traits->narrow_storage},
         {"MATH_LIBRARY", traits->math_library},
-        {"ROUNDS_CORRECTLY", traits->software}, // in division and square roots, as a CPU does
+        {"ROUNDS_CORRECTLY", traits->rounds_correctly || traits->software},
+        {"FUSES", traits->fuses},
     };
     for (size_t i = 0; i < sizeof switches / sizeof *switches; i++)
         text_add(text, "#define %s %d\n", switches[i].name, (int)switches[i].value);
@@ -92,7 +93,8 @@ gpu_source gpu_write_source(const gpu_traits *traits, const gpu_bundle *bundle)
 
     gpu_text text = {0};
     write_switches(&text, traits, bundle, &source);
-    const char *const preludes[] = {traits->dialect, gpu_storage_source, gpu_arithmetic_source};
+    const char *const preludes[] = {traits->dialect, gpu_storage_source, gpu_arithmetic_source,
+                                    gpu_division_source};
     for (size_t i = 0; i < sizeof preludes / sizeof *preludes; i++)
         text_append(&text, preludes[i], strlen(preludes[i]));
     write_buffers(&text, bundle);

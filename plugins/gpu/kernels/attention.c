@@ -2,9 +2,9 @@
 #include "kernels/matrices.h"
 #include "kernels/rows.h"
 
-#define MAX_DEPTH 128   // beyond it, a thread's sums outgrow its registers
-#define ROW_THREADS 8   // that share a row in attention_plain.kernel
-#define MATRIX_PLACES 8 // elements of a tile in each lane
+#define MAX_DEPTH 128          // beyond it, a thread's sums outgrow its registers
+#define ROW_THREADS 8          // that share a row in attention_plain.kernel
+#define UNROLLED_REGISTERS 100 // the inner loops of attention_plain.kernel then load far ahead
 #define MOST_OWN 64
 #define LEAST_ROWS 16
 
@@ -57,11 +57,20 @@ static int64_t count_groups(const problem *work, int64_t own)
 
 // ---- Tiles --------------------------------------------------------------------------------------
 
+// A row is padded to whole fragments, and until a subgroup's rows have a vector for every lane.
+static int64_t matrix_depth_unit(const gpu_traits *traits)
+{
+    gpu_fragment shape = traits->fragment;
+    return gpu_max(gpu_max(shape.columns, shape.depth),
+                   GPU_VECTOR_HALVES * traits->subgroup_size / shape.rows);
+}
+
 // An odd pitch spreads a column of vectors over all banks of shared memory.
-static tiling lay_out(const problem *work, bool matrices, int64_t own, int64_t step)
+static tiling lay_out(const gpu_traits *traits, const problem *work, bool matrices, int64_t own,
+                      int64_t step)
 {
     int64_t depth = gpu_max(work->operands[Q]->sizes[DEPTH], work->operands[V]->sizes[DEPTH]);
-    int64_t unit = matrices ? 16 : 4 * ROW_THREADS;
+    int64_t unit = matrices ? matrix_depth_unit(traits) : 4 * ROW_THREADS;
     int64_t vector = matrices ? GPU_VECTOR_HALVES : 4;
     tiling tiles = {.matrices = matrices, .own = own, .step = step};
     tiles.depth = gpu_divide_up(depth, unit) * unit;
@@ -75,34 +84,60 @@ static tiling lay_out(const problem *work, bool matrices, int64_t own, int64_t s
     return tiles;
 }
 
-// Four rows a thread read shared memory the least. Until the device is full, more threads win.
+// Four rows a thread read shared memory the least, but take over 200 registers. Until the device is
+// full, more threads win.
 static int64_t choose_threads(const gpu_traits *traits, const problem *work, const tiling *tiles)
 {
     if (tiles->matrices)
-        return tiles->own / traits->matrix_side * traits->subgroup_size;
-    int64_t threads = tiles->own * ROW_THREADS / 4;
+        return tiles->own / traits->fragment.rows * traits->subgroup_size;
+    int64_t threads = tiles->own * ROW_THREADS / (traits->roomy ? 4 : 2);
     while (threads < gpu_min(tiles->own * ROW_THREADS, gpu_usual_threads(traits)) &&
            4 * threads * count_groups(work, tiles->own) < gpu_busy_threads(traits))
         threads *= 2;
     return threads;
 }
 
-// The largest tiles that fit and leave each compute unit a group or two. None has no threads.
+// Sums, scores, the streamed tiles on their way, and four numbers for each place.
+static int64_t matrix_registers(const gpu_traits *traits, const problem *work, const tiling *tiles)
+{
+    int64_t columns =
+        (work->owns_keys ? 2 : 1) * tiles->depth + (work->operands[DY] ? 2 : 1) * tiles->step;
+    return (columns / traits->fragment.columns + 4) * gpu_sum_registers(traits) +
+           tiles->step * tiles->depth / tiles->threads + gpu_factor_registers(traits, 1);
+}
+
+static bool fits(const gpu_traits *traits, const problem *work, const tiling *tiles)
+{
+    return 16 * tiles->shared <= traits->shared_bytes && tiles->own <= tiles->threads &&
+           tiles->threads <= traits->max_threads &&
+           (!tiles->matrices || gpu_can_hold(traits, matrix_registers(traits, work, tiles)));
+}
+
+// The largest tiles that leave each compute unit a group or two, and room for them; or else the
+// smallest that fit. None has no threads.
 static tiling choose_tiles(const gpu_traits *traits, const problem *work, bool matrices)
 {
-    int64_t least = matrices ? 2 * traits->matrix_side : LEAST_ROWS;
+    // A row of weights must hold a float for each of a fragment's columns.
+    gpu_fragment shape = traits->fragment;
+    int64_t least =
+        matrices ? gpu_max(2 * shape.columns, gpu_max(shape.rows, shape.depth)) : LEAST_ROWS;
     int64_t most = traits->software ? least : MOST_OWN;
-    while (most > 2 * LEAST_ROWS && count_groups(work, most) < INT64_C(2) * traits->compute_units)
+    while (most > gpu_max(2 * LEAST_ROWS, least) &&
+           count_groups(work, most) < INT64_C(2) * traits->compute_units)
         most /= 2;
+    tiling chosen = {0};
     for (int64_t step = gpu_min(2 * least, most); step >= least; step /= 2) {
         for (int64_t own = most; own >= step; own /= 2) {
-            tiling tiles = lay_out(work, matrices, own, step);
+            tiling tiles = lay_out(traits, work, matrices, own, step);
             tiles.threads = choose_threads(traits, work, &tiles);
-            if (16 * tiles.shared <= traits->shared_bytes && tiles.threads <= traits->max_threads)
-                return tiles;
+            if (!fits(traits, work, &tiles))
+                continue;
+            chosen = tiles;
+            if (16 * tiles.shared <= gpu_modest_shared_bytes(traits))
+                return chosen;
         }
     }
-    return (tiling){0};
+    return chosen;
 }
 
 static bool suits_matrices(const gpu_traits *traits, const problem *work)
@@ -129,6 +164,7 @@ static bool supports_attention(nn_queue *queue, const nn_launch *launch)
 
 static void define_tiles(gpu_builder *builder, const problem *work, const tiling *tiles)
 {
+    const gpu_traits *traits = gpu_traits_of(builder);
     const struct {
         const char *name;
         int64_t value;
@@ -145,8 +181,9 @@ static void define_tiles(gpu_builder *builder, const problem *work, const tiling
         {"STREAMED_SECOND", tiles->streamed + tiles->step * tiles->pitch},
         {"WEIGHTS", tiles->weights},
         {"STATISTICS", tiles->statistics},
-        {"SLOTS", tiles->matrices ? gpu_traits_of(builder)->matrix_side : ROW_THREADS},
-        {"PLACES", tiles->matrices ? MATRIX_PLACES : tiles->own * ROW_THREADS / tiles->threads},
+        {"SLOTS", tiles->matrices ? traits->fragment.columns : ROW_THREADS},
+        {"PLACES",
+         tiles->matrices ? gpu_sum_registers(traits) : tiles->own * ROW_THREADS / tiles->threads},
         {"QUERY_ROWS", work->owns_keys ? tiles->step : tiles->own},
         {"OWNS_KEYS", work->owns_keys},
         {"Q", Q},
@@ -157,7 +194,9 @@ static void define_tiles(gpu_builder *builder, const problem *work, const tiling
     };
     for (size_t i = 0; i < sizeof constants / sizeof *constants; i++)
         gpu_constant(builder, constants[i].name, constants[i].value);
-    gpu_define(builder, "INNER_LOOP", gpu_traits_of(builder)->software ? "NO_UNROLL" : "UNROLL");
+    gpu_define(builder, "INNER_LOOP",
+               !traits->software && gpu_can_hold(traits, UNROLLED_REGISTERS) ? "UNROLL"
+                                                                             : "NO_UNROLL");
     gpu_set_threads(builder, (int32_t)tiles->threads);
     gpu_use_shared(builder, 4 * tiles->shared);
 }

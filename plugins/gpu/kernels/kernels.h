@@ -9,6 +9,9 @@
 // would not wait for many more.
 #define GPU_MAX_ROUNDS 16384
 
+#define GPU_USUAL_REGISTERS 128 // what Intel gives each lane of its narrowest subgroup
+#define GPU_SPARE_REGISTERS 40  // for addresses and counters
+
 // What an nn_kernel's `data` points to.
 typedef struct gpu_routine {
     void (*build)(gpu_builder *builder, const nn_launch *launch);
@@ -42,6 +45,20 @@ typedef struct gpu_routine {
 
 // How many threads keep the whole device busy.
 int64_t gpu_busy_threads(const gpu_traits *traits);
+
+// The shared memory that a group can take and still leave room for another on its compute unit,
+// which works while the first waits.
+static inline int32_t gpu_modest_shared_bytes(const gpu_traits *traits)
+{
+    return traits->roomy ? traits->shared_bytes : traits->shared_bytes / 2;
+}
+
+// Whether a thread can hold this many numbers, next to its addresses, and spill none.
+static inline bool gpu_can_hold(const gpu_traits *traits, int64_t registers)
+{
+    return traits->roomy ||
+           registers + GPU_SPARE_REGISTERS <= gpu_max(traits->registers, GPU_USUAL_REGISTERS);
+}
 
 // Ends a part whose `void $element(int index)` is to run for each index below `count`.
 void gpu_finish_elements(gpu_builder *builder, const char *name, int64_t count, double operations);

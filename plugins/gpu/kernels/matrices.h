@@ -1,7 +1,7 @@
-// The way to a device's matrix units (tensor cores). They multiply fragments: small matrices, here
-// of $SIDE x $SIDE elements, that a subgroup holds in its registers, 8 elements in each lane. Each
-// API defines the words below, in matrices.glsl or matrices.cl. Every lane must reach them
-// together.
+// The way to a device's matrix units (tensor cores). They multiply fragments: small matrices that
+// a subgroup holds in its registers. The left factor is [$ROWS, $INNER], the right one [$INNER,
+// $COLUMNS], and each lane has an equal share of their [$ROWS, $COLUMNS] sums. The traits'
+// matrix_dialect defines the words below. Every lane must reach them together.
 //
 //   LEFT_TILE(dtype), RIGHT_TILE(dtype)
 //       The types of the two factors' fragments. `dtype` is $DTYPE: bf16 or f16.
@@ -17,8 +17,8 @@
 //   store_sums(sum, at, pitch), store_narrowed(dtype, sum, at, pitch)
 //       Store a fragment by rows at SHARED4(at): as f32, or rounded to the dtype.
 //   find_positions(sum)
-//       Sets each element to its row * $SIDE + column. All the group's threads call it, and it may
-//       overwrite the start of shared memory.
+//       Sets each element to its row * $COLUMNS + column. All the group's threads call it, and it
+//       may overwrite the start of shared memory.
 //   subgroup_any(condition)
 //       Whether it holds in any lane.
 //   SUBGROUP_BARRIER
@@ -35,13 +35,27 @@ static inline bool gpu_has_matrices(const gpu_traits *traits, nn_dtype dtype)
     return traits->matrix_dtypes & 1U << dtype;
 }
 
+// The registers that a lane needs for a fragment of sums, and for a left one with some right ones.
+static inline int32_t gpu_sum_registers(const gpu_traits *traits)
+{
+    return traits->fragment.rows * traits->fragment.columns / traits->subgroup_size;
+}
+
+static inline int32_t gpu_factor_registers(const gpu_traits *traits, int32_t right_fragments)
+{
+    gpu_fragment shape = traits->fragment;
+    return (shape.rows + right_fragments * shape.columns) * shape.depth / 2 / traits->subgroup_size;
+}
+
 // Call it after gpu_set_threads.
 static inline void gpu_use_matrices(gpu_builder *builder, nn_dtype dtype)
 {
     const gpu_traits *traits = gpu_traits_of(builder);
     gpu_use_lanes(builder);
-    gpu_use_shared(builder, (int64_t)traits->matrix_side * traits->matrix_side);
-    gpu_constant(builder, "SIDE", traits->matrix_side);
+    gpu_use_shared(builder, (int64_t)traits->fragment.rows * traits->fragment.columns);
+    gpu_constant(builder, "ROWS", traits->fragment.rows);
+    gpu_constant(builder, "COLUMNS", traits->fragment.columns);
+    gpu_constant(builder, "INNER", traits->fragment.depth);
     gpu_define(builder, "DTYPE", gpu_dtype_name(dtype));
     gpu_paste(builder, traits->matrix_dialect);
 }

@@ -160,13 +160,14 @@ static int64_t define_grid(gpu_builder *builder, const gpu_product *product, gpu
 static void add_tiles(gpu_builder *builder, const gpu_product *product, gpu_tiling tiling)
 {
     const gpu_tile *tile = tiling.tile;
-    bool software = gpu_traits_of(builder)->software;
+    const gpu_traits *traits = gpu_traits_of(builder);
+    bool software = traits->software;
     bool vectorized = sum_type(product) == NN_F32 && product->columns % 4 == 0 &&
                       tile->slices <= 4 && (tiling.splits > 1 || product->can_vectorize);
     bool brief =
         tiling.splits > 1 || product->launch->epilogue->instruction_count <= SHORT_EPILOGUE;
-    gpu_set_threads(builder, gpu_tile_threads(tile));
-    gpu_use_shared(builder, gpu_tile_shared_words(tile, sum_type(product), tiling.stages));
+    gpu_set_threads(builder, gpu_tile_threads(traits, tile));
+    gpu_use_shared(builder, gpu_tile_shared_words(traits, tile, sum_type(product), tiling.stages));
     gpu_constant(builder, "STEP", tile->depth);
     gpu_constant(builder, "STAGES", tiling.stages);
     gpu_constant(builder, "QUAD", gpu_min(tile->depth / 4, 4));

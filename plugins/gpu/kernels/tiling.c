@@ -15,39 +15,67 @@
 #define LOAD_CYCLES 600.0      // until a load arrives
 #define DISPATCH_CYCLES 5000.0 // for one more dispatch and its barrier
 
-#define RIVAL_FACTOR 3.0 // ways whose estimate is within this of the best are worth timing
+#define RIVAL_FACTOR 3.0        // ways whose estimate is within this of the best are worth timing
+#define FOUR_BLOCK_REGISTERS 92 // 64 sums, the vectors that they multiply, and the next step
 #define MOST_SPLITS 512
 #define SOFTWARE_SPLIT_DEPTH 2048 // keeps a thread within GPU_MAX_ROUNDS
 
+// The last tiles hold less in each thread. They are for devices that are not roomy.
+#define FIRST_LEAN_TILE 20
+
 static const gpu_tile tiles[] = {
-    {128, 128, 16, 2, 2, 1, false}, {128, 64, 16, 2, 2, 1, false}, {64, 64, 16, 1, 1, 1, false},
-    {128, 32, 16, 1, 1, 1, false},  {64, 32, 32, 1, 1, 2, false},  {32, 32, 64, 1, 1, 4, false},
-    {16, 16, 64, 1, 1, 16, false},  {64, 32, 16, 1, 1, 1, false},  {16, 16, 32, 1, 1, 8, false},
-    {32, 32, 8, 1, 1, 1, false},    {128, 128, 32, 4, 4, 1, true}, {128, 128, 32, 4, 2, 1, true},
-    {128, 128, 64, 4, 2, 1, true},  {256, 128, 32, 4, 4, 1, true}, {256, 64, 32, 4, 4, 1, true},
-    {128, 64, 32, 4, 2, 1, true},   {128, 64, 64, 4, 2, 1, true},  {64, 64, 64, 2, 2, 1, true},
-    {64, 32, 64, 2, 1, 1, true},    {32, 32, 32, 2, 1, 1, true},
+    {128, 128, 16, 2, 2, 1, false},
+    {128, 64, 16, 2, 2, 1, false},
+    {64, 64, 16, 1, 1, 1, false},
+    {128, 32, 16, 1, 1, 1, false},
+    {64, 32, 32, 1, 1, 2, false},
+    {32, 32, 64, 1, 1, 4, false},
+    {16, 16, 64, 1, 1, 16, false},
+    {64, 32, 16, 1, 1, 1, false},
+    {16, 16, 32, 1, 1, 8, false},
+    {32, 32, 8, 1, 1, 1, false},
+    {128, 128, 32, 4, 4, 1, true},
+    {128, 128, 32, 4, 2, 1, true},
+    {128, 128, 64, 4, 2, 1, true},
+    {256, 128, 32, 4, 4, 1, true},
+    {256, 64, 32, 4, 4, 1, true},
+    {128, 64, 32, 4, 2, 1, true},
+    {128, 64, 64, 4, 2, 1, true},
+    {64, 64, 64, 2, 2, 1, true},
+    {64, 32, 64, 2, 1, 1, true},
+    {32, 32, 32, 2, 1, 1, true},
+    // From FIRST_LEAN_TILE on.
+    {128, 64, 16, 2, 1, 1, false},
+    {128, 64, 32, 2, 2, 1, true},
+    {64, 64, 32, 2, 1, 1, true},
+    {64, 64, 32, 1, 1, 1, true},
+    {32, 32, 32, 1, 1, 1, true},
 };
 
 const int32_t gpu_tile_count = sizeof tiles / sizeof *tiles;
 
-int32_t gpu_tile_threads(const gpu_tile *tile)
+int32_t gpu_tile_threads(const gpu_traits *traits, const gpu_tile *tile)
 {
-    int32_t sums = (tile->matrices ? 8 : 16) * tile->row_blocks * tile->column_blocks;
+    int32_t sums =
+        (tile->matrices ? gpu_sum_registers(traits) : 16) * tile->row_blocks * tile->column_blocks;
     return tile->rows * tile->columns / sums * tile->slices;
 }
 
 // First the factors' steps, with a vector of padding in each row; then a block from every thread.
-int64_t gpu_tile_shared_words(const gpu_tile *tile, nn_dtype dtype, int32_t stages)
+int64_t gpu_tile_shared_words(const gpu_traits *traits, const gpu_tile *tile, nn_dtype dtype,
+                              int32_t stages)
 {
     if (tile->matrices) {
         int64_t halves = (tile->rows + tile->columns) * tile->depth +
                          GPU_VECTOR_HALVES * (gpu_max(tile->rows, tile->depth) +
                                               gpu_max(tile->columns, tile->depth));
-        return gpu_max(stages * halves / 2, (8 * tile->column_blocks + 4) * gpu_tile_threads(tile));
+        int64_t rows =
+            gpu_tile_threads(traits, tile) / traits->subgroup_size * traits->fragment.rows;
+        return gpu_max(stages * halves / 2,
+                       rows * (tile->column_blocks * traits->fragment.columns + 8));
     }
     int64_t steps = stages * tile->depth * (tile->rows + tile->columns + 8);
-    return gpu_max(steps, 16 * gpu_tile_threads(tile)) * (dtype == NN_F64 ? 2 : 1);
+    return gpu_max(steps, 16 * gpu_tile_threads(traits, tile)) * (dtype == NN_F64 ? 2 : 1);
 }
 
 // With one block to a thread, shared memory cannot feed the multipliers.
@@ -61,12 +89,14 @@ static double plain_step_cycles(const gpu_product *product, const gpu_tile *tile
 }
 
 // Shared memory is written once, and read by each subgroup that needs a line.
-static double matrix_step_cycles(const gpu_product *product, gpu_tiling tiling)
+static double matrix_step_cycles(gpu_fragment shape, const gpu_product *product, gpu_tiling tiling)
 {
     const gpu_tile *tile = tiling.tile;
     double multiplies = tile->rows * tile->columns * tile->depth;
     double bytes = 2 * (tile->rows + tile->columns) * tile->depth;
-    double reads = multiplies / 8 * (1.0 / tile->row_blocks + 1.0 / tile->column_blocks);
+    double reads =
+        2 * multiplies *
+        (1.0 / (tile->row_blocks * shape.rows) + 1.0 / (tile->column_blocks * shape.columns));
     double busiest =
         fmax(multiplies / MATRIX_MULTIPLIES_PER_CYCLE,
              fmax((bytes + reads) / SHARED_BYTES_PER_CYCLE, bytes / CACHE_BYTES_PER_CYCLE));
@@ -83,9 +113,9 @@ static double tiled_cycles(const gpu_traits *traits, const gpu_product *product,
                     (double)gpu_divide_up(product->columns, tile->columns);
     double turns = ceil(groups / traits->compute_units);
     double registers = tile->matrices ? 64.0 + 12 * blocks : blocks > 1 ? 128.0 : 64.0;
-    double resident = floor(REGISTERS / (gpu_tile_threads(tile) * registers));
-    double step =
-        tile->matrices ? matrix_step_cycles(product, tiling) : plain_step_cycles(product, tile);
+    double resident = floor(REGISTERS / (gpu_tile_threads(traits, tile) * registers));
+    double step = tile->matrices ? matrix_step_cycles(traits->fragment, product, tiling)
+                                 : plain_step_cycles(product, tile);
     double steps = (double)gpu_divide_up(tiling.split_depth, tile->depth);
     double waves = ceil(turns / resident);
     double cycles = steps * fmax(turns * step, waves * (LOAD_CYCLES + step / 2)) +
@@ -107,21 +137,51 @@ static double reduction_cycles(const gpu_traits *traits, const gpu_product *prod
            terms * (24 + product->locate_cost) / MULTIPLIES_PER_CYCLE / traits->compute_units;
 }
 
-// Tiles for fewer threads than the device likes are there for the devices that have no more.
-static int32_t stages_for(const gpu_traits *traits, const gpu_tile *tile, nn_dtype dtype)
+// A step on its way from the buffer, with its addresses. There are more if it comes by the element.
+static int32_t fetch_registers(const gpu_factor *factor, int32_t halves)
 {
-    int32_t threads = gpu_tile_threads(tile);
-    int32_t usual = gpu_usual_threads(traits);
-    bool large = tile->row_blocks * tile->column_blocks > 1;
-    bool fits = tile->matrices ? gpu_has_matrices(traits, dtype)
-                : large        ? dtype != NN_F64
-                               : threads == usual || dtype == NN_F64;
-    if (threads > usual || !fits)
+    return factor->run >= GPU_VECTOR_HALVES ? halves : 3 * halves;
+}
+
+// Whether the tile is made of whole fragments, its copying divides evenly among its threads, and
+// they have the registers for it.
+static bool suits_fragments(const gpu_traits *traits, const gpu_product *product,
+                            const gpu_tile *tile)
+{
+    gpu_fragment shape = traits->fragment;
+    int32_t threads = gpu_tile_threads(traits, tile);
+    if (tile->rows < tile->row_blocks * shape.rows ||
+        tile->columns < tile->column_blocks * shape.columns || tile->depth < shape.depth ||
+        gpu_min(tile->rows, tile->columns) * tile->depth < GPU_VECTOR_HALVES * threads ||
+        tile->column_blocks * gpu_sum_registers(traits) < 4)
+        return false;
+    int32_t sums = tile->row_blocks * tile->column_blocks * gpu_sum_registers(traits);
+    int32_t fetched = fetch_registers(&product->a, tile->rows * tile->depth / threads) +
+                      fetch_registers(&product->b, tile->columns * tile->depth / threads);
+    return gpu_can_hold(traits, sums + fetched + gpu_factor_registers(traits, tile->column_blocks));
+}
+
+// Tiles for fewer threads than the device likes are there for the devices that have no more.
+static bool suits_threads(const gpu_traits *traits, const gpu_tile *tile, nn_dtype dtype)
+{
+    int32_t blocks = tile->row_blocks * tile->column_blocks;
+    if (blocks == 1)
+        return gpu_tile_threads(traits, tile) == gpu_usual_threads(traits) || dtype == NN_F64;
+    return dtype != NN_F64 && (blocks < 4 || gpu_can_hold(traits, FOUR_BLOCK_REGISTERS));
+}
+
+static int32_t stages_for(const gpu_traits *traits, const gpu_product *product,
+                          const gpu_tile *tile)
+{
+    nn_dtype dtype = product->a.view.dtype;
+    bool suits = tile->matrices
+                     ? gpu_has_matrices(traits, dtype) && suits_fragments(traits, product, tile)
+                     : suits_threads(traits, tile, dtype);
+    if (!suits || gpu_tile_threads(traits, tile) > gpu_usual_threads(traits))
         return 0;
-    int32_t stages = 2;
-    while (stages && 4 * gpu_tile_shared_words(tile, dtype, stages) > traits->shared_bytes)
-        stages--;
-    return stages;
+    if (4 * gpu_tile_shared_words(traits, tile, dtype, 2) <= gpu_modest_shared_bytes(traits))
+        return 2;
+    return 4 * gpu_tile_shared_words(traits, tile, dtype, 1) <= traits->shared_bytes;
 }
 
 // ---- Choosing -----------------------------------------------------------------------------------
@@ -162,7 +222,7 @@ static gpu_tiling cut_into(gpu_tiling tiling, int64_t depth, int64_t splits)
 static void consider_tile(shortlist *list, const gpu_traits *traits, const gpu_product *product,
                           const gpu_tile *tile)
 {
-    gpu_tiling tiling = {.tile = tile, .stages = stages_for(traits, tile, product->a.view.dtype)};
+    gpu_tiling tiling = {.tile = tile, .stages = stages_for(traits, product, tile)};
     int64_t fewest = traits->software ? gpu_divide_up(product->depth, SOFTWARE_SPLIT_DEPTH) : 1;
     int64_t results = product->batches * product->rows * product->columns;
     int64_t most = gpu_min(gpu_min(MOST_SPLITS, gpu_divide_up(product->depth, tile->depth)),
@@ -201,7 +261,8 @@ gpu_tiling gpu_choose_tiling(const gpu_traits *traits, const gpu_product *produc
     if (list.count)
         return list.ways[0];
     consider(&list, (gpu_tiling){0}, reduction_cycles(traits, product));
-    for (const gpu_tile *tile = tiles; tile < tiles + gpu_tile_count; tile++)
+    int32_t known = traits->roomy ? FIRST_LEAN_TILE : gpu_tile_count;
+    for (const gpu_tile *tile = tiles; tile < tiles + known; tile++)
         consider_tile(&list, traits, product, tile);
     if (!gpu_is_tuned(traits))
         return list.ways[0];

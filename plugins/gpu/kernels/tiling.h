@@ -12,7 +12,7 @@ typedef struct gpu_tile {
     int32_t row_blocks;
     int32_t column_blocks;
     int32_t slices; // teams of threads, each with all the sums but only part of every step
-    bool matrices;  // on the matrix units, where a subgroup holds the blocks, each one square
+    bool matrices;  // on the matrix units, where a subgroup holds the blocks, each one fragment
 } gpu_tile;
 
 typedef struct gpu_tiling {
@@ -24,8 +24,9 @@ typedef struct gpu_tiling {
 
 extern const int32_t gpu_tile_count;
 
-int32_t gpu_tile_threads(const gpu_tile *tile);
-int64_t gpu_tile_shared_words(const gpu_tile *tile, nn_dtype dtype, int32_t stages);
+int32_t gpu_tile_threads(const gpu_traits *traits, const gpu_tile *tile);
+int64_t gpu_tile_shared_words(const gpu_traits *traits, const gpu_tile *tile, nn_dtype dtype,
+                              int32_t stages);
 gpu_tiling gpu_choose_tiling(const gpu_traits *traits, const gpu_product *product);
 
 #endif

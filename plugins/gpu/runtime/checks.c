@@ -197,7 +197,7 @@ static gpu_digest key_of(const gpu_description *description)
     gpu_add_details(&details, description);
     const char *limits = getenv("NN_GPU_LIMITS");
     const char *parts[] = {text_string(&details), limits ? limits : "", description->traits.dialect,
-                           gpu_arithmetic_source};
+                           gpu_arithmetic_source, gpu_division_source};
     gpu_digest key = gpu_device_digest(description);
     for (size_t i = 0; i < sizeof parts / sizeof *parts; i++)
         key = gpu_digest_add(key, parts[i], strlen(parts[i]));

@@ -72,8 +72,10 @@ nn_status gpu_settle_traits(const nn_host *host, gpu_description *description)
     LOWER(traits->max_words, GPU_MAX_WORDS);
     LOWER(traits->max_groups, INT32_MAX);
     LOWER(traits->max_buffer_bytes, MAX_BUFFER_BYTES);
-    if (description->software)
+    if (description->software) {
         traits->compute_units = GPU_SOFTWARE_UNITS;
+        traits->roomy = true;
+    }
 
     const char *tile = getenv("NN_GPU_TILE");
     char *end = NULL;
