@@ -13,7 +13,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 # PoCL takes most of a second to compile a kernel.
 set(opencl_limit CONFIGURATIONS full)
 
-foreach(name cache kernels limits loss process)
+foreach(name cache kernels limits loss process quotients)
   add_executable(gpu_${name} ${name}.c common.c)
   target_link_libraries(gpu_${name} PRIVATE test-support nngrad)
   foreach(backend IN LISTS backends)

@@ -1,0 +1,59 @@
+// The words of plugins/gpu/kernels/matrices.h, for any shape, in plain arithmetic. A factor's
+// fragment only remembers where it lies in shared memory. The lanes hold the sums in pairs, in an
+// order that no hardware has.
+#ifndef SUM_TILE
+#define HELD ($ROWS * $COLUMNS / SUBGROUP_SIZE)
+#define LEFT_TILE(dtype) ivec3
+#define RIGHT_TILE(dtype) ivec3
+#define SUM_TILE float[HELD]
+#define BY_ROWS 0
+#define BY_COLUMNS 1
+
+int position_of(int held)
+{
+    int pair = (held / 2 * SUBGROUP_SIZE + THREAD % SUBGROUP_SIZE) * 5 + 3;
+    return pair * 2 % ($ROWS * $COLUMNS) + held % 2;
+}
+
+uint element_of(ivec3 tile, int row, int column)
+{
+    int at = 8 * tile.x + (tile.z == BY_ROWS ? 8 * tile.y * row + column : 8 * tile.y * column + row);
+    return SHARED(at / 2) >> at % 2 * 16 & 0xffffu;
+}
+
+#define ROW(held) (position_of(held) / $COLUMNS)
+#define COLUMN(held) (position_of(held) % $COLUMNS)
+#define FOR_SUMS(step) NO_UNROLL for (int held = 0; held < HELD; held += step)
+
+#define clear_tile(sum) FOR_SUMS(1) sum[held] = 0.0f
+#define load_left(tile, at, pitch, order) tile = ivec3(at, pitch, order)
+#define load_right load_left
+#define multiply_add(dtype, sum, left, right)                                                      \
+    NO_UNROLL for (int term = 0; term < HELD * $INNER; term++)                                     \
+        sum[term / $INNER] += bits_##dtype(element_of(left, ROW(term / $INNER), term % $INNER)) *  \
+                              bits_##dtype(element_of(right, term % $INNER, COLUMN(term / $INNER)))
+#define store_sums(sum, at, pitch)                                                                 \
+    FOR_SUMS(1) put_float(4 * ((at) + ROW(held) * (pitch)) + COLUMN(held), sum[held])
+#define store_narrowed(dtype, sum, at, pitch)                                                      \
+    FOR_SUMS(2) SHARED(4 * ((at) + ROW(held) * (pitch)) + COLUMN(held) / 2) =                      \
+        dtype##_bits(sum[held]) | dtype##_bits(sum[held + 1]) << 16
+#define find_positions(positions) FOR_SUMS(1) positions[held] = float(position_of(held))
+#define subgroup_any(condition) true
+#define SUBGROUP_BARRIER BARRIER
+#endif
+
+#section subgroups
+// Subgroups of any size, whose lanes wait at the group's barrier.
+#if SUBGROUP_SIZE
+#undef shuffle_xor
+shared uint shuffled[THREADS];
+
+uint shuffle_xor(uint word, int mask)
+{
+    shuffled[THREAD] = word;
+    BARRIER;
+    uint other = shuffled[THREAD ^ mask];
+    BARRIER;
+    return other;
+}
+#endif
