@@ -40,9 +40,10 @@ target_compile_definitions(vendors_opencl PRIVATE EMULATE_OPENCL)
 target_link_libraries(vendors_opencl PRIVATE OpenCL::OpenCL -Wl,--wrap=clGetDeviceInfo)
 target_link_libraries(vendors_vulkan PRIVATE vulkan-toolchain)
 
-# Runs the command on the copy of a plugin, as the GPU that emulated.c knows by `mode`.
+# Runs the command on the copy of a plugin, as the GPU that emulated.c knows by `mode`. The checks
+# at first use are off, since they would hide a faulty feature by turning it off.
 function(emulated_test name api mode)
-  nn_test(${name} ${api} ${CMAKE_COMMAND} -E env EMULATE=${mode}
+  nn_test(${name} ${api} ${CMAKE_COMMAND} -E env EMULATE=${mode} NN_GPU_CHECK=0
     NN_BACKEND=$<TARGET_FILE:vendors_${api}> ${ARGN})
 endfunction()
 

@@ -84,15 +84,16 @@ static tiling lay_out(const gpu_traits *traits, const problem *work, bool matric
     return tiles;
 }
 
-// Four rows a thread read shared memory the least, but take over 200 registers. Until the device is
-// full, more threads win.
+// Four rows a thread read shared memory the least, but take over 200 registers. More threads win
+// until the device is full, and always where registers are few.
 static int64_t choose_threads(const gpu_traits *traits, const problem *work, const tiling *tiles)
 {
     if (tiles->matrices)
         return tiles->own / traits->fragment.rows * traits->subgroup_size;
     int64_t threads = tiles->own * ROW_THREADS / (traits->roomy ? 4 : 2);
     while (threads < gpu_min(tiles->own * ROW_THREADS, gpu_usual_threads(traits)) &&
-           4 * threads * count_groups(work, tiles->own) < gpu_busy_threads(traits))
+           (!gpu_can_hold(traits, UNROLLED_REGISTERS) ||
+            4 * threads * count_groups(work, tiles->own) < gpu_busy_threads(traits)))
         threads *= 2;
     return threads;
 }
