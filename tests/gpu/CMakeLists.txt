@@ -55,6 +55,22 @@ if(TARGET nngrad-opencl)
   nn_test(gpu_opencl_drivers opencl gpu_opencl_drivers)
 endif()
 
+# Lavapipe, passing for other GPUs.
+if(TARGET nngrad-vulkan AND TARGET nngrad-cpu)
+  foreach(name checks workloads)
+    add_executable(gpu_${name} ${name}.c common.c)
+    target_link_libraries(gpu_${name} PRIVATE test-support nngrad)
+    add_dependencies(gpu_${name} mock-vulkan nnprobe)
+  endforeach()
+  set(mocked ${CMAKE_CURRENT_SOURCE_DIR}/mocked.sh $<TARGET_FILE:mock-vulkan>)
+  nn_test(gpu_checks vulkan ${mocked} plain $<TARGET_FILE:gpu_checks>)
+  foreach(device mali-g52 adreno-610 raspberry-pi moltenvk)
+    nn_test(mock_workloads.${device} vulkan ${mocked} ${device} $<TARGET_FILE:gpu_workloads>)
+    nn_test(mock_conformance.${device} vulkan
+      ${mocked} ${device} $<TARGET_FILE:nnconform> --quick --draw ${device})
+  endforeach()
+endif()
+
 # The example of docs/gpu-kernels.md, in a copy of the OpenCL plugin.
 if(TARGET nngrad-opencl)
   add_library(gpu_example MODULE squareplus.c $<TARGET_OBJECTS:nngrad-opencl>)
