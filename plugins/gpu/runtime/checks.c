@@ -15,7 +15,7 @@
 #define DIVISORS 256
 
 // What is turned off if a check fails.
-typedef enum feature { ESSENTIAL, SUBGROUPS, MATRIX_UNITS, DOUBLES } feature;
+typedef enum feature { ESSENTIAL, SUBGROUPS, MATRIX_UNITS, QUICK_DIVISION, DOUBLES } feature;
 
 typedef struct check {
     const char *name;
@@ -28,6 +28,7 @@ typedef struct check {
 static const check checks[] = {
     {"subgroup sums", SUBGROUPS, {GPU_ROW_SUMS, NN_F32, 9, 1, 300}, NULL},
     {"f32 products", ESSENTIAL, {GPU_PRODUCT, NN_F32, 72, 40, 56}, "plain"},
+    {"quick f32 division", QUICK_DIVISION, {GPU_QUOTIENTS, NN_F32, 16, DIVISORS, 0}, NULL},
     {"f32 division", ESSENTIAL, {GPU_QUOTIENTS, NN_F32, 16, DIVISORS, 0}, NULL},
     {"f64 division", DOUBLES, {GPU_QUOTIENTS, NN_F64, 16, DIVISORS, 0}, NULL},
     {"bf16 matrix units", MATRIX_UNITS, {GPU_PRODUCT, NN_BF16, 72, 40, 56}, "matrix"},
@@ -46,6 +47,7 @@ static bool applies(const check *item, const gpu_traits *traits)
     const bool present[] = {[ESSENTIAL] = true,
                             [SUBGROUPS] = traits->subgroup_size > 0,
                             [MATRIX_UNITS] = traits->matrix_dtypes >> item->problem.dtype & 1,
+                            [QUICK_DIVISION] = traits->fuses || traits->rounds_correctly,
                             [DOUBLES] = traits->f64};
     return present[item->feature];
 }
@@ -58,6 +60,8 @@ static void turn_off(const check *item, gpu_description *description)
         traits->matrix_dtypes = traits->subgroup_size = 0;
     if (item->feature == MATRIX_UNITS)
         traits->matrix_dtypes &= ~(1U << item->problem.dtype);
+    if (item->feature == QUICK_DIVISION)
+        traits->fuses = traits->rounds_correctly = false;
     if (item->feature == DOUBLES)
         traits->f64 = false;
     if (traits->matrix_dtypes != matrix_dtypes)
