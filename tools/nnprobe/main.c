@@ -41,18 +41,19 @@ static nn_context *open_device(report *found, const char *backend)
 }
 
 // Asks the library, so that the answer is the one that any program would get. A plugin file that
-// is named by its path comes last, and wins over a plugin of the same name.
+// is named by its path wins over a plugin of the same name.
 static void find_selected(report *found, const char *backend)
 {
     nn_context *nn = open_device(found, backend);
     found->error = copy_error(nn);
-    device_report *last = NULL;
+    device_report *selected = NULL;
     for (device_report *device = found->devices; device->info; device++)
-        if (strcmp(device->info->id, nn_context_device_id(nn)) == 0)
-            last = device;
-    if (last)
-        last->selected = true;
-    found->selected = last;
+        if (strcmp(device->info->id, nn_context_device_id(nn)) == 0 &&
+            (!selected || strchr(device->info->backend, '/')))
+            selected = device;
+    if (selected)
+        selected->selected = true;
+    found->selected = selected;
     nn_context_destroy(nn);
 }
 
