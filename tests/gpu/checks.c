@@ -23,7 +23,7 @@ static void a_sound_device_is_checked_once(void **state)
         assert_ok(nn);
         assert_contains(nn_context_device_details(nn), "\"checks\": \"passed\"");
         assert_int_equal(kernels_built(nn) == 0, warm);
-        assert_int_equal(device_counter(nn, "subgroup_size") > 0, true);
+        assert_true(device_counter(nn, "subgroup_size") > 0);
         assert_true(nn_supports_dtype(nn, NN_F64));
         nn_context_destroy(nn);
     }
@@ -68,6 +68,30 @@ static void wrong_f64_division_turns_f64_off(void **state)
     nn_context_destroy(nn);
 }
 
+static void an_unfused_fma_turns_the_quick_division_off(void **state)
+{
+    (void)state;
+    nn_context *nn = open_with("unfused", "unfused");
+    assert_contains(nn_context_device_details(nn), "wrong results: quick f32 division\"");
+    nn_tensor a = nn_from_f32(nn, (const float[]){1169, 49}, NN_SHAPE(2));
+    assert_values(nn_div(a, nn_from_f32(nn, (const float[]){167, 49}, NN_SHAPE(2))), 0, 7, 1);
+    nn_context_destroy(nn);
+}
+
+static void wrong_matrix_units_are_turned_off_for_their_dtype(void **state)
+{
+    (void)state;
+    const char *plugin = BUILD_DIRECTORY "/tests/libvendors_vulkan.so";
+    if (run_command("test -e %s", plugin).status != 0)
+        skip(); // the emulation is built only with both GPU plugins
+    command_result result = run_command("MOCK_FAULT=half EMULATE=8x8x16/8 NN_CACHE_DIR=half "
+                                        "nnprobe --json --backend %s 2>&1",
+                                        plugin);
+    assert_succeeded(result);
+    assert_contains(result.out, "on the matrix units: matmul");
+    assert_contains(result.out, "wrong results: f16 matrix units\",\"matrix_units\":\"bf16\"");
+}
+
 static void a_device_that_cannot_multiply_or_divide_is_refused(void **state)
 {
     (void)state;
@@ -88,6 +112,8 @@ int main(void)
         cmocka_unit_test(a_sound_device_is_checked_once),
         cmocka_unit_test(wrong_shuffles_turn_subgroups_off),
         cmocka_unit_test(wrong_f64_division_turns_f64_off),
+        cmocka_unit_test(an_unfused_fma_turns_the_quick_division_off),
+        cmocka_unit_test(wrong_matrix_units_are_turned_off_for_their_dtype),
         cmocka_unit_test(a_device_that_cannot_multiply_or_divide_is_refused),
     };
     return RUN_TESTS(tests);

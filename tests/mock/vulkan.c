@@ -1,7 +1,8 @@
 // Preloaded, this makes a software Vulkan device pass for the GPU that MOCK_DEVICE names. It
 // reports that GPU's limits and ends the process if one is exceeded. The work really runs.
 //
-// MOCK_FAULT plants a compiler's fault: shuffle, scale, divide32 or divide64.
+// MOCK_FAULT plants a compiler's fault: shuffle, scale, half, divide32 or divide64. With `unfused`
+// the device passes for one whose fma() rounds once, which lavapipe's does not.
 #include <nngrad/types.h>
 
 #include <dlfcn.h>
@@ -45,6 +46,12 @@ static const profile *mocked(void)
     abort();
 }
 
+static bool has_fault(const char *name)
+{
+    const char *fault = getenv("MOCK_FAULT");
+    return fault && strcmp(fault, name) == 0;
+}
+
 static void require(bool holds, const char *limit)
 {
     if (!holds) {
@@ -56,6 +63,7 @@ static void require(bool holds, const char *limit)
 // ---- SPIR-V -------------------------------------------------------------------------------------
 
 enum { HEADER_WORDS = 5, BOUND_WORD = 3, LOCAL_SIZE = 17, WORKGROUP = 4 };
+enum { HALF_BIAS = 0x38000000 }; // what widening an f16 adds to its exponent
 enum { FLOAT64 = 10, INT64 = 11, STORAGE_16 = 4433, STORAGE_8 = 4448 };
 enum {
     OP_NOTHING = 0,
@@ -73,7 +81,7 @@ enum {
     OP_DIVIDE = 136,
     OP_SCALE = 142,
     OP_SHUFFLE_XOR = 346,
-    OP_SHUFFLE_DOWN = 348
+    OP_SHUFFLE = 345
 };
 
 // By id, `sizes` has a type's bytes, those that a pointer points to, or a constant's value.
@@ -118,17 +126,18 @@ static void inspect(const uint32_t *words, uint32_t *sizes, uint32_t *shared_byt
     }
 }
 
-static void plant(const char *fault, uint32_t *words, const uint32_t *sizes)
+static void plant(uint32_t *words, const uint32_t *sizes)
 {
     uint32_t opcode = words[0] & 0xffff;
-    if (opcode == OP_SHUFFLE_XOR && strcmp(fault, "shuffle") == 0)
-        words[0] += OP_SHUFFLE_DOWN - OP_SHUFFLE_XOR;
-    if (opcode == OP_SCALE &&
-        strcmp(fault, "scale") == 0) { // a vector times a number stays as it is
+    if (opcode == OP_SHUFFLE_XOR && has_fault("shuffle"))
+        words[0] -= OP_SHUFFLE_XOR - OP_SHUFFLE;
+    if (opcode == OP_SCALE && has_fault("scale")) { // a vector times a number stays as it is
         words[0] = 4 << 16 | OP_COPY;
         words[4] = 1 << 16 | OP_NOTHING;
     }
-    if (opcode == OP_DIVIDE && strcmp(fault, sizes[words[1]] == 8 ? "divide64" : "divide32") == 0)
+    if (opcode == OP_CONSTANT && words[3] == HALF_BIAS && has_fault("half"))
+        words[3] /= 2;
+    if (opcode == OP_DIVIDE && has_fault(sizes[words[1]] == 8 ? "divide64" : "divide32"))
         words[0] -= OP_DIVIDE - OP_MULTIPLY;
 }
 
@@ -144,12 +153,16 @@ NN_API void vkGetPhysicalDeviceProperties2(VkPhysicalDevice device,
     snprintf(all->properties.deviceName, sizeof all->properties.deviceName, "Mock %s %s", gpu->name,
              getenv("MOCK_FAULT") ? getenv("MOCK_FAULT") : "");
     all->properties.vendorID = gpu->vendor;
-    all->properties.deviceType = VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU;
+    if (!getenv("EMULATE")) // vendors/emulated.c looks for software, and makes a GPU of it itself
+        all->properties.deviceType = VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU;
     limits->maxComputeWorkGroupInvocations = limits->maxComputeWorkGroupSize[0] = gpu->threads;
     limits->maxComputeSharedMemorySize = gpu->shared_bytes;
     limits->maxPerStageDescriptorStorageBuffers = gpu->buffers;
     limits->maxComputeWorkGroupCount[0] = gpu->groups;
     limits->maxStorageBufferRange = BUFFER_BYTES;
+    for (VkBaseOutStructure *item = all->pNext; item; item = item->pNext)
+        if (item->sType == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_SM_BUILTINS_PROPERTIES_NV)
+            ((VkPhysicalDeviceShaderSMBuiltinsPropertiesNV *)item)->shaderSMCount = 4;
 }
 
 NN_API void vkGetPhysicalDeviceFeatures2(VkPhysicalDevice device, VkPhysicalDeviceFeatures2 *all)
@@ -168,14 +181,16 @@ NN_API void vkGetPhysicalDeviceFeatures2(VkPhysicalDevice device, VkPhysicalDevi
     }
 }
 
-// Under Metal, the portability subset takes the place of an extension for windows.
+// A mock extension takes the place of one for windows.
 NN_API VkResult vkEnumerateDeviceExtensionProperties(VkPhysicalDevice device, const char *layer,
                                                      uint32_t *count, VkExtensionProperties *items)
 {
     VkResult result = REAL(vkEnumerateDeviceExtensionProperties)(device, layer, count, items);
-    for (uint32_t i = 0; items && mocked()->metal && i < *count; i++)
+    const char *added = has_fault("unfused") ? "VK_NV_shader_sm_builtins" : NULL;
+    added = mocked()->metal ? PORTABILITY : added;
+    for (uint32_t i = 0; items && added && i < *count; i++)
         if (strcmp(items[i].extensionName, "VK_KHR_swapchain") == 0)
-            items[i] = (VkExtensionProperties){PORTABILITY, 1};
+            snprintf(items[i].extensionName, sizeof items[i].extensionName, "%s", added);
     return result;
 }
 
@@ -216,11 +231,10 @@ NN_API VkResult vkCreateShaderModule(VkDevice device, const VkShaderModuleCreate
     if (!code || !sizes)
         abort();
     own.pCode = memcpy(code, info->pCode, info->codeSize);
-    const char *fault = getenv("MOCK_FAULT");
     uint32_t shared_bytes = 0;
     for (size_t at = HEADER_WORDS; at < info->codeSize / sizeof *code; at += code[at] >> 16) {
         inspect(code + at, sizes, &shared_bytes);
-        plant(fault ? fault : "", code + at, sizes);
+        plant(code + at, sizes);
     }
     VkResult result = REAL(vkCreateShaderModule)(device, &own, allocator, module);
     free(code);
