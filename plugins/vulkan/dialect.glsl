@@ -62,8 +62,15 @@ shared uvec4 scratch[SHARED_VECTORS];
 #define rint roundEven
 #define rsqrt inversesqrt
 #define lowest_bit findLSB
-#define fast_exp exp
 #define rough_divide(a, b) ((a) / (b))
+
+#if FAITHFUL
+#define fast_exp exp
+#else
+// A driver may clamp the argument, which makes SwiftShader turn NaN into infinity.
+float fast_exp(float x) { return float_bits(x) << 1 > 0xff000000u ? x : exp(x); }
+vec4 fast_exp(vec4 x) { return vec4(fast_exp(x.x), fast_exp(x.y), fast_exp(x.z), fast_exp(x.w)); }
+#endif
 
 uint mul_hi(uint a, uint b)
 {

@@ -142,7 +142,7 @@ static void read_traits(const properties *all, survey *result)
         .shared_bytes = least_of(limits->maxComputeSharedMemorySize, INT32_MAX),
         .registers = (int32_t)all->amd.maxVgprAllocation,
         .roomy = all->nvidia.shaderSMCount > 0,
-        .fuses = all->nvidia.shaderSMCount > 0,
+        .faithful = all->nvidia.shaderSMCount > 0,
         .max_buffers = most_buffers(limits, result->layered),
         .max_words = least_of(limits->maxUniformBufferRange / 4, INT32_MAX),
         .max_groups = limits->maxComputeWorkGroupCount[0],

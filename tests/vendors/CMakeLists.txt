@@ -76,4 +76,5 @@ endforeach()
 set(swiftshader ${CMAKE_CURRENT_SOURCE_DIR}/swiftshader.sh)
 nn_test(vendors_swiftshader vulkan ${swiftshader} ${PROJECT_SOURCE_DIR}/tests/conformance/sample.sh
   $<TARGET_FILE:nnconform> --small --sample 100 vulkan)
+nn_test(vendors_swiftshader_nan vulkan ${swiftshader} $<TARGET_FILE:nnconform> --filter "softmax(2x2=" vulkan)
 nn_test(vendors_swiftshader_kernels vulkan ${swiftshader} $<TARGET_FILE:gpu_kernels> CONFIGURATIONS full)

@@ -47,7 +47,7 @@ static bool applies(const check *item, const gpu_traits *traits)
     const bool present[] = {[ESSENTIAL] = true,
                             [SUBGROUPS] = traits->subgroup_size > 0,
                             [MATRIX_UNITS] = traits->matrix_dtypes >> item->problem.dtype & 1,
-                            [QUICK_DIVISION] = traits->fuses || traits->rounds_correctly,
+                            [QUICK_DIVISION] = traits->faithful || traits->rounds_correctly,
                             [DOUBLES] = traits->f64};
     return present[item->feature];
 }
@@ -61,7 +61,7 @@ static void turn_off(const check *item, gpu_description *description)
     if (item->feature == MATRIX_UNITS)
         traits->matrix_dtypes &= ~(1U << item->problem.dtype);
     if (item->feature == QUICK_DIVISION)
-        traits->fuses = traits->rounds_correctly = false;
+        traits->faithful = traits->rounds_correctly = false;
     if (item->feature == DOUBLES)
         traits->f64 = false;
     if (traits->matrix_dtypes != matrix_dtypes)
