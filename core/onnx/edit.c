@@ -189,8 +189,8 @@ static void prepare_slots(model *self)
     for (int32_t i = 0; self->listed && i < self->names.count; i++) {
         slot *tensor = &self->slots[i];
         const step *maker = producer_of(self, i);
-        const slot *tied = is_alias(maker) ? &self->slots[maker->inputs[0]] : NULL;
-        if (tied && is_variable(tied)) {
+        if (is_alias(maker) && is_variable(&self->slots[maker->inputs[0]])) {
+            const slot *tied = &self->slots[maker->inputs[0]];
             tensor->role = ROLE_COPY;
             tensor->reason = text_format(&self->memory, "it is another name of %s", tied->name);
             tensor->array = (nn_array){.dtype = tied->array.dtype, .shape = tied->array.shape};

@@ -188,8 +188,9 @@ static nn_layer *import(const reporter *to, spool file, const char *path)
     model *plain = model_load(to, file, path);
     model *source = plain ? model_copy(plain) : NULL;
     model_release(plain);
-    if (source)
-        assign_roles(source);
+    if (!source)
+        return NULL;
+    assign_roles(source);
     nn_layer *layer = layer_of_model(model_finish(source), NULL, false);
     if (layer)
         drop_stored_weights(source);

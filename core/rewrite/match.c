@@ -229,7 +229,7 @@ static bool solve_factor(match *m, const goal *g)
     *self = before;
     m->found.bypassed_count = bypassed;
     goal inner = *g;
-    for (node *earlier = inner.subject; earlier; earlier = look_through(m, earlier, true))
+    for (node *earlier; (earlier = look_through(m, inner.subject, true));)
         inner.subject = earlier;
     if (solve_opened(m, &inner))
         return true;

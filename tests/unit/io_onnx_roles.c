@@ -25,10 +25,10 @@ static const char *parameter_names(nn_layer *model)
     const char *text = "";
     const char *last = "";
     for (int32_t done = 0; done < nn_state_count(all); done++) {
-        const char *next = NULL;
+        const char *next = "";
         for (int32_t i = 0; i < nn_state_count(all); i++) {
             const char *name = nn_state_name(all, i);
-            next = strcmp(name, last) > 0 && (!next || strcmp(name, next) < 0) ? name : next;
+            next = strcmp(name, last) > 0 && (!*next || strcmp(name, next) < 0) ? name : next;
         }
         text = formatted("%s%s%s", text, done ? " " : "", next);
         last = next;

@@ -9,7 +9,9 @@
 
 json_t *json_of_text(const char *text)
 {
-    json_t *value = text ? json_string(text) : json_null();
+    if (!text)
+        return json_null();
+    json_t *value = json_string(text);
     char *plain = value ? NULL : strdup(text);
     for (char *at = plain; at && *at; at++)
         *at = *at & 0x80 ? '?' : *at;

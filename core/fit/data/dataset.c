@@ -72,7 +72,7 @@ static bool refuse_value(const nn_dataset *data, int64_t row, int64_t position, 
                                      : nn_table_column_name(data->table, data->inputs[position]));
     static const char *const places[PARTS] = {"", " of the validation part", " of the test part"};
     int part = TRAINING_PART;
-    while (row >= data->part_counts[part])
+    while (part < PARTS - 1 && row >= data->part_counts[part])
         row -= data->part_counts[part++];
     return BAD_FILE(&data->to, "the %s at index %" PRId64 "%s holds %s",
                     position < 0 ? "target" : "sample", row, places[part],

@@ -156,7 +156,7 @@ static bool settle_numbers(nn_dataset *data, nn_task task)
     if (asked && count < 0)
         report(&data->to, NN_ERROR_FORMAT, "\"%s\" has more than %d classes (see --task)",
                data->target_name, MAX_CLASSES);
-    if (!nn_failed(data->to.nn) && (asked || look_like_classes(data, values, count)))
+    if (values && !nn_failed(data->to.nn) && (asked || look_like_classes(data, values, count)))
         number_classes(data, values, count);
     free(values);
     return !nn_failed(data->to.nn);

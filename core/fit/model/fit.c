@@ -150,6 +150,7 @@ static bool wants_more(run *fit, const nn_scores *scores)
     progress->scores = scores;
     progress->best_epoch = fit->position.best_epoch;
     double refusals = fit->options.progress && !fit->options.progress(fit->options.user, progress);
+    progress->scores = NULL;
     return nn_group_sum(fit->options.group, &refusals, 1) == NN_OK && refusals == 0;
 }
 

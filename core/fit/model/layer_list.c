@@ -290,7 +290,7 @@ nn_layer *build_layer_list(nn_model *model, const char *list, const nn_dataset *
     span first = next_part(&(span){rest.text, rest.length}, ',');
     model->form.flatten = span_resembles(next_part(&first, ':'), "linear");
     short_text subject;
-    item layer = {.to = {.nn = nn, .subject = subject.text},
+    item layer = {.to = {.nn = nn},
                   .name = "",
                   .shape = recipe_input_shape(&model->form),
                   .outputs = recipe_output_count(&model->form)};
@@ -301,6 +301,7 @@ nn_layer *build_layer_list(nn_model *model, const char *list, const nn_dataset *
         if (!rest.text && is_implied_at_end(model, &layer, text))
             break;
         subject = format_short("layer %d, \"%.*s\"", position, SHOWN(text));
+        layer.to.subject = subject.text;
         nn_layer *made = make_layer(&layer, text);
         if (nn_append(network, made) != NN_OK) {
             nn_layer_destroy(made);

@@ -86,6 +86,7 @@ static bool make_room(const reporter *to, spool *growing, size_t bytes)
     size_t capacity = held + held / 2 + bytes;
     if (!growing->has_file && may_hold(growing, capacity))
         return set_capacity(to, growing, capacity);
+    // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): the spool still owns its memory
     return (growing->has_file || create_file(to, growing)) &&
            write_out(to, growing, growing->memory, held) && set_capacity(to, growing, PIECE_BYTES);
 }
@@ -236,10 +237,10 @@ bool spool_load(const reporter *to, spool *file)
         loaded = spool_adopt(allocate(to, file->bytes, 1), file->bytes);
         good = loaded.memory && spool_read(to, file, 0, file->bytes, loaded.memory);
     }
+    if (!good)
+        spool_close(&loaded);
     spool_close(file);
     *file = loaded;
-    if (!good)
-        spool_close(file);
     return good;
 }
 

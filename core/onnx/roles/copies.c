@@ -209,7 +209,7 @@ static nn_array different_rows(model *self, const nn_array *matrix, const nn_arr
                                int64_t *indices)
 {
     int64_t count = matrix->shape.sizes[0];
-    size_t row_bytes = matrix->bytes / (size_t)count;
+    size_t row_bytes = (size_t)matrix->shape.sizes[1] * nn_dtype_size(matrix->dtype);
     names seen = {0};
     if (table)
         number_rows(self, table, row_bytes, &seen, NULL);

@@ -55,7 +55,9 @@ void run_apart(const use *u)
     value *whole = region_allocate(u->memory, (size_t)current->input_count, sizeof *whole);
     value *results =
         region_allocate(u->memory, count * (size_t)current->output_count, sizeof *results);
-    for (int32_t i = 0; whole && i < current->input_count; i++) {
+    if (!whole || !results)
+        return;
+    for (int32_t i = 0; i < current->input_count; i++) {
         if (has_input(u, i) && each_of(u, current->inputs[i]))
             whole[i] = *value_of(u, i);
     }
@@ -73,7 +75,7 @@ void run_apart(const use *u)
             }
         }
     }
-    for (int32_t i = 0; whole && i < current->input_count; i++)
+    for (int32_t i = 0; i < current->input_count; i++)
         if (whole[i].each)
             *value_of(u, i) = whole[i];
     for (int32_t i = 0; i < current->output_count && !nn_failed(u->nn); i++)
