@@ -19,6 +19,7 @@ void access_lay_out(access *self, const nn_shape *shape, axis_order order)
 access *access_create(planner *p, nn_dtype dtype, const nn_shape *shape, axis_order order)
 {
     buffer *memory = buffer_create(p, shape_count(shape) * (int64_t)nn_dtype_size(dtype));
+    memory->element_bytes = (int32_t)nn_dtype_size(dtype);
     access *made = access_copy(p, &(access){.memory = memory, .shift = NN_NONE, .dtype = dtype});
     access_lay_out(made, shape, order);
     return made;

@@ -36,6 +36,13 @@ static void remove_gap(arena *self, int32_t at)
     memmove(&self->gaps[at], &self->gaps[at + 1], (size_t)(--self->gap_count - at) * sizeof(gap));
 }
 
+// A GPU numbers a chunk's elements in 32 bits, so a mask of bytes must lie in the first 2 GiB.
+static bool can_number(const planner *p, const buffer *memory, int64_t start)
+{
+    return p->limits.host_memory || start == 0 ||
+           start + memory->bytes <= (int64_t)INT32_MAX * memory->element_bytes;
+}
+
 // Takes the smallest gap that fits.
 static void take(planner *p, arena *self, buffer *memory)
 {
@@ -46,7 +53,7 @@ static void take(planner *p, arena *self, buffer *memory)
     int64_t least = INT64_MAX;
     for (int32_t i = 0; i < self->gap_count && least != bytes; i++) {
         int64_t room = self->gaps[i].end - self->gaps[i].start;
-        if (room >= bytes && room < least) {
+        if (room >= bytes && room < least && can_number(p, memory, self->gaps[i].start)) {
             best = i;
             least = room;
         }

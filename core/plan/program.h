@@ -11,11 +11,12 @@ typedef struct planner planner;
 
 typedef struct buffer {
     int64_t bytes;
-    int32_t slot;   // NN_NONE for a temporary that is not placed yet
-    int64_t offset; // bytes into the slot
-    int32_t writer; // position of the last task that writes it, or NN_NONE
-    bool is_shared; // holds a value that several expressions use
-    bool is_needed; // outlives the run, or is read by a task that is needed
+    int32_t element_bytes; // of a temporary
+    int32_t slot;          // NN_NONE for a temporary that is not placed yet
+    int64_t offset;        // bytes into the slot
+    int32_t writer;        // position of the last task that writes it, or NN_NONE
+    bool is_shared;        // holds a value that several expressions use
+    bool is_needed;        // outlives the run, or is read by a task that is needed
     // The stages of its first and last write, and of its last use.
     int32_t first_stage;
     int32_t ready_stage;
