@@ -42,7 +42,7 @@ int main(void)
     nn_layer_convert(model, NN_F64);
 
     nn_optimizer *lbfgs = nn_lbfgs(model, 1, NULL);
-    for (int step = 0; step < 10; step++)
+    for (int step = 0; step < 10 && !nn_failed(nn); step++)
         printf("step %d: loss %.3g\n", step, nn_minimize_function(lbfgs, physics_loss, model));
 
     nn_tensor x = grid(nn, 101);

@@ -63,13 +63,15 @@ def run_example(name, *arguments):
     return [float(loss) for loss in re.findall(r"loss ([\d.]+)", output)], output
 
 
-def train(optimizer, loss_at):
+def train(optimizer, loss_at, factor_at=lambda step: 1):
     losses = []
+    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, factor_at)
     for step in range(STEPS):
         optimizer.zero_grad()
         losses.append(loss_at(step))
         losses[-1].backward()
         optimizer.step()
+        schedule.step()
     return [loss.item() for loss in losses]
 
 
@@ -78,7 +80,8 @@ def resnet18(weights, x, training):
         kernel = weights[f"{convolution}.weight"]
         x = functional.conv2d(x, kernel, None, stride, kernel.shape[-1] // 2)
         names = "running_mean", "running_var", "weight", "bias"
-        return functional.batch_norm(x, *(weights[f"{norm}.{name}"] for name in names), training)
+        learns = training and weights[f"{norm}.weight"].requires_grad
+        return functional.batch_norm(x, *(weights[f"{norm}.{name}"] for name in names), learns)
 
     x = functional.max_pool2d(normalised(x, "conv1", "bn1", 2).relu(), 3, 2, 1)
     for at in [f"layer{stage}.{block}." for stage in range(1, 5) for block in range(2)]:
@@ -123,8 +126,11 @@ def check_resnet18(folder):
     weights |= {"fc.weight": torch.zeros(3, 512), "fc.bias": torch.zeros(3)}
     names = [name for name in weights if re.match(r"(layer[34]|fc).*(weight|bias)", name)]
     optimizer = torch.optim.SGD([weights[name].requires_grad_() for name in names], 0.01, 0.9)
+    # For pretrained weights, nn_fit lets the rate fall to zero after a tenth of the steps.
     wanted = train(
-        optimizer, lambda _: functional.cross_entropy(resnet18(weights, x, True), labels)
+        optimizer,
+        lambda _: functional.cross_entropy(resnet18(weights, x, True), labels),
+        lambda step: min(1, (STEPS - step) / (STEPS - 1)),
     )
     check("ResNet-18 fine-tuning losses", losses, wanted)
     check("ResNet-18 saved head", load_file(tuned)["fc.weight"], weights["fc.weight"])

@@ -141,6 +141,9 @@ int write_bundle(const report *found)
         if (device->tried)
             json_object_set_new(json_array_get(json_object_get(bundle, "devices"), (size_t)i),
                                 "conformance", run_sample(device->info));
+        else
+            fprintf(stderr, "nnprobe: %s is software, and is tested only with --backend %s\n",
+                    device->info->id, device->info->id);
     }
     anonymise(bundle);
     int status = save(bundle);

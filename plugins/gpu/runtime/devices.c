@@ -144,7 +144,8 @@ void gpu_add_details(gpu_text *json, const gpu_description *device)
     add_string(json, "api_version", device->api_version);
     if (*device->pci_address)
         add_string(json, "pci_address", device->pci_address);
-    add_string(json, "checks", *device->checks ? device->checks : "run when it is opened");
+    add_string(json, "checks",
+               *device->checks ? device->checks : "not looked at; see nnprobe --test");
     add_features(json, device);
 }
 

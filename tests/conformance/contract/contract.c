@@ -40,7 +40,8 @@ static void host_log(void *user, nn_log_level level, const char *message)
 
 static void host_add_device(void *user, const nn_device_entry *entry)
 {
-    ((device *)user)->listed += entry->size >= sizeof *entry && entry->name && *entry->name;
+    size_t first_size = offsetof(nn_device_entry, dtypes); // what the first contract had
+    ((device *)user)->listed += entry->size >= first_size && entry->name && *entry->name;
 }
 
 static bool host_interrupted(void *user)
