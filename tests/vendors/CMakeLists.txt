@@ -1,6 +1,7 @@
 # Other vendors' GPUs, without the cards.
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+nn_test(vendors_old_hwloc cpu ${CMAKE_CURRENT_SOURCE_DIR}/old-hwloc.sh)
 if(NOT TARGET nngrad-opencl OR NOT TARGET nngrad-vulkan)
   return()
 endif()
