@@ -86,9 +86,10 @@ static bool make_room(const reporter *to, spool *growing, size_t bytes)
     size_t capacity = held + held / 2 + bytes;
     if (!growing->has_file && may_hold(growing, capacity))
         return set_capacity(to, growing, capacity);
+    if (!growing->has_file && !create_file(to, growing))
+        return false;
     // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): the spool still owns its memory
-    return (growing->has_file || create_file(to, growing)) &&
-           write_out(to, growing, growing->memory, held) && set_capacity(to, growing, PIECE_BYTES);
+    return write_out(to, growing, growing->memory, held) && set_capacity(to, growing, PIECE_BYTES);
 }
 
 bool spool_append(const reporter *to, spool *growing, const void *data, size_t bytes)
