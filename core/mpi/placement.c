@@ -59,7 +59,7 @@ static void share_cores(MPI_Comm machine, nn_context_options *options)
     placement alone;
     place_threads(&alone, machine_topology(), &own, 0, 0);
     int quota = cgroup_cpu_limit("");
-    int threads = alone.threads / sharers;
+    int threads = sharers > 1 ? alone.threads / sharers : alone.threads;
     if (quota > 0 && quota / count < threads)
         threads = quota / count;
     if (options->threads == 0 && !getenv("NN_THREADS"))

@@ -195,7 +195,7 @@ bool restore_reshaped(model *self, int32_t copy, const char *name)
 static void number_rows(model *self, const nn_array *array, size_t row_bytes, names *seen,
                         int64_t *numbers)
 {
-    for (size_t row = 0; row < array->bytes / row_bytes; row++) {
+    for (size_t row = 0; row < (size_t)array->shape.sizes[0]; row++) {
         span bytes = {(const char *)array->data + row * row_bytes, row_bytes};
         int32_t number = names_add(&self->to, seen, bytes);
         if (numbers)
