@@ -2,6 +2,7 @@
 #include "common/csv_options.h"
 #include "common/limits.h"
 #include "common/outputs.h"
+#include "nnrun/describe.h"
 #include "nnrun/raw.h"
 
 #include <nngrad/io.h>

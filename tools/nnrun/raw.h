@@ -1,4 +1,4 @@
-// A file's bare network, with no preprocessing: describing it, and running it on arrays.
+// Runs a file's bare network on arrays, with no preprocessing.
 #ifndef NNRUN_RAW_H
 #define NNRUN_RAW_H
 
@@ -6,7 +6,7 @@
 
 #include <nngrad/io.h>
 
-void describe_file(nn_context *nn, const char *path);
+bool is_onnx(const nn_layer *network);
 
 typedef struct raw_request {
     const tool_list *inputs; // each NAME=FILE

@@ -100,7 +100,8 @@ static bool needs_conversion(const stored_elements *stored)
 const void *elements_in_place(const stored_elements *stored)
 {
     const spool *file = stored->file;
-    if (stored->column_major || needs_conversion(stored) || stored->offset < file->stored)
+    if (stored->column_major || needs_conversion(stored) || !file->memory ||
+        stored->offset < file->stored)
         return NULL;
     const uint8_t *at = file->memory + (stored->offset - file->stored);
     return (uintptr_t)at % (size_t)stored->type->bytes == 0 ? at : NULL;

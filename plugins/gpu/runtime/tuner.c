@@ -222,9 +222,9 @@ nn_status gpu_tune(nn_queue *queue, const nn_plan *plan)
     self.plan.slot_count++;
 
     size_t before = queue->tuner.found.length;
-    nn_status status =
-        self.buffers && self.sizes && self.scalars ? NN_OK : gpu_out_of_memory(queue->host);
-    for (int32_t i = 0; i < plan->launch_count && status == NN_OK; i++)
+    bool allocated = self.buffers && self.sizes && self.scalars;
+    nn_status status = allocated ? NN_OK : gpu_out_of_memory(queue->host);
+    for (int32_t i = 0; allocated && i < plan->launch_count && status == NN_OK; i++)
         status = search(&self, plan->launches[i]);
     queue->tuner.trial = NN_NONE;
     if (queue->tuner.found.length > before)
