@@ -365,18 +365,8 @@ static void every_cut_file_is_refused(void **state)
 static void a_changed_byte_gives_a_result_or_a_message(void **state)
 {
     nn_context *nn = *state;
-    blob file = JOIN(spelled_out_norm(-1));
-    nn_tensor x = filled(nn, NN_SHAPE(2, 2), 1);
-    for (size_t i = 0; i < file.size * 8; i++) {
-        ((char *)file.data)[i / 8] ^= (char)(1 << i % 8);
-        nn_scope scope = nn_scope_begin(nn);
-        nn_layer *model = parse(nn, file);
-        assert_true(nn_is_valid(nn_forward(model, x)) != (nn_error_message(nn)[0] != '\0'));
-        nn_layer_destroy(model);
-        nn_scope_end(scope);
-        nn_clear_error(nn);
-        ((char *)file.data)[i / 8] ^= (char)(1 << i % 8);
-    }
+    assert_each_flipped_bit_is_handled(nn, JOIN(spelled_out_norm(-1)),
+                                       filled(nn, NN_SHAPE(2, 2), 1));
 }
 
 typedef struct parsing {

@@ -301,18 +301,7 @@ static void a_traced_layer_is_read_back_with_its_roles(void **state)
 static void a_changed_byte_in_the_marks_gives_a_result_or_a_message(void **state)
 {
     nn_context *nn = *state;
-    blob file = tied_model();
-    nn_tensor x = FLOATS(0);
-    for (size_t i = 0; i < file.size * 8; i++) {
-        ((char *)file.data)[i / 8] ^= (char)(1 << i % 8);
-        nn_scope scope = nn_scope_begin(nn);
-        nn_layer *model = parse(nn, file);
-        assert_true(nn_is_valid(nn_forward(model, x)) != (nn_error_message(nn)[0] != '\0'));
-        nn_layer_destroy(model);
-        nn_scope_end(scope);
-        nn_clear_error(nn);
-        ((char *)file.data)[i / 8] ^= (char)(1 << i % 8);
-    }
+    assert_each_flipped_bit_is_handled(nn, tied_model(), FLOATS(0));
 }
 
 // ---- What version 0.1 stored --------------------------------------------------------------------

@@ -171,6 +171,21 @@ static inline nn_layer *parse(nn_context *nn, blob file)
     return nn_onnx_parse(nn, file.data, file.size);
 }
 
+// With any one bit of the file changed, running it on x gives either a result or a message.
+static inline void assert_each_flipped_bit_is_handled(nn_context *nn, blob file, nn_tensor x)
+{
+    for (size_t i = 0; i < file.size * 8; i++) {
+        ((char *)file.data)[i / 8] ^= (char)(1 << i % 8);
+        nn_scope scope = nn_scope_begin(nn);
+        nn_layer *model = parse(nn, file);
+        assert_true(nn_is_valid(nn_forward(model, x)) != (nn_error_message(nn)[0] != '\0'));
+        nn_layer_destroy(model);
+        nn_scope_end(scope);
+        nn_clear_error(nn);
+        ((char *)file.data)[i / 8] ^= (char)(1 << i % 8);
+    }
+}
+
 static inline nn_layer *written_and_read(nn_layer *layer)
 {
     const char *path = temporary_path("written.onnx");
