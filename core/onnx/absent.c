@@ -142,6 +142,11 @@ bool onnx_encode(nn_layer *layer, spool *bytes)
     return false;
 }
 
+int64_t nn_onnx_input_limit(const nn_layer *layer, int32_t index)
+{
+    return 0;
+}
+
 double onnx_input_range(nn_layer *layer)
 {
     return 0;

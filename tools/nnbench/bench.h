@@ -81,7 +81,8 @@ void print_profile(const bench_settings *settings, const task *timed, const char
 
 // ---- matmul.c
 
-// The best rates that the device shows, in operations and in bytes a second.
-void measure_ceiling(const bench_settings *settings, double *flops, double *bandwidth);
+// The best rates that the device shows, in operations and in bytes a second, at that precision.
+void measure_ceiling(nn_context *nn, const bench_settings *settings, double *flops,
+                     double *bandwidth);
 
 #endif

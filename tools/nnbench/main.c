@@ -50,6 +50,9 @@ static const tool_description tool = {
         "Workloads (default: the eight that train):\n"
         "  linear mlp cnn pinn lstm gpt_small resnet18 gpt2\n"
         "      A step is forward, loss, backward and update, on a batch that is on the device.\n"
+        "  FILE.onnx\n"
+        "      The same for any model, with AdamW and a made-up batch. --batch and --length\n"
+        "      set its free axes.\n"
         "  matmul, matmul:MxKxN\n"
         "      Products of square, thin and odd shapes, or of one shape.\n"
         "  point\n"
@@ -73,12 +76,13 @@ static bool is_matmul(const char *name)
 static void check_name(const char *name)
 {
     const workload *found = find_workload(name);
-    if (!found && !is_matmul(name) && strcmp(name, "point") != 0 && strcmp(name, "csv") != 0)
+    if (!found && !is_onnx_path(name) && !is_matmul(name) && strcmp(name, "point") != 0 &&
+        strcmp(name, "csv") != 0)
         tool_usage_error("there is no workload \"%s\"", name);
     if (settings.vary && !(found && found->takes_sequences))
         tool_usage_error("--vary needs sequences, which %s does not take", name);
     if (settings.export_path && !found)
-        tool_usage_error("--export needs a workload that trains, not %s", name);
+        tool_usage_error("--export needs one of the eight workloads that train, not %s", name);
 }
 
 static int bench(const bench_settings *chosen, const char *name)
@@ -87,7 +91,7 @@ static int bench(const bench_settings *chosen, const char *name)
         return bench_matmul(chosen, matmul_shape(name));
     if (strcmp(name, "csv") == 0)
         return bench_csv(chosen, csv_megabytes);
-    return find_workload(name) ? bench_training(chosen, name) : bench_point(chosen);
+    return strcmp(name, "point") == 0 ? bench_point(chosen) : bench_training(chosen, name);
 }
 
 // Winners serve the contexts that are made later, so the search gets a run of its own.

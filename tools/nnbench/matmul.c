@@ -97,26 +97,28 @@ int bench_matmul(const bench_settings *settings, const char *shape)
     return status;
 }
 
-void measure_ceiling(const bench_settings *settings, double *flops, double *bandwidth)
+void measure_ceiling(nn_context *nn, const bench_settings *settings, double *flops,
+                     double *bandwidth)
 {
     // Large enough to fill the device, and for the sum to outgrow its caches.
     static const int64_t sides[][2] = {[NN_DEVICE_CPU] = {1024, 2048},
                                        [NN_DEVICE_GPU] = {4096, 4096},
                                        [NN_DEVICE_SOFTWARE] = {256, 1024}};
-    nn_context *nn = open_context(settings, NULL);
     for (int i = 0; i < 2; i++) {
         int64_t side = sides[nn_context_device_kind(nn)][i];
         const int64_t sizes[] = {side, side, side};
         product self = prepare(nn, settings, i == 0 ? multiply : add, sizes);
         double ms;
-        median_ms(&(task){nn, run_product, &self}, 1, 0.05, &ms);
+        median_ms(&(task){nn, run_product, &self}, 1, 0.02, &ms);
         double bytes = 3.0 * (double)(side * side) * nn_dtype_size(nn_dtype_of(self.operands[0]));
         if (i == 0)
             *flops = operation_count(sizes) / ms * 1e3;
         else
             *bandwidth = bytes / ms * 1e3;
+        nn_release(self.operands[0]);
+        nn_release(self.operands[1]);
     }
     if (nn_failed(nn))
         *flops = *bandwidth = 0;
-    nn_context_destroy(nn);
+    nn_clear_error(nn); // a device that is too full for this still has a profile
 }

@@ -27,15 +27,16 @@ static void run_passes(nn_context *nn, const training *work, device_run *run)
 {
     nn_tensor parameters[] = {nn_layer_variable(work->model, "weight"),
                               nn_layer_variable(work->model, "bias")};
-    float *place = run->outputs + nn_element_count(work->y);
+    float *place = run->outputs + nn_element_count(work->batch[1]);
     for (int phase = FORWARD; phase < CLEAN_UP; phase++) {
         double start = now_ms();
         nn_scope scope = nn_scope_begin(nn);
         if (phase < BACKWARD) {
-            nn_to_f32(nn_forward(work->model, work->x), run->outputs, nn_element_count(work->y));
+            nn_to_f32(nn_forward(work->model, work->batch[0]), run->outputs,
+                      nn_element_count(work->batch[1]));
         } else {
             nn_tensor gradients[2];
-            nn_grads(work->loss(work->model, work->x, work->y), parameters, 2, gradients);
+            nn_grads(work->loss(work->model, work->batch), parameters, 2, gradients);
             nn_evaluate(nn, gradients, 2);
             int64_t count = nn_element_count(parameters[0]);
             nn_to_f32(gradients[0], place, count);
@@ -53,12 +54,13 @@ static int run_device(const bench_settings *settings, const nn_device_info *devi
     nn_context *nn = open_context(settings, device->backend);
     nn_scope scope = nn_scope_begin(nn);
     training work = linear->build(nn, choose_sizes(linear, nn, settings->sizes));
-    work.x = nn_keep(work.x);
-    work.y = nn_keep(work.y);
+    work.batch[0] = nn_keep(work.batch[0]);
+    work.batch[1] = nn_keep(work.batch[1]);
     nn_scope_end(scope);
     nn_synchronize(nn);
     *run = (device_run){.id = device->id, .ms = {[CREATION] = now_ms() - start}};
-    run->output_count = nn_element_count(work.y) + nn_layer_parameter_count(work.model, false);
+    run->output_count =
+        nn_element_count(work.batch[1]) + nn_layer_parameter_count(work.model, false);
     run->outputs = calloc((size_t)run->output_count + 1, sizeof *run->outputs);
     if (run->outputs)
         run_passes(nn, &work, run);

@@ -91,9 +91,9 @@ static void print_launch(const bench_settings *settings, const char *workload, c
                each->kernel, each->description);
         return;
     }
-    json_t *line =
-        json_pack("{s:s, s:o, s:o, s:i}", "profile", workload, "kernel", json_of_text(each->kernel),
-                  "description", json_of_text(each->description), "launches", each->count);
+    json_t *line = json_pack("{s:o, s:o, s:o, s:i}", "profile", json_of_text(workload), "kernel",
+                             json_of_text(each->kernel), "description",
+                             json_of_text(each->description), "launches", each->count);
     set_number(line, "ms", seconds * 1e3);
     set_number(line, "gflops", flops / 1e9);
     set_number(line, "gbytes_per_second", bandwidth / 1e9);
@@ -105,7 +105,7 @@ static void print_launches(const bench_settings *settings, const char *workload,
 {
     static ceiling best;
     if (best.flops == 0)
-        measure_ceiling(settings, &best.flops, &best.bandwidth);
+        measure_ceiling(self->nn, settings, &best.flops, &best.bandwidth);
     double total = 1e-9;
     for (int i = 0; i < self->count; i++)
         total += self->launches[i].seconds;

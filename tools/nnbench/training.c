@@ -13,7 +13,7 @@ typedef struct trainer {
     nn_context *nn;
     training work;
     nn_compiled *compiled;
-    nn_tensor (*batches)[2]; // inputs and targets; the steps take them in turn
+    nn_tensor (*batches)[MOST_TENSORS]; // the steps take them in turn
     int64_t batch_count;
     int64_t steps;
 } trainer;
@@ -21,7 +21,7 @@ typedef struct trainer {
 static void train(void *user, const nn_tensor *inputs, nn_tensor *outputs)
 {
     const training *work = user;
-    outputs[0] = work->loss(work->model, inputs[0], inputs[1]);
+    outputs[0] = work->loss(work->model, inputs);
     nn_minimize(work->optimizer, outputs[0]);
 }
 
@@ -49,9 +49,11 @@ static void plain_step(void *user)
 }
 
 // To vary, there is a batch of each length from a half to one and a half of the usual one.
-static void prepare(trainer *self, const bench_settings *settings, const workload *chosen)
+static void prepare(trainer *self, const bench_settings *settings, const char *name)
 {
-    workload_sizes sizes = choose_sizes(chosen, self->nn, settings->sizes);
+    const workload *chosen = find_workload(name);
+    workload_sizes sizes =
+        chosen ? choose_sizes(chosen, self->nn, settings->sizes) : settings->sizes;
     int64_t spread = settings->vary ? sizes.length / 2 : 0;
     sizes.length += spread;
     self->batch_count = 2 * spread + 1;
@@ -59,14 +61,14 @@ static void prepare(trainer *self, const bench_settings *settings, const workloa
     if (!self->batches)
         nn_fail(self->nn, NN_ERROR_MEMORY, "out of memory");
     nn_scope scope = nn_scope_begin(self->nn);
-    self->work = chosen->build(self->nn, sizes);
-    const nn_tensor whole[] = {self->work.x, self->work.y};
+    self->work = chosen ? chosen->build(self->nn, sizes) : onnx_training(self->nn, name, sizes);
+    const nn_tensor *whole = self->work.batch;
     for (int64_t i = 0; self->batches && i < self->batch_count; i++)
-        for (int j = 0; j < 2; j++)
+        for (int j = 0; j < self->work.batch_count; j++)
             self->batches[i][j] =
                 nn_keep(spread ? nn_slice(whole[j], 1, 0, sizes.length - i, 1) : whole[j]);
     nn_scope_end(scope);
-    self->compiled = nn_compile(self->nn, train, &self->work, 2, 1);
+    self->compiled = nn_compile(self->nn, train, &self->work, self->work.batch_count, 1);
     nn_synchronize(self->nn);
 }
 
@@ -141,7 +143,7 @@ int bench_training(const bench_settings *settings, const char *name)
 {
     double start = now_ms();
     trainer self = {.nn = open_context(settings, NULL)};
-    prepare(&self, settings, find_workload(name));
+    prepare(&self, settings, name);
     if (!nn_failed(self.nn) && settings->export_path)
         export_run(&self, settings->export_path);
     else if (!nn_failed(self.nn))

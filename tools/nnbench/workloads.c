@@ -8,20 +8,21 @@ enum { GPT2_TOKENS = 50257, GPT2_ROWS = 50304 }; // the table is padded to a mul
 
 // ---- Losses, data and optimizers ----------------------------------------------------------------
 
-static nn_tensor regress(nn_layer *model, nn_tensor x, nn_tensor y)
+static nn_tensor regress(nn_layer *model, const nn_tensor *batch)
 {
-    return nn_mse_loss(nn_forward(model, x), y, NULL);
+    return nn_mse_loss(nn_forward(model, batch[0]), batch[1], NULL);
 }
 
-static nn_tensor classify(nn_layer *model, nn_tensor x, nn_tensor y)
+static nn_tensor classify(nn_layer *model, const nn_tensor *batch)
 {
-    return nn_cross_entropy(nn_flatten(nn_forward(model, x), 0, -2), nn_flatten(y, 0, -1), NULL);
+    nn_tensor scores = nn_flatten(nn_forward(model, batch[0]), 0, -2);
+    return nn_cross_entropy(scores, nn_flatten(batch[1], 0, -1), NULL);
 }
 
 // The residual of u_t + u u_x = nu u_xx: its weight gradient is a third derivative of the network.
-static nn_tensor burgers(nn_layer *model, nn_tensor x, nn_tensor y)
+static nn_tensor burgers(nn_layer *model, const nn_tensor *batch)
 {
-    (void)y;
+    nn_tensor x = batch[0];
     nn_tensor u = nn_forward(model, x);
     nn_tensor slopes = nn_grad(nn_sum(u, NN_ALL_AXES, false), x);
     nn_tensor u_x = nn_select(slopes, 1, 0);
@@ -43,8 +44,8 @@ static nn_tensor labels(nn_context *nn, nn_shape shape, int64_t count)
 
 static training adamw_classifier(nn_layer *model, nn_tensor x, nn_shape shape, int64_t classes)
 {
-    return (training){model, classify, x, labels(x.context, shape, classes),
-                      nn_adamw(model, 1e-4, NULL)};
+    return (training){
+        model, classify, {x, labels(x.context, shape, classes)}, 2, nn_adamw(model, 1e-4, NULL)};
 }
 
 // ---- Dense networks -----------------------------------------------------------------------------
@@ -54,7 +55,7 @@ static training linear(nn_context *nn, workload_sizes sizes)
     nn_layer *model = nn_linear(nn, 2, sizes.width, NULL);
     nn_tensor x = normal(nn, NN_SHAPE(sizes.batch, 2));
     nn_tensor y = normal(nn, NN_SHAPE(sizes.batch, sizes.width));
-    return (training){model, regress, x, y, nn_sgd(model, 1e-3, NULL)};
+    return (training){model, regress, {x, y}, 2, nn_sgd(model, 1e-3, NULL)};
 }
 
 static training mlp(nn_context *nn, workload_sizes sizes)
@@ -80,7 +81,7 @@ static training pinn(nn_context *nn, workload_sizes sizes)
     nn_append(model, nn_linear(nn, sizes.width, 1, NULL));
     nn_tensor x = nn_random_uniform(nn, NN_F32, NN_SHAPE(sizes.batch, 2), 0, 1);
     nn_tensor unused = nn_zeros(nn, NN_F32, NN_SHAPE(1));
-    return (training){model, burgers, x, unused, nn_adamw(model, 1e-4, NULL)};
+    return (training){model, burgers, {x, unused}, 2, nn_adamw(model, 1e-4, NULL)};
 }
 
 // ---- Convolutional networks ---------------------------------------------------------------------
@@ -158,7 +159,7 @@ static training resnet18(nn_context *nn, workload_sizes sizes)
     momentum.momentum = 0.9;
     nn_tensor x = normal(nn, NN_SHAPE(sizes.batch, 3, sizes.length, sizes.length));
     nn_tensor y = labels(nn, NN_SHAPE(sizes.batch), IMAGENET_CLASSES);
-    return (training){model, classify, x, y, nn_sgd(model, 1e-3, &momentum)};
+    return (training){model, classify, {x, y}, 2, nn_sgd(model, 1e-3, &momentum)};
 }
 
 // ---- Language models ----------------------------------------------------------------------------

@@ -4,11 +4,13 @@
 
 #include "bench.h"
 
+enum { MOST_TENSORS = 256 };
+
 typedef struct training {
     nn_layer *model;
-    nn_tensor (*loss)(nn_layer *model, nn_tensor x, nn_tensor y);
-    nn_tensor x;
-    nn_tensor y;
+    nn_tensor (*loss)(nn_layer *model, const nn_tensor *batch);
+    nn_tensor batch[MOST_TENSORS]; // the inputs, and then any targets
+    int32_t batch_count;
     nn_optimizer *optimizer;
 } training;
 
@@ -26,5 +28,10 @@ const workload *find_workload(const char *name);
 
 // The sizes that were asked for, and the workload's own for the rest.
 workload_sizes choose_sizes(const workload *chosen, nn_context *nn, workload_sizes asked);
+
+// ---- onnx.c
+
+bool is_onnx_path(const char *name);
+training onnx_training(nn_context *nn, const char *path, workload_sizes asked);
 
 #endif

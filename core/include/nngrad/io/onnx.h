@@ -32,6 +32,10 @@ NN_API nn_shape nn_onnx_input_shape(const nn_layer *layer, int32_t index);
 NN_API nn_dtype nn_onnx_output_dtype(const nn_layer *layer, int32_t index);
 NN_API nn_shape nn_onnx_output_shape(const nn_layer *layer, int32_t index);
 
+// For an input of ids: the rows of the smallest stored table that it indexes, so that its values
+// must lie below this. 0, and no failure, if it indexes none or there is no such input.
+NN_API int64_t nn_onnx_input_limit(const nn_layer *layer, int32_t index);
+
 // One of the model's metadata_props, which lives as long as the layer. NULL, and no failure, if
 // there is no such key or the layer is of another kind.
 NN_API const char *nn_onnx_metadata(const nn_layer *layer, const char *key);

@@ -1,0 +1,154 @@
+// A training workload for any ONNX model, with a made-up batch that fits its inputs.
+#include "workloads.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <strings.h>
+
+bool is_onnx_path(const char *name)
+{
+    const char *suffix = strrchr(name, '.');
+    return suffix && strcasecmp(suffix, ".onnx") == 0;
+}
+
+__attribute__((format(printf, 2, 3))) static void refuse(nn_context *nn, const char *format, ...)
+{
+    char message[512];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(message, sizeof message, format, arguments);
+    va_end(arguments);
+    nn_fail(nn, NN_ERROR_UNSUPPORTED, message);
+}
+
+#ifdef HAVE_IO
+#include <nngrad/io.h>
+
+enum { USUAL_BATCH = 8, USUAL_SEQUENCE = 128, USUAL_SIDE = 224, IMAGE_RANK = 4 };
+
+// ---- The batch ----------------------------------------------------------------------------------
+
+// A free first axis is the batch, and any other is the length. Notes the sizes that it has used.
+static nn_shape input_shape(nn_layer *model, int32_t index, workload_sizes asked,
+                            workload_sizes *used)
+{
+    nn_shape shape = nn_onnx_input_shape(model, index);
+    if (shape.rank < 0)
+        refuse(nn_layer_context(model), "input \"%s\" declares no shape",
+               nn_layer_input_name(model, index));
+    bool is_image =
+        shape.rank >= IMAGE_RANK && nn_dtype_is_float(nn_onnx_input_dtype(model, index));
+    int64_t usual_length = is_image ? USUAL_SIDE : USUAL_SEQUENCE;
+    for (int32_t axis = 0; axis < shape.rank; axis++) {
+        int64_t *size = &shape.sizes[axis];
+        int64_t wanted = axis == 0 ? asked.batch : asked.length;
+        if (*size < 0)
+            *size = wanted ? wanted : axis == 0 ? USUAL_BATCH : usual_length;
+        if (*size == wanted)
+            *(axis == 0 ? &used->batch : &used->length) = wanted;
+    }
+    return shape;
+}
+
+// Whole numbers that index no table are mostly masks, which ones leave open.
+static nn_tensor made_up_input(nn_layer *model, int32_t index, nn_shape shape)
+{
+    nn_context *nn = nn_layer_context(model);
+    nn_dtype dtype = nn_onnx_input_dtype(model, index);
+    if (nn_dtype_is_float(dtype))
+        return nn_random_uniform(nn, dtype, shape, 0, 1);
+    dtype = dtype == NN_I64 ? NN_I32 : dtype;
+    int64_t rows = nn_onnx_input_limit(model, index);
+    if (rows == 0)
+        return nn_ones(nn, dtype, shape);
+    return nn_cast(nn_random_integers(nn, NN_I32, shape, 0, rows), dtype);
+}
+
+static void add_inputs(training *work, workload_sizes asked)
+{
+    nn_context *nn = nn_layer_context(work->model);
+    workload_sizes used = {0};
+    for (int32_t i = 0; i < nn_layer_input_count(work->model); i++)
+        work->batch[work->batch_count++] =
+            made_up_input(work->model, i, input_shape(work->model, i, asked, &used));
+    if (asked.width || asked.depth)
+        refuse(nn, "--width and --depth cannot change a model from a file");
+    if (asked.batch != used.batch || asked.length != used.length)
+        refuse(nn, "--%s: the model fixes that size; export it with a free axis",
+               asked.batch != used.batch ? "batch" : "length");
+}
+
+// ---- The loss -----------------------------------------------------------------------------------
+
+// [samples, classes] or [samples, positions, classes].
+static bool holds_scores(nn_tensor output)
+{
+    return nn_dtype_is_float(nn_dtype_of(output)) && nn_rank(output) >= 2 &&
+           nn_rank(output) < IMAGE_RANK && nn_size(output, -1) > 1;
+}
+
+// Every float output counts, so that the whole model trains. Labels follow the inputs.
+static nn_tensor loss_of_outputs(nn_layer *model, const nn_tensor *batch)
+{
+    int32_t inputs = nn_layer_input_count(model);
+    int32_t count = nn_layer_output_count(model);
+    nn_tensor outputs[MOST_TENSORS];
+    nn_tensor total = NN_NO_TENSOR;
+    if (nn_forward_many(model, batch, inputs, outputs, count) != NN_OK)
+        return total;
+    for (int32_t i = 0; i < count; i++) {
+        if (!nn_dtype_is_float(nn_dtype_of(outputs[i])))
+            continue;
+        nn_tensor loss = i == 0 && holds_scores(outputs[0])
+                             ? nn_cross_entropy(nn_flatten(outputs[0], 0, -2), batch[inputs], NULL)
+                             : nn_mean(nn_square(nn_cast(outputs[i], NN_F32)), NN_ALL_AXES, false);
+        total = nn_is_valid(total) ? nn_add(total, nn_cast(loss, nn_dtype_of(total))) : loss;
+    }
+    if (!nn_is_valid(total))
+        refuse(nn_layer_context(model), "no output holds floats, so there is no loss to train on");
+    return total;
+}
+
+// Nothing reads the output, so the model does not run.
+static void add_labels(training *work)
+{
+    nn_context *nn = nn_layer_context(work->model);
+    nn_tensor first;
+    nn_set_training(work->model, false);
+    if (nn_forward_many(work->model, work->batch, work->batch_count, &first, 1) != NN_OK ||
+        !holds_scores(first))
+        return;
+    int64_t classes = nn_size(first, -1);
+    work->batch[work->batch_count++] =
+        nn_random_integers(nn, NN_I32, NN_SHAPE(nn_element_count(first) / classes), 0, classes);
+}
+
+training onnx_training(nn_context *nn, const char *path, workload_sizes asked)
+{
+    training work = {.model = nn_onnx_read(nn, path), .loss = loss_of_outputs};
+    if (nn_layer_input_count(work.model) >= MOST_TENSORS ||
+        nn_layer_output_count(work.model) > MOST_TENSORS)
+        refuse(nn, "the model has more than %d inputs or outputs", MOST_TENSORS - 1);
+    if (nn_failed(nn))
+        return work;
+    if (nn_onnx_ending_of(work.model) != NN_ONNX_SCORES)
+        nn_onnx_set_ending(work.model, NN_ONNX_SCORES);
+    add_inputs(&work, asked);
+    add_labels(&work);
+    nn_set_training(work.model, true);
+    work.optimizer = nn_adamw(work.model, 1e-5, NULL);
+    return work;
+}
+
+#else
+
+training onnx_training(nn_context *nn, const char *path, workload_sizes asked)
+{
+    (void)path;
+    (void)asked;
+    refuse(nn, "this build has no libnngrad-io, which reads ONNX files");
+    return (training){0};
+}
+
+#endif
