@@ -1,5 +1,5 @@
 // Turns a product into parts: tiles, tiles and then a sum over splits, or a plain reduction.
-#include "kernels/matrices.h"
+#include "kernels/engine.h"
 #include "kernels/reduction.h"
 #include "kernels/tiling.h"
 
@@ -97,119 +97,108 @@ static void add_sum_of_splits(gpu_builder *builder, const gpu_product *product, 
 
 // ---- In tiles -----------------------------------------------------------------------------------
 
-static void define_types(gpu_builder *builder, const gpu_product *product, bool vectorized)
+bool gpu_delivers_vectors(const gpu_product *product, int64_t splits)
 {
-    const char *real = gpu_type_name(sum_type(product));
-    const char *real4 = sum_type(product) == NN_F64 ? "dvec4" : "vec4";
-    gpu_define(builder, "REAL", real);
-    gpu_define(builder, "REAL4", real4);
-    gpu_define(builder, "RESULT", vectorized ? real4 : real);
-    gpu_define(builder, "PUT", gpu_format("put_%s", real).text);
-    gpu_define(builder, "PUT4", gpu_format("put_%s", real4).text);
-    gpu_define(builder, "GET4", gpu_format("get_%s", real4).text);
-    gpu_define(builder, "GET_RESULT", gpu_format("get_%s", vectorized ? real4 : real).text);
-    gpu_constant(builder, "WIDTH", vectorized ? 4 : 1);
+    return sum_type(product) == NN_F32 && product->columns % 4 == 0 &&
+           (splits > 1 || product->can_vectorize);
 }
 
-static void define_factor(gpu_builder *builder, const char *side, const gpu_factor *factor,
-                          int32_t tile_lines, int32_t blocks, bool matrices)
+bool gpu_delivers_briefly(const gpu_product *product, int64_t splits)
 {
-    gpu_constant(builder, gpu_format("LINES_%s", side).text, tile_lines);
-    gpu_constant(builder, gpu_format("BLOCKS_%s", side).text, blocks);
-    gpu_constant(builder, gpu_format("ALONG_%s", side).text, factor->along_depth);
-    bool vectors = factor->run >= (matrices ? GPU_VECTOR_HALVES : 4);
-    gpu_constant(builder, gpu_format("VECTOR_%s", side).text, vectors);
-    if (matrices)
-        gpu_operand(builder, gpu_format("raw_%s", side).text, &factor->view, GPU_LOAD | GPU_RAW);
-    else
-        gpu_operand(builder, side, &factor->view, GPU_LOAD | (vectors ? GPU_LOAD4 : 0));
-    gpu_paste_for(builder, matrices ? gpu_matrix_tile_factor_source : gpu_tile_factor_source,
-                  (gpu_item){.name = side});
+    return splits > 1 || product->launch->epilogue->instruction_count <= SHORT_EPILOGUE;
 }
 
-static void define_delivery(gpu_builder *builder, const gpu_product *product, int64_t splits,
-                            bool vectorized)
+static void define_delivery(gpu_builder *builder, const gpu_product *product, gpu_cut cut)
 {
-    if (splits == 1) {
-        product->define_emit(builder, product, vectorized);
+    gpu_define(builder, "RESULT", cut.vectorized ? "vec4" : gpu_type_name(sum_type(product)));
+    gpu_constant(builder, "WIDTH", cut.vectorized ? 4 : 1);
+    if (cut.splits == 1) {
+        product->define_emit(builder, product, cut.vectorized);
     } else {
-        nn_view sums = split_sums(product, splits);
-        gpu_operand(builder, "splits", &sums, vectorized ? GPU_STORE4 : GPU_STORE);
+        nn_view sums = split_sums(product, cut.splits);
+        gpu_operand(builder, "splits", &sums, cut.vectorized ? GPU_STORE4 : GPU_STORE);
     }
-    gpu_constant(builder, "HAS_SPLITS", splits > 1);
+    gpu_constant(builder, "HAS_SPLITS", cut.splits > 1);
     gpu_paste_for(builder, gpu_product_deliver_source,
-                  (gpu_item){.name = vectorized ? "store4" : "store"});
+                  (gpu_item){.name = cut.vectorized ? "store4" : "store"});
 }
 
-// Returns the number of groups.
-static int64_t define_grid(gpu_builder *builder, const gpu_product *product, gpu_tiling tiling)
+int64_t gpu_define_cut(gpu_builder *builder, const gpu_product *product, gpu_cut cut)
 {
-    int64_t down = gpu_divide_up(product->rows, tiling.tile->rows);
-    int64_t across = gpu_divide_up(product->columns, tiling.tile->columns);
+    int64_t down = gpu_divide_up(product->rows, cut.rows);
+    int64_t across = gpu_divide_up(product->columns, cut.columns);
     bool rows_first = product->rows < product->columns;
+    gpu_constant(builder, "LINES_a", cut.rows);
+    gpu_constant(builder, "LINES_b", cut.columns);
+    gpu_constant(builder, "ALONG_a", product->a.along_depth);
+    gpu_constant(builder, "ALONG_b", product->b.along_depth);
     gpu_argument(builder, "lines_a", product->rows);
     gpu_argument(builder, "lines_b", product->columns);
     gpu_argument(builder, "rows_first", rows_first);
-    gpu_argument(builder, "split_depth", tiling.split_depth);
+    gpu_argument(builder, "split_depth", cut.split_depth);
     gpu_divisor(builder, "near_tiles", rows_first ? down : across);
     gpu_divisor(builder, "far_tiles", rows_first ? across : down);
     gpu_divisor(builder, "batches", product->batches);
-    return tiling.splits * product->batches * down * across;
-}
-
-static void add_tiles(gpu_builder *builder, const gpu_product *product, gpu_tiling tiling)
-{
-    const gpu_tile *tile = tiling.tile;
-    const gpu_traits *traits = gpu_traits_of(builder);
-    bool software = traits->software;
-    bool vectorized = sum_type(product) == NN_F32 && product->columns % 4 == 0 &&
-                      tile->slices <= 4 && (tiling.splits > 1 || product->can_vectorize);
-    bool brief =
-        tiling.splits > 1 || product->launch->epilogue->instruction_count <= SHORT_EPILOGUE;
-    gpu_set_threads(builder, gpu_tile_threads(traits, tile));
-    gpu_use_shared(builder, gpu_tile_shared_words(traits, tile, sum_type(product), tiling.stages));
-    gpu_constant(builder, "STEP", tile->depth);
-    gpu_constant(builder, "STAGES", tiling.stages);
-    gpu_constant(builder, "QUAD", gpu_min(tile->depth / 4, 4));
-    gpu_define(builder, "STEP_LOOP", software ? "NO_UNROLL" : "UNROLL");
-    gpu_constant(builder, "WRITE_BACK_BURST", software ? 1 : brief ? 8 : 4);
-    gpu_constant(builder, "BURSTS", vectorized && brief && !software);
-    define_types(builder, product, vectorized);
-    int64_t groups = define_grid(builder, product, tiling);
     product->define_factors(builder, product);
-    define_factor(builder, "a", &product->a, tile->rows, tile->row_blocks, tile->matrices);
-    define_factor(builder, "b", &product->b, tile->columns, tile->column_blocks, tile->matrices);
-    define_delivery(builder, product, tiling.splits, vectorized);
-    if (tile->matrices)
-        gpu_use_matrices(builder, product->a.view.dtype);
+    define_delivery(builder, product, cut);
     gpu_paste(builder, gpu_product_corner_source);
-    gpu_paste(builder, tile->matrices ? gpu_matrix_tile_run_source : gpu_tile_run_source);
-    gpu_finish_part(builder, product->name, groups,
-                    2.0 * (double)groups * tile->rows * tile->columns * (double)tiling.split_depth);
+    return cut.splits * product->batches * down * across;
 }
 
+// ---- Choosing -----------------------------------------------------------------------------------
+
+// 0 if there is no engine, or it declines.
+static int64_t engine_splits(const gpu_traits *traits, const gpu_product *product)
+{
+    bool barred = traits->forced_tile > 0 && traits->forced_tile < GPU_FIRST_ENGINE_TILE;
+    return traits->product_engine && !barred ? traits->product_engine->count_splits(traits, product)
+                                             : 0;
+}
+
+static int64_t split_bytes(const gpu_product *product, int64_t splits)
+{
+    int64_t bytes = splits * result_count(product) * gpu_dtype_bytes(sum_type(product));
+    return splits > 1 ? gpu_divide_up(bytes, 16) * 16 : 0;
+}
+
+// The runs are not final yet, so there is room for whichever way they lead to.
 int64_t gpu_product_bytes(const gpu_traits *traits, const gpu_product *product)
 {
+    gpu_product aligned = *product;
+    aligned.a.run = aligned.b.run = 8;
     gpu_tiling tiling = gpu_choose_tiling(traits, product);
-    if (!tiling.tile) {
-        gpu_reduction reduction = as_reduction(product);
-        return gpu_reduction_bytes(traits, &reduction);
+    gpu_reduction reduction = as_reduction(product);
+    return gpu_max(split_bytes(product, engine_splits(traits, &aligned)),
+                   tiling.tile ? split_bytes(product, tiling.splits)
+                               : gpu_reduction_bytes(traits, &reduction));
+}
+
+// Returns the number of splits that are left to add up.
+static int64_t add_shared_way(gpu_builder *builder, const gpu_product *product)
+{
+    gpu_tiling tiling = gpu_choose_tiling(gpu_traits_of(builder), product);
+    if (tiling.tile) {
+        gpu_add_tiles(builder, product, tiling);
+        return tiling.splits;
     }
-    int64_t bytes = tiling.splits * result_count(product) * gpu_dtype_bytes(sum_type(product));
-    return tiling.splits > 1 ? gpu_divide_up(bytes, 16) * 16 : 0;
+    gpu_reduction reduction = as_reduction(product);
+    gpu_add_reduction(builder, &reduction);
+    return 1;
 }
 
 void gpu_add_product(gpu_builder *builder, const gpu_product *product)
 {
-    if (gpu_traits_of(builder)->forced_tile > gpu_tile_count)
+    const gpu_traits *traits = gpu_traits_of(builder);
+    int32_t engine_tiles = traits->product_engine ? traits->product_engine->tile_count : 0;
+    if (traits->forced_tile > gpu_tile_count &&
+        (traits->forced_tile < GPU_FIRST_ENGINE_TILE ||
+         traits->forced_tile >= GPU_FIRST_ENGINE_TILE + engine_tiles))
         gpu_refuse(builder, NN_ERROR_ARGUMENT, "NN_GPU_TILE is past the last tile");
-    gpu_tiling tiling = gpu_choose_tiling(gpu_traits_of(builder), product);
-    if (!tiling.tile) {
-        gpu_reduction reduction = as_reduction(product);
-        gpu_add_reduction(builder, &reduction);
-        return;
-    }
-    add_tiles(builder, product, tiling);
-    if (tiling.splits > 1)
-        add_sum_of_splits(builder, product, tiling.splits);
+    int64_t splits = engine_splits(traits, product);
+    if (splits)
+        traits->product_engine->add(builder, product);
+    else
+        splits = add_shared_way(builder, product);
+    if (splits > 1)
+        add_sum_of_splits(builder, product, splits);
 }

@@ -39,6 +39,23 @@ int32_t gpu_run_along(const nn_view *view, int32_t axis);
 // Defines $depth_of for a product whose batches are all alike.
 void gpu_define_depth(gpu_builder *builder, const gpu_product *product);
 
+// A product in tiles of rows x columns results, with its depth cut into splits.
+typedef struct gpu_cut {
+    int32_t rows;
+    int32_t columns;
+    int64_t splits;
+    int64_t split_depth;
+    bool vectorized; // $deliver takes four neighbouring columns
+} gpu_cut;
+
+// Whether $deliver can take vectors, and whether it is short enough to repeat many times.
+bool gpu_delivers_vectors(const gpu_product *product, int64_t splits);
+bool gpu_delivers_briefly(const gpu_product *product, int64_t splits);
+
+// Defines what any kernel for such tiles needs: $locate_a, $locate_b, $depth_of, $corner_of and
+// $deliver, with the sizes that product.kernel names. Returns the number of tiles in all splits.
+int64_t gpu_define_cut(gpu_builder *builder, const gpu_product *product, gpu_cut cut);
+
 // It uses this many bytes, a multiple of 16, at the start of the launch's workspace. The number
 // does not depend on the factors' runs.
 int64_t gpu_product_bytes(const gpu_traits *traits, const gpu_product *product);

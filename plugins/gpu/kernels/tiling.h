@@ -28,5 +28,6 @@ int32_t gpu_tile_threads(const gpu_traits *traits, const gpu_tile *tile);
 int64_t gpu_tile_shared_words(const gpu_traits *traits, const gpu_tile *tile, nn_dtype dtype,
                               int32_t stages);
 gpu_tiling gpu_choose_tiling(const gpu_traits *traits, const gpu_product *product);
+void gpu_add_tiles(gpu_builder *builder, const gpu_product *product, gpu_tiling tiling);
 
 #endif

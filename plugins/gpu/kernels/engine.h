@@ -1,0 +1,19 @@
+// An engine is a faster way to some products that only one API has. It lives in that API's plugin,
+// which names it in the traits. The shared kernels do whatever it declines.
+#ifndef GPU_KERNELS_ENGINE_H
+#define GPU_KERNELS_ENGINE_H
+
+#include "kernels/product.h"
+
+// From this forced_tile on, an engine takes all that it can, however small, with that of its tiles.
+#define GPU_FIRST_ENGINE_TILE 101
+
+typedef struct gpu_product_engine {
+    int32_t tile_count;
+    // Into how many splits it cuts the depth; 0 if it declines. The runs decide only the latter.
+    int64_t (*count_splits)(const gpu_traits *traits, const gpu_product *product);
+    // Adds a part that hands every tile to the $deliver of gpu_define_cut.
+    void (*add)(gpu_builder *builder, const gpu_product *product);
+} gpu_product_engine;
+
+#endif
