@@ -23,10 +23,10 @@ bool expand_node(nn_context *nn, const node *self, const nn_tensor *inputs, nn_t
     op_args args = args_of(nn, self, inputs);
     for (int32_t i = 0; i < self->result_count; i++)
         outputs[i] = NN_NO_TENSOR;
-    exact_begin(nn);
+    int32_t outer = inherit_begin(nn, self->rough);
     if (is_usable(nn))
         self->op->decompose(&args, outputs);
-    exact_end(nn);
+    inherit_end(nn, outer);
     for (int32_t i = 0; i < self->result_count; i++) {
         const node *built = node_of(nn, outputs[i]);
         if (built && !type_equal(&built->type, &self->results[i]))

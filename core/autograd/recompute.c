@@ -23,6 +23,7 @@ static node *create_copy(nn_context *nn, const replicas *self, node *original)
     if (!copy)
         return NULL;
     copy->origin = original->origin;
+    copy->rough = original->rough;
     for (int32_t i = 0; i < copy->input_count; i++)
         copy->inputs[i] = node_retain(find_copy(self, original->inputs[i]));
     if (original->shortcut)

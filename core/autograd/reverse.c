@@ -210,7 +210,7 @@ static void apply_rule(reverse_pass *pass, const visit *here)
     nn->call_name = subject->origin;
     op_args g;
     if (handles && gradients && needed && prepare_rule(pass, here, handles, needed, &g)) {
-        exact_begin(nn);
+        int32_t outer = inherit_begin(nn, subject->rough);
         if (has_rule_for(&g))
             subject->op->gradient(&g, gradients);
         else
@@ -225,7 +225,7 @@ static void apply_rule(reverse_pass *pass, const visit *here)
             else if (term)
                 add_to_sum(pass, visit_of(pass, input)->upstream, term);
         }
-        exact_end(nn);
+        inherit_end(nn, outer);
     }
     call_end(c);
 }

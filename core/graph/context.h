@@ -71,6 +71,7 @@ struct nn_context {
     int32_t recompute_depth; // above 0 inside nn_recompute
     int32_t precision;       // a mode
     int32_t exact_depth;     // above 0 where that does not apply
+    int32_t rough_depth;     // the exact_depth at which products are rough all the same, or 0
     rewrite_index rewrites;
 
     // What the next run has to take along. Each entry holds a reference.

@@ -1,5 +1,6 @@
 // Making and freeing nodes.
 #include "graph/context.h"
+#include "graph/precision.h"
 
 #include <string.h>
 
@@ -94,6 +95,7 @@ node *node_create(nn_context *nn, const op_def *op, const tensor_type *results,
     made->serial = ++nn->node_serial;
     made->variable = 0;
     made->weak = made->is_gradient = made->has_gradient = false;
+    made->rough = op->multiplies && results[0].dtype == NN_F32 && products_are_rough(nn);
     made->recomputed = nn->recompute_depth > 0 && input_count > 0;
     made->walk = 0;
     if (result_bytes)
@@ -169,7 +171,7 @@ void node_drop_inputs(nn_context *nn, node *self)
     self->shortcut = NULL;
     self->op = &op_data;
     self->attribute_count = 0;
-    self->recomputed = false;
+    self->rough = self->recomputed = false;
 }
 
 bool node_is_differentiable(const node *self)

@@ -66,6 +66,7 @@ struct op_def {
     const char *layouts;
     bool has_epilogue;
     bool can_fault;
+    bool multiplies; // matrices, so that its nodes may be `rough`
     // Builds the outputs, with exactly the types in `result`, from simpler ops. NULL for primitives
     // and required instructions. A kernel's also runs when an operand is empty.
     void (*decompose)(const op_args *a, nn_tensor *outputs);
@@ -101,6 +102,7 @@ struct node {
     int64_t serial;     // rises with each node, so inputs have lower ones
     int64_t variable;   // identifies the variable of which this is a value, or 0
     bool weak;          // a plain number: takes the dtype of what it is combined with
+    bool rough;         // may round its factors: see nn_launch.rough_products
     bool recomputed;    // the reverse pass computes it again instead of keeping it
     bool is_gradient;   // a reverse pass returned it
     bool has_gradient;  // a reverse pass reached it as an x, or as an input of a trace

@@ -123,7 +123,7 @@ static void attention_grad_decompose(const op_args *a, nn_tensor *outputs)
 
 static void attention_gradient(const op_args *g, nn_tensor *gradients)
 {
-    static const op_def op = {KERNEL_OP("attention_grad", "rrrrrds"),
+    static const op_def op = {KERNEL_OP("attention_grad", "rrrrrds"), .multiplies = true,
                               .decompose = attention_grad_decompose};
     attending self = attending_of(g, 0, MASK_INPUT);
     nn_tensor inputs[] = {g->upstream[0], self.q,       self.k,   self.v,
@@ -138,8 +138,9 @@ static void attention_gradient(const op_args *g, nn_tensor *gradients)
 
 static nn_tensor attended(const attending *self, double dropout)
 {
-    static const op_def op = {KERNEL_OP("attention", "rrrs"), .decompose = attention_decompose,
-                              .gradient = attention_gradient, .saved_outputs = 1};
+    static const op_def op = {KERNEL_OP("attention", "rrrs"), .multiplies = true,
+                              .decompose = attention_decompose, .gradient = attention_gradient,
+                              .saved_outputs = 1};
     if (dropout != 0)
         return sum_over_keys(self, nn_dropout(attention_weights(self, NULL), dropout, true),
                              self->v);

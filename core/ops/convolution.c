@@ -82,15 +82,15 @@ static void conv_gradient(const op_args *g, nn_tensor *gradients);
 static void input_grad_gradient(const op_args *g, nn_tensor *gradients);
 static void weight_grad_gradient(const op_args *g, nn_tensor *gradients);
 
-static const op_def op_conv = {KERNEL_OP("conv", "ds"), .has_epilogue = true,
+static const op_def op_conv = {KERNEL_OP("conv", "ds"), .multiplies = true, .has_epilogue = true,
                                .decompose = conv_decompose, .gradient = conv_gradient};
 
-static const op_def op_input_grad = {KERNEL_OP("conv_input_grad", "ds"), .has_epilogue = true,
-                                     .decompose = input_grad_decompose,
+static const op_def op_input_grad = {KERNEL_OP("conv_input_grad", "ds"), .multiplies = true,
+                                     .has_epilogue = true, .decompose = input_grad_decompose,
                                      .gradient = input_grad_gradient};
 
-static const op_def op_weight_grad = {KERNEL_OP("conv_weight_grad", "d"), .has_epilogue = true,
-                                      .decompose = weight_grad_decompose,
+static const op_def op_weight_grad = {KERNEL_OP("conv_weight_grad", "d"), .multiplies = true,
+                                      .has_epilogue = true, .decompose = weight_grad_decompose,
                                       .gradient = weight_grad_gradient};
 
 static void set_gradient(const op_args *g, nn_tensor *gradients, int32_t input, const op_def *op,

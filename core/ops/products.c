@@ -51,7 +51,7 @@ static nn_tensor integer_product(nn_tensor a, nn_tensor b, tensor_type type)
     return reshaped(reduced(nn_mul(a, b), NN_REDUCE_SUM, 1U << 2), type.shape);
 }
 
-const op_def op_matmul = {KERNEL_OP("matmul", "s"), .has_epilogue = true,
+const op_def op_matmul = {KERNEL_OP("matmul", "s"), .multiplies = true, .has_epilogue = true,
                           .gradient = matmul_gradient};
 
 nn_tensor multiplied(nn_tensor a, nn_tensor b)

@@ -147,6 +147,7 @@ void describe_launch(const nn_context *nn, const plan *self, int32_t position, c
         say(&out, "%s", input->rank && input->strides[input->rank - 1] != 1 ? "'" : "");
         time->bytes += view_bytes(input);
     }
+    say(&out, "%s", launch->rough_products ? " tf32" : "");
     for (int32_t i = 0; i < launch->output_count; i++)
         time->bytes += launch->outputs[i] ? view_bytes(launch->outputs[i]) : 0;
     if (launch->body)

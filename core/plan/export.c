@@ -151,7 +151,8 @@ nn_launch *export_task(planner *p, region *memory, const task *subject)
                           .attribute_count = subject->attribute_count,
                           .inputs = operands,
                           .outputs = operands + subject->input_count,
-                          .attributes = attributes};
+                          .attributes = attributes,
+                          .rough_products = subject->rough};
     launch->body = export_program(p, memory, &body);
     launch->epilogue = export_program(p, memory, &tail);
     if (launch->tag == NN_NONE)

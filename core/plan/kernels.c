@@ -94,6 +94,7 @@ static task *kernel_task(planner *p, const value *subject)
     work->attribute_count = subject->attribute_count;
     work->attributes = subject->attributes;
     work->origin = subject->origin;
+    work->rough = subject->rough;
     work->can_fault = op->can_fault;
     for (int32_t i = 0; i < subject->result_count; i++) {
         const tensor_type *type = subject->results ? &subject->results[i] : &subject->type;

@@ -80,8 +80,9 @@ static uint64_t hash_value(const value *self)
 static bool value_equal(const value *a, const value *b)
 {
     bool equal = a->op == b->op && a->expansion == b->expansion && a->weak == b->weak &&
-                 a->scalar.ordinal == b->scalar.ordinal && type_equal(&a->type, &b->type) &&
-                 a->input_count == b->input_count && a->attribute_count == b->attribute_count;
+                 a->rough == b->rough && a->scalar.ordinal == b->scalar.ordinal &&
+                 type_equal(&a->type, &b->type) && a->input_count == b->input_count &&
+                 a->attribute_count == b->attribute_count;
     for (int32_t i = 0; equal && i < a->input_count; i++)
         equal = a->inputs[i] == b->inputs[i];
     for (int32_t i = 0; equal && i < a->attribute_count; i++)
@@ -171,7 +172,8 @@ static value draft_of(planner *p, const node *subject)
                    .inputs = scratch(p, subject->input_count, sizeof(value *)),
                    .attributes = scratch(p, subject->attribute_count, sizeof(nn_number)),
                    .origin = subject->origin,
-                   .weak = subject->weak};
+                   .weak = subject->weak,
+                   .rough = subject->rough};
     for (int32_t i = 0; i < draft.input_count; i++)
         draft.inputs[i] = value_of(p, subject->inputs[i]);
     for (int32_t i = 0; i < draft.attribute_count; i++)

@@ -43,7 +43,7 @@ static bool add_to_key(nn_context *nn, outline *self, const node *subject, bool 
     *word++ = (uint64_t)input_count << 33 | (uint64_t)attribute_count << 1 | subject->weak;
     if (op->form == FORM_KERNEL) {
         *word++ = (uintptr_t)subject->origin;
-        *word++ = (uint64_t)subject->result_count;
+        *word++ = (uint64_t)subject->result_count << 1 | subject->rough;
     }
     for (int32_t i = 0; i < subject->result_count; i++)
         word = write_type(word, &subject->results[i]);

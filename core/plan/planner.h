@@ -20,6 +20,7 @@ typedef struct value {
     nn_number *attributes;
     const char *origin;
     bool weak;
+    bool rough;
     int32_t expansion;    // the element-wise function that this is a step of, or 0
     int32_t kernel;       // of FORM_KERNEL
     scalar_source scalar; // of FORM_SCALAR
@@ -59,6 +60,7 @@ typedef struct task {
     program first_output; // its plain store, if an epilogue stands in for that and need not
     nn_number *attributes;
     const char *origin;
+    bool rough;
     bool can_fault;
     bool reads_fault;
     bool overwrites; // stores on top of what earlier tasks stored

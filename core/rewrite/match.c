@@ -22,6 +22,8 @@ static bool bypass_serial(match *m, int64_t serial)
 // A variable's value is never looked into: its gradient stops there.
 static bool bypass(match *m, const node *subject)
 {
+    m->found.has_rough |= subject->rough;
+    m->found.has_exact |= subject->op->multiplies && !subject->rough;
     return !subject->variable && (subject == m->root || bypass_serial(m, subject->serial));
 }
 
@@ -307,10 +309,10 @@ static void add_shortcut(match *m)
     call c = call_begin(nn, root->origin);
     uint64_t roots = nn->rewrites.roots;
     nn->rewrites.roots = 0;
-    exact_begin(nn);
+    int32_t outer = inherit_begin(nn, m->found.has_rough && !m->found.has_exact);
     nn_tensor y = reshaped(nn_cast(m->row->replacement(m), root->type.dtype), root->type.shape);
     y = unary_node(&op_shortcut, root->type, y, m->bypassed, m->found.bypassed_count);
-    exact_end(nn);
+    inherit_end(nn, outer);
     nn->rewrites.roots = roots;
     node *shortcut = node_of(nn, y);
     if (shortcut) {

@@ -46,6 +46,8 @@ typedef struct findings {
     node *nodes[MAX_NAMES];    // by name, or NULL
     double numbers[MAX_NAMES]; // by name, or 0
     uint32_t numbered;         // a bit for each name that has a number
+    bool has_rough;            // among the products that are bypassed
+    bool has_exact;
     int32_t bypassed_count;
 } findings;
 

@@ -44,6 +44,7 @@ static void a_profile_names_the_kernels_and_their_shapes(void **state)
     assert_contains(result.out, "plain_ms");
     assert_contains(result.out, "GFLOP/s");
     assert_contains(result.out, "matmul 100x2");
+    assert_contains(run_command(QUICK "--profile --precision tf32 linear").out, " tf32 -> ");
 }
 
 static void phases_compare_the_devices(void **state)

@@ -41,7 +41,7 @@ static void run_product(void *user)
 static product prepare(nn_context *nn, const bench_settings *settings, nn_function function,
                        const int64_t *sizes)
 {
-    static const nn_dtype dtypes[] = {NN_F32, NN_BF16, NN_F16};
+    static const nn_dtype dtypes[] = {NN_F32, NN_BF16, NN_F16, NN_F32};
     product self = {.nn = nn, .compiled = nn_compile(nn, function, NULL, 2, 1)};
     nn_scope scope = nn_scope_begin(nn);
     for (int i = 0; i < 2; i++)

@@ -10,7 +10,7 @@
 
 enum { WARM_UP_STEPS = 3, TRIAL_STEPS = 2, ROUNDS = 7, MOST_TASKS = 2 };
 
-static const char *const precision_names[] = {"fp32", "bf16", "f16"};
+static const char *const precision_names[] = {"fp32", "bf16", "f16", "tf32"};
 
 double now_ms(void)
 {

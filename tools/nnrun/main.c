@@ -70,7 +70,7 @@ static void parse_arguments(arguments *given, int argc, char **argv)
         {"grad", NULL, "with --input: also write the gradients of the sum of the first output",
          .flag = &given->gradients},
         {"precision", "TYPE", "of the operands of matrix products", .choice = &precision,
-         .choices = "fp32|bf16|f16"},
+         .choices = "fp32|bf16|f16|tf32"},
         {"backend", "NAME", "use this in place of NN_BACKEND", .text = &given->context.backend},
         {0},
     };

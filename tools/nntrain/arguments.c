@@ -106,7 +106,7 @@ static void read_command_line(arguments *given, raw_values *raw, int argc, char 
         {"threads", "N", "use this in place of NN_THREADS", .integer = &raw->threads, .minimum = 1,
          .maximum = 4096},
         {"precision", "TYPE", "of the operands of matrix products", .choice = &raw->precision,
-         .choices = "fp32|bf16|f16"},
+         .choices = "fp32|bf16|f16|tf32"},
         {0},
     };
     const tool_description tool = {

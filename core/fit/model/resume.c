@@ -39,7 +39,7 @@ static const char *const decays[] = {"constant", "step", "cosine", "linear"};
 static json_t *describe_settings(const run *fit)
 {
     static const char *const rules[] = {"sgd", "adam", "adamw", "adagrad", "rmsprop"};
-    static const char *const precisions[] = {"fp32", "bf16", "f16"};
+    static const char *const precisions[] = {"fp32", "bf16", "f16", "tf32"};
     const nn_fit_options *given = &fit->options;
     return json_pack(
         "{s:s, s:I, s:s, s:s, s:I, s:I, s:I, s:I, s:f, s:f, s:f, s:f, s:f, s:f, s:s, s:I, s:I, "

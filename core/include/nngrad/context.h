@@ -17,7 +17,10 @@ typedef struct nn_context nn_context;
 typedef enum nn_precision {
     NN_PRECISION_FP32 = 0,
     NN_PRECISION_BF16 = 1,
-    NN_PRECISION_F16 = 2 // an optimizer that is made under it starts with dynamic loss scaling
+    NN_PRECISION_F16 = 2, // an optimizer that is made under it starts with dynamic loss scaling
+    // Every tensor stays f32, but a device may round the factors of those same products to 11
+    // significant bits. Gradients follow the op that they come from.
+    NN_PRECISION_TF32 = 3
 } nn_precision;
 
 // Every option struct starts with its size. Fill it with its init function, passing `sizeof`, and

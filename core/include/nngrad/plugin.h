@@ -25,7 +25,7 @@ extern "C" {
 #endif
 
 #define NN_PLUGIN_ABI 1      // must equal the core's
-#define NN_PLUGIN_CONTRACT 2 // rises when something is appended
+#define NN_PLUGIN_CONTRACT 3 // rises when something is appended
 
 // ---- Operands -----------------------------------------------------------------------------------
 
@@ -264,6 +264,10 @@ typedef struct nn_launch {
     const nn_program *body;     // or NULL
     const nn_program *epilogue; // or NULL
     const nn_view *workspace;   // u8 scratch memory, as asked for by the kernel, or NULL
+    // Only in matmul, the convolutions and attention, with their gradients, on f32: factors may be
+    // rounded to nearest, to 11 significant bits or more. Their range and the sums stay f32's. A
+    // kernel may ignore this.
+    bool rough_products;
 } nn_launch;
 
 typedef struct nn_plan {

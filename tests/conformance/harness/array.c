@@ -84,6 +84,34 @@ void allow_rounding(array sums, int64_t i, double size)
     sums.allowances[i] += epsilon_of(sums.dtype) / 2 * fabs(size);
 }
 
+static bool products_are_rough;
+
+static void end_rough_products(void *nn)
+{
+    products_are_rough = false;
+    nn_clear_error(nn);
+    nn_set_precision(nn, NN_PRECISION_FP32);
+}
+
+void use_rough_products(nn_context *nn)
+{
+    products_are_rough = true;
+    nn_set_precision(nn, NN_PRECISION_TF32);
+    defer(end_rough_products, nn);
+}
+
+double factor_epsilon(void)
+{
+    return products_are_rough ? epsilon_of(NN_F16) : 0;
+}
+
+// Two roundings to nearest move a product by 0.3 epsilon on average, either way. This is 8 times
+// that, which factors of 8 bits exceed, and so do truncated ones in a sum of positive terms.
+double rough_error(double norm)
+{
+    return 2.5 * factor_epsilon() * norm;
+}
+
 // A term that repeats is rounded the same way each time, and a product need not sum in blocks.
 void add_products(array sums, int64_t i, const double *a, int64_t a_stride, const double *b,
                   int64_t b_stride, int64_t count)
@@ -92,16 +120,19 @@ void add_products(array sums, int64_t i, const double *a, int64_t a_stride, cons
     double magnitude = sums.magnitudes[i];
     double repeated = 0;
     double previous = 0;
+    double squares = 0;
     for (int64_t k = 0; k < count; k++) {
         double product = a[k * a_stride] * b[k * b_stride];
         sum += product;
         magnitude += fabs(product);
         repeated += product == previous && product != 0 ? magnitude : 0;
         previous = product;
+        squares += product * product;
     }
     sums.values[i] += sum;
     sums.magnitudes[i] = magnitude;
     sums.allowances[i] += epsilon_of(register_dtype(sums.dtype)) / 2 * repeated;
+    sums.allowances[i] += products_are_rough ? rough_error(sqrt(squares)) : 0;
 }
 
 double largest_size(array x)

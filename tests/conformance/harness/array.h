@@ -40,6 +40,15 @@ void allow_rounding(array sums, int64_t i, double size);
 void add_products(array sums, int64_t i, const double *a, int64_t a_stride, const double *b,
                   int64_t b_stride, int64_t count);
 
+// Puts the context under TF32 until the case ends, and has the references allow for that.
+void use_rough_products(nn_context *nn);
+
+// The gap above 1 in a product's factors: 0 unless they are rough.
+double factor_epsilon(void);
+
+// What rough factors may move a sum of products by, given the root of the sum of their squares.
+double rough_error(double norm);
+
 double largest_size(array x); // of the finite elements
 
 // ---- Shapes and walks ---------------------------------------------------------------------------

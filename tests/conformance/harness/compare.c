@@ -12,7 +12,8 @@
 //   storing     bf16 and f16 are rounded once, when the op ends. The expected value is rounded too,
 //               and the two may fall on either side of a tie: epsilon of the element itself.
 //   flushing    The smallest normal number, where the result or an f32 step may be less.
-//   allowances  What a reference adds for its own op: see add_running_term and allow_rounding.
+//   allowances  What a reference adds for its own op: see add_running_term, allow_rounding and
+//               rough_error.
 #include "harness/array.h"
 
 #include <inttypes.h>
@@ -84,8 +85,9 @@ void expect_close(const char *what, array got, array expected, double ulps)
     nn_dtype dtype = expected.dtype;
     double epsilon = epsilon_of(register_dtype(dtype));
     double terms = (double)expected.terms;
-    double truncations =
-        expected.truncated && is_narrow_float(dtype) ? terms / PRODUCTS_PER_TRUNCATION : 0;
+    double truncations = expected.truncated && (is_narrow_float(dtype) || factor_epsilon() > 0)
+                             ? terms / PRODUCTS_PER_TRUNCATION
+                             : 0;
 
     double *tolerances = scratch((size_t)expected.count * sizeof *tolerances);
     for (int64_t i = 0; i < expected.count; i++) {

@@ -10,6 +10,7 @@
 //              before they are summed: two roundings, unless the op's row counts more. Each is
 //              epsilon / 2 of the largest element of that operand's gradient. Matrix units add
 //              nothing to speak of: truncating 4096 times in f32 is one rounding of f16.
+//              Under TF32 the operands are rounded too, which doubles the roundings of f16.
 //   storing    As in compare.c.
 #include "harness/op.h"
 
@@ -125,7 +126,8 @@ static void expect_same_gradients(const op_row *row, call *tested, call *trusted
     // Both sides compute, but only the tested one is sure to be narrow.
     double computing =
         2 * derivative_error(row, tested, y, 1) * fmax(overall, size_of_terms(tested, y, upstream));
-    double narrowing = is_narrow_float(tested->dtype) ? epsilon_of(tested->dtype) / 2 : 0;
+    double narrowing =
+        is_narrow_float(tested->dtype) ? epsilon_of(tested->dtype) / 2 : factor_epsilon();
     narrowing *= row->gradient_roundings ? row->gradient_roundings : USUAL_ROUNDINGS;
     narrowing *= is_narrow_float(trusted->dtype) ? 2 : 1;
     double cancelled = row->gradient_cancels ? fmax(overall, largest_product(y, upstream)) : 0;

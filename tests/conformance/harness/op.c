@@ -192,6 +192,18 @@ static void check_epilogue(const test_case *self)
     expect_close("the result", download(call.nn, z), expected, row->ulps);
 }
 
+static void check_rough_epilogue(const test_case *self)
+{
+    use_rough_products(context(USUAL));
+    check_epilogue(self);
+}
+
+static void check_rough_gradients(const test_case *self)
+{
+    use_rough_products(context(USUAL));
+    check_against_primitives(self);
+}
+
 // ---- The cases of a row -------------------------------------------------------------------------
 
 enum { F32 = 1 << NN_F32, F64 = 1 << NN_F64, BF16 = 1 << NN_BF16, U8 = 1 << NN_U8 };
@@ -202,6 +214,8 @@ typedef enum need {
     ORDINARY_VALUES, // random operands, away from infinities and kinks
     CONTAINED_NAN,
     EPILOGUE,
+    PRODUCTS, // of matrices that may be worth matrix units
+    PRODUCTS_AND_EPILOGUE,
     DERIVATIVE,
     GRADIENTS
 } need;
@@ -229,7 +243,15 @@ static const variant variants[] = {
     {"derivative 2", check_derivative, 2, DERIVATIVE, F32 | F64, 0, 0},
     {"derivative 3", check_derivative, 3, DERIVATIVE, F32 | F64, 0, 0},
     {"gradients against primitives", check_against_primitives, 0, GRADIENTS, FLOATS, F32 | BF16, 0},
+    {"gradients in tf32", check_rough_gradients, 0, PRODUCTS, F32, F32, 2},
+    {"with an epilogue in tf32", check_rough_epilogue, 0, PRODUCTS_AND_EPILOGUE, 0, F32, 0},
 };
+
+static bool multiplies(const op_row *row)
+{
+    const char *kernel = row->kernel ? row->kernel : "";
+    return strstr(kernel, "matmul") || strstr(kernel, "conv") || strstr(kernel, "attention");
+}
 
 static bool applies(const variant *variant, const op_row *row, const char *text, nn_dtype dtype)
 {
@@ -245,6 +267,10 @@ static bool applies(const variant *variant, const op_row *row, const char *text,
         return ordinary && !row->spreads_nan;
     case EPILOGUE:
         return ordinary && row->epilogue;
+    case PRODUCTS:
+        return ordinary && multiplies(row) && call_size(text) != CASE_TINY;
+    case PRODUCTS_AND_EPILOGUE:
+        return ordinary && multiplies(row) && row->epilogue;
     case DERIVATIVE:
         return ordinary && variant->number <= row->order &&
                (variant->number == 1 || call_size(text) == CASE_TINY);

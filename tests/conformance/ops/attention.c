@@ -82,7 +82,8 @@ static array attention_reference(const call *call, const array *x)
         for (int64_t i = place.flat * width, d = 0; d < width; i++, d++) {
             add_products(y, i, weights, 1, row.values + d, width, keys);
             allow_rounding(y, i, y.magnitudes[i]); // matrix units take the weights rounded
-            y.magnitudes[i] *= fmax(1, size / 2);  // exp turns a score's error into a relative one
+            y.allowances[i] += rough_error(size) * y.magnitudes[i];
+            y.magnitudes[i] *= fmax(1, size / 2); // exp turns a score's error into a relative one
         }
     }
     return y;
