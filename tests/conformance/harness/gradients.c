@@ -10,7 +10,8 @@
 //              before they are summed: two roundings, unless the op's row counts more. Each is
 //              epsilon / 2 of the largest element of that operand's gradient. Matrix units add
 //              nothing to speak of: truncating 4096 times in f32 is one rounding of f16.
-//              Under TF32 the operands are rounded too, which doubles the roundings of f16.
+//              Under TF32 the operands are rounded too, which doubles the roundings of f16. An
+//              op that magnifies them, as large scores do, gets the share that its result has.
 //   storing    As in compare.c.
 #include "harness/op.h"
 
@@ -111,6 +112,13 @@ static double largest_product(array a, array b)
     return largest;
 }
 
+static double share_allowed(array y)
+{
+    double size = largest_size(y);
+    y.values = y.allowances;
+    return size > 0 ? largest_size(y) / size : 0;
+}
+
 static void expect_same_gradients(const op_row *row, call *tested, call *trusted)
 {
     array y = row->reference(tested, tested->operands);
@@ -130,6 +138,8 @@ static void expect_same_gradients(const op_row *row, call *tested, call *trusted
         is_narrow_float(tested->dtype) ? epsilon_of(tested->dtype) / 2 : factor_epsilon();
     narrowing *= row->gradient_roundings ? row->gradient_roundings : USUAL_ROUNDINGS;
     narrowing *= is_narrow_float(trusted->dtype) ? 2 : 1;
+    if (factor_epsilon() > 0)
+        narrowing = fmax(narrowing, share_allowed(y));
     double cancelled = row->gradient_cancels ? fmax(overall, largest_product(y, upstream)) : 0;
     for (int i = 0; i < tested->count; i++) {
         if (!got.gradients[i].values)
