@@ -6,7 +6,7 @@
 
 #include <nngrad/probe.h>
 
-enum { PRIMITIVE_COUNT = 8, KERNEL_VERSION = 1 };
+enum { PRIMITIVE_COUNT = 8 };
 
 // Every kernel that plugin.h describes, the primitives first. CMake copies them from there.
 static const char *const kernel_names[] = {
@@ -18,11 +18,17 @@ const char *nn_kernel_name(int32_t position)
     return position >= 0 && position < COUNT_OF(kernel_names) ? kernel_names[position] : NULL;
 }
 
+// Of the kernel's description in plugin.h. A plugin's kernel of another version is passed over.
+static int32_t version_of(const char *name)
+{
+    return strcmp(name, "attention") == 0 || strcmp(name, "attention_grad") == 0 ? 2 : 1;
+}
+
 int32_t contract_find_kernel(const nn_plugin *table, const char *name)
 {
     for (int32_t i = 0; i < table->kernel_count; i++) {
         const nn_kernel *kernel = table->kernels[i];
-        if (kernel->version == KERNEL_VERSION && strcmp(kernel->name, name) == 0)
+        if (strcmp(kernel->name, name) == 0 && kernel->version == version_of(name))
             return i;
     }
     return NN_NONE;
@@ -69,7 +75,7 @@ static bool check_kernels(const nn_plugin *table, error_state *why)
     for (int32_t i = 0; i < PRIMITIVE_COUNT; i++) {
         if (contract_find_kernel(table, kernel_names[i]) == NN_NONE)
             return REFUSE(why, "it lacks the primitive `%s`, version %d", kernel_names[i],
-                          KERNEL_VERSION);
+                          version_of(kernel_names[i]));
     }
     return true;
 }

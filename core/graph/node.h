@@ -64,6 +64,9 @@ struct op_def {
     // What the kernel needs of each input, a letter each: 'd' dense, 'r' rows with a stride of 1,
     // 's' any strides. The last letter serves for further inputs.
     const char *layouts;
+    // A bit for each attribute of the kernel that is data. Their values are the node's last inputs,
+    // in order, each of FORM_SCALAR or FORM_LITERAL.
+    uint32_t scalar_attributes;
     bool has_epilogue;
     bool can_fault;
     bool multiplies; // matrices, so that its nodes may be `rough`

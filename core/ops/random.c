@@ -94,6 +94,29 @@ static nn_tensor draw_normal(draw *self, nn_dtype dtype)
     return nn_mul(radius, nn_cos(times(plus(draw_unit(self, dtype), -0.5), 2 * M_PI)));
 }
 
+nn_tensor random_stream(const nn_tensor *words)
+{
+    nn_tensor place = positions(words->context, NN_SHAPE(STATE_WORDS));
+    nn_tensor stream = words[0];
+    for (int32_t i = 1; i < STATE_WORDS; i++)
+        stream = nn_where(is_exactly(place, i), words[i], stream);
+    return stream;
+}
+
+nn_tensor draw_stream(nn_context *nn)
+{
+    draw d = draw_begin(nn, NN_SCALAR_SHAPE);
+    return random_stream(d.state);
+}
+
+nn_tensor stream_units(nn_tensor stream, nn_shape shape)
+{
+    draw d = {.nn = stream.context, .shape = shape};
+    for (int32_t i = 0; i < STATE_WORDS; i++)
+        d.state[i] = reshaped(sliced(stream, 0, i, 1), NN_SCALAR_SHAPE);
+    return draw_unit(&d, NN_F32);
+}
+
 // ---- Floats -------------------------------------------------------------------------------------
 
 static bool check_float_draw(nn_context *nn, nn_dtype dtype, nn_shape shape)

@@ -153,6 +153,12 @@ nn_launch *export_task(planner *p, region *memory, const task *subject)
                           .outputs = operands + subject->input_count,
                           .attributes = attributes,
                           .rough_products = subject->rough};
+    if (subject->attribute_scalars) {
+        int32_t *scalars = allocate_in(p, memory, subject->attribute_count, sizeof *scalars);
+        for (int32_t i = 0; i < subject->attribute_count; i++)
+            scalars[i] = subject->attribute_scalars[i];
+        launch->attribute_scalars = scalars;
+    }
     launch->body = export_program(p, memory, &body);
     launch->epilogue = export_program(p, memory, &tail);
     if (launch->tag == NN_NONE)

@@ -82,17 +82,34 @@ program fuse_reduce(planner *p, value *subject)
 
 // ---- Kernels ------------------------------------------------------------------------------------
 
+// The inputs that follow the task's own are numbers, which stand for some of its attributes.
+static void take_scalar_attributes(planner *p, task *work, const value *subject)
+{
+    value *const *next = subject->inputs + work->input_count;
+    work->attributes = scratch(p, work->attribute_count, sizeof *work->attributes);
+    work->attribute_scalars = scratch(p, work->attribute_count, sizeof *work->attribute_scalars);
+    for (int32_t i = 0; i < work->attribute_count; i++) {
+        const value *number = subject->op->scalar_attributes >> i & 1 ? *next++ : NULL;
+        bool is_data = number && number->op->form == FORM_SCALAR;
+        work->attributes[i] = number && !is_data ? number->attributes[0] : subject->attributes[i];
+        work->attribute_scalars[i] = is_data ? add_run_scalar(p, number->scalar) : NN_NONE;
+    }
+}
+
 // A task with new buffers for its results, and no inputs yet.
 static task *kernel_task(planner *p, const value *subject)
 {
     const op_def *op = subject->op;
-    int32_t input_count = subject->input_count - (subject->op == &op_scatter);
+    int32_t input_count = subject->input_count - (subject->op == &op_scatter) -
+                          __builtin_popcount(op->scalar_attributes);
     int32_t output_count = op->has_epilogue ? 0 : subject->result_count;
     task *work = task_create(p, TASK_KERNEL, input_count + output_count);
     work->kernel = subject->kernel;
     work->input_count = input_count;
     work->attribute_count = subject->attribute_count;
     work->attributes = subject->attributes;
+    if (op->scalar_attributes)
+        take_scalar_attributes(p, work, subject);
     work->origin = subject->origin;
     work->rough = subject->rough;
     work->can_fault = op->can_fault;

@@ -59,6 +59,7 @@ typedef struct task {
     program *parts;
     program first_output; // its plain store, if an epilogue stands in for that and need not
     nn_number *attributes;
+    int32_t *attribute_scalars; // as in nn_launch
     const char *origin;
     bool rough;
     bool can_fault;

@@ -272,13 +272,6 @@ static nn_tensor attention(match *m)
     nn_tensor v = matrices_named(m, V, scores, input_shape(m->root, 1));
     nn_attention_options options = {
         .size = sizeof options, .scale = total_scale(m), .mask = attention_mask(m, scores)};
-    // The kernel's scale is part of the plan. An unusual one, which may change, stays data.
-    double relative = options.scale * sqrt((double)nn_size(q, -1));
-    bool is_rounded = nn_dtype_size(m->root->type.dtype) == 2 && fabs(relative - 1) < 0x1p-7;
-    if (options.scale != 1 && !is_near(m, relative, 1) && !is_rounded) {
-        q = nn_mul_scalar(q, options.scale);
-        options.scale = 1;
-    }
     return nn_attention(q, k, v, &options);
 }
 

@@ -203,7 +203,8 @@ static nn_status finish(nn_queue *queue, nn_fault *fault)
 }
 
 #define KERNEL(name, compiled, supports, workspace, takes_epilogue)                                \
-    &(const nn_kernel){sizeof(nn_kernel), #name, 1, supports, workspace, NULL, takes_epilogue},
+    &(const nn_kernel){sizeof(nn_kernel), #name, VERSION_OF(name), supports,                       \
+                       workspace,         NULL,  takes_epilogue},
 static const nn_kernel *const kernels[] = {KERNELS(KERNEL)};
 
 const nn_plugin *nn_plugin_entry(void)

@@ -52,8 +52,9 @@ typedef struct gpu_traits {
     gpu_fragment fragment;
     int32_t forced_tile; // from 1: products take this one of their tiles where they can; or 0
     const char *matrix_dialect; // the API's way to them; see kernels/matrices.h
-    const struct gpu_product_engine *product_engine; // or NULL; see kernels/engine.h
-    struct gpu_tuner *tuner;                         // the runtime's
+    const struct gpu_product_engine *product_engine;     // or NULL; see kernels/engine.h
+    const struct gpu_attention_engine *attention_engine; // or NULL; see kernels/attention.h
+    struct gpu_tuner *tuner;                             // the runtime's
     // How many times longer work takes than the kernels guess: in f32, and in f64. 0 if unmeasured.
     double slowness[2];
 } gpu_traits;

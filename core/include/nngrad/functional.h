@@ -129,16 +129,25 @@ typedef struct nn_attention_options {
     // the scores.
     nn_tensor mask;
     double scale;          // of the scores. Default NaN: 1 / sqrt(D)
-    double dropout;        // probability, on the weights; default 0
+    double dropout;        // probability, as for nn_dropout of the weights; default 0
     int64_t causal_offset; // with a key-value cache: the number of keys before the first query
     bool causal;           // query i sees only the keys up to i + causal_offset
+    // Optional; a second mask, such as a learned one. The two are never added up in memory.
+    nn_tensor bias;
+    // Optional integers that broadcast to [..., T], for sequences that are packed end to end, where
+    // T = Tq = Tk. Equal neighbours are one sequence, and a query sees only the keys of its own.
+    nn_tensor sequences;
+    // Above 0: query i sees only the keys that are fewer than this many from i + causal_offset.
+    int64_t window;
+    // Above 0: before the masks, each score s becomes soft_cap * tanh(s / soft_cap).
+    double soft_cap;
 } nn_attention_options;
 
 NN_API void nn_attention_options_init(nn_attention_options *options, size_t size);
 
 // softmax(scale * q k' + mask) v for q [..., H, Tq, D], k [..., Hk, Tk, D], v [..., Hk, Tk, Dv].
 // Hk divides H: neighbouring heads share keys. Rank 2 is one head. A query that sees no key gives
-// zeros.
+// zeros. Keys that `causal`, `window` or `sequences` hide take no time, unlike those of a mask.
 NN_API nn_tensor nn_attention(nn_tensor q, nn_tensor k, nn_tensor v,
                               const nn_attention_options *options);
 

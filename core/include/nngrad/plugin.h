@@ -206,12 +206,16 @@ typedef struct nn_program {
 //                     attributes[1]: 1 for RMS norm, where the mean is taken to be 0.
 //   layer_norm_grad   inputs: dy, x, weight, *mean, *rstd, all dense. outputs: dx. Attributes as
 //                     above.
-//   attention         inputs: q [B, Tq, H, D], k [B, Tk, Hk, D], v [B, Tk, Hk, Dv], each with a
-//                     last stride of 1, and optionally an additive mask [B, H, Tq, Tk]. Head h uses
-//                     key head h / (H / Hk). outputs: y [B, Tq, H, Dv], *logsumexp [B, H, Tq] of
-//                     the scores. A row with every key masked gives y = 0 and -infinity.
-//   attention_grad    inputs: dy, q, k, v, y (last strides of 1), *logsumexp (dense), and
-//                     optionally the mask. outputs: dq, dk, dv.
+//   attention         Version 2. inputs: q [B, Tq, H, D], k [B, Tk, Hk, D], v [B, Tk, Hk, Dv], each
+//                     with a last stride of 1, and then one for each nn_attention_feature that has
+//                     one. Head h uses key head h / (H / Hk). outputs: y [B, Tq, H, Dv], and
+//                     *logsumexp [B, H, Tq] of the scores. A query that sees no key gives y = 0 and
+//                     -infinity.
+//   attention_grad    Version 2. inputs: dy, q, k, v, y (last strides of 1), *logsumexp (dense),
+//   and
+//                     those of the features. outputs: dq, dk, dv, and, if attributes[SCORE_SUMS] is
+//                     some G > 0, *ds [G, H, Tq, Tk]. G divides B, and ds[g] is the gradient of the
+//                     scores, summed over batches g * B / G to (g + 1) * B / G - 1.
 //
 // A custom op's kernel has the op's name, dense inputs and outputs, and its attributes as reals.
 
@@ -242,11 +246,35 @@ enum {
     NN_WINDOW_FILL = 9    // real; 0 except in unfold
 };
 
+// The attributes of attention. Those marked $ may come from a run's scalars. The diagonals lie in
+// [-Tq, Tk].
 enum {
-    NN_ATTENTION_SCALE = 0,  // real: the scores are scale * q . k + mask
-    NN_ATTENTION_CAUSAL = 1, // 1: query i sees only the keys j <= i + attributes[DIAGONAL]
-    NN_ATTENTION_DIAGONAL = 2
+    NN_ATTENTION_SCALE = 0,          // $ real: the scores start as scale * q . k
+    NN_ATTENTION_CAUSAL = 1,         // 1: query i sees only the keys j <= i + attributes[DIAGONAL]
+    NN_ATTENTION_DIAGONAL = 2,       // $
+    NN_ATTENTION_FEATURES = 3,       // a set of nn_attention_feature
+    NN_ATTENTION_FIRST_DIAGONAL = 4, // $
+    NN_ATTENTION_CAP = 5,            // $ real, above 0
+    NN_ATTENTION_DROPOUT = 6,        // $ real: a probability that f32 holds
+    NN_ATTENTION_KEPT_SCALE = 7,     // $ real
+    NN_ATTENTION_SCORE_SUMS = 8      // 0 except in attention_grad
 };
+
+// The first four have an input each, in this order.
+typedef enum nn_attention_feature {
+    // Added to the scores. Each has four axes, with the size of [B, H, Tq, Tk] or 1.
+    NN_ATTENTION_MASKED = 1,
+    NN_ATTENTION_BIASED = 2,
+    // i32 spans [B, T, 2], where T = Tq = Tk. The positions form runs, and each has the first
+    // position of its run and the one after the last. A query sees only the keys of its run.
+    NN_ATTENTION_PACKED = 4,
+    // i32 [4]: arguments 1 to 4 of NN_INSTR_RANDOM. Weight n of the softmax [B, H, Tq, Tk] becomes
+    // 0 if the low 24 bits of word n are below 2^24 * DROPOUT, and else is multiplied by
+    // KEPT_SCALE.
+    NN_ATTENTION_DROPPED = 8,
+    NN_ATTENTION_WINDOWED = 16, // query i sees only the keys j >= i + FIRST_DIAGONAL
+    NN_ATTENTION_CAPPED = 32    // before the additions, a score s becomes CAP * tanh(s / CAP)
+} nn_attention_feature;
 
 typedef struct nn_launch {
     size_t size;
@@ -268,6 +296,9 @@ typedef struct nn_launch {
     // rounded to nearest, to 11 significant bits or more. Their range and the sums stay f32's. A
     // kernel may ignore this.
     bool rough_products;
+    // NULL, or for each attribute NN_NONE or the run's scalar that holds its value instead. Only
+    // where a kernel's description says so.
+    const int32_t *attribute_scalars;
 } nn_launch;
 
 typedef struct nn_plan {
@@ -290,7 +321,7 @@ typedef struct nn_prepared nn_prepared; // a plan, ready to run
 typedef struct nn_kernel {
     size_t size;
     const char *name;
-    int32_t version; // of the kernel's description: 1
+    int32_t version; // of the kernel's description: 1, unless that says otherwise
     // Whether the kernel takes this launch; NULL takes all. It is asked before fusion and
     // placement, so only dtypes, sizes and attributes are final. Never asked of a primitive.
     bool (*supports)(nn_queue *queue, const nn_launch *launch);

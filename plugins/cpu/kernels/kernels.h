@@ -48,6 +48,12 @@ static inline bool takes_rows(nn_queue *queue, const nn_launch *launch)
     ROW(attention_grad,   EACH_WIDTH,    NULL,       NULL,              false)
 // clang-format on
 
+// Of a kernel's description in plugin.h.
+#define VERSION_OF(name)                                                                           \
+    (KERNEL_##name == KERNEL_attention || KERNEL_##name == KERNEL_attention_grad ? 2 : 1)
+#define NUMBER_KERNEL(name, ...) KERNEL_##name,
+enum { KERNELS(NUMBER_KERNEL) };
+
 #define COMPILED_ONCE(function) function
 #define EACH_WIDTH(function) NAMED(function)
 #define ONLY_32_BITS(function) JOIN(function, ISA, 32)

@@ -72,8 +72,7 @@ static void draw(int32_t *out, const unsigned_word *n, int64_t count, const uint
 }
 
 // The usual case, which needs no search.
-static void draw_in_order(int32_t *out, unsigned_word first, int64_t count,
-                          const uint32_t stream[4])
+static void draw_in_order(int32_t *out, uint64_t first, int64_t count, const uint32_t stream[4])
 {
     enum { STEP = CHAINS * PAIRS };
     uint64_t words[4 * PIECE];
@@ -95,6 +94,13 @@ static void draw_in_order(int32_t *out, unsigned_word first, int64_t count,
         }
     }
     memcpy(out, ordered + skipped, (size_t)count * sizeof *out);
+}
+
+void NAMED(random_run)(int32_t *out, uint64_t first, int64_t count, const uint32_t stream[4])
+{
+    for (int64_t at = 0; at < count; at += PIECE)
+        draw_in_order(out + at, first + (uint64_t)at, count - at < PIECE ? count - at : PIECE,
+                      stream);
 }
 
 static bool is_in_order(const unsigned_word *n, int64_t count)

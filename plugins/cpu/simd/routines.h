@@ -47,6 +47,8 @@ typedef struct element_routines {
 // NN_INSTR_RANDOM, in random.c. The first argument has the routines' width. It takes any count,
 // and must not be given the unused lanes of a tile, since it branches on its arguments.
 typedef void random_loop(int32_t *out, const void *const *arguments, int64_t count);
+// Its words from `first` on, where `stream` holds its other four arguments.
+typedef void random_run_loop(int32_t *out, uint64_t first, int64_t count, const uint32_t stream[4]);
 
 // ---- blocks.c -----------------------------------------------------------------------------------
 
@@ -134,6 +136,7 @@ typedef struct routines {
     const element_routines *elements;
     element_loop *const *functions; // by opcode, from NN_INSTR_EXP on
     random_loop *random;
+    random_run_loop *random_run;
     const block_routines *blocks;
     const product_routines *products;
     const winograd_routines *winograd;

@@ -5,6 +5,7 @@
 extern const element_routines NAMED(elements);
 extern element_loop *const NAMED(functions)[OPCODE_COUNT];
 extern random_loop NAMED(random);
+extern random_run_loop NAMED(random_run);
 extern const block_routines NAMED(blocks);
 extern const product_routines NAMED(products);
 extern const winograd_routines NAMED(winograd);
@@ -16,6 +17,7 @@ const routines NAMED(routines) = {.bytes = sizeof(real),
                                   .elements = &NAMED(elements),
                                   .functions = NAMED(functions),
                                   .random = NAMED(random),
+                                  .random_run = NAMED(random_run),
                                   .blocks = &NAMED(blocks),
                                   .products = &NAMED(products),
                                   .winograd = BY_WIDTH(&NAMED(winograd), NULL),

@@ -3,112 +3,17 @@
 //
 // A task packs one head's keys and values as panels (see simd/products.c), and takes the queries
 // up to 48 at a time. So only a [48, Tk] block of scores ever exists, in the task's scratch. The
-// block holds whole rows, so its softmax needs no running maximum. Keys that a causal mask hides
-// from the whole block are not multiplied.
+// block holds whole rows, so its softmax needs no running maximum. Keys that a diagonal or the
+// packing hides from the whole block are not multiplied.
 //
 // Forward, a task owns a range of (batch, head, block of queries), and saves each row's logsumexp.
 // Backward, it computes the probabilities p again from those, and then
 //     dp = dy v^T    ds = scale * p * (dp - sum(dy * y))
 //     dq = ds k      dk += ds^T q      dv += p^T dy
-// There a task owns whole key heads, since every query of a head adds to its dk and dv.
+// There a task owns whole key heads, since every query of a head adds to its dk and dv; and
+// all the batches that add to one sum of the scores' gradient.
 #include "kernels/kernels.h"
-#include "simd/rows.h"
-
-// ---- Softmax over a block of scores -------------------------------------------------------------
-
-enum { MOST_SCORE_ROWS = 3 * GRAIN };
-
-// Rows that are padded to whole vectors. Row i sees its first `visible` + i columns, and the others
-// become zero.
-typedef struct score_block {
-    char *data;
-    int64_t rows, columns, stride;
-    int64_t visible;
-    double scale; // still to be applied
-} score_block;
-
-static void add_mask(real *scores, const void *bias, int64_t n, double scale)
-{
-    for (int64_t i = 0; i < n; i += LANES)
-        store(scores + i, load(scores + i) * (real)scale + load((const real *)bias + i));
-}
-
-// The lanes from column j on that row i sees.
-INLINE mask seen(const score_block *block, int64_t i, int64_t j)
-{
-    int64_t visible =
-        (block->visible + i < block->columns ? block->visible + i : block->columns) - j;
-    return first_lanes(visible < 0 ? 0 : visible < LANES ? visible : LANES);
-}
-
-// Turns scores into probabilities, and gives each row's logsumexp.
-// Each pass goes through all rows, so that one row's sum across lanes overlaps the next row.
-static void softmax_scores(const score_block *scores, void *totals)
-{
-    const score_block block = *scores;
-    real *shifts = totals;
-    real sums[MOST_SCORE_ROWS] = {0};
-    for (int64_t i = 0; i < block.rows; i++) {
-        real *row = (real *)block.data + i * block.stride;
-        vector most = splat(-INFINITY);
-        for (int64_t j = 0; j < block.columns; j += LANES) {
-            vector x =
-                choose(seen(&block, i, j), load(row + j) * (real)block.scale, splat(-INFINITY));
-            store(row + j, x);
-            most = larger(x, most);
-        }
-        real shift = largest_lane(most);
-        shifts[i] = shift == -INFINITY ? 0 : shift;
-    }
-    for (int64_t i = 0; i < block.rows; i++) {
-        real *row = (real *)block.data + i * block.stride;
-        sums[i] = (real)sum_exponentials(row, row, (block.columns + LANES - 1) / LANES * LANES,
-                                         shifts[i]);
-    }
-    for (int64_t i = 0; i < block.rows; i++) {
-        real *row = (real *)block.data + i * block.stride;
-        real scale = sums[i] == 0 ? 0 : 1 / sums[i];
-        for (int64_t j = 0; j < block.columns; j += LANES)
-            store(row + j, load(row + j) * scale);
-        shifts[i] += BY_WIDTH(logf, log)(sums[i]);
-    }
-}
-
-// A logsumexp so large that the logarithm of the sum is lost in it, as when a mask of -1e9 hides
-// all of a row's keys, leaves probabilities that add up to more than one. Gives what they then
-// need.
-static real lost_factor(const score_block *block, int64_t i, real total)
-{
-    const real *row = (real *)block->data + i * block->stride;
-    if (!isfinite(total) || fabs((double)total) < BY_WIDTH(0x1p8, 0x1p16))
-        return 1;
-    vector sums = splat(0);
-    for (int64_t j = 0; j < block->columns; j += LANES)
-        sums += choose(seen(block, i, j), bounded_exp(load(row + j) * (real)block->scale - total),
-                       splat(0));
-    return 1 / add_lanes(sums);
-}
-
-// Computes the probabilities from the logsumexps, and turns their gradients dp into scale * p * (dp
-// - delta).
-static void score_grad(const score_block *scores, void *upstream, const void *totals,
-                       const double *deltas, double scale)
-{
-    const score_block block = *scores;
-    for (int64_t i = 0; i < block.rows; i++) {
-        real *row = (real *)block.data + i * block.stride;
-        real *dp = (real *)upstream + i * block.stride;
-        real total = ((const real *)totals)[i];
-        real delta = (real)deltas[i];
-        real factor = lost_factor(&block, i, total);
-        for (int64_t j = 0; j < block.columns; j += LANES) {
-            mask inside = seen(&block, i, j) & (splat(total) != -INFINITY);
-            vector p = factor * bounded_exp(load(row + j) * (real)block.scale - total);
-            store(row + j, choose(inside, p, splat(0)));
-            store(dp + j, choose(inside, p * (load(dp + j) - delta) * (real)scale, splat(0)));
-        }
-    }
-}
+#include "simd/scores.h"
 
 // ---- Blocks of queries --------------------------------------------------------------------------
 
@@ -118,25 +23,30 @@ typedef enum area {
     VALUES,      // panels of V forward, and of V^T backward
     QUERIES,
     SCORES,
-    MASK_ROW,
-    RESULT, // y or dq
+    ROW,     // of a mask, or of random words
+    FACTORS, // of the dropout
+    RESULT,  // y or dq
     // Only backward:
     KEYS_DOWN, // panels of K
     UPSTREAM,
     SCORE_GRADS,
+    SLOPES, // of the soft cap
     PANELS, // of the block's queries or upstream rows
     KEY_GRADS,
     VALUE_GRADS,
     AREA_COUNT
 } area;
 
+// The optional inputs. Input i belongs to the nn_attention_feature 1 << i.
+enum { MASK, BIAS, SPANS, STREAM, OPTIONAL_COUNT };
+
 typedef struct attention {
     const routines *simd;
     nn_dtype dtype, type; // stored, and computed
-    const nn_view *q, *k, *v, *mask;
+    const nn_view *q, *k, *v, *optional[OPTIONAL_COUNT];
     int64_t batches, heads, key_heads, queries, keys, size, value_size;
-    double scale;
-    int64_t diagonal; // query i sees the keys up to i + diagonal
+    bool causal, windowed, capped;
+    int64_t score_sums;
     int64_t block, blocks;
     int64_t stride, score_stride; // of rows in the scratch
     const int64_t *column_steps;  // down a column of scores
@@ -149,12 +59,20 @@ typedef struct query_block {
     const task *task;
     int64_t batch, head;
     span queries;
-    int64_t keys; // that any of them sees
+    span keys; // from the start of a panel, all that any of them sees
+    int64_t first_seen[MOST_SCORE_ROWS], end_seen[MOST_SCORE_ROWS]; // by each, among those keys
 } query_block;
+
+static nn_number attribute_of(const query_block *at, int32_t attribute)
+{
+    const nn_launch *launch = at->task->launch;
+    int32_t scalar = launch->attribute_scalars ? launch->attribute_scalars[attribute] : NN_NONE;
+    return scalar == NN_NONE ? launch->attributes[attribute] : at->task->run->scalars[scalar];
+}
 
 static matrix area_of(const query_block *at, area area)
 {
-    bool scores = area == SCORES || area == SCORE_GRADS;
+    bool scores = area == SCORES || area == SCORE_GRADS || area == FACTORS || area == SLOPES;
     return (matrix){at->task->scratch + at->plan->areas[area],
                     scores ? at->plan->score_stride : at->plan->stride, 1};
 }
@@ -200,8 +118,8 @@ static void pack_head(const query_block *at, area area, const nn_view *view, boo
 }
 
 // c = a b for the block's rows of `a`. The panels `b` were packed with `packed` rows.
-static void multiply(const query_block *at, area c, area a, area b, int64_t packed, int64_t depth,
-                     int64_t columns)
+static void multiply(const query_block *at, area c, area a, const real *b, int64_t packed,
+                     int64_t depth, int64_t columns)
 {
     const routines *simd = at->plan->simd;
     product p = {.rows = at->queries.count,
@@ -215,46 +133,138 @@ static void multiply(const query_block *at, area c, area a, area b, int64_t pack
     for (int64_t k = 0; k < depth; k += MAX_DEPTH) {
         p.depth = min(MAX_DEPTH, depth - k);
         p.a = area_of(at, a).data + k * (int64_t)sizeof(real);
-        p.b = area_of(at, b).data + k * PANEL_COLUMNS * (int64_t)sizeof(real);
+        p.b = (const char *)(b + k * PANEL_COLUMNS);
         p.accumulate = k > 0;
         simd->products->multiply(&p);
     }
 }
 
+// The dot products of the block's `rows` with those of its keys, which were packed across.
+static void multiply_across(const query_block *at, area products, area rows, area head,
+                            int64_t size)
+{
+    multiply(at, products, rows, row_of(at, head, 0) + at->keys.first * size, size, size,
+             at->keys.count);
+}
+
+// RESULT gets the sums of the rows of the block's keys, with these weights.
+static void multiply_down(const query_block *at, area weights, area head, int64_t size)
+{
+    multiply(at, RESULT, weights, row_of(at, head, 0) + at->keys.first * PANEL_COLUMNS,
+             at->plan->keys, at->keys.count, size);
+}
+
+// ---- Scores -------------------------------------------------------------------------------------
+
+static void find_seen_keys(query_block *at, int64_t row)
+{
+    const attention *plan = at->plan;
+    const nn_view *spans = plan->optional[SPANS];
+    int64_t query = at->queries.first + row;
+    int64_t first =
+        plan->windowed ? query + attribute_of(at, NN_ATTENTION_FIRST_DIAGONAL).integer : 0;
+    int64_t end =
+        plan->causal ? query + attribute_of(at, NN_ATTENTION_DIAGONAL).integer + 1 : plan->keys;
+    if (spans) {
+        const int32_t *run = (const int32_t *)address_of(at->task, spans) +
+                             at->batch * spans->strides[0] + query * spans->strides[1];
+        first = max(first, run[0]);
+        end = min(end, run[spans->strides[2]]);
+    }
+    at->first_seen[row] = clamp(first, 0, plan->keys);
+    at->end_seen[row] = clamp(end, 0, plan->keys);
+}
+
+// Neither end of what a query sees falls from one query to the next.
 static void choose_block(query_block *at, int64_t block)
 {
     at->queries = block_of(at->plan->queries, block, at->plan->block);
-    at->keys = clamp(at->queries.first + at->queries.count + at->plan->diagonal, 1, at->plan->keys);
+    for (int64_t i = 0; i < at->queries.count; i++)
+        find_seen_keys(at, i);
+    int64_t first = min(at->first_seen[0], at->plan->keys - 1) / PANEL_COLUMNS * PANEL_COLUMNS;
+    at->keys = (span){first, max(at->end_seen[at->queries.count - 1] - first, 1)};
+    for (int64_t i = 0; i < at->queries.count; i++) {
+        at->first_seen[i] -= first;
+        at->end_seen[i] -= first;
+    }
 }
 
-static score_block compute_scores(const query_block *at)
+// Puts a row of a mask into ROW.
+static void load_term(const query_block *at, const nn_view *term, int64_t row)
+{
+    const int64_t place[] = {at->batch, at->head, at->queries.first + row, at->keys.first};
+    int64_t offset = 0;
+    for (int32_t axis = 0; axis < term->rank; axis++)
+        offset += term->sizes[axis] > 1 ? place[axis] * term->strides[axis] : 0;
+    matrix from = {address_of(at->task, term) + offset * dtype_bytes(term->dtype), 0,
+                   term->sizes[3] > 1 ? term->strides[3] : 0};
+    load_block(at->task->queue, term->dtype, area_of(at, ROW), from, 1, at->keys.count);
+}
+
+static score_block compute_scores(const query_block *at, bool with_slopes)
 {
     const attention *plan = at->plan;
-    const nn_view *mask = plan->mask;
+    double scale = attribute_of(at, NN_ATTENTION_SCALE).real;
     load_queries(at, QUERIES, plan->q);
-    multiply(at, SCORES, QUERIES, KEYS_ACROSS, plan->size, plan->size, at->keys);
-    for (int64_t i = 0; mask && i < at->queries.count; i++) {
-        int64_t offset = at->batch * mask->strides[0] + at->head * mask->strides[1] +
-                         (at->queries.first + i) * mask->strides[2];
-        matrix row = {address_of(at->task, mask) + offset * dtype_bytes(mask->dtype), 0,
-                      mask->strides[3]};
-        load_block(at->task->queue, mask->dtype, area_of(at, MASK_ROW), row, 1, at->keys);
-        add_mask(row_of(at, SCORES, i), area_of(at, MASK_ROW).data, at->keys, plan->scale);
+    multiply_across(at, SCORES, QUERIES, KEYS_ACROSS, plan->size);
+    for (int64_t i = 0; plan->capped && i < at->queries.count; i++)
+        cap_scores(row_of(at, SCORES, i), with_slopes ? row_of(at, SLOPES, i) : NULL,
+                   at->keys.count, scale, attribute_of(at, NN_ATTENTION_CAP).real);
+    scale = plan->capped ? 1 : scale;
+    for (int32_t term = BIAS; term >= MASK; term--) {
+        if (!plan->optional[term])
+            continue;
+        for (int64_t i = 0; i < at->queries.count; i++) {
+            load_term(at, plan->optional[term], i);
+            add_mask(row_of(at, SCORES, i), row_of(at, ROW, 0), at->keys.count, scale);
+        }
+        scale = 1;
     }
-    return (score_block){area_of(at, SCORES).data,
-                         at->queries.count,
-                         at->keys,
-                         plan->score_stride,
-                         at->queries.first + plan->diagonal + 1,
-                         mask ? 1 : plan->scale};
+    return (score_block){
+        area_of(at, SCORES).data, at->queries.count, at->keys.count, plan->score_stride, scale,
+        at->first_seen,           at->end_seen};
+}
+
+// The number of the block's first query, among [B, H, Tq].
+static int64_t first_row_of(const query_block *at, int64_t batch)
+{
+    return (batch * at->plan->heads + at->head) * at->plan->queries + at->queries.first;
+}
+
+static void draw_factors(const query_block *at)
+{
+    enum { UNITS = 1 << 24 };
+    const nn_view *view = at->plan->optional[STREAM];
+    uint32_t stream[4];
+    for (int64_t i = 0; i < 4; i++)
+        stream[i] = ((const uint32_t *)address_of(at->task, view))[i * view->strides[0]];
+    int32_t least = (int32_t)ceil(attribute_of(at, NN_ATTENTION_DROPOUT).real * UNITS);
+    real kept = (real)attribute_of(at, NN_ATTENTION_KEPT_SCALE).real;
+    int32_t *words = (int32_t *)area_of(at, ROW).data;
+    for (int64_t i = 0; i < at->queries.count; i++) {
+        int64_t first = (first_row_of(at, at->batch) + i) * at->plan->keys + at->keys.first;
+        at->plan->simd->random_run(words, (uint64_t)first, at->keys.count, stream);
+        real *factors = row_of(at, FACTORS, i);
+#pragma omp simd
+        for (int64_t j = 0; j < at->keys.count; j++)
+            factors[j] = (words[j] & (UNITS - 1)) < least ? 0 : kept;
+    }
+}
+
+static void multiply_elements(const query_block *at, area products, area factors)
+{
+    for (int64_t i = 0; i < at->queries.count; i++) {
+        real *row = row_of(at, products, i);
+        const real *other = row_of(at, factors, i);
+        for (int64_t j = 0; j < at->keys.count; j += LANES)
+            store(row + j, load(row + j) * load(other + j));
+    }
 }
 
 // The block's part of the logsumexps.
 static char *totals_of(const query_block *at, char *all)
 {
-    int64_t first =
-        (at->batch * at->plan->heads + at->head) * at->plan->queries + at->queries.first;
-    return all + first * (int64_t)sizeof(real);
+    return all + first_row_of(at, at->batch) * (int64_t)sizeof(real);
 }
 
 // ---- Forward ------------------------------------------------------------------------------------
@@ -262,9 +272,13 @@ static char *totals_of(const query_block *at, char *all)
 static void attend_block(const query_block *at)
 {
     const attention *plan = at->plan;
-    score_block scores = compute_scores(at);
+    score_block scores = compute_scores(at, false);
     softmax_scores(&scores, totals_of(at, output_of(at->task, 1)));
-    multiply(at, RESULT, SCORES, VALUES, plan->keys, at->keys, plan->value_size);
+    if (plan->optional[STREAM]) {
+        draw_factors(at);
+        multiply_elements(at, SCORES, FACTORS);
+    }
+    multiply_down(at, SCORES, VALUES, plan->value_size);
     store_queries(at, at->task->launch->outputs[0]);
 }
 
@@ -295,7 +309,7 @@ static void add_transposed(const query_block *at, area sum, area scores, area ro
     const attention *plan = at->plan;
     pack_block(at->task->queue, plan->type, area_of(at, PANELS).data, area_of(at, rows),
                at->queries.count, columns);
-    plan->simd->products->multiply(&(product){.rows = at->keys,
+    plan->simd->products->multiply(&(product){.rows = at->keys.count,
                                               .columns = columns,
                                               .depth = at->queries.count,
                                               .a = area_of(at, scores).data,
@@ -304,64 +318,108 @@ static void add_transposed(const query_block *at, area sum, area scores, area ro
                                               .b = area_of(at, PANELS).data,
                                               .b_panel = at->queries.count * PANEL_COLUMNS,
                                               .b_stride = PANEL_COLUMNS,
-                                              .c = area_of(at, sum).data,
+                                              .c = (char *)row_of(at, sum, at->keys.first),
                                               .c_stride = plan->stride,
                                               .accumulate = true});
 }
 
-static void differentiate_block(const query_block *at)
+// Adds the scores' gradient to its sum over batches, and only then applies `scale`.
+static void add_score_grads(const query_block *at, double scale)
+{
+    const attention *plan = at->plan;
+    int64_t batches = plan->batches / plan->score_sums;
+    real *sums =
+        (real *)output_of(at->task, 3) + first_row_of(at, at->batch / batches) * plan->keys;
+    if (at->batch % batches == 0)
+        memset(sums, 0, (size_t)(at->queries.count * plan->keys) * sizeof *sums);
+    for (int64_t i = 0; i < at->queries.count; i++) {
+        real *sum = sums + i * plan->keys + at->keys.first;
+        real *row = row_of(at, SCORE_GRADS, i);
+        for (int64_t j = 0; j < at->keys.count; j += LANES) {
+            int64_t left = at->keys.count - j;
+            store_some(sum + j, left, load_some(sum + j, left, 0) + load(row + j));
+            store(row + j, load(row + j) * (real)scale);
+        }
+    }
+}
+
+// SCORES gets the weights, and SCORE_GRADS the gradient of the products q k^T.
+static void differentiate_scores(const query_block *at)
 {
     const attention *plan = at->plan;
     const nn_launch *launch = at->task->launch;
-    score_block scores = compute_scores(at);
+    score_block scores = compute_scores(at, true);
     load_queries(at, UPSTREAM, launch->inputs[0]);
     load_queries(at, RESULT, launch->inputs[4]);
-    multiply(at, SCORE_GRADS, UPSTREAM, VALUES, plan->value_size, plan->value_size, at->keys);
+    multiply_across(at, SCORE_GRADS, UPSTREAM, VALUES, plan->value_size);
+    if (plan->optional[STREAM]) {
+        draw_factors(at);
+        multiply_elements(at, SCORE_GRADS, FACTORS);
+    }
     double deltas[MOST_SCORE_ROWS];
     for (int64_t i = 0; i < at->queries.count; i++)
         deltas[i] = sum_row(row_of(at, UPSTREAM, i), row_of(at, RESULT, i), plan->value_size);
+    double scale = plan->capped ? 1 : attribute_of(at, NN_ATTENTION_SCALE).real;
     score_grad(&scores, area_of(at, SCORE_GRADS).data, totals_of(at, input_of(at->task, 5)), deltas,
-               plan->scale);
-    multiply(at, RESULT, SCORE_GRADS, KEYS_DOWN, plan->keys, at->keys, plan->size);
-    store_queries(at, launch->outputs[0]);
-    add_transposed(at, KEY_GRADS, SCORE_GRADS, QUERIES, plan->size);
-    add_transposed(at, VALUE_GRADS, SCORES, UPSTREAM, plan->value_size);
+               plan->score_sums ? 1 : scale);
+    if (plan->score_sums)
+        add_score_grads(at, scale);
+    if (plan->capped)
+        multiply_elements(at, SCORE_GRADS, SLOPES);
+    if (plan->optional[STREAM])
+        multiply_elements(at, SCORES, FACTORS);
 }
 
-// A task has whole key heads, since all of a head's queries add to its gradients.
+static void differentiate_key_head(query_block *at, int64_t key_head)
+{
+    const attention *plan = at->plan;
+    const nn_view *const *outputs = at->task->launch->outputs;
+    int64_t group = plan->heads / plan->key_heads;
+    at->head = key_head * group;
+    pack_head(at, KEYS_ACROSS, plan->k, true);
+    pack_head(at, KEYS_DOWN, plan->k, false);
+    pack_head(at, VALUES, plan->v, true);
+    for (area sum = KEY_GRADS; sum <= VALUE_GRADS; sum++)
+        memset(area_of(at, sum).data, 0, (size_t)(plan->keys * plan->stride) * sizeof(real));
+    for (; at->head < (key_head + 1) * group; at->head++) {
+        for (int64_t block = 0; block < plan->blocks; block++) {
+            choose_block(at, block);
+            differentiate_scores(at);
+            multiply_down(at, SCORE_GRADS, KEYS_DOWN, plan->size);
+            store_queries(at, outputs[0]);
+            add_transposed(at, KEY_GRADS, SCORE_GRADS, QUERIES, plan->size);
+            add_transposed(at, VALUE_GRADS, SCORES, UPSTREAM, plan->value_size);
+        }
+    }
+    for (area sum = KEY_GRADS; sum <= VALUE_GRADS; sum++) {
+        const nn_view *out = outputs[1 + sum - KEY_GRADS];
+        store_block(at->task->queue, plan->dtype, head_of(at, out, key_head, 0), area_of(at, sum),
+                    plan->keys, out->sizes[3]);
+    }
+}
+
+// How many sets of batches there are that different tasks can take.
+static int64_t count_batch_sets(const attention *plan)
+{
+    return plan->score_sums ? plan->score_sums : plan->batches;
+}
+
 static void differentiate(const void *state, const task *task)
 {
     const attention *plan = state;
     query_block at = {.plan = plan, .task = task};
-    int64_t group = plan->heads / plan->key_heads;
-    span share = part_of(plan->batches * plan->key_heads, task->index, task->count, 1);
+    int64_t sets = count_batch_sets(plan);
+    span share = part_of(sets * plan->key_heads, task->index, task->count, 1);
     for (int64_t i = share.first; i < share.first + share.count; i++) {
-        int64_t key_head = i % plan->key_heads;
-        at.batch = i / plan->key_heads;
-        at.head = key_head * group;
-        pack_head(&at, KEYS_ACROSS, plan->k, true);
-        pack_head(&at, KEYS_DOWN, plan->k, false);
-        pack_head(&at, VALUES, plan->v, true);
-        for (area sum = KEY_GRADS; sum <= VALUE_GRADS; sum++)
-            memset(area_of(&at, sum).data, 0,
-                   (size_t)(plan->keys * plan->stride * (int64_t)sizeof(real)));
-        for (; at.head < (key_head + 1) * group; at.head++) {
-            for (int64_t block = 0; block < plan->blocks; block++) {
-                choose_block(&at, block);
-                differentiate_block(&at);
-            }
-        }
-        for (area sum = KEY_GRADS; sum <= VALUE_GRADS; sum++) {
-            const nn_view *out = task->launch->outputs[1 + sum - KEY_GRADS];
-            store_block(task->queue, plan->dtype, head_of(&at, out, key_head, 0), area_of(&at, sum),
-                        plan->keys, out->sizes[3]);
-        }
+        span batches = block_of(plan->batches, i / plan->key_heads, plan->batches / sets);
+        for (at.batch = batches.first; at.batch < batches.first + batches.count; at.batch++)
+            differentiate_key_head(&at, i % plan->key_heads);
     }
 }
 
 // ---- Planning -----------------------------------------------------------------------------------
 
-static attention *read_launch(builder *builder, int32_t first_input, int32_t mask_input)
+static attention *read_launch(builder *builder, int32_t first_input, int32_t next_input)
 {
     enum { SHORT = 256 }; // below this many keys, small blocks skip more of a causal mask
     const nn_launch *launch = builder->launch;
@@ -369,7 +427,9 @@ static attention *read_launch(builder *builder, int32_t first_input, int32_t mas
     plan->q = launch->inputs[first_input];
     plan->k = launch->inputs[first_input + 1];
     plan->v = launch->inputs[first_input + 2];
-    plan->mask = launch->input_count > mask_input ? launch->inputs[mask_input] : NULL;
+    int64_t features = launch->attributes[NN_ATTENTION_FEATURES].integer;
+    for (int32_t i = 0; i < OPTIONAL_COUNT; i++)
+        plan->optional[i] = features >> i & 1 ? launch->inputs[next_input++] : NULL;
     plan->dtype = plan->q->dtype;
     plan->type = compute_type(plan->dtype);
     plan->simd = routines_for(builder->queue, plan->dtype);
@@ -380,10 +440,11 @@ static attention *read_launch(builder *builder, int32_t first_input, int32_t mas
     plan->keys = plan->k->sizes[1];
     plan->key_heads = plan->k->sizes[2];
     plan->value_size = plan->v->sizes[3];
-    plan->scale = launch->attributes[NN_ATTENTION_SCALE].real;
-    bool causal = launch->attributes[NN_ATTENTION_CAUSAL].integer == 1;
-    plan->diagonal = causal ? launch->attributes[NN_ATTENTION_DIAGONAL].integer : plan->keys;
-    plan->block = causal && plan->keys < SHORT ? GRAIN : MOST_SCORE_ROWS;
+    plan->causal = launch->attributes[NN_ATTENTION_CAUSAL].integer;
+    plan->windowed = features & NN_ATTENTION_WINDOWED;
+    plan->capped = features & NN_ATTENTION_CAPPED;
+    plan->score_sums = launch->attributes[NN_ATTENTION_SCORE_SUMS].integer;
+    plan->block = plan->causal && plan->keys < SHORT ? GRAIN : MOST_SCORE_ROWS;
     plan->blocks = divide_up(plan->queries, plan->block);
     plan->stride = round_up(max(plan->size, plan->value_size), GRAIN);
     plan->score_stride = padded_stride(round_up(plan->keys, GRAIN), (int64_t)sizeof(real));
@@ -397,11 +458,20 @@ static int64_t lay_out_scratch(attention *plan, area end)
     int64_t head = round_up(plan->keys, PANEL_COLUMNS) * round_up(plan->stride, PANEL_COLUMNS);
     int64_t rows = plan->block * round_up(plan->stride, PANEL_COLUMNS);
     int64_t scores = plan->block * plan->score_stride;
-    const int64_t sizes[AREA_COUNT] = {
-        [KEYS_ACROSS] = head,   [VALUES] = head,    [QUERIES] = rows,
-        [SCORES] = scores,      [RESULT] = rows,    [MASK_ROW] = plan->score_stride,
-        [KEYS_DOWN] = head,     [UPSTREAM] = rows,  [PANELS] = rows,
-        [SCORE_GRADS] = scores, [KEY_GRADS] = head, [VALUE_GRADS] = head};
+    const int64_t sizes[AREA_COUNT] = {[KEYS_ACROSS] = head,
+                                       [VALUES] = head,
+                                       [QUERIES] = rows,
+                                       [SCORES] = scores,
+                                       [RESULT] = rows,
+                                       [ROW] = plan->score_stride,
+                                       [KEYS_DOWN] = head,
+                                       [UPSTREAM] = rows,
+                                       [PANELS] = rows,
+                                       [SCORE_GRADS] = scores,
+                                       [KEY_GRADS] = head,
+                                       [VALUE_GRADS] = head,
+                                       [FACTORS] = plan->optional[STREAM] ? scores : 0,
+                                       [SLOPES] = plan->capped ? scores : 0};
     int64_t total = 0;
     for (area area = 0; area < end; area++)
         plan->areas[area] = reserve(&total, sizes[area] * (int64_t)sizeof(real));
@@ -430,6 +500,6 @@ void EACH_WIDTH(plan_attention_grad)(builder *builder)
     attention *plan = read_launch(builder, 1, 6);
     double cost = 2.5 * forward_cost(plan);
     add_job(builder, differentiate, plan,
-            count_tasks(builder, cost, plan->batches * plan->key_heads), cost,
+            count_tasks(builder, cost, count_batch_sets(plan) * plan->key_heads), cost,
             lay_out_scratch(plan, AREA_COUNT));
 }

@@ -277,6 +277,15 @@ void gpu_real_argument(gpu_builder *builder, const char *name, float value)
     gpu_define(builder, name, gpu_number(builder, NN_F32, (nn_number){.real = value}).text);
 }
 
+void gpu_attribute(gpu_builder *builder, const char *name, int32_t position, nn_dtype type)
+{
+    const nn_launch *launch = builder->launch;
+    int32_t scalar = launch->attribute_scalars ? launch->attribute_scalars[position] : NN_NONE;
+    gpu_phrase value = scalar == NN_NONE ? gpu_number(builder, type, launch->attributes[position])
+                                         : gpu_scalar(builder, type, scalar);
+    gpu_define(builder, name, value.text);
+}
+
 void gpu_setting(gpu_builder *builder, const char *name, int64_t value)
 {
     (builder->traits->software ? gpu_argument : gpu_constant)(builder, name, value);
@@ -328,6 +337,7 @@ void gpu_begin_launch(gpu_builder *builder, const nn_plan *plan, int32_t positio
     const nn_launch *launch = plan->launches[position];
     builder->launch = launch;
     builder->scalar_words = count_scalar_words(launch->body) + count_scalar_words(launch->epilogue);
+    builder->scalar_words += launch->attribute_scalars ? launch->attribute_count : 0;
     begin_part(builder, position);
 }
 

@@ -86,6 +86,8 @@ void gpu_define(gpu_builder *builder, const char *name, const char *text);
 void gpu_constant(gpu_builder *builder, const char *name, int64_t value); // compiled in
 void gpu_argument(gpu_builder *builder, const char *name, int64_t value); // an int in the words
 void gpu_real_argument(gpu_builder *builder, const char *name, float value);
+// The launch's attribute with this position, or the run's scalar that stands for it; f32 or i32.
+void gpu_attribute(gpu_builder *builder, const char *name, int32_t position, nn_dtype type);
 // For a number that a model fixes, such as a window's size: compiled in, unless the device is
 // software, where compiling costs more than it saves.
 void gpu_setting(gpu_builder *builder, const char *name, int64_t value);

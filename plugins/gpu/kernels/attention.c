@@ -1,4 +1,5 @@
 // Attention and its gradient, in tiles.
+#include "kernels/attention.h"
 #include "kernels/matrices.h"
 #include "kernels/rows.h"
 
@@ -15,8 +16,7 @@ static const char *const operand_names[] = {"q", "k", "v", "dy", "out", "second_
 // One part's work. Views that it lacks are NULL.
 typedef struct problem {
     const nn_view *operands[OPERAND_COUNT];
-    const nn_view *mask;
-    const nn_number *attributes;
+    const gpu_attention *whole;
     bool owns_keys;
 } problem;
 
@@ -36,17 +36,14 @@ typedef struct tiling {
     int64_t shared;
 } tiling;
 
-static problem problem_of(const nn_launch *launch)
+static problem problem_of(const gpu_attention *whole, gpu_attention_side side)
 {
-    bool backward = launch->output_count == 3;
-    const nn_view *const *inputs = launch->inputs + backward;
-    int32_t mask = backward ? 6 : 3;
+    bool owns_keys = side == GPU_ATTENTION_KEYS;
+    const nn_view *output = owns_keys ? whole->dk : whole->dy ? whole->dq : whole->y;
     return (problem){
-        .operands = {inputs[Q], inputs[K], inputs[V], backward ? launch->inputs[0] : NULL,
-                     launch->outputs[0]},
-        .mask = launch->input_count > mask ? launch->inputs[mask] : NULL,
-        .attributes = launch->attributes,
-    };
+        {whole->q, whole->k, whole->v, whole->dy, output, owns_keys ? whole->dv : NULL},
+        whole,
+        owns_keys};
 }
 
 static int64_t count_groups(const problem *work, int64_t own)
@@ -80,7 +77,8 @@ static tiling lay_out(const gpu_traits *traits, const problem *work, bool matric
     tiles.streamed = (work->operands[DY] ? 2 : 1) * own * tiles.pitch;
     tiles.weights = tiles.streamed + 2 * step * tiles.pitch;
     tiles.statistics = tiles.weights + own * tiles.weight_pitch;
-    tiles.shared = tiles.statistics + gpu_max(own, step) * (work->mask ? 3 : 2) / 4;
+    tiles.shared = tiles.statistics +
+                   gpu_max(own, step) * (work->whole->mask || work->whole->bias ? 3 : 2) / 4;
     return tiles;
 }
 
@@ -154,7 +152,10 @@ static bool supports_attention(nn_queue *queue, const nn_launch *launch)
     const gpu_traits *traits = gpu_queue_traits(queue);
     if (!gpu_takes_operands(traits, launch, 0))
         return false;
-    problem work = problem_of(launch);
+    gpu_attention whole = gpu_attention_of(launch);
+    if (whole.stream || whole.ds || (whole.capped && whole.dy))
+        return false;
+    problem work = problem_of(&whole, whole.dy ? GPU_ATTENTION_QUERIES : GPU_ATTENTION_FORWARD);
     tiling tiles = choose_tiles(traits, &work, false);
     const int64_t *q = work.operands[Q]->sizes;
     const int64_t *k = work.operands[K]->sizes;
@@ -231,47 +232,25 @@ static void define_operands(gpu_builder *builder, const problem *work, bool matr
     gpu_paste_each(builder, gpu_attention_tiles_operands_source, items, OPERAND_COUNT);
 }
 
-// Which keys each query sees.
-static void define_masks(gpu_builder *builder, const problem *work)
-{
-    const int64_t *q = work->operands[Q]->sizes;
-    const int64_t *k = work->operands[K]->sizes;
-    int64_t diagonal = work->attributes[NN_ATTENTION_CAUSAL].integer
-                           ? work->attributes[NN_ATTENTION_DIAGONAL].integer
-                           : k[TIME];
-    if (work->mask) {
-        gpu_operand(builder, "mask", work->mask, GPU_LOAD);
-        gpu_address(builder, "locate_mask", work->mask,
-                    (gpu_indexing){3, {NN_AXES(0), NN_AXES(1), NN_AXES(2)}});
-        gpu_argument(builder, "mask_stride", work->mask->strides[3]);
-    }
-    gpu_constant(builder, "MASKED", work->mask != NULL);
-    gpu_argument(builder, "diagonal", gpu_max(gpu_min(diagonal, k[TIME]), -q[TIME]));
-    gpu_argument(builder, "queries", q[TIME]);
-    gpu_argument(builder, "keys", k[TIME]);
-    gpu_argument(builder, "heads", q[HEAD]);
-}
-
 static void define_sizes(gpu_builder *builder, const problem *work, const tiling *tiles)
 {
     const int64_t *q = work->operands[Q]->sizes;
     const int64_t *k = work->operands[K]->sizes;
     const int64_t *own = work->owns_keys ? k : q;
-    gpu_check_size(builder, q[TIME] + k[TIME] + 2 * tiles->own);
-    define_masks(builder, work);
     gpu_argument(builder, "last_tile", (own[TIME] - 1) / tiles->own);
     gpu_divisor(builder, "own_heads", own[HEAD]);
     gpu_divisor(builder, "all_heads", own[BATCH] * own[HEAD]);
-    gpu_divisor_setting(builder, "sharing", q[HEAD] / k[HEAD]);
-    gpu_real_argument(builder, "scale", (float)work->attributes[NN_ATTENTION_SCALE].real);
 }
 
 // ---- Parts --------------------------------------------------------------------------------------
 
-static void finish_tiled(gpu_builder *builder, const problem *work, const char *name,
-                         const char *source)
+static void add_side(gpu_builder *builder, const gpu_attention *whole, gpu_attention_side side)
 {
     const gpu_traits *traits = gpu_traits_of(builder);
+    if (traits->attention_engine && traits->attention_engine->add(builder, whole, side))
+        return;
+    const problem part = problem_of(whole, side);
+    const problem *work = &part;
     tiling tiles = choose_tiles(traits, work, suits_matrices(traits, work));
     if (!tiles.threads)
         tiles = choose_tiles(traits, work, false);
@@ -279,6 +258,11 @@ static void finish_tiled(gpu_builder *builder, const problem *work, const char *
         gpu_refuse(builder, NN_ERROR_UNSUPPORTED, "no tile of attention fits in shared memory");
         return;
     }
+    gpu_use_scores(builder, whole);
+    if (whole->dy)
+        gpu_use_attention_statistics(builder, whole);
+    else
+        gpu_operand(builder, "logsumexp", whole->logsumexp, GPU_STORE);
     define_tiles(builder, work, &tiles);
     define_sizes(builder, work, &tiles);
     define_operands(builder, work, tiles.matrices);
@@ -287,79 +271,35 @@ static void finish_tiled(gpu_builder *builder, const problem *work, const char *
     gpu_paste(builder, gpu_attention_tiles_places_source);
     gpu_paste(builder, tiles.matrices ? gpu_attention_matrix_source : gpu_attention_plain_source);
     gpu_paste(builder, gpu_attention_tiles_common_source);
-    gpu_paste(builder, source);
+    gpu_paste(builder, whole->dy ? gpu_attention_grad_source : gpu_attention_source);
     double products = work->operands[DY] ? 4 : 2;
-    gpu_finish_part(builder, name, count_groups(work, tiles.own),
+    gpu_finish_part(builder, whole->dy ? "attention_grad" : "attention",
+                    count_groups(work, tiles.own),
                     2 * products * (double)gpu_element_count(work->operands[Q]) *
                         (double)work->operands[K]->sizes[TIME]);
 }
 
 static void build_attention(gpu_builder *builder, const nn_launch *launch)
 {
-    problem work = problem_of(launch);
-    gpu_operand(builder, "logsumexp", launch->outputs[1], GPU_STORE);
-    finish_tiled(builder, &work, "attention", gpu_attention_source);
+    gpu_attention work = gpu_attention_of(launch);
+    add_side(builder, &work, GPU_ATTENTION_FORWARD);
 }
 
-static void add_delta(gpu_builder *builder, const nn_view *dy, const nn_view *y,
-                      const nn_view *delta)
-{
-    gpu_indexing by_query = {1, {NN_AXES(BATCH, HEAD, TIME)}};
-    gpu_row_operand(builder, "dy", dy, GPU_LOAD);
-    gpu_row_operand(builder, "y", y, GPU_LOAD);
-    gpu_operand(builder, "delta", delta, GPU_STORE);
-    gpu_address(builder, "locate_dy", dy, by_query);
-    gpu_address(builder, "locate_y", y, by_query);
-    int64_t groups = gpu_use_rows(builder, y);
-    gpu_paste(builder, gpu_attention_grad_delta_source);
-    gpu_finish_part(builder, "attention_grad", groups, 2 * (double)gpu_element_count(y));
-}
-
-static void add_shares(gpu_builder *builder, const problem *work, const nn_view *logsumexp,
-                       const nn_view *statistics)
-{
-    int64_t rows = gpu_element_count(logsumexp);
-    int64_t threads = gpu_usual_threads(gpu_traits_of(builder));
-    gpu_operand(builder, "logsumexp", logsumexp, GPU_LOAD);
-    gpu_operand(builder, "share", statistics, GPU_STORE);
-    define_masks(builder, work);
-    gpu_argument(builder, "rows", rows);
-    gpu_set_threads(builder, (int32_t)threads);
-    gpu_paste(builder, gpu_attention_grad_share_source);
-    gpu_finish_part(builder, "attention_grad", gpu_divide_up(rows, threads), (double)rows);
-}
-
-// Room for delta, and then for the shares.
-static int64_t delta_bytes(nn_queue *queue, const nn_launch *launch)
+static int64_t statistics_bytes(nn_queue *queue, const nn_launch *launch)
 {
     (void)queue;
-    return 2 * gpu_element_count(launch->inputs[5]) * (int64_t)sizeof(float);
+    gpu_attention work = gpu_attention_of(launch);
+    return gpu_attention_statistics_bytes(&work);
 }
 
 static void build_attention_grad(gpu_builder *builder, const nn_launch *launch)
 {
-    const nn_view *logsumexp = launch->inputs[5];
-    int64_t rows = gpu_element_count(logsumexp);
-    nn_view statistics = gpu_scratch(launch, NN_F32, 0, 2 * rows);
-    add_delta(builder, launch->inputs[0], launch->inputs[4], &statistics);
-
-    problem for_queries = problem_of(launch);
-    if (for_queries.mask)
-        add_shares(builder, &for_queries, logsumexp, &statistics);
-    problem for_keys = for_queries;
-    for_keys.owns_keys = true;
-    for_keys.operands[OUTPUT] = launch->outputs[1];
-    for_keys.operands[SECOND_OUTPUT] = launch->outputs[2];
-    for (int side = 0; side < 2; side++) {
-        gpu_operand(builder, "logsumexp", logsumexp, GPU_LOAD);
-        gpu_operand(builder, "delta", &statistics, GPU_LOAD);
-        if (for_queries.mask)
-            gpu_argument(builder, "query_count", rows);
-        finish_tiled(builder, side ? &for_queries : &for_keys, "attention_grad",
-                     gpu_attention_grad_source);
-    }
+    gpu_attention work = gpu_attention_of(launch);
+    gpu_add_attention_statistics(builder, &work);
+    add_side(builder, &work, GPU_ATTENTION_KEYS);
+    add_side(builder, &work, GPU_ATTENTION_QUERIES);
 }
 
-GPU_KERNEL(attention, build_attention, .supports = supports_attention);
-GPU_KERNEL(attention_grad, build_attention_grad, .supports = supports_attention,
-           .workspace = delta_bytes);
+GPU_KERNEL_OF_VERSION(attention, 2, build_attention, .supports = supports_attention);
+GPU_KERNEL_OF_VERSION(attention_grad, 2, build_attention_grad, .supports = supports_attention,
+                      .workspace = statistics_bytes);

@@ -20,11 +20,12 @@ typedef struct gpu_routine {
 // Registers a kernel under its name in <nngrad/plugin.h>. The other arguments are fields of
 // nn_kernel: .supports, .workspace and .takes_epilogue. The linker gathers these rows into the
 // plugin's table, so no other file lists them.
-#define GPU_KERNEL(kernel, build, ...)                                                             \
+#define GPU_KERNEL(kernel, build, ...) GPU_KERNEL_OF_VERSION(kernel, 1, build, __VA_ARGS__)
+#define GPU_KERNEL_OF_VERSION(kernel, number, build, ...)                                          \
     __attribute__((used, section("gpu_table"))) static const nn_kernel *const kernel##_row =       \
         &(const nn_kernel)                                                                         \
     {                                                                                              \
-        .size = sizeof(nn_kernel), .name = #kernel, .version = 1,                                  \
+        .size = sizeof(nn_kernel), .name = #kernel, .version = (number),                           \
         .data = &(const gpu_routine){build}, __VA_ARGS__                                           \
     }
 

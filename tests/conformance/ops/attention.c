@@ -1,30 +1,78 @@
 // Attention, and the rotary embedding.
 #include "families.h"
 #include "harness/op.h"
+#include "harness/philox.h"
 
 #include <math.h>
 
-// The operands are q, k, v and the mask.
+enum { DROPOUT_SEED = 77, MASK = 3, BIAS, SEQUENCES };
+
+// The operands are q, k, v, the mask, the bias and the sequences.
 static nn_tensor build_attention(const call *call, const nn_tensor *x)
 {
     nn_attention_options options;
     nn_attention_options_init(&options, sizeof options);
-    options.mask = x[3];
+    options.mask = x[MASK];
     options.scale = option(call, "scale", NAN);
     options.causal = has_option(call->text, "causal");
     options.causal_offset = whole_option(call, "offset", 0);
+    options.bias = x[BIAS];
+    options.sequences = x[SEQUENCES];
+    options.window = whole_option(call, "window", 0);
+    options.soft_cap = option(call, "cap", 0);
+    options.dropout = option(call, "dropout", 0);
+    if (options.dropout > 0)
+        nn_seed(call->nn, DROPOUT_SEED);
     return nn_attention(x[0], x[1], x[2], &options);
 }
 
 // The rows of k and v that one query sees, with the query's place among the scores.
 typedef struct query {
     const double *q, *keys, *values;
-    int64_t depth, key_count, visible;
-    cursor place; // [..., H, Tq, Tk]
+    int64_t depth, key_count;
+    int64_t first, end; // of the keys in sight
+    cursor place;       // [..., H, Tq, Tk]
 } query;
 
+static int64_t sequence_at(array sequences, const query *self, int64_t position)
+{
+    cursor place = self->place;
+    place.shape.rank = place.shape.rank > 3 ? place.shape.rank - 2 : 1;
+    place.at[place.shape.rank - 1] = position;
+    return (int64_t)value_at(sequences, &place);
+}
+
+static void find_keys_in_sight(query *self, const call *call, array sequences)
+{
+    int64_t own = self->place.at[self->place.shape.rank - 2];
+    int64_t centre = own + whole_option(call, "offset", 0);
+    int64_t window = whole_option(call, "window", 0);
+    self->first = window ? centre - window + 1 : 0;
+    self->end = has_option(call->text, "causal") ? centre + 1
+                : window                         ? centre + window
+                                                 : self->key_count;
+    for (int64_t j = 0; sequences.values && j < self->key_count; j++) {
+        if (sequence_at(sequences, self, j) == sequence_at(sequences, self, own))
+            continue;
+        self->first = j < own && j >= self->first ? j + 1 : self->first;
+        self->end = j > own && j < self->end ? j : self->end;
+    }
+}
+
+// The first draw after nn_seed has a count of zero.
+static void drop_weights(const query *self, double probability, double *weights)
+{
+    for (int64_t j = 0; probability > 0 && j < self->key_count; j++) {
+        int64_t n = self->place.flat * self->key_count + j;
+        uint32_t word = philox((uint32_t[]){(uint32_t)(n / 4), 0, 0, 0},
+                               (uint32_t[]){DROPOUT_SEED, 0}, (int)(n % 4));
+        weights[j] =
+            (word & 0xffffff) * 0x1p-24 < (float)probability ? 0 : weights[j] / (1 - probability);
+    }
+}
+
 // Fills `weights` with a softmax. Returns the size of the sums that the scores are.
-static double weigh(query *self, array mask, double scale, double *weights)
+static double weigh(query *self, const array *x, double scale, double cap, double *weights)
 {
     double top = -INFINITY;
     double size = 0;
@@ -36,11 +84,13 @@ static double weigh(query *self, array mask, double scale, double *weights)
             score += term;
             squares += term * term;
         }
+        score = cap > 0 ? cap * tanh(score / cap) : score;
         self->place.at[self->place.shape.rank - 1] = j;
-        if (mask.values)
-            score += mask.dtype == NN_BOOL ? log(value_at(mask, &self->place))
-                                           : value_at(mask, &self->place);
-        weights[j] = j < self->visible ? score : -INFINITY;
+        for (const array *mask = x + MASK; mask <= x + BIAS; mask++)
+            if (mask->values)
+                score += mask->dtype == NN_BOOL ? log(value_at(*mask, &self->place))
+                                                : value_at(*mask, &self->place);
+        weights[j] = j >= self->first && j < self->end ? score : -INFINITY;
         top = fmax(top, weights[j]);
         size = fmax(size, sqrt(squares));
     }
@@ -61,7 +111,6 @@ static array attention_reference(const call *call, const array *x)
     int64_t width = size_from_end(x[2], 1);
     int64_t sharing = size_from_end(x[0], 3) / size_from_end(x[1], 3);
     double scale = option(call, "scale", 1 / sqrt((double)depth));
-    int64_t offset = has_option(call->text, "causal") ? whole_option(call, "offset", 0) : keys;
     nn_shape shape = x->shape;
     shape.sizes[last] = width;
     array y = new_sums(x->dtype, shape, depth + keys); // a sum for each score, and a sum of those
@@ -76,9 +125,10 @@ static array attention_reference(const call *call, const array *x)
                      x[2].values + first_key * width,
                      depth,
                      keys,
-                     place.at[last - 1] + offset + 1,
-                     place};
-        double size = weigh(&row, x[3], scale, weights);
+                     .place = place};
+        find_keys_in_sight(&row, call, x[SEQUENCES]);
+        double size = weigh(&row, x, scale, option(call, "cap", 0), weights);
+        drop_weights(&row, option(call, "dropout", 0), weights);
         for (int64_t i = place.flat * width, d = 0; d < width; i++, d++) {
             add_products(y, i, weights, 1, row.values + d, width, keys);
             allow_rounding(y, i, y.magnitudes[i]); // matrix units take the weights rounded
@@ -154,7 +204,37 @@ static const char *const attention_calls[] = {
     // Several tiles each way.
     "2x4x128x32 2x4x128x32 2x4x128x32 causal", "1x4x131x64 1x2x259x64 1x2x259x64 causal offset=128",
     "2x2x130x48 2x2x97x48 2x2x97x48 2x1x130x97",
-    "1x1x300x16 1x1x521x16 1x1x521x16 1x521:bool large", NULL};
+    "1x1x300x16 1x1x521x16 1x1x521x16 1x521:bool large",
+    // A second mask, and biases that batches, heads, queries or keys share.
+    "2x2x3x2 2x2x4x2 2x2x4x2 2x1x1x4:bool=1,0,1,1,0 2x3x4", "3x2x3x2 3x1x4x2 3x1x4x2 3x1x3x1 1x4",
+    "2x3x2x3x2 2x3x2x3x2 2x3x2x3x2 3x1x3x3 2x3x3",
+    "3x2x49x32 3x2x49x32 3x2x49x32 3x1x49x49:bool 2x49x49",
+    "2x2x70x16 2x1x70x16 2x1x70x16 none 2x70x70 causal window=20",
+    "4x32x256x8 4x32x3x8 4x32x3x8 none 32x256x3",
+    // Windows.
+    "1x5x2 1x5x2 1x5x2 causal window=2", "1x4x2 1x6x2 1x6x2 window=2 offset=1",
+    "1x3x2 1x3x2 1x3x2 window=1 offset=2", "1x2x200x16 1x1x200x16 1x1x200x16 causal window=70",
+    "1x1x150x32 1x1x290x32 1x1x290x32 window=33 offset=101",
+    "1x1x400x16 1x1x400x16 1x1x400x16 window=170 large",
+    // Packed sequences.
+    "2x1x5x2 2x1x5x2 2x1x5x2 none none 2x5:i32=0,0,1,1,1,7,3,3,7,7",
+    "1x1x2 1x1x2 1x1x2 none none 1:i32=4",
+    "2x6x2 2x6x2 2x6x2 none none 6:i32=1,1,1,1,2,2 causal window=3",
+    "2x2x150x16 2x1x150x16 2x1x150x16 none none 2x150:i32:0~1 causal",
+    "2x1x70x16 2x1x70x16 2x1x70x16 none none "
+    "2x70:i32=0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,1,"
+    "1,1,2",
+    // A soft cap, dropout, and both with all the rest.
+    "2x3x4 2x5x4 2x5x2 cap=0.7", "1x2x70x32:-3~3 1x2x70x32:-3~3 1x2x70x32 70x70 cap=5 causal",
+    "1x1x40x16 1x1x40x16 1x1x40x16 cap=1e6 scale=-0.5", "1x1x70x16 1x1x200x16 1x1x200x16 scale=0",
+    "2x3x4 2x5x4 2x5x2 dropout=0.3", "1x3x2 1x4x2 1x4x2 dropout=1",
+    "2x2x70x32 2x1x136x32 2x1x136x32 dropout=0.1",
+    "1x2x131x16 1x2x131x16 1x2x131x16 dropout=0.5 causal window=90",
+    "2x2x37x16 2x1x37x16 2x1x37x16 2x1x1x37:bool 2x37x37 "
+    "37:i32=0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,1,1,1,1,1 cap=2 dropout=0.2 window=9",
+    // Wide heads.
+    "1x2x40x256 1x1x70x256 1x1x70x256 causal offset=30", "1x1x33x192 1x1x35x192 1x1x35x128",
+    "1x1x20x72 1x1x33x72 1x1x33x320 20x33 dropout=0.2", NULL};
 
 static const op_row rows[] = {
     // On matrix units a gradient's terms are rounded as the result, the weights and the scores'

@@ -3,6 +3,7 @@
 
 #include "proxy/launch.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -115,7 +116,7 @@ static const char *audit_program(const nn_plan *plan, const nn_program *program,
 // ---- Operands -----------------------------------------------------------------------------------
 
 // A letter for each operand: dense (d), with a last stride of 1 (l), or any strides (a). An
-// input in capitals is optional.
+// operand in capitals is optional.
 static const struct {
     const char *kernel, *inputs, *outputs;
 } layouts[] = {
@@ -137,17 +138,19 @@ static const struct {
     {"cross_entropy", "da", "dd"},
     {"layer_norm", "ddd", "ddd"},
     {"layer_norm_grad", "ddddd", "d"},
-    {"attention", "lllA", "dd"},
-    {"attention_grad", "llllldA", "ddd"},
+    {"attention", "lllAAAA", "dd"},
+    {"attention_grad", "llllldAAAA", "dddD"},
 };
 
 static bool have_layouts(const nn_view *const *views, int count, const char *letters)
 {
-    if (count > (int)strlen(letters) || (letters[count] && letters[count] != 'A'))
+    if (count > (int)strlen(letters) || islower((unsigned char)letters[count]))
         return false;
     for (int i = count > 0 && !views[0]; i < count; i++) { // an epilogue may stand for the first
         int rank = views[i]->rank;
-        int first = letters[i] == 'd' ? 0 : letters[i] == 'l' ? rank - 1 : rank;
+        int first = tolower((unsigned char)letters[i]) == 'd' ? 0
+                    : letters[i] == 'l'                       ? rank - 1
+                                                              : rank;
         int64_t stride = 1;
         for (int axis = rank - 1; axis >= first; axis--) {
             if (views[i]->sizes[axis] != 1 && views[i]->strides[axis] != stride)
