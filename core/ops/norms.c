@@ -173,15 +173,24 @@ static nn_tensor with_statistics(const nn_tensor *inputs, nn_tensor mean, nn_ten
 // is within sqrt(SAMPLED_SHARE) deviations of the true mean, so at most four bits cancel.
 enum { SAMPLED_SHARE = 16 };
 
+// An x that mixed precision has rounded to bf16 needs no such guess. The rounding has added about
+// 2^-20 mean^2 to its variance, which is more than cancels in f32 moments about zero. Those wait
+// for nothing, and so can be summed by the kernel that computes x.
+enum { BATCH_IS_ROUNDED, BATCH_ATTRIBUTES };
+
+static nn_tensor guessed_mean(const op_args *a, uint32_t mask)
+{
+    if (a->attribute[BATCH_IS_ROUNDED].integer)
+        return constant_full(a->nn, a->result[1], 0);
+    int64_t count = (a->result->shape.sizes[0] + SAMPLED_SHARE - 1) / SAMPLED_SHARE;
+    return averaged(upcast(sliced(nn_detach(a->input[BATCH_X]), 0, 0, count)), mask);
+}
+
 static void batch_norm_decompose(const op_args *a, nn_tensor *outputs)
 {
-    nn_tensor x = a->input[BATCH_X];
-    const nn_shape *shape = &a->result->shape;
-    uint32_t mask = all_but_channels(shape);
-    nn_tensor samples =
-        sliced(nn_detach(x), 0, 0, (shape->sizes[0] + SAMPLED_SHARE - 1) / SAMPLED_SHARE);
-    nn_tensor guess = averaged(upcast(samples), mask);
-    nn_tensor centred = nn_sub(x, guess);
+    uint32_t mask = all_but_channels(&a->result->shape);
+    nn_tensor guess = guessed_mean(a, mask);
+    nn_tensor centred = nn_sub(a->input[BATCH_X], guess);
     nn_tensor error = averaged(centred, mask);
     nn_tensor variance = nn_sub(averaged(nn_square(centred), mask), nn_square(error));
     outputs[1] = nn_add(guess, error);
@@ -268,8 +277,10 @@ static void add_batch_norm(nn_context *nn, const nn_tensor *inputs, tensor_type 
              shape_text(type.shape).text);
         return;
     }
+    bool is_rounded = type.dtype == NN_BF16 && unmixed_dtype(nn, type.dtype) != type.dtype;
     add_node_with_results(nn, &op, (tensor_type[]){type, channels, channels}, 3, inputs,
-                          BATCH_INPUTS, NULL, 0, outputs);
+                          BATCH_INPUTS, (nn_number[]){integer(is_rounded)}, BATCH_ATTRIBUTES,
+                          outputs);
     nn_shape flat = NN_SHAPE(type.shape.sizes[1]);
     outputs[1] = reshaped(nn_detach(outputs[1]), flat);
     outputs[2] = reshaped(times(nn_detach(outputs[2]), (double)count / (double)(count - 1)), flat);

@@ -169,7 +169,9 @@ bool is_transposed(nn_tensor x)
         return false;
     int64_t rows = view->type.shape.rank - 2;
     int64_t columns = rows + 1;
-    for (; view->op == &op_permute; view = view->inputs[0]) {
+    for (; view->op == &op_permute || view->op == &op_cast; view = view->inputs[0]) {
+        if (view->op == &op_cast) // it is stored in the order of its input
+            continue;
         rows = view->attributes[rows].integer;
         columns = view->attributes[columns].integer;
     }

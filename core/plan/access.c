@@ -104,6 +104,15 @@ static program program_copy(planner *p, const program *self)
     return copy;
 }
 
+program program_renumbered(planner *p, const program *self, int32_t first)
+{
+    program result = program_copy(p, self);
+    for (int32_t i = 0; i < result.count; i++)
+        if (result.steps[i].opcode == NN_INSTR_YIELD || result.steps[i].opcode == NN_INSTR_RESULT)
+            result.steps[i].number.integer += first;
+    return result;
+}
+
 // NULL if the step has no access.
 static access *own_access(planner *p, step *self)
 {

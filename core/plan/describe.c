@@ -73,8 +73,16 @@ static double view_bytes(const nn_view *view)
     return bytes;
 }
 
-// Returns the bytes that the program moves.
-static double say_program(writer *out, const nn_program *self)
+static bool is_input(const nn_launch *launch, const nn_view *view)
+{
+    for (int32_t i = 0; i < launch->input_count; i++)
+        if (launch->inputs[i]->slot == view->slot && launch->inputs[i]->offset == view->offset)
+            return true;
+    return false;
+}
+
+// Returns the bytes that the program moves, besides the launch's inputs.
+static double say_program(writer *out, const nn_launch *launch, const nn_program *self)
 {
     int32_t counts[NN_INSTR_FMOD + 1] = {0};
     int32_t named = 0;
@@ -92,7 +100,7 @@ static double say_program(writer *out, const nn_program *self)
         counts[NN_INSTR_STORE] + counts[NN_INSTR_YIELD]);
     double bytes = 0;
     for (int32_t i = 0; i < self->view_count; i++)
-        bytes += view_bytes(self->views[i]);
+        bytes += is_input(launch, self->views[i]) ? 0 : view_bytes(self->views[i]);
     return bytes;
 }
 
@@ -151,9 +159,14 @@ void describe_launch(const nn_context *nn, const plan *self, int32_t position, c
     for (int32_t i = 0; i < launch->output_count; i++)
         time->bytes += launch->outputs[i] ? view_bytes(launch->outputs[i]) : 0;
     if (launch->body)
-        time->bytes += say_program(&out, launch->body);
+        time->bytes += say_program(&out, launch, launch->body);
     if (launch->epilogue) {
         say(&out, " -> ");
-        time->bytes += say_program(&out, launch->epilogue);
+        time->bytes += say_program(&out, launch, launch->epilogue);
+    }
+    if (launch->sums) {
+        say(&out, " + sums ");
+        say_sizes(&out, launch->sums->sizes, launch->sums->rank);
+        time->bytes += view_bytes(launch->sums);
     }
 }

@@ -161,8 +161,17 @@ nn_launch *export_task(planner *p, region *memory, const task *subject)
     }
     launch->body = export_program(p, memory, &body);
     launch->epilogue = export_program(p, memory, &tail);
+    launch->sums = export_operand(p, memory, &subject->parts[PART_SUMS]);
     if (launch->tag == NN_NONE)
         abandon(p);
+    return launch;
+}
+
+const nn_launch *trial_launch(planner *p, const task *subject)
+{
+    int32_t binding_count = p->bindings.count;
+    const nn_launch *launch = export_task(p, &p->temporary, subject);
+    p->bindings.count = binding_count;
     return launch;
 }
 

@@ -7,6 +7,9 @@ enum {
     FUNCTION_COST = 12,
     // Up to this much arithmetic hides behind the load of one element, so repeating it is free.
     CHEAP_COST = 6,
+    // The same for a tensor that outgrows the caches: an activation function, or its slope.
+    LARGE_CHEAP_COST = 24,
+    MANY_ELEMENTS = 1 << 20,
     // Repeating a formula for this few elements takes less time than one more launch.
     FEW_ELEMENTS = 256
 };
@@ -69,10 +72,18 @@ static nn_shape varying_shape(const program *formula)
     return shape;
 }
 
+// What was only widened to f32, as the gradient of a cast is, takes half the bytes as it was.
+static nn_dtype stored_dtype(const value *subject)
+{
+    if (subject->needs_dtype || subject->type.dtype != NN_F32)
+        return subject->type.dtype;
+    return program_exact_dtype(&subject->formula, subject->formula.result);
+}
+
 const access *value_in_memory(const value *subject)
 {
     const access *place = formula_as_load(&subject->formula);
-    return place && place->dtype == subject->type.dtype ? place : NULL; // not a widening cast
+    return place && place->dtype == stored_dtype(subject) ? place : NULL;
 }
 
 const access *store_value(planner *p, value *subject, bool dense)
@@ -86,7 +97,7 @@ const access *store_value(planner *p, value *subject, bool dense)
     if (!place) {
         if (!dense)
             formula.shape = varying_shape(&formula);
-        place = access_create(p, subject->type.dtype, &formula.shape,
+        place = access_create(p, stored_dtype(subject), &formula.shape,
                               dense ? row_major : program_order(&formula));
         store_formula(p, &formula, place, false);
         subject->dense = dense ? place : NULL;
@@ -284,6 +295,33 @@ static bool is_rounded_number(const value *self)
            self->type.shape.rank == 0 && self->inputs[0]->type.dtype == NN_F64;
 }
 
+static const access *first_full_load(const program *formula)
+{
+    for (int32_t i = 0; i < formula->count; i++)
+        if (access_is_full(formula->steps[i].place, &formula->shape))
+            return formula->steps[i].place;
+    return NULL;
+}
+
+// For a shared formula with at most one full load, of which either it or that load is kept.
+static bool is_better_stored(const planner *p, const value *self, int32_t cost)
+{
+    const access *source = first_full_load(&self->formula);
+    if (!source || shape_count(&self->type.shape) < MANY_ELEMENTS)
+        return cost > CHEAP_COST;
+    size_t source_bytes = nn_dtype_size(source->dtype);
+    size_t own_bytes = nn_dtype_size(stored_dtype(self));
+    // Storing would keep a second large tensor, as with the activation of an MLP's gate.
+    if (source->memory->is_shared && source_bytes <= own_bytes)
+        return cost > LARGE_CHEAP_COST;
+    // An epilogue stores it in the source's stead, as with a product plus its bias.
+    int32_t writer = source->memory->writer;
+    bool replaces = !source->memory->is_shared && own_bytes <= source_bytes && writer != NN_NONE &&
+                    p->tasks.items[writer]->parts[PART_TAIL].count > 0 &&
+                    source->memory->bytes == shape_count(&self->type.shape) * (int64_t)source_bytes;
+    return cost > (replaces ? 0 : CHEAP_COST);
+}
+
 static bool is_worth_storing(const planner *p, const value *self)
 {
     expense each_use = expense_of(&self->formula);
@@ -293,8 +331,8 @@ static bool is_worth_storing(const planner *p, const value *self)
         return self->op->form == FORM_MAP;
     if (each_use.full_loads == 2 && accumulates(p, self))
         return true;
-    return self->is_shared &&
-           (self->needs_memory || each_use.cost > CHEAP_COST || each_use.full_loads > 1);
+    return self->is_shared && (self->needs_memory || each_use.full_loads > 1 ||
+                               is_better_stored(p, self, each_use.cost));
 }
 
 void fuse_values(planner *p)

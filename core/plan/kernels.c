@@ -135,14 +135,8 @@ bool device_takes(planner *p, const value *subject)
     }
     const device *target = &p->nn->device;
     const nn_kernel *kernel = target->plugin.kernels[subject->kernel];
-    if (!task_fits(p, trial))
-        return false;
-    if (!kernel->supports)
-        return true;
-    int32_t binding_count = p->bindings.count;
-    const nn_launch *launch = export_task(p, &p->temporary, trial);
-    p->bindings.count = binding_count;
-    return kernel->supports(target->queue, launch);
+    return task_fits(p, trial) &&
+           (!kernel->supports || kernel->supports(target->queue, trial_launch(p, trial)));
 }
 
 static const access *operand_access(planner *p, value *input, char layout)
@@ -163,12 +157,6 @@ program kernel_output(planner *p, const task *work, int32_t index)
     return formula_of_access(p, &output->shape, output->steps[0].place);
 }
 
-static bool takes_epilogue(const planner *p, const task *work)
-{
-    const nn_kernel *kernel = p->nn->device.plugin.kernels[work->kernel];
-    return kernel->size > offsetof(nn_kernel, takes_epilogue) && kernel->takes_epilogue;
-}
-
 program fuse_kernel(planner *p, value *subject)
 {
     task *work = kernel_task(p, subject);
@@ -184,7 +172,7 @@ program fuse_kernel(planner *p, value *subject)
         store_formula(p, &subject->inputs[2]->formula, formula_as_load(&formula), false);
         work->overwrites = true;
     }
-    if (!tail->count && subject->op->decompose && takes_epilogue(p, work)) {
+    if (!tail->count && subject->op->decompose && kernel_row(p, work->kernel).takes_epilogue) {
         program *output = &work->parts[PART_OPERANDS + work->input_count];
         work->first_output = *output;
         work->parts[PART_TAIL] = plain_epilogue(p, &output->shape, output->steps[0].place);
@@ -236,7 +224,8 @@ static void fill_gaps(planner *p, const program *whole, int32_t axis, span *part
 static bool adopt_part(planner *p, const value *part, const access *window)
 {
     const access *place = value_in_memory(part);
-    if (!p->nn->options.fuse || !access_is_full(place, &part->type.shape))
+    if (!p->nn->options.fuse || !access_is_full(place, &part->type.shape) ||
+        place->dtype != window->dtype)
         return false;
     buffer *memory = place->memory;
     int64_t offset = window->offset * (int64_t)nn_dtype_size(window->dtype);

@@ -115,8 +115,7 @@ static bool is_within(const access *place, const buffer *memory)
     return enclosing != NULL;
 }
 
-// Whether the tail might load an element while another part of the launch stores it.
-static bool has_hazard(const task *self)
+bool has_hazard(const task *self)
 {
     const program *tail = &self->parts[PART_TAIL];
     for (int32_t part = PART_TAIL; part < self->part_count; part++) {
@@ -156,19 +155,6 @@ bool merge_tails(planner *p, task *host, const program *guest, bool forward)
     return false;
 }
 
-// The program of a reduction's only accumulator, as that of another one.
-static program for_accumulator(planner *p, const program *self, int32_t index)
-{
-    program result = {.shape = self->shape};
-    for (int32_t i = 0; i < self->count; i++) {
-        step next = self->steps[i];
-        if (next.opcode == NN_INSTR_YIELD || next.opcode == NN_INSTR_RESULT)
-            next.number.integer = index;
-        program_add(p, &result, next);
-    }
-    return result;
-}
-
 static bool merge_reductions(planner *p, task *host, const task *guest)
 {
     if (host->kind != TASK_REDUCE || host->attribute_count > MAX_ACCUMULATORS ||
@@ -180,7 +166,7 @@ static bool merge_reductions(planner *p, task *host, const task *guest)
         return false;
     program parts[] = {host->parts[PART_BODY], host->parts[PART_TAIL]};
     for (int32_t i = PART_BODY; i <= PART_TAIL; i++) {
-        program added = for_accumulator(p, &guest->parts[i], host->attribute_count - 1);
+        program added = program_renumbered(p, &guest->parts[i], host->attribute_count - 1);
         program_append(p, &parts[i], &added, false);
     }
     if (!parts_fit(p, parts, COUNT_OF(parts), 0, 1))
@@ -193,15 +179,23 @@ static bool merge_reductions(planner *p, task *host, const task *guest)
 
 // ---- Finding a host -----------------------------------------------------------------------------
 
+int32_t last_writer(const program *self)
+{
+    int32_t last = NN_NONE;
+    for (int32_t i = 0; i < self->count; i++) {
+        const step *load = &self->steps[i];
+        if (load->opcode == NN_INSTR_LOAD && load->place->memory->writer > last)
+            last = load->place->memory->writer;
+    }
+    return last;
+}
+
 static int32_t last_dependency(const task *self)
 {
     int32_t last = NN_NONE;
     for (int32_t i = 0; i < self->part_count; i++) {
-        for (int32_t k = 0; k < self->parts[i].count; k++) {
-            const step *load = &self->parts[i].steps[k];
-            if (load->opcode == NN_INSTR_LOAD && load->place->memory->writer > last)
-                last = load->place->memory->writer;
-        }
+        int32_t writer = last_writer(&self->parts[i]);
+        last = writer > last ? writer : last;
     }
     return last;
 }

@@ -32,6 +32,7 @@ typedef struct value {
     bool is_shared;
     bool needs_memory; // a kernel reads it, or a view of it
     bool needs_dense;  // row-major, for a kernel or as an output
+    bool needs_dtype;  // in memory, where a narrower one might hold the same numbers
     bool is_output;
     bool is_ranked; // the maximum or minimum of it, or of a view of it, is taken
 
@@ -43,9 +44,9 @@ typedef struct value {
 
 typedef enum task_kind { TASK_MAP, TASK_REDUCE, TASK_KERNEL } task_kind;
 
-// A task's programs. The tail is a map's whole work, and another kernel's epilogue. Each operand,
-// inputs first, is a program of one load or store.
-enum { PART_BODY, PART_TAIL, PART_OPERANDS };
+// A task's programs. The tail is a map's whole work, and another kernel's epilogue. The sums that
+// an epilogue yields to, and each operand, inputs first, are a program of one load or store.
+enum { PART_BODY, PART_TAIL, PART_SUMS, PART_OPERANDS };
 
 enum { MAX_ACCUMULATORS = 4 }; // of one reduction; each takes registers in its kernel
 
@@ -134,6 +135,8 @@ value *simplify(planner *p, value *draft);
 
 // uses.c: finds out who uses each value.
 void find_uses(planner *p);
+// A row of the plugin's table, with zeros for the fields that it is too old to have.
+nn_kernel kernel_row(const planner *p, int32_t kernel);
 // The letter of op_def's `layouts` for one input.
 char layout_of(const op_def *op, int32_t input);
 
@@ -158,6 +161,10 @@ bool device_takes(planner *p, const value *subject);
 task *task_create(planner *p, task_kind kind, int32_t operand_count);
 void add_task(planner *p, task *added);
 bool merge_tails(planner *p, task *host, const program *guest, bool forward);
+// The position of the last task that writes what this program loads, or NN_NONE.
+int32_t last_writer(const program *self);
+// Whether the tail might load an element while another part of the launch stores it.
+bool has_hazard(const task *self);
 // Whether each is within the device's limits; a formula, with room for this many stores.
 bool task_fits(planner *p, const task *subject);
 bool formula_fits(planner *p, const program *formula, int32_t more_stores);
@@ -168,8 +175,13 @@ void store_targets(planner *p);
 // schedule.c: drops dead work, and sorts the rest into stages.
 void schedule_tasks(planner *p);
 
-// export.c: a task as the plugin gets it.
+// sums.c: moves sums down the columns into the kernels that go over those elements anyway. A task
+// may be NULL.
+void move_column_sums(planner *p);
+
+// export.c: a task as the plugin gets it. A trial's views are never placed.
 nn_launch *export_task(planner *p, region *memory, const task *subject);
+const nn_launch *trial_launch(planner *p, const task *subject);
 void add_workspace(planner *p, nn_launch *launch);
 
 // place.c: gives the temporaries their places in the arena.

@@ -50,15 +50,32 @@ int32_t program_add(planner *p, program *self, step added)
     return self->count++;
 }
 
-static bool is_narrowed(const step *self, nn_dtype dtype)
+static bool is_zero(const step *self)
 {
-    return (self->opcode == NN_INSTR_NARROW && self->number.integer == dtype) ||
-           (self->opcode == NN_INSTR_LOAD && self->place->dtype == dtype);
+    return self->opcode == NN_INSTR_CONSTANT && self->number.integer == 0;
+}
+
+// Looks through a choice between a register and zero, as a ReLU and its gradient make.
+nn_dtype program_exact_dtype(const program *self, int32_t source)
+{
+    const step *here = &self->steps[source];
+    while (here->opcode == NN_INSTR_SELECT || here->opcode == NN_INSTR_MIN ||
+           here->opcode == NN_INSTR_MAX) {
+        const step *first = &self->steps[here->arguments[here->argument_count - 2]];
+        const step *second = &self->steps[here->arguments[here->argument_count - 1]];
+        if (!is_zero(first) && !is_zero(second))
+            break;
+        here = is_zero(first) ? second : first;
+    }
+    if (here->opcode == NN_INSTR_NARROW)
+        return (nn_dtype)here->number.integer;
+    return here->opcode == NN_INSTR_LOAD ? here->place->dtype : (nn_dtype)here->type;
 }
 
 int32_t program_narrow(planner *p, program *self, int32_t source, nn_dtype dtype)
 {
-    if (dtype_register(dtype) == dtype || is_narrowed(&self->steps[source], dtype))
+    if (dtype_register(dtype) == dtype || is_zero(&self->steps[source]) ||
+        program_exact_dtype(self, source) == dtype)
         return source;
     step narrow = {NN_INSTR_NARROW, dtype_register(dtype), 1, {source}, {.integer = dtype}, NULL};
     return program_add(p, self, narrow);

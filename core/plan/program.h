@@ -89,6 +89,8 @@ axis_order access_order(const access *self, const nn_shape *shape);
 
 // Returns the step's register, which is an earlier one if that computes the same.
 int32_t program_add(planner *p, program *self, step added);
+// The narrowest dtype that is known to hold a register's values.
+nn_dtype program_exact_dtype(const program *self, int32_t source);
 // Rounds a register to what this dtype can hold.
 int32_t program_narrow(planner *p, program *self, int32_t source, nn_dtype dtype);
 void program_store(planner *p, program *self, int32_t source, const access *place);
@@ -103,6 +105,9 @@ program formula_of_access(planner *p, const nn_shape *shape, const access *place
 // The access, if the formula is a load with no shift; else NULL.
 const access *formula_as_load(const program *self);
 bool program_has_shift(const program *self);
+
+// A reduction's program, with its accumulators counted from `first`.
+program program_renumbered(planner *p, const program *self, int32_t first);
 
 // Drops stores to buffers that are not needed, and whatever only those use.
 void program_prune(planner *p, program *self);

@@ -49,7 +49,6 @@ static bool prune_task(planner *p, task *self)
         return false;
     program_prune(p, &self->parts[PART_BODY]);
     program_prune(p, &self->parts[PART_TAIL]);
-    drop_plain_epilogue(self);
     for (cursor at = {.subject = self}; (here = next_access(&at));)
         here->place->memory->is_needed = true;
     return true;
@@ -91,6 +90,57 @@ static void set_stage(planner *p, task *self, int32_t stage)
             note_use(p, memory, stage, here->opcode == NN_INSTR_STORE);
 }
 
+// The bytes of the temporaries that are alive in each stage.
+static int64_t *live_bytes(planner *p, int32_t stage_count)
+{
+    int64_t *live = scratch(p, stage_count + 1, sizeof *live);
+    for (int32_t i = 0; i < p->temporaries.count; i++) {
+        const buffer *memory = p->temporaries.items[i];
+        live[memory->first_stage] += memory->bytes;
+        live[memory->last_stage + 1] -= memory->bytes;
+    }
+    for (int32_t stage = 1; stage < stage_count; stage++)
+        live[stage] += live[stage - 1];
+    return live;
+}
+
+// What a map stores, if it needs no other task and has its temporaries to itself; else NN_NONE.
+static int64_t independent_bytes(const task *self)
+{
+    int64_t bytes = 0;
+    const step *here;
+    for (cursor at = {.subject = self}; (here = next_access(&at));) {
+        const buffer *memory = here->place->memory;
+        bool stores = here->opcode == NN_INSTR_STORE;
+        if (stores ? memory->parent != NULL : memory->writer != NN_NONE)
+            return NN_NONE;
+        bytes += stores ? memory->bytes : 0;
+    }
+    return self->kind == TASK_MAP && !self->overwrites ? bytes : NN_NONE;
+}
+
+// On a GPU, maps of the run's inputs go to the first stage unless that raises the peak of memory.
+// The casts of all weights, which the backward pass needs anyway, then share a few dispatches.
+static void hoist_independent_maps(planner *p, int32_t stage_count)
+{
+    const int64_t *live = live_bytes(p, stage_count);
+    int64_t peak = 0;
+    for (int32_t stage = 0; stage < stage_count; stage++)
+        peak = live[stage] > peak ? live[stage] : peak;
+    int64_t earlier_peak = 0; // of the stages before `passed`
+    int32_t passed = 0;
+    for (int32_t i = 0; i < p->tasks.count; i++) {
+        task *next = p->tasks.items[i];
+        for (; passed < next->stage; passed++)
+            earlier_peak = live[passed] > earlier_peak ? live[passed] : earlier_peak;
+        int64_t bytes = independent_bytes(next);
+        if (next->stage == 0 || bytes == NN_NONE || earlier_peak + bytes > peak)
+            continue;
+        earlier_peak += bytes;
+        set_stage(p, next, 0);
+    }
+}
+
 // Keeps the order within each stage.
 static void sort_by_stage(planner *p, int32_t stage_count)
 {
@@ -113,20 +163,25 @@ void schedule_tasks(planner *p)
     for (int32_t i = p->tasks.count - 1; i >= 0; i--)
         if (!prune_task(p, p->tasks.items[i]))
             p->tasks.items[i] = NULL;
+    if (p->nn->options.fuse)
+        move_column_sums(p);
     int32_t kept = 0;
     int32_t newest_stage = NN_NONE;
     for (int32_t i = 0; i < p->tasks.count; i++) {
         task *next = p->tasks.items[i];
         if (!next)
             continue;
+        drop_plain_epilogue(next);
         set_stage(p, next, earliest_stage(next, newest_stage));
         newest_stage = next->stage > newest_stage ? next->stage : newest_stage;
         p->tasks.items[kept++] = next;
     }
     p->first_commit = p->tasks.count = kept;
-    sort_by_stage(p, newest_stage + 1);
-    for (int32_t i = 0; i < p->commits.count; i++) {
+    for (int32_t i = 0; i < p->commits.count; i++)
         set_stage(p, p->commits.items[i], newest_stage + 1);
+    if (!p->limits.host_memory && p->nn->options.fuse)
+        hoist_independent_maps(p, newest_stage + 2);
+    sort_by_stage(p, newest_stage + 1);
+    for (int32_t i = 0; i < p->commits.count; i++)
         PUSH(p, p->tasks, p->commits.items[i]);
-    }
 }

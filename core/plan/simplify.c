@@ -71,6 +71,59 @@ static value *simplify_permute(value *draft)
     return moves ? NULL : draft->inputs[0];
 }
 
+// Exporters swap the last axes of [B, H, T, D] by way of [B H, T, D]. Where B and H are not
+// neighbours in memory that would take a copy, which a plain permute does not.
+static bool permutes_around_a_batch(planner *p, value *draft)
+{
+    const value *permute = draft->inputs[0];
+    if (permute->op->form != FORM_PERMUTE || permute->attributes[0].integer != 0 ||
+        permute->inputs[0]->op->form != FORM_RESHAPE)
+        return false;
+    value *source = permute->inputs[0]->inputs[0];
+    const nn_shape *from = &source->type.shape;
+    const nn_shape *joined = &permute->inputs[0]->type.shape;
+    int32_t extra = from->rank - joined->rank;
+    if (extra < 1 || draft->type.shape.rank != from->rank)
+        return false;
+    nn_number *order = scratch(p, from->rank, sizeof *order);
+    for (int32_t axis = 0; axis < from->rank; axis++) {
+        order[axis].integer =
+            axis > extra ? permute->attributes[axis - extra].integer + extra : axis;
+        if (draft->type.shape.sizes[axis] != from->sizes[order[axis].integer] ||
+            (axis > extra && from->sizes[axis] != joined->sizes[axis - extra]))
+            return false;
+    }
+    draft->op = &op_permute;
+    draft->inputs[0] = source;
+    draft->attributes = order;
+    draft->attribute_count = from->rank;
+    return true;
+}
+
+static value *simplify_reshape(planner *p, value *draft)
+{
+    value **inputs = draft->inputs;
+    if (inputs[0]->op->form == FORM_RESHAPE)
+        inputs[0] = inputs[0]->inputs[0];
+    if (permutes_around_a_batch(p, draft))
+        return simplify_permute(draft);
+    return type_equal(&inputs[0]->type, &draft->type) && !inputs[0]->weak ? inputs[0] : NULL;
+}
+
+// One part that fills its whole backwards, as in the gradient of a flip, is a view.
+static void unassemble_flip(planner *p, value *draft)
+{
+    const nn_number *given = draft->attributes; // the axis, the step and the start
+    if (draft->input_count != 1 || given[1].integer != -1 ||
+        !type_equal(&draft->inputs[0]->type, &draft->type))
+        return;
+    draft->op = &op_slice;
+    draft->attributes = scratch(p, 3, sizeof *given);
+    draft->attributes[0] = given[0];
+    draft->attributes[1] = given[2];
+    draft->attributes[2] = given[1];
+}
+
 // A start that is known now needs no scalar.
 static void fold_shift(value *draft, int32_t start_attribute)
 {
@@ -103,9 +156,7 @@ value *simplify(planner *p, value *draft)
     case FORM_ALIAS:
         return simplify_alias(p, draft);
     case FORM_RESHAPE:
-        if (inputs[0]->op->form == FORM_RESHAPE)
-            inputs[0] = inputs[0]->inputs[0];
-        return type_equal(&inputs[0]->type, &draft->type) && !inputs[0]->weak ? inputs[0] : NULL;
+        return simplify_reshape(p, draft);
     case FORM_PERMUTE:
         return simplify_permute(draft);
     case FORM_SLICE:
@@ -114,6 +165,7 @@ value *simplify(planner *p, value *draft)
     case FORM_ASSEMBLE:
         if (draft->attribute_count == 3)
             fold_shift(draft, 2);
+        unassemble_flip(p, draft);
         return NULL;
     case FORM_MAP:
         return simplify_map(p, draft);

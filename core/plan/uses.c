@@ -1,7 +1,16 @@
 // Finds out who uses each value, which decides whether it is worth a place in memory.
 #include "plan/planner.h"
 
+#include "base/options.h"
+
 #include <string.h>
+
+nn_kernel kernel_row(const planner *p, int32_t kernel)
+{
+    nn_kernel row = {0};
+    sized_read(&row, sizeof row, p->nn->device.plugin.kernels[kernel]);
+    return row;
+}
 
 char layout_of(const op_def *op, int32_t input)
 {
@@ -23,6 +32,11 @@ static bool finds_extreme(const value *self)
                                              self->attributes[0].integer == NN_REDUCE_MAX);
 }
 
+static bool takes_narrow(const planner *p, const value *user, int32_t input)
+{
+    return input < 32 && (kernel_row(p, user->kernel).narrow_inputs >> input & 1);
+}
+
 // A value that only the ops of one element-wise expression use is computed once inside that
 // expression, however often they use it. All assignments count as one expression: those that have
 // something in common end up in one kernel.
@@ -34,7 +48,7 @@ void find_uses(planner *p)
             add_use(p->olds[i], &p->commits, false);
         } else {
             add_use(p->news[i], &p->results, true);
-            p->news[i]->is_output = p->news[i]->needs_dense = true;
+            p->news[i]->is_output = p->news[i]->needs_dense = p->news[i]->needs_dtype = true;
         }
     }
     for (int32_t i = p->values.count - 1; i >= 0; i--) {
@@ -49,6 +63,8 @@ void find_uses(planner *p)
                 user->inputs[k]->is_ranked = true;
             if (form == FORM_KERNEL && layout_of(user->op, k) == 'd')
                 user->inputs[k]->needs_dense = true;
+            if (form == FORM_KERNEL ? !takes_narrow(p, user, k) : is_view && user->needs_dtype)
+                user->inputs[k]->needs_dtype = true;
         }
     }
 }

@@ -202,9 +202,9 @@ static nn_status finish(nn_queue *queue, nn_fault *fault)
     return NN_OK;
 }
 
-#define KERNEL(name, compiled, supports, workspace, takes_epilogue)                                \
-    &(const nn_kernel){sizeof(nn_kernel), #name, VERSION_OF(name), supports,                       \
-                       workspace,         NULL,  takes_epilogue},
+#define KERNEL(name, compiled, supports, workspace, epilogue)                                      \
+    &(const nn_kernel){sizeof(nn_kernel), #name,     VERSION_OF(name),                             \
+                       supports,          workspace, .takes_epilogue = (epilogue)},
 static const nn_kernel *const kernels[] = {KERNELS(KERNEL)};
 
 const nn_plugin *nn_plugin_entry(void)

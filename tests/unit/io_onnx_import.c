@@ -31,6 +31,21 @@ static void weights_become_parameters_and_numbers_do_not(void **state)
     assert_int_equal(nn_dtype_of(nn_forward(model, nn_ones(nn, NN_F64, NN_SHAPE(1, 2)))), NN_F64);
 }
 
+static void a_linear_layer_keeps_the_precision_of_its_product(void **state)
+{
+    nn_context *nn = *state;
+    nn_set_precision(nn, NN_PRECISION_BF16);
+    blob spelled_out =
+        MODEL(13, WEIGHT("w", NN_SHAPE(2, 2), 0.5, 1.5, 1, 2), WEIGHT("b", NN_SHAPE(2), 5, 10),
+              node("MatMul", "x w", "z"), node("Add", "b z", "y"));
+    for (int i = 0; i < 2; i++) {
+        nn_layer *model = parse(nn, i ? spelled_out : affine_model());
+        nn_tensor y = nn_forward(model, SHAPED(FLOATS(1, -1), 1, 2));
+        assert_int_equal(nn_dtype_of(y), NN_BF16);
+        assert_values(y, 0, 4.5, 9.5);
+    }
+}
+
 static void softmax_follows_the_opset(void **state)
 {
     nn_context *nn = *state;
@@ -409,6 +424,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         CONTEXT_TEST(weights_become_parameters_and_numbers_do_not),
+        CONTEXT_TEST(a_linear_layer_keeps_the_precision_of_its_product),
         CONTEXT_TEST(softmax_follows_the_opset),
         CONTEXT_TEST(shapes_are_computed_on_the_host),
         CONTEXT_TEST(batch_norm_and_dropout_follow_the_mode),

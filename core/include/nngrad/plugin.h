@@ -66,7 +66,7 @@ typedef enum nn_opcode {
     NN_INSTR_CONSTANT = 3, // `number`
     NN_INSTR_SCALAR = 4,   // the run's scalar `number`
     NN_INSTR_RESULT = 5,   // in an epilogue: the kernel's result `number`
-    NN_INSTR_YIELD = 6,    // in a reduce's body: hands argument 0 to accumulator `number`
+    NN_INSTR_YIELD = 6,    // hands argument 0 to accumulator `number` of a reduce, or of `sums`
     NN_INSTR_FAULTED = 7,  // bool: the device holds a fault record
 
     // Any type to any type. To an integer: towards zero, unspecified when out of range or NaN.
@@ -299,6 +299,10 @@ typedef struct nn_launch {
     // NULL, or for each attribute NN_NONE or the run's scalar that holds its value instead. Only
     // where a kernel's description says so.
     const int32_t *attribute_scalars;
+    // NULL, unless the kernel's `count_sums` gave P > 0. The epilogue then yields f32 to A <= 4
+    // accumulators, and the kernel fills this dense f32 [A, P, N], where N is the epilogue's last
+    // size. Over P it adds up to all that was yielded in each column, shared out in any way.
+    const nn_view *sums;
 } nn_launch;
 
 typedef struct nn_plan {
@@ -332,6 +336,12 @@ typedef struct nn_kernel {
     // For a fast kernel that has outputs: whether it can also hand its first one to an epilogue
     // over that output's shape. A launch with an epilogue then has NULL for `outputs[0]`.
     bool takes_epilogue;
+    // Asked about a launch whose epilogue yields, and whose `sums` has P = 1: the P that the kernel
+    // wants. With 0, or if this is NULL, a reduce reads the results again instead.
+    int64_t (*count_sums)(nn_queue *queue, const nn_launch *launch);
+    // For a fast kernel: bit i says that input i may be bf16 or f16 where f32 is due. The launch
+    // that `supports` sees has f32.
+    uint32_t narrow_inputs;
 } nn_kernel;
 
 // One device, as `list` reports it. The core copies it.

@@ -17,6 +17,21 @@ static nn_tensor binary(const use *u)
     return result;
 }
 
+// Exporters write a linear layer as a MatMul and an Add. Under mixed precision the sum keeps the
+// product's 16 bits, as the layer's result would.
+static nn_tensor add(const use *u)
+{
+    nn_tensor terms[] = {operand(u, 0), operand(u, 1)};
+    for (int32_t i = 0; i < 2; i++) {
+        const step *producer = producer_of(u->model, u->step->inputs[i]);
+        nn_dtype dtype = nn_dtype_of(terms[i]);
+        if (producer && step_is(producer, "MatMul") && nn_dtype_size(dtype) == 2 &&
+            nn_rank(terms[1 - i]) == 1 && nn_dtype_of(terms[1 - i]) == NN_F32)
+            terms[1 - i] = nn_cast(terms[1 - i], dtype);
+    }
+    return nn_add(terms[0], terms[1]);
+}
+
 static nn_tensor mean(const use *u)
 {
     return nn_div_scalar(binary(u), u->step->input_count);
@@ -144,6 +159,12 @@ static nn_tensor gelu(const use *u)
     return (CHOICE(u, "approximate", "none", "tanh") ? nn_gelu_tanh : nn_gelu)(operand(u, 0));
 }
 
+// So that the steps of a function of 16-bit floats round only once.
+static nn_tensor widened(nn_tensor x)
+{
+    return nn_dtype_size(nn_dtype_of(x)) == 2 ? nn_cast(x, NN_F32) : x;
+}
+
 static nn_tensor ramp(nn_tensor x, double slope, double offset)
 {
     return nn_clip_scalar(nn_add_scalar(nn_mul_scalar(x, slope), offset), 0, 1);
@@ -151,12 +172,16 @@ static nn_tensor ramp(nn_tensor x, double slope, double offset)
 
 static nn_tensor hard_sigmoid(const use *u)
 {
-    return ramp(operand(u, 0), real_attribute(u, "alpha", 0.2F), real_attribute(u, "beta", 0.5));
+    nn_tensor x = operand(u, 0);
+    nn_tensor y =
+        ramp(widened(x), real_attribute(u, "alpha", 0.2F), real_attribute(u, "beta", 0.5));
+    return nn_cast(y, nn_dtype_of(x));
 }
 
 static nn_tensor hard_swish(nn_tensor x)
 {
-    return nn_mul(x, ramp(x, 1.0 / 6, 0.5));
+    nn_tensor wide = widened(x);
+    return nn_cast(nn_mul(wide, ramp(wide, 1.0 / 6, 0.5)), nn_dtype_of(x));
 }
 
 static nn_tensor swish(const use *u)
@@ -245,7 +270,7 @@ static nn_tensor bernoulli(const use *u)
     }
 
 const onnx_operator elementwise_operators[] = {
-    BINARY("Add", nn_add),
+    {"Add", 2, 2, 1, add, .binary = nn_add},
     BINARY("Sub", nn_sub),
     BINARY("Mul", nn_mul),
     BINARY("Div", quotient),

@@ -24,9 +24,13 @@ static nn_tensor gemm(const use *u)
     b = integer_attribute(u, "transB", 0) ? nn_transpose(b, 0, 1) : b;
     nn_tensor y = scaled(nn_matmul(a, b), real_attribute(u, "alpha", 1));
     double beta = real_attribute(u, "beta", 1);
-    if (has_input(u, 2) && beta != 0)
-        y = nn_add(y, nn_broadcast(scaled(operand(u, 2), beta), nn_shape_of(y)));
-    return nn_cast(y, nn_dtype_of(a));
+    nn_dtype dtype = nn_dtype_is_float(nn_dtype_of(a)) ? nn_dtype_of(y) : nn_dtype_of(a);
+    if (has_input(u, 2) && beta != 0) {
+        nn_tensor bias = scaled(operand(u, 2), beta);
+        bias = nn_dtype_is_float(dtype) ? nn_cast(bias, dtype) : bias;
+        y = nn_add(y, nn_broadcast(bias, nn_shape_of(y)));
+    }
+    return nn_cast(y, dtype);
 }
 
 static nn_tensor einsum(const use *u)

@@ -245,6 +245,15 @@ static void write_result(translation *self, int32_t number)
     }
 }
 
+static void write_yield(translation *self, const nn_instruction *yield)
+{
+    bool vectorized = self->form.vectorized;
+    for (int32_t lane = 0; lane < (vectorized ? 4 : 1); lane++)
+        gpu_print(self->builder, "    yielded.value%d%s%.*s = %s;\n", (int)yield->number.integer,
+                  vectorized ? "." : "", vectorized, &lane_names[lane],
+                  register_name(self, yield->arguments[0], lane).text);
+}
+
 // Constants are words too: many come from sizes, and a GPU reads a word as fast as a literal.
 static void write_instruction(translation *self, int32_t number)
 {
@@ -271,7 +280,7 @@ static void write_instruction(translation *self, int32_t number)
         write_result(self, number);
         break;
     case NN_INSTR_YIELD:
-        gpu_print(builder, "    yielded.value%d = r%d;\n", operand, instruction->arguments[0]);
+        write_yield(self, instruction);
         break;
     case NN_INSTR_FAULTED:
         define_once(self, number,

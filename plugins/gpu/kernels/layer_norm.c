@@ -21,11 +21,17 @@ static void build_layer_norm_grad(gpu_builder *builder, const nn_launch *launch)
     gpu_row_operand(builder, "weight", launch->inputs[2], GPU_LOAD);
     gpu_operand(builder, "mean", launch->inputs[3], GPU_LOAD);
     gpu_operand(builder, "rstd", launch->inputs[4], GPU_LOAD);
-    gpu_row_result(builder, launch);
     gpu_constant(builder, "RMS", launch->attributes[1].integer);
+    gpu_constant(builder, "HAS_SUMS", launch->sums != NULL);
+    if (launch->sums) {
+        gpu_finish_summing_rows(builder, launch, "layer_norm_grad", gpu_layer_norm_grad_source);
+        return;
+    }
+    gpu_row_result(builder, launch);
     gpu_finish_rows(builder, launch, "layer_norm_grad", gpu_layer_norm_grad_source);
 }
 
 GPU_KERNEL(layer_norm, build_layer_norm, .supports = gpu_supports_rows, .takes_epilogue = true);
 GPU_KERNEL(layer_norm_grad, build_layer_norm_grad, .supports = gpu_supports_rows,
-           .takes_epilogue = true);
+           .takes_epilogue = true, .count_sums = gpu_count_row_sums,
+           .narrow_inputs = 1U << 0 | 1U << 1);

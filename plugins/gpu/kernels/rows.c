@@ -1,6 +1,8 @@
 // Shares rows out among threads, for kernels that reduce each row and use the result on it.
 #include "kernels/rows.h"
 
+#include "kernels/sums.h"
+
 #define MAX_BURST 8          // vectors that a thread holds at once, 32 registers
 #define LONG_ROW_BURST 4     // enough loads in flight to fill the memory bus
 #define MAX_LANE_ROUNDS 1024 // terms that one thread adds in a row, which bounds the rounding error
@@ -17,13 +19,24 @@ void gpu_row_operand(gpu_builder *builder, const char *name, const nn_view *view
 
 // A thread for each vector gives the shortest wait. Once the device is full, fewer lanes save
 // exchanges.
-static int64_t choose_lanes(const gpu_traits *traits, int64_t rows, int64_t vectors)
+static int64_t choose_lanes(const gpu_traits *traits, int64_t rows, int64_t vectors, int64_t burst)
 {
     int64_t lanes = gpu_min(INT64_C(1) << gpu_log2_up(vectors), gpu_usual_threads(traits));
     while (lanes > 8 && rows * lanes / 2 >= gpu_busy_threads(traits) &&
-           vectors <= lanes / 2 * MAX_BURST)
+           vectors <= lanes / 2 * burst)
         lanes /= 2;
     return lanes;
+}
+
+static void define_rows(gpu_builder *builder, const nn_view *view, int64_t lanes, int64_t burst)
+{
+    int64_t length = view->sizes[view->rank - 1];
+    gpu_constant(builder, "LANES", lanes);
+    gpu_constant(builder, "BURST", burst);
+    gpu_argument(builder, "rows", gpu_element_count(view) / length);
+    gpu_argument(builder, "length", length);
+    gpu_use_lanes(builder);
+    gpu_paste(builder, gpu_rows_source);
 }
 
 int64_t gpu_use_rows(gpu_builder *builder, const nn_view *view)
@@ -31,17 +44,12 @@ int64_t gpu_use_rows(gpu_builder *builder, const nn_view *view)
     const gpu_traits *traits = gpu_traits_of(builder);
     int64_t length = view->sizes[view->rank - 1];
     int64_t rows = gpu_element_count(view) / length;
-    int64_t lanes = choose_lanes(traits, rows, gpu_divide_up(length, 4));
+    int64_t lanes = choose_lanes(traits, rows, gpu_divide_up(length, 4), MAX_BURST);
     int64_t rounds = gpu_divide_up(length, 4 * lanes);
-    gpu_constant(builder, "LANES", lanes);
-    gpu_constant(builder, "BURST",
-                 traits->software      ? 1
-                 : rounds <= MAX_BURST ? rounds
-                                       : LONG_ROW_BURST);
-    gpu_argument(builder, "rows", rows);
-    gpu_argument(builder, "length", length);
-    gpu_use_lanes(builder);
-    gpu_paste(builder, gpu_rows_source);
+    define_rows(builder, view, lanes,
+                traits->software      ? 1
+                : rounds <= MAX_BURST ? rounds
+                                      : LONG_ROW_BURST);
     return gpu_divide_up(rows * lanes, gpu_usual_threads(traits));
 }
 
@@ -85,4 +93,49 @@ void gpu_finish_rows(gpu_builder *builder, const nn_launch *launch, const char *
     gpu_paste(builder, source);
     gpu_finish_part(builder, name, groups,
                     ELEMENT_OPERATIONS * (double)gpu_element_count(launch->inputs[0]));
+}
+
+// ---- With sums down the columns -----------------------------------------------------------------
+
+#define SUMMING_BURST 3     // a lane holds sums for each of its vectors, so it takes fewer
+#define MAX_SUM_VECTORS 16  // that a lane holds for all accumulators, 64 registers
+#define MAX_SUMMED_ROWS 128 // by one thread, which bounds the rounding error
+#define SUMMING_GROUPS 2    // that a compute unit has registers for
+
+static int64_t summing_lanes(const gpu_traits *traits, const nn_view *x)
+{
+    return choose_lanes(traits, x->sizes[0], gpu_divide_up(x->sizes[1], 4), SUMMING_BURST);
+}
+
+// One for each group. There are as few as fill the device, and each gets equally many rows.
+int64_t gpu_count_row_sums(nn_queue *queue, const nn_launch *launch)
+{
+    const gpu_traits *traits = gpu_queue_traits(queue);
+    const nn_view *x = launch->inputs[0];
+    int64_t lanes = summing_lanes(traits, x);
+    int64_t vectors = gpu_divide_up(x->sizes[1], 4 * lanes);
+    if (!gpu_can_vectorize(launch->epilogue, NN_AXES(1)) || vectors > MAX_BURST ||
+        vectors * launch->sums->sizes[0] > MAX_SUM_VECTORS)
+        return 0;
+    int64_t blocks = gpu_divide_up(x->sizes[0] * lanes, gpu_usual_threads(traits));
+    int64_t turns = gpu_divide_up(blocks, (int64_t)SUMMING_GROUPS * traits->compute_units);
+    return gpu_divide_up(blocks, gpu_min(turns, MAX_SUMMED_ROWS));
+}
+
+void gpu_finish_summing_rows(gpu_builder *builder, const nn_launch *launch, const char *name,
+                             const char *source)
+{
+    const nn_view *x = launch->inputs[0];
+    int64_t lanes = summing_lanes(gpu_traits_of(builder), x);
+    define_rows(builder, x, lanes, gpu_divide_up(x->sizes[1], 4 * lanes));
+    gpu_use_sums(builder, launch);
+    gpu_program(builder, launch->epilogue,
+                (gpu_program_form){.name = "epilogue",
+                                   .indexing = {2, {NN_AXES(0), NN_AXES(1)}},
+                                   .vectorized = true,
+                                   .parameters = "vec4 result0",
+                                   .returns = "$sums"});
+    gpu_paste(builder, source);
+    gpu_finish_part(builder, name, launch->sums->sizes[1],
+                    ELEMENT_OPERATIONS * (double)gpu_element_count(x));
 }

@@ -28,4 +28,12 @@ void gpu_row_result(gpu_builder *builder, const nn_launch *launch);
 void gpu_finish_rows(gpu_builder *builder, const nn_launch *launch, const char *name,
                      const char *source);
 
+// The kernel's `count_sums`.
+int64_t gpu_count_row_sums(nn_queue *queue, const nn_launch *launch);
+
+// Stands for the last two where the launch has sums. There is a group for each partial sum, and
+// $BURST covers a row. Defines `$sums $epilogue(int row, int column, vec4 result)`.
+void gpu_finish_summing_rows(gpu_builder *builder, const nn_launch *launch, const char *name,
+                             const char *source);
+
 #endif

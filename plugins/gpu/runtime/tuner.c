@@ -134,6 +134,8 @@ static nn_status cover_launch(bench *self)
         status = cover(self, launch->body->views, launch->body->view_count);
     if (status == NN_OK && launch->epilogue)
         status = cover(self, launch->epilogue->views, launch->epilogue->view_count);
+    if (status == NN_OK && launch->sums)
+        status = cover(self, &launch->sums, 1);
     return status == NN_OK ? cover(self, &launch->workspace, 1) : status;
 }
 

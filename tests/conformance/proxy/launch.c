@@ -26,6 +26,8 @@ int list_accesses(const nn_launch *launch, view_use accesses[MAX_ACCESSES])
             accesses[count++] = (view_use){launch->outputs[i], true};
     if (launch->workspace)
         accesses[count++] = (view_use){launch->workspace, true};
+    if (launch->sums)
+        accesses[count++] = (view_use){launch->sums, true};
     return list_program(launch->epilogue, accesses, list_program(launch->body, accesses, count));
 }
 
@@ -115,7 +117,7 @@ launch_copy *copy_launch(const nn_launch *launch)
     const nn_program *body = launch->body ? launch->body : &none;
     const nn_program *epilogue = launch->epilogue ? launch->epilogue : &none;
     size_t views = (size_t)launch->input_count + (size_t)launch->output_count +
-                   (size_t)body->view_count + (size_t)epilogue->view_count + 1;
+                   (size_t)body->view_count + (size_t)epilogue->view_count + 2;
     size_t instructions = (size_t)body->instruction_count + (size_t)epilogue->instruction_count;
     launch_copy *copy = calloc(1, sizeof *copy + views * (sizeof(nn_view) + sizeof(void *)) +
                                       instructions * (sizeof(nn_instruction) + sizeof(void *)) +
@@ -138,5 +140,7 @@ launch_copy *copy_launch(const nn_launch *launch)
     copy->launch.epilogue = copy_program(&self, launch->epilogue, &copy->programs[1]);
     if (launch->workspace)
         copy->launch.workspace = *copy_views(&self, &launch->workspace, 1);
+    if (launch->sums)
+        copy->launch.sums = *copy_views(&self, &launch->sums, 1);
     return copy;
 }

@@ -134,6 +134,11 @@ static int64_t workspace(nn_queue *queue, const nn_launch *launch)
     return inner.kernels[launch->kernel]->workspace(queue->inner, launch);
 }
 
+static int64_t count_sums(nn_queue *queue, const nn_launch *launch)
+{
+    return inner.kernels[launch->kernel]->count_sums(queue->inner, launch);
+}
+
 // ---- Memory -------------------------------------------------------------------------------------
 
 // Writes the front guard, and then `from`, or poison if that is NULL.
@@ -375,15 +380,13 @@ const char *proxy_backend(proxy_settings settings)
     table.contract = inner.contract;
     table.kernel_count = inner.kernel_count < MAX_KERNELS ? inner.kernel_count : MAX_KERNELS;
     for (int32_t i = 0; i < table.kernel_count; i++) {
-        const nn_kernel *original = inner.kernels[i];
-        kernels[i] = (nn_kernel){sizeof(nn_kernel),
-                                 original->name,
-                                 original->version,
-                                 original->supports ? supports : NULL,
-                                 original->workspace ? workspace : NULL,
-                                 NULL,
-                                 original->size > offsetof(nn_kernel, takes_epilogue) &&
-                                     original->takes_epilogue};
+        nn_kernel *row = memset(&kernels[i], 0, sizeof *row);
+        size_t size = inner.kernels[i]->size;
+        memcpy(row, inner.kernels[i], size < sizeof *row ? size : sizeof *row);
+        row->size = sizeof *row;
+        row->supports = row->supports ? supports : NULL;
+        row->workspace = row->workspace ? workspace : NULL;
+        row->count_sums = row->count_sums ? count_sums : NULL;
         kernel_pointers[i] = &kernels[i];
     }
     Dl_info own;

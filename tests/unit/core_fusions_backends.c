@@ -1,0 +1,201 @@
+// The passes over memory that a network's usual blocks take. nnconform's family "fusion" checks
+// their values at many sizes.
+#include "support/counters.h"
+
+enum { MOST_LAUNCHES = 32, TEXT_BYTES = 256 };
+
+typedef struct launches {
+    int count;
+    double bytes;
+    char texts[MOST_LAUNCHES][TEXT_BYTES];
+    int stages[MOST_LAUNCHES];
+} launches;
+
+static void note_launch(void *user, const nn_kernel_time *time)
+{
+    launches *seen = user;
+    assert_true(seen->count < MOST_LAUNCHES);
+    snprintf(seen->texts[seen->count], TEXT_BYTES, "%s %s", time->kernel, time->description);
+    seen->stages[seen->count++] = time->stage;
+    seen->bytes += time->bytes;
+}
+
+static launches launches_for(nn_context *nn, const nn_tensor *tensors, int32_t count)
+{
+    launches seen = {0};
+    nn_profile(nn, note_launch, &seen);
+    assert_int_equal(nn_evaluate(nn, tensors, count), NN_OK);
+    nn_profile(nn, NULL, NULL);
+    return seen;
+}
+
+static int count_with(const launches *seen, const char *text)
+{
+    int count = 0;
+    for (int i = 0; i < seen->count; i++)
+        count += strstr(seen->texts[i], text) != NULL;
+    return count;
+}
+
+static nn_tensor stored(nn_context *nn, nn_shape shape, double value)
+{
+    nn_tensor x = nn_keep(nn_full(nn, NN_F32, shape, value));
+    nn_evaluate(nn, &x, 1);
+    return x;
+}
+
+// Rows of 1, -1, 1, -1, ...
+static nn_tensor alternating(nn_context *nn, int64_t rows, int64_t columns)
+{
+    nn_tensor pair = nn_reshape(FLOATS(nn, 1, -1), NN_SHAPE(1, 2));
+    nn_tensor x = nn_keep(nn_tile(pair, NN_SHAPE(rows, columns / 2)));
+    nn_evaluate(nn, &x, 1);
+    return x;
+}
+
+static double mean_of(nn_tensor x)
+{
+    return nn_item(nn_mean(nn_cast(x, NN_F32), NN_ALL_AXES, false));
+}
+
+static bool is_cpu(nn_context *nn)
+{
+    return nn_context_device_kind(nn) == NN_DEVICE_CPU;
+}
+
+static void a_residual_add_has_no_pass_of_its_own(void **state)
+{
+    nn_context *nn = *state;
+    nn_tensor x = alternating(nn, 64, 8);
+    nn_tensor weight = stored(nn, NN_SHAPE(8, 8), 0);
+    nn_tensor upstream = stored(nn, NN_SHAPE(64, 8), 3);
+    nn_tensor vectors[] = {stored(nn, NN_SHAPE(8), 0), stored(nn, NN_SHAPE(8), 1),
+                           stored(nn, NN_SHAPE(8), 0)};
+    nn_tensor stream = nn_add(x, nn_affine(x, weight, vectors[0]));
+    nn_tensor normal = nn_layer_norm(stream, 1, vectors[1], vectors[2], 0);
+    nn_tensor results[4] = {nn_add(stream, normal)};
+    nn_vjp(results[0], upstream, vectors, 3, results + 1);
+    launches seen = launches_for(nn, results, 4);
+    assert_int_equal(seen.count, 4);
+    assert_int_equal(count_with(&seen, "map"), 0);
+    assert_int_equal(count_with(&seen, "+ sums 3x"), !is_cpu(nn));
+    assert_close(mean_of(nn_mul(results[0], x)), 2, 1e-6);
+    assert_close(mean_of(results[1]), 192, 1e-6); // the norm passes no constant back
+    assert_values(results[2], 1e-4, 192, -192, 192, -192, 192, -192, 192, -192);
+    assert_close(mean_of(results[3]), 192, 0);
+}
+
+static void a_gate_is_stored_only_before_its_activation(void **state)
+{
+    nn_context *nn = *state;
+    nn_tensor x = stored(nn, NN_SHAPE(1024, 2), 1);
+    nn_tensor weights[] = {stored(nn, NN_SHAPE(2, 1024), 0.5), stored(nn, NN_SHAPE(2, 1024), 1)};
+    nn_tensor down = stored(nn, NN_SHAPE(1024, 2), 1.0 / 1024);
+    nn_tensor hidden = nn_mul(nn_silu(nn_matmul(x, weights[0])), nn_matmul(x, weights[1]));
+    nn_tensor results[3] = {nn_matmul(hidden, down)};
+    nn_vjp(results[0], results[0], weights, 2, results + 1);
+    launches seen = launches_for(nn, results, 3);
+    assert_int_equal(seen.count, 6);
+    assert_int_equal(count_with(&seen, "matmul"), 6);
+    assert_close(floor(seen.bytes / (4 << 20)), 11, 0); // five tensors are written, and six read
+    double sigmoid = 1 / (1 + exp(-1));
+    assert_close(mean_of(results[0]), 2 * sigmoid, 1e-5);
+    assert_close(mean_of(results[1]), 8 * sigmoid * sigmoid * (2 - sigmoid), 1e-4);
+    assert_close(mean_of(results[2]), 4 * sigmoid * sigmoid, 1e-4);
+}
+
+static void mixed_precision_needs_no_guess_at_the_batchs_mean(void **state)
+{
+    nn_context *nn = *state;
+    nn_set_precision(nn, NN_PRECISION_BF16);
+    nn_tensor x =
+        nn_keep(nn_cast(nn_add_scalar(nn_transpose(alternating(nn, 4, 64), 0, 1), 20), NN_BF16));
+    nn_evaluate(nn, &x, 1);
+    nn_tensor statistics[2];
+    nn_batch_norm_training(x, NN_NO_TENSOR, NN_NO_TENSOR, 0, &statistics[0], &statistics[1]);
+    assert_int_equal(launches_for(nn, statistics, 2).count, 1);
+    assert_close(mean_of(statistics[0]), 20, 0);
+    assert_close(mean_of(statistics[1]), 64.0 / 63, 1e-6);
+}
+
+static void what_was_only_widened_is_stored_narrow(void **state)
+{
+    nn_context *nn = *state;
+    nn_tensor x = stored(nn, NN_SHAPE(64, 64), 1);
+    nn_tensor wide = nn_cast(nn_cast(nn_exp(x), NN_BF16), NN_F32);
+    nn_tensor y = nn_sub(wide, nn_mean(wide, NN_AXES(1), true));
+    launches seen = launches_for(nn, &y, 1);
+    assert_close(floor(seen.bytes / 4096), 4 + 3 * 2 + 4, 0);
+    assert_close(mean_of(nn_abs(y)), 0, 0);
+}
+
+static void a_flips_gradient_is_a_view(void **state)
+{
+    nn_context *nn = *state;
+    nn_tensor x = FLOATS(nn, 1, 2, 3);
+    nn_tensor y = nn_mul(nn_flip(x, NN_AXES(0)), FLOATS(nn, 10, 20, 30));
+    nn_tensor gradient = nn_grad(nn_sum(nn_add(x, y), NN_ALL_AXES, false), x);
+    assert_int_equal(launches_for(nn, &gradient, 1).count, 1);
+    assert_values(gradient, 0, 31, 21, 11);
+}
+
+static void heads_that_are_joined_for_a_transpose_are_not_copied(void **state)
+{
+    nn_context *nn = *state;
+    nn_tensor x = FLOATS(nn, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
+    x = nn_transpose(nn_reshape(x, NN_SHAPE(2, 2, 2, 2)), 1, 2);
+    x = nn_reshape(nn_transpose(nn_reshape(x, NN_SHAPE(4, 2, 2)), 1, 2), NN_SHAPE(2, 2, 2, 2));
+    x = nn_sum(x, NN_AXES(3), false);
+    assert_int_equal(launches_for(nn, &x, 1).count, 1);
+    assert_values(x, 0, 4, 6, 8, 10, 20, 22, 24, 26);
+}
+
+static void a_cast_weights_gradient_has_the_weights_layout(void **state)
+{
+    nn_context *nn = *state;
+    nn_set_precision(nn, NN_PRECISION_BF16);
+    nn_tensor weight = stored(nn, NN_SHAPE(5, 3), 1);
+    nn_tensor y = nn_matmul(stored(nn, NN_SHAPE(4, 3), 2), nn_transpose(weight, 0, 1));
+    nn_tensor gradient = nn_grad(nn_sum(y, NN_ALL_AXES, false), weight);
+    launches seen = launches_for(nn, &gradient, 1);
+    assert_int_equal(count_with(&seen, "-> 5x3"), 1);
+    assert_close(mean_of(gradient), 8, 0);
+}
+
+static void a_gpu_casts_first_what_it_keeps_anyway(void **state)
+{
+    nn_context *nn = *state;
+    nn_set_precision(nn, NN_PRECISION_BF16);
+    nn_tensor x = stored(nn, NN_SHAPE(2, 128), 1);
+    nn_tensor weights[4];
+    for (int i = 0; i < 4; i++)
+        weights[i] = stored(nn, NN_SHAPE(128, 128), 1.0 / 128);
+    for (int trains = 0; trains < 2; trains++) {
+        nn_tensor y = x;
+        for (int i = 0; i < 4; i++)
+            y = nn_matmul(y, weights[i]);
+        if (trains)
+            nn_vjp(y, y, &x, 1, &y);
+        launches seen = launches_for(nn, &y, 1);
+        int early = 0;
+        for (int i = 0; i < seen.count; i++)
+            early += seen.stages[i] == 0 && strstr(seen.texts[i], "map 16384");
+        assert_int_equal(early == 4, trains && !is_cpu(nn));
+        assert_close(mean_of(y), 1, 0);
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        CONTEXT_TEST(a_residual_add_has_no_pass_of_its_own),
+        CONTEXT_TEST(a_gate_is_stored_only_before_its_activation),
+        CONTEXT_TEST(mixed_precision_needs_no_guess_at_the_batchs_mean),
+        CONTEXT_TEST(what_was_only_widened_is_stored_narrow),
+        CONTEXT_TEST(a_flips_gradient_is_a_view),
+        CONTEXT_TEST(heads_that_are_joined_for_a_transpose_are_not_copied),
+        CONTEXT_TEST(a_cast_weights_gradient_has_the_weights_layout),
+        CONTEXT_TEST(a_gpu_casts_first_what_it_keeps_anyway),
+    };
+    return RUN_TESTS(tests);
+}
