@@ -83,3 +83,27 @@ INLINE uint shuffle_xor(uint word, int mask)
 #else
 #define SUBGROUPS
 #endif
+
+// From Ampere on, NVIDIA has an instruction for each of these.
+#if SHORTCUTS
+#define INSTRUCTION(name, type, code, text)                                                        \
+    INLINE type name(float a, float b)                                                             \
+    {                                                                                              \
+        type result;                                                                               \
+        __asm__(text : code(result) : "f"(a), "f"(b));                                             \
+        return result;                                                                             \
+    }
+INSTRUCTION(pair_bf16, uint, "=r", "cvt.rn.bf16x2.f32 %0, %2, %1;")
+INSTRUCTION(pair_f16, uint, "=r", "cvt.rn.f16x2.f32 %0, %2, %1;")
+INSTRUCTION(min_or_nan, float, "=f", "min.NaN.f32 %0, %1, %2;")
+INSTRUCTION(max_or_nan, float, "=f", "max.NaN.f32 %0, %1, %2;")
+#define min_float min_or_nan
+#define max_float max_or_nan
+
+INLINE float bits_f16(uint bits)
+{
+    float x;
+    __asm__("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(ushort(bits)));
+    return x;
+}
+#endif

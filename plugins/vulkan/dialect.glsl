@@ -79,3 +79,19 @@ uint mul_hi(uint a, uint b)
     umulExtended(a, b, high, low);
     return high;
 }
+
+#if SHORTCUTS
+#define pair_f16(low, high) packHalf2x16(vec2(low, high))
+#define bits_f16(bits) unpackHalf2x16(bits).x
+
+// NVIDIA's conversion to bf16 truncates. This first adds 0x7fff units in the last place, and one
+// more to an odd number, on the float units: they are twice as many, and keep a NaN.
+uint nudged_bits(float x)
+{
+    precise float by_parity = fma(bits_float(float_bits(x) & 0xff810000u), 1.0f / 65536.0f, x);
+    precise float nudged = fma(bits_float(float_bits(x) & 0xff800000u), 32639.0f / 8388608.0f, by_parity);
+    return float_bits(nudged);
+}
+
+#define pair_bf16(low, high) (nudged_bits(low) >> 16 | nudged_bits(high) & 0xffff0000u)
+#endif

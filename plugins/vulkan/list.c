@@ -143,6 +143,7 @@ static void read_traits(const properties *all, survey *result)
         .registers = (int32_t)all->amd.maxVgprAllocation,
         .roomy = all->nvidia.shaderSMCount > 0,
         .faithful = all->nvidia.shaderSMCount > 0,
+        .shortcuts = all->nvidia.shaderSMCount > 0,
         .max_buffers = most_buffers(limits, result->layered),
         .max_words = least_of(limits->maxUniformBufferRange / 4, INT32_MAX),
         .max_groups = limits->maxComputeWorkGroupCount[0],

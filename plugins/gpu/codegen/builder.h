@@ -37,6 +37,12 @@ static inline int64_t gpu_max(int64_t a, int64_t b)
     return a > b ? a : b;
 }
 
+// The size of each part, if `count` is cut evenly into as few parts as parts of `most` would take.
+static inline int64_t gpu_even_share(int64_t count, int64_t most)
+{
+    return gpu_divide_up(count, gpu_divide_up(count, gpu_max(most, 1)));
+}
+
 // The least n for which 2^n >= count.
 static inline int32_t gpu_log2_up(int64_t count)
 {
@@ -170,6 +176,7 @@ typedef struct gpu_program_form {
     const char *name;
     gpu_indexing indexing;
     bool vectorized;        // it does four neighbours along the last index; see gpu_can_vectorize
+    nn_axes copies;         // none, or one short axis that no index has, all of which it does
     const char *parameters; // such as "float result0", or "vec4 result0"; NULL for none
     const char *returns;    // NULL, or a struct whose field valueN gets what is yielded to N
 } gpu_program_form;

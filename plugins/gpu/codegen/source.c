@@ -27,6 +27,7 @@ static void write_switches(gpu_text *text, const gpu_traits *traits, const gpu_b
         {"MATH_LIBRARY", traits->math_library},
         {"ROUNDS_CORRECTLY", traits->rounds_correctly || traits->software},
         {"FAITHFUL", traits->faithful},
+        {"SHORTCUTS", traits->shortcuts},
     };
     for (size_t i = 0; i < sizeof switches / sizeof *switches; i++)
         text_add(text, "#define %s %d\n", switches[i].name, (int)switches[i].value);

@@ -1,16 +1,11 @@
 // Convolution and its two gradients, as products with a batch for each group of channels.
+#include "kernels/convolution.h"
+
 #include "kernels/product.h"
 
 #define LOCATE_COST 20
 // Weights are first copied into an order that loads as vectors if this many pixels read them.
 #define PIXELS_WORTH_PACKING 2048
-
-enum { GROUP, OUTPUT, CHANNEL, KH, KW, WEIGHT_RANK };
-
-static int64_t attribute(const nn_launch *launch, int32_t which)
-{
-    return launch->attributes[which].integer;
-}
 
 static int64_t pixel_count(const int64_t *sizes)
 {
@@ -25,7 +20,7 @@ static int32_t run_of(const nn_view *image, int64_t group_channels)
 
 // ---- Weights ------------------------------------------------------------------------------------
 
-static nn_view grouped_weights(const nn_launch *launch)
+nn_view gpu_grouped_weights(const nn_launch *launch)
 {
     const nn_view *weights = launch->inputs[1];
     nn_view view = *weights;
@@ -34,7 +29,7 @@ static nn_view grouped_weights(const nn_launch *launch)
         view.sizes[axis] = weights->sizes[axis - 1];
         view.strides[axis] = weights->strides[axis - 1];
     }
-    view.sizes[GROUP] = attribute(launch, NN_WINDOW_GROUPS);
+    view.sizes[GROUP] = gpu_attribute(launch, NN_WINDOW_GROUPS);
     view.sizes[OUTPUT] /= view.sizes[GROUP];
     view.strides[GROUP] = view.sizes[OUTPUT] * view.strides[OUTPUT];
     return view;
@@ -95,6 +90,18 @@ static void add_with_weights(gpu_builder *builder, const gpu_product *described)
 
 // ---- Forward ------------------------------------------------------------------------------------
 
+// Whether any window reaches into the padding.
+static bool overhangs(const nn_launch *launch, const int64_t *image, const int64_t *windows)
+{
+    bool reaches = false;
+    for (int32_t side = 0; side < 2; side++) {
+        int64_t last = (windows[1 + side] - 1) * gpu_attribute(launch, NN_WINDOW_STRIDE_H + side) +
+                       (gpu_attribute(launch, NN_WINDOW_SIZE_H + side) - 1) * gpu_attribute(launch, NN_WINDOW_DILATION_H + side);
+        reaches |= gpu_attribute(launch, NN_WINDOW_PAD_TOP + side) > 0 || last >= image[1 + side];
+    }
+    return reaches;
+}
+
 static void define_patches(gpu_builder *builder, const gpu_product *product, const int64_t *windows,
                            bool lines_are_pixels)
 {
@@ -102,6 +109,7 @@ static void define_patches(gpu_builder *builder, const gpu_product *product, con
     gpu_define_window(builder, product->launch);
     gpu_define_images(builder, image, windows);
     gpu_divisor(builder, "group_channels", image[3] / product->batches);
+    gpu_constant(builder, "OVERHANGS", overhangs(product->launch, image, windows));
     gpu_constant(builder, "LINES_ARE_PIXELS", lines_are_pixels);
     gpu_paste(builder, gpu_convolution_patches_source);
     gpu_define_depth(builder, product);
@@ -123,7 +131,7 @@ static void define_forward_emit(gpu_builder *builder, const gpu_product *product
 static gpu_product describe_forward(const nn_launch *launch)
 {
     const nn_view *x = launch->inputs[0];
-    nn_view weights = grouped_weights(launch);
+    nn_view weights = gpu_grouped_weights(launch);
     return (gpu_product){
         .name = "conv",
         .launch = launch,
@@ -143,8 +151,8 @@ static gpu_product describe_forward(const nn_launch *launch)
 
 static int64_t period_of(const nn_launch *launch, int32_t axis)
 {
-    return attribute(launch, NN_WINDOW_DILATION_H + axis) == 1
-               ? attribute(launch, NN_WINDOW_STRIDE_H + axis)
+    return gpu_attribute(launch, NN_WINDOW_DILATION_H + axis) == 1
+               ? gpu_attribute(launch, NN_WINDOW_STRIDE_H + axis)
                : 1;
 }
 
@@ -155,7 +163,7 @@ static int64_t phase_size(const nn_launch *launch, int32_t axis)
 
 static int64_t most_taps(const nn_launch *launch, int32_t axis)
 {
-    return gpu_divide_up(attribute(launch, NN_WINDOW_SIZE_H + axis), period_of(launch, axis));
+    return gpu_divide_up(gpu_attribute(launch, NN_WINDOW_SIZE_H + axis), period_of(launch, axis));
 }
 
 // The factors and `emit` both need these, and may or may not be in one part.
@@ -178,8 +186,8 @@ static void define_input_factors(gpu_builder *builder, const gpu_product *produc
                                           "per_kw"};
     const nn_launch *launch = product->launch;
     const nn_view *weights = &product->b.view;
-    int64_t leftover_h = attribute(launch, NN_WINDOW_STRIDE_H) / period_of(launch, 0);
-    int64_t leftover_w = attribute(launch, NN_WINDOW_STRIDE_W) / period_of(launch, 1);
+    int64_t leftover_h = gpu_attribute(launch, NN_WINDOW_STRIDE_H) / period_of(launch, 0);
+    int64_t leftover_w = gpu_attribute(launch, NN_WINDOW_STRIDE_W) / period_of(launch, 1);
     define_phases(builder, launch);
     gpu_constant(builder, "LEFTOVER_STRIDES", leftover_h * leftover_w > 1);
     gpu_divisor_setting(builder, "leftover_h", leftover_h);
@@ -203,7 +211,7 @@ static void define_input_emit(gpu_builder *builder, const gpu_product *product, 
 static gpu_product describe_input_grad(const nn_launch *launch)
 {
     const nn_view *dy = launch->inputs[0];
-    nn_view weights = grouped_weights(launch);
+    nn_view weights = gpu_grouped_weights(launch);
     return (gpu_product){
         .name = "conv_input_grad",
         .launch = launch,
@@ -228,42 +236,99 @@ static void define_weight_factors(gpu_builder *builder, const gpu_product *produ
     gpu_paste(builder, gpu_convolution_locate_dy_source);
 }
 
+// The product's rows and columns may be padded, and the epilogue's are not.
 static void define_weight_emit(gpu_builder *builder, const gpu_product *product, bool vectorized)
 {
-    gpu_define_epilogue(builder, product->launch, (gpu_indexing){2, {NN_AXES(2, 3, 1), NN_AXES(0)}},
+    const nn_launch *launch = product->launch;
+    const int64_t *weights = launch->epilogue->domain.sizes;
+    int64_t fold = weights[3] / gpu_attribute(launch, NN_WINDOW_SIZE_W);
+    gpu_divisor(builder, "padded_channels", product->a.view.sizes[3] / product->batches);
+    gpu_argument(builder, "real_channels", fold * weights[1]);
+    gpu_argument(builder, "real_outputs", weights[0] / product->batches);
+    gpu_define_epilogue(builder, launch, (gpu_indexing){2, {NN_AXES(2, 3, 1), NN_AXES(0)}},
                         vectorized);
-    gpu_paste(builder, gpu_convolution_emit_source);
+    gpu_paste(builder, gpu_convolution_emit_weight_source);
 }
 
 static gpu_product describe_weight_grad(const nn_launch *launch)
 {
     const nn_view *x = launch->inputs[0];
     const nn_view *dy = launch->inputs[1];
-    const int64_t *weights = launch->epilogue->domain.sizes;
-    int64_t groups = attribute(launch, NN_WINDOW_GROUPS);
+    int64_t groups = gpu_attribute(launch, NN_WINDOW_GROUPS);
+    int64_t taps = gpu_attribute(launch, NN_WINDOW_SIZE_H) * gpu_attribute(launch, NN_WINDOW_SIZE_W);
     return (gpu_product){.name = "conv_weight_grad",
                          .launch = launch,
                          .batches = groups,
-                         .rows = weights[1] * weights[2] * weights[3],
-                         .columns = weights[0] / groups,
+                         .rows = taps * x->sizes[3] / groups,
+                         .columns = dy->sizes[3] / groups,
                          .depth = pixel_count(dy->sizes),
-                         .a = {.view = *x, .run = run_of(x, weights[1])},
-                         .b = {.view = *dy, .run = run_of(dy, weights[0] / groups)},
+                         .a = {.view = *x, .run = run_of(x, x->sizes[3] / groups)},
+                         .b = {.view = *dy, .run = run_of(dy, dy->sizes[3] / groups)},
                          .locate_cost = LOCATE_COST,
                          .define_factors = define_weight_factors,
                          .define_emit = define_weight_emit};
 }
 
+// ---- Choosing -----------------------------------------------------------------------------------
+
 static bool supports(nn_queue *queue, const nn_launch *launch)
 {
     (void)queue;
-    return attribute(launch, NN_WINDOW_PAD_TOP) >= 0 &&
-           attribute(launch, NN_WINDOW_PAD_LEFT) >= 0 && gpu_element_count(launch->inputs[0]) > 0 &&
+    return gpu_attribute(launch, NN_WINDOW_PAD_TOP) >= 0 &&
+           gpu_attribute(launch, NN_WINDOW_PAD_LEFT) >= 0 && gpu_element_count(launch->inputs[0]) > 0 &&
            gpu_element_count(launch->inputs[1]) > 0;
 }
 
-GPU_DESCRIBED_KERNEL(conv, gpu_product, describe_forward, bytes_with_weights, add_with_weights,
-                     supports);
-GPU_DESCRIBED_KERNEL(conv_input_grad, gpu_product, describe_input_grad, bytes_with_weights,
-                     add_with_weights, supports);
-GPU_PRODUCT_KERNEL(conv_weight_grad, describe_weight_grad, supports);
+static gpu_product describe(const nn_launch *launch, gpu_pass pass)
+{
+    return pass == GPU_FORWARD      ? describe_forward(launch)
+           : pass == GPU_INPUT_GRAD ? describe_input_grad(launch)
+                                    : describe_weight_grad(launch);
+}
+
+static int64_t product_bytes(const gpu_traits *traits, const nn_launch *launch, gpu_pass pass)
+{
+    gpu_product product = describe(launch, pass);
+    return (pass == GPU_WEIGHT_GRAD ? gpu_product_bytes : bytes_with_weights)(traits, &product);
+}
+
+static int64_t workspace_bytes(const gpu_traits *traits, const nn_launch *launch, gpu_pass pass)
+{
+    if (gpu_convolves_directly(traits, launch, pass))
+        return gpu_direct_bytes(traits, launch, pass);
+    gpu_regrouped regrouped;
+    if (gpu_regroup(&regrouped, traits, launch, pass))
+        return product_bytes(traits, &regrouped.launch, pass) + gpu_regrouped_bytes(&regrouped);
+    return product_bytes(traits, launch, pass);
+}
+
+static void build(gpu_builder *builder, const nn_launch *launch, gpu_pass pass)
+{
+    const gpu_traits *traits = gpu_traits_of(builder);
+    if (gpu_convolves_directly(traits, launch, pass)) {
+        gpu_add_direct(builder, launch, pass);
+        return;
+    }
+    gpu_regrouped regrouped;
+    if (gpu_regroup(&regrouped, traits, launch, pass)) {
+        launch = &regrouped.launch;
+        gpu_add_regrouping(builder, &regrouped, product_bytes(traits, launch, pass));
+    }
+    gpu_product product = describe(launch, pass);
+    (pass == GPU_WEIGHT_GRAD ? gpu_add_product : add_with_weights)(builder, &product);
+}
+
+#define CONVOLUTION_KERNEL(kernel, pass) \
+    static int64_t kernel##_workspace(nn_queue *queue, const nn_launch *launch) \
+    { \
+        return workspace_bytes(gpu_queue_traits(queue), launch, pass); \
+    } \
+    static void build_##kernel(gpu_builder *builder, const nn_launch *launch) \
+    { \
+        build(builder, launch, pass); \
+    } \
+    GPU_KERNEL(kernel, build_##kernel, .supports = supports, .workspace = kernel##_workspace)
+
+CONVOLUTION_KERNEL(conv, GPU_FORWARD);
+CONVOLUTION_KERNEL(conv_input_grad, GPU_INPUT_GRAD);
+CONVOLUTION_KERNEL(conv_weight_grad, GPU_WEIGHT_GRAD);

@@ -2,6 +2,7 @@
 #include "kernels/kernels.h"
 
 #define INDEX_COST 8          // instructions to fetch and test one index
+#define SCATTER_BATCH 8 // positions whose loads are in flight together
 #define SHARED_INDEX_LINES 16 // from here on, a group does better to search the indices together
 
 static void define_index(gpu_builder *builder, const nn_launch *launch, gpu_indexing indexing,
@@ -9,6 +10,7 @@ static void define_index(gpu_builder *builder, const nn_launch *launch, gpu_inde
 {
     const nn_view *index = launch->inputs[1];
     gpu_define(builder, "TYPE", gpu_type_name(launch->inputs[0]->dtype));
+    gpu_define(builder, "ZERO", launch->inputs[0]->dtype == NN_BOOL ? "false" : "0");
     gpu_define(builder, "INDEX", gpu_type_name(index->dtype));
     gpu_argument(builder, "bound", bound);
     gpu_operand(builder, "index", index, GPU_LOAD);
@@ -26,17 +28,17 @@ static void build_gather(gpu_builder *builder, const nn_launch *launch)
 
     // An empty source may have no buffer. Nothing is read, so any other can stand in.
     nn_view line_starts = source->sizes[axis] ? *source : *out;
-    gpu_operand(builder, "source", &line_starts, GPU_LOAD);
+    int32_t last = out->rank - 1;
+    int64_t width = gpu_define_mover(builder, &line_starts, out,
+                                     axis != last && launch->inputs[1]->strides[last] == 0);
     line_starts.sizes[axis] = out->sizes[axis];
     line_starts.strides[axis] = 0;
     gpu_address(builder, "in_source", &line_starts, flat);
     gpu_argument(builder, "source_stride", source->strides[axis]);
-    gpu_operand(builder, "out", out, GPU_STORE);
     gpu_address(builder, "in_out", out, flat);
-    gpu_define(builder, "ZERO", out->dtype == NN_BOOL ? "false" : "0");
     gpu_paste(builder, gpu_indexing_gather_source);
     int64_t count = gpu_element_count(out);
-    gpu_finish_elements(builder, "gather", count, INDEX_COST * (double)count);
+    gpu_finish_elements(builder, "gather", count / width, INDEX_COST * (double)count);
 }
 
 static bool lines_share_index(const nn_view *index, int32_t axis)
@@ -68,6 +70,7 @@ static void add_scatter(gpu_builder *builder, const nn_launch *launch, const nn_
     gpu_constant(builder, "ADDS", launch->attributes[1].integer == 1);
     gpu_define(builder, "ADD", gpu_format("add_%s", gpu_type_name(out->dtype)).text);
     gpu_constant(builder, "SHARED_INDEX", shared);
+    gpu_constant(builder, "BATCH", shared && !traits->software ? SCATTER_BATCH : 1);
     gpu_argument(builder, "start", start);
     gpu_argument(builder, "end", end);
     gpu_argument(builder, "bucket_shift", bucket_shift);

@@ -64,6 +64,11 @@ static inline bool gpu_can_hold(const gpu_traits *traits, int64_t registers)
 // Ends a part whose `void $element(int index)` is to run for each index below `count`.
 void gpu_finish_elements(gpu_builder *builder, const char *name, int64_t count, double operations);
 
+// For a kernel that moves elements from one view to another. Defines `$VALUE $take(int at)`,
+// `void $give(int at, $VALUE value)` and `$VALUE $splat(x)`. A value is $WIDTH neighbours along the
+// last axis: four where both views allow that and the device is full, or else one. Returns $WIDTH.
+int64_t gpu_define_mover(gpu_builder *builder, const nn_view *from, const nn_view *to, bool may_vectorize);
+
 // Defines `void $epilogue(int index0, ..., $RESULT result0)`, which runs the launch's epilogue on
 // one result, or on four if `vectorized`. $RESULT is the first input's register type, or vec4.
 void gpu_define_epilogue(gpu_builder *builder, const nn_launch *launch, gpu_indexing indexing,

@@ -2,6 +2,7 @@
 #include "kernels/kernels.h"
 
 #define TAP_COST 12 // instructions
+#define UNROLLED_TAPS 9
 
 static int64_t tap_count(const nn_launch *launch)
 {
@@ -30,20 +31,26 @@ static void build_max_pool(gpu_builder *builder, const nn_launch *launch)
 {
     const nn_view *x = launch->inputs[0];
     const char *type = gpu_type_name(x->dtype);
+    int64_t count = gpu_element_count(launch->outputs[1]);
+    const gpu_traits *traits = gpu_traits_of(builder);
+    bool vectorized = count >= 2 * gpu_busy_threads(traits) && x->dtype != NN_F64 && gpu_is_aligned(x, 3, 4) &&
+                      gpu_is_aligned(launch->outputs[1], 3, 4) &&
+                      (launch->epilogue || gpu_is_aligned(launch->outputs[0], 3, 4));
+    gpu_constant(builder, "WIDTH", vectorized ? 4 : 1);
+    gpu_define(builder, "TAP_LOOP", !traits->software && tap_count(launch) <= UNROLLED_TAPS ? "UNROLL" : "");
     gpu_define(builder, "TYPE", type);
     gpu_define(builder, "IS_NAN", gpu_format("is_nan_%s", type).text);
     gpu_define_window(builder, launch);
     gpu_define_images(builder, x->sizes, launch->outputs[1]->sizes);
-    gpu_operand(builder, "x", x, GPU_LOAD);
+    gpu_operand(builder, "x", x, vectorized ? GPU_LOAD4 : GPU_LOAD);
     gpu_constant(builder, "FUSED", launch->epilogue != NULL);
     if (launch->epilogue)
-        gpu_define_epilogue(builder, launch, gpu_by_pixel(), false);
+        gpu_define_epilogue(builder, launch, gpu_by_pixel(), vectorized);
     else
-        gpu_operand(builder, "y", launch->outputs[0], GPU_STORE);
-    gpu_operand(builder, "places", launch->outputs[1], GPU_STORE);
+        gpu_operand(builder, "y", launch->outputs[0], vectorized ? GPU_STORE4 : GPU_STORE);
+    gpu_operand(builder, "places", launch->outputs[1], GPU_STORE | (vectorized ? GPU_RAW : 0));
     gpu_paste(builder, gpu_pooling_source);
-    int64_t count = gpu_element_count(launch->outputs[1]);
-    gpu_finish_elements(builder, "max_pool", count, TAP_COST * (double)(count * tap_count(launch)));
+    gpu_finish_elements(builder, "max_pool", vectorized ? count / 4 : count, TAP_COST * (double)(count * tap_count(launch)));
 }
 
 static void build_max_pool_grad(gpu_builder *builder, const nn_launch *launch)

@@ -13,9 +13,12 @@ static void define_term(gpu_builder *builder, const gpu_reduction *reduction)
     const nn_launch *launch = reduction->launch;
     nn_axes kept = gpu_axis_range(0, kept_rank(launch));
     nn_axes reduced = gpu_axis_range(kept.count, launch->body->domain.rank);
-    gpu_program(
-        builder, launch->body,
-        (gpu_program_form){.name = "term", .indexing = {2, {kept, reduced}}, .returns = "$totals"});
+    bool across = reduction->vectorized && !reduction->along;
+    gpu_program(builder, launch->body,
+                (gpu_program_form){.name = "term",
+                                   .indexing = {2, {across ? reduced : kept, across ? kept : reduced}},
+                                   .vectorized = reduction->vectorized,
+                                   .returns = reduction->vectorized ? "$vectors" : "$totals"});
 }
 
 static nn_dtype yielded_type(const nn_program *body, int32_t accumulator)
@@ -85,6 +88,8 @@ static gpu_reduction describe(const nn_launch *launch)
         .accumulator_count = (int32_t)gpu_min(launch->attribute_count - 1, GPU_MAX_ACCUMULATORS),
         .define_term = define_term,
         .define_finish = define_finish};
+    made.vectorized = gpu_can_vectorize(body, made.along ? gpu_axis_range(kept, body->domain.rank)
+                                                         : gpu_axis_range(0, kept));
     for (int32_t i = 0; i < made.accumulator_count; i++) {
         made.accumulators[i].kind = (nn_reduction)launch->attributes[1 + i].integer;
         made.accumulators[i].type = yielded_type(body, i);

@@ -7,17 +7,41 @@
 #define SHORTEST_RUN 16
 #define LINE_THREADS 32  // that read one cache line together
 #define SECTOR_THREADS 8 // and the smallest part of one that can be fetched
+#define LINE_VECTORS 24  // side by side: about a cache line of 16-bit elements
+#define MOST_VECTOR_ACCUMULATORS 4
 
 typedef struct layout {
-    int32_t lane_shift;
-    int32_t inner_shift;
+    int64_t lanes;
+    int64_t inner;  // threads side by side
+    int64_t blocks; // groups in a split
     int64_t splits;
     int64_t split_length;
 } layout;
 
-static layout choose_layout(const gpu_traits *traits, const gpu_reduction *self)
+// The reduction as it will run. Vectors pay once the device is full.
+static gpu_reduction settle(const gpu_traits *traits, const gpu_reduction *reduction)
 {
-    int32_t thread_shift = gpu_log2_up(gpu_usual_threads(traits));
+    gpu_reduction self = *reduction;
+    self.vectorized &= self.rows * self.length >= 8 * gpu_busy_threads(traits) &&
+                       self.accumulator_count <= MOST_VECTOR_ACCUMULATORS;
+    for (int32_t i = 0; i < self.accumulator_count; i++)
+        self.vectorized &= self.accumulators[i].type == NN_F32 &&
+                           (self.along || !gpu_finds_position(self.accumulators[i].kind));
+    if (self.vectorized && self.along) {
+        self.length /= 4;
+        self.term_cost *= 2;
+    }
+    return self;
+}
+
+static bool owns_four_rows(const gpu_reduction *self)
+{
+    return self->vectorized && !self->along;
+}
+
+static layout share_rows(const gpu_traits *traits, const gpu_reduction *self)
+{
+    int64_t threads = gpu_usual_threads(traits);
     int64_t busy = gpu_busy_threads(traits);
     bool large = self->rows * self->length > SHORTEST_RUN * busy;
     int64_t side_by_side = gpu_min(self->rows, large ? LINE_THREADS : SECTOR_THREADS);
@@ -26,28 +50,54 @@ static layout choose_layout(const gpu_traits *traits, const gpu_reduction *self)
 
     int64_t lanes = gpu_max(busy / self->rows, self->along ? LINE_THREADS : 1);
     lanes = gpu_min(gpu_max(lanes, self->length / LONGEST_RUN), gpu_divide_up(self->length, 4));
-    layout made = {.splits = 1};
-    int64_t most_shift = gpu_max(thread_shift - gpu_log2_up(side_by_side), 0);
-    made.lane_shift = (int32_t)gpu_min(gpu_log2_up(lanes), most_shift);
-    made.inner_shift = self->along ? 0 : thread_shift - made.lane_shift;
+    lanes =
+        gpu_min(INT64_C(1) << gpu_log2_up(lanes), gpu_max(threads >> gpu_log2_up(side_by_side), 1));
+    return (layout){.lanes = lanes,
+                    .inner = self->along ? 1 : threads / lanes,
+                    .blocks = gpu_divide_up(self->rows, threads / lanes)};
+}
 
-    int64_t run = gpu_divide_up(self->length, INT64_C(1) << made.lane_shift);
-    int64_t spare = 2 * busy / (self->rows << made.lane_shift);
-    if (!self->single_pass && run > RUN_WORTH_CUTTING && spare >= 4)
-        made.splits = gpu_min(spare, run / SHORTEST_RUN);
+static layout share_vectors(const gpu_traits *traits, const gpu_reduction *self)
+{
+    int64_t threads = gpu_usual_threads(traits);
+    int64_t vectors = self->rows / 4;
+    int64_t lanes = gpu_max(gpu_busy_threads(traits) / vectors, self->length / LONGEST_RUN + 1);
+    lanes = gpu_min(lanes, gpu_divide_up(self->length, 4));
+    int64_t inner = gpu_max(threads / lanes, LINE_VECTORS);
+    if (vectors > inner)
+        inner = INT64_C(1) << (gpu_log2_up(inner + 1) - 1);
+    inner = gpu_even_share(vectors, inner);
+    return (layout){.lanes = gpu_min(threads / inner, self->length),
+                    .inner = inner,
+                    .blocks = gpu_divide_up(vectors, inner)};
+}
+
+static layout choose_layout(const gpu_traits *traits, const gpu_reduction *self)
+{
+    layout made = owns_four_rows(self) ? share_vectors(traits, self) : share_rows(traits, self);
+    int64_t run = gpu_divide_up(self->length, made.lanes);
+    int64_t threads = owns_four_rows(self) ? made.blocks * gpu_usual_threads(traits) * 8 / 4
+                                           : self->rows * made.lanes;
+    int64_t spare = 2 * gpu_busy_threads(traits) / threads;
+    int64_t splits = 1;
+    if (!self->single_pass && run > (self->vectorized ? 32 : RUN_WORTH_CUTTING) &&
+        spare >= (self->vectorized ? 2 : 4))
+        splits = gpu_min(spare, run / (self->vectorized ? 8 : SHORTEST_RUN));
     if (!self->single_pass)
-        made.splits = gpu_max(made.splits, gpu_divide_up(run, LONGEST_RUN));
-    made.split_length = gpu_min(gpu_divide_up(run, made.splits) << made.lane_shift, self->length);
+        splits = gpu_max(splits, gpu_divide_up(run, LONGEST_RUN));
+    made.split_length = gpu_min(gpu_divide_up(run, splits) * made.lanes, self->length);
     made.splits = gpu_divide_up(self->length, made.split_length);
     return made;
 }
 
 static int32_t terms_per_round(const gpu_traits *traits, const gpu_reduction *self, layout layout)
 {
-    if (traits->software || self->term_stores || layout.split_length >> layout.lane_shift < 2)
+    int64_t run = layout.split_length / layout.lanes;
+    if (traits->software || (self->term_stores && !traits->narrow_storage) || run < 2)
         return 1;
-    bool many = layout.split_length >> layout.lane_shift >= 8 && self->term_cost <= 16;
-    return many ? 8 : self->term_cost <= 64 ? 4 : 1;
+    if (owns_four_rows(self))
+        return self->term_cost <= 4 ? 8 : self->term_cost <= 32 ? 4 : self->term_cost <= 64 ? 2 : 1;
+    return run >= 8 && self->term_cost <= 16 ? 8 : self->term_cost <= 64 ? 4 : 1;
 }
 
 // ---- Accumulators -------------------------------------------------------------------------------
@@ -106,34 +156,47 @@ static void bind_splits(gpu_builder *builder, const gpu_reduction *self, layout 
     }
 }
 
+// Pastes the $run that suits the layout.
+static void define_run(gpu_builder *builder, const gpu_reduction *self, layout layout)
+{
+    if (owns_four_rows(self)) {
+        gpu_use_shared(builder, INT64_C(4) * self->accumulator_count *
+                                    gpu_usual_threads(gpu_traits_of(builder)));
+        gpu_argument(builder, "lanes", layout.lanes);
+        gpu_divisor(builder, "inner", layout.inner);
+        paste_for_accumulators(builder, self, gpu_reduction_run_across_source);
+        return;
+    }
+    if (layout.lanes > 1)
+        gpu_use_lanes(builder);
+    gpu_constant(builder, "HAS_LANES", layout.lanes > 1);
+    gpu_argument(builder, "lane_shift", gpu_log2_up(layout.lanes));
+    gpu_argument(builder, "inner_shift", gpu_log2_up(layout.inner));
+    paste_for_accumulators(builder, self, gpu_reduction_run_source);
+}
+
 static void finish_pass(gpu_builder *builder, const gpu_reduction *self, layout layout)
 {
-    const gpu_traits *traits = gpu_traits_of(builder);
-    int64_t blocks = gpu_divide_up(self->rows, gpu_usual_threads(traits) >> layout.lane_shift);
     bool last = layout.splits == 1;
     if (last)
         self->define_finish(builder, self);
-    paste_for_accumulators(builder, self, gpu_reduction_merge_source);
-    if (layout.lane_shift > 0)
-        gpu_use_lanes(builder);
+    paste_for_accumulators(builder, self, gpu_reduction_deliver_source);
     gpu_constant(builder, "LAST_PASS", last);
-    gpu_constant(builder, "HAS_LANES", layout.lane_shift > 0);
     gpu_constant(builder, "BLOCK", BLOCK);
-    gpu_constant(builder, "ROUND", terms_per_round(traits, self, layout));
-    gpu_divisor(builder, "blocks", blocks);
-    gpu_argument(builder, "lane_shift", layout.lane_shift);
-    gpu_argument(builder, "inner_shift", layout.inner_shift);
+    gpu_constant(builder, "ROUND", terms_per_round(gpu_traits_of(builder), self, layout));
+    gpu_divisor(builder, "blocks", layout.blocks);
     gpu_argument(builder, "row_count", self->rows);
     gpu_argument(builder, "row_length", self->length);
     gpu_argument(builder, "split_length", layout.split_length);
-    paste_for_accumulators(builder, self, gpu_reduction_run_source);
-    gpu_finish_part(builder, self->name, blocks * layout.splits,
+    define_run(builder, self, layout);
+    gpu_finish_part(builder, self->name, layout.blocks * layout.splits,
                     (double)self->rows * (double)self->length * self->term_cost);
 }
 
 int64_t gpu_reduction_bytes(const gpu_traits *traits, const gpu_reduction *reduction)
 {
-    layout layout = choose_layout(traits, reduction);
+    gpu_reduction self = settle(traits, reduction);
+    layout layout = choose_layout(traits, &self);
     int64_t fields = reduction->accumulator_count;
     for (int32_t i = 0; i < reduction->accumulator_count; i++)
         fields += gpu_finds_position(reduction->accumulators[i].kind);
@@ -143,23 +206,29 @@ int64_t gpu_reduction_bytes(const gpu_traits *traits, const gpu_reduction *reduc
 void gpu_add_reduction(gpu_builder *builder, const gpu_reduction *reduction)
 {
     const gpu_traits *traits = gpu_traits_of(builder);
-    layout first = choose_layout(traits, reduction);
-    paste_for_accumulators(builder, reduction, gpu_reduction_source);
-    reduction->define_term(builder, reduction);
-    paste_for_accumulators(builder, reduction, gpu_reduction_first_pass_source);
+    gpu_reduction self = settle(traits, reduction);
+    layout first = choose_layout(traits, &self);
+    paste_for_accumulators(builder, &self, gpu_reduction_source);
+    if (self.vectorized)
+        paste_for_accumulators(builder, &self, gpu_reduction_vectors_source);
+    self.define_term(builder, &self);
+    if (!owns_four_rows(&self))
+        paste_for_accumulators(builder, &self,
+                               self.vectorized ? gpu_reduction_first_pass_along_source
+                                               : gpu_reduction_first_pass_source);
     if (first.splits > 1)
-        bind_splits(builder, reduction, first, GPU_STORE);
-    finish_pass(builder, reduction, first);
+        bind_splits(builder, &self, first, GPU_STORE);
+    finish_pass(builder, &self, first);
     if (first.splits == 1)
         return;
 
     gpu_reduction rest = *reduction;
     rest.length = first.splits;
-    rest.along = rest.term_stores = false;
+    rest.along = rest.vectorized = rest.term_stores = false;
     rest.single_pass = true;
     rest.term_cost = 2 * rest.accumulator_count;
     paste_for_accumulators(builder, &rest, gpu_reduction_source);
-    bind_splits(builder, reduction, first, GPU_LOAD);
+    bind_splits(builder, &self, first, GPU_LOAD);
     paste_for_accumulators(builder, &rest, gpu_reduction_second_pass_source);
     finish_pass(builder, &rest, choose_layout(traits, &rest));
 }

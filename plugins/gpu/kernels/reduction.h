@@ -14,7 +14,8 @@ typedef struct gpu_reduction {
     int64_t length;
     bool along;        // neighbours in memory are terms of one row, not of neighbouring rows
     bool single_pass;  // must be one part, with no workspace
-    bool term_stores;  // so each term must be taken exactly once
+    bool term_stores;  // so it must not be taken twice where that takes atomics
+    bool vectorized;   // $term can take four neighbours in memory; define_term is told if it does
     int32_t term_cost; // in instructions
     int32_t accumulator_count;
     struct {
@@ -23,7 +24,8 @@ typedef struct gpu_reduction {
     } accumulators[GPU_MAX_ACCUMULATORS];
 
     // The struct $totals has a field valueN for accumulator N, and positionN if that finds one.
-    // Defines `$totals $term(int row, int position)`, which sets the values.
+    // Defines `$totals $term(int row, int position)`, which sets the values. If vectorized, that
+    // returns $vectors, and unless `along` it takes the position first.
     void (*define_term)(gpu_builder *builder, const struct gpu_reduction *reduction);
     // Defines `void $finish(int row, $totals totals)`.
     void (*define_finish)(gpu_builder *builder, const struct gpu_reduction *reduction);

@@ -29,30 +29,29 @@ void gpu_define_images(gpu_builder *builder, const int64_t *image, const int64_t
     gpu_divisor(builder, "out_width", windows[2]);
 }
 
-static void define_operands(gpu_builder *builder, const nn_launch *launch, int32_t leading_axes)
+// Returns the channels of a thread.
+static int64_t define_operands(gpu_builder *builder, const nn_launch *launch, int32_t leading_axes)
 {
     const nn_view *x = launch->inputs[0];
-    gpu_define(builder, "TYPE", gpu_type_name(x->dtype));
     gpu_define_window(builder, launch);
-    gpu_operand(builder, "x", x, GPU_LOAD);
     gpu_address(
         builder, "in_x", x,
         (gpu_indexing){3,
                        {gpu_axis_range(0, leading_axes), gpu_axis_range(leading_axes, x->rank - 1),
                         gpu_axis_range(x->rank - 1, x->rank)}});
-    gpu_operand(builder, "y", launch->outputs[0], GPU_STORE);
+    return gpu_define_mover(builder, x, launch->outputs[0], true);
 }
 
 static void build_unfold(gpu_builder *builder, const nn_launch *launch)
 {
     const nn_view *windows = launch->outputs[0];
-    define_operands(builder, launch, 1);
+    int64_t width = define_operands(builder, launch, 1);
     gpu_define_images(builder, launch->inputs[0]->sizes, windows->sizes);
     nn_number fill = launch->attributes[NN_WINDOW_FILL];
     gpu_define(builder, "fill", gpu_number(builder, gpu_register_type(windows->dtype), fill).text);
     gpu_paste(builder, gpu_window_unfold_source);
     int64_t count = gpu_element_count(windows);
-    gpu_finish_elements(builder, "unfold", count, ELEMENT_COST * (double)count);
+    gpu_finish_elements(builder, "unfold", count / width, ELEMENT_COST * (double)count);
 }
 
 static void build_fold(gpu_builder *builder, const nn_launch *launch)
@@ -69,10 +68,10 @@ static void build_fold(gpu_builder *builder, const nn_launch *launch)
     if (gpu_traits_of(builder)->software && visits > 2 * GPU_MAX_ROUNDS)
         gpu_refuse(builder, NN_ERROR_UNSUPPORTED,
                    "over the limit of 32768 windows on one pixel, on a software device");
-    define_operands(builder, launch, 3);
+    int64_t width = define_operands(builder, launch, 3);
     gpu_define_images(builder, launch->outputs[0]->sizes, windows->sizes);
     gpu_paste(builder, gpu_window_fold_source);
-    gpu_finish_elements(builder, "fold", gpu_element_count(launch->outputs[0]),
+    gpu_finish_elements(builder, "fold", gpu_element_count(launch->outputs[0]) / width,
                         ELEMENT_COST * (double)gpu_element_count(windows));
 }
 

@@ -56,6 +56,7 @@ static void turn_off(const check *item, gpu_description *description)
 {
     gpu_traits *traits = &description->traits;
     uint32_t matrix_dtypes = traits->matrix_dtypes;
+    traits->shortcuts = false;
     if (item->feature == SUBGROUPS)
         traits->matrix_dtypes = traits->subgroup_size = 0;
     if (item->feature == MATRIX_UNITS)

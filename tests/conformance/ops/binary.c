@@ -97,6 +97,8 @@ static const char *const map_calls[] = {"3x7 3x7",
                                         "263x257 257",
                                         "3x30011 3x1",
                                         "4x19x31x33 19x1x1",
+// Large enough for copies on any device, with and without vectors.
+"2052x1060 1060", "1096x1021 1096x1",
                                         EDGES,
                                         MIXED,
                                         NULL};

@@ -154,7 +154,19 @@ static const char *const image_calls[] = {
     "16x1x28x28 32x1x3x3 32", "8x3x32x32 16x3x3x3 none pad=1", "4x130x7x9 70x130x1x1 none",
     "4x48x17x19 48x1x3x3 none groups=48 pad=1", "2x20x19x17 24x20x5x5 24 pad=2",
     "4x200x8x7 168x200x3x3 none pad=1", "2x19x41x38 45x19x3x3 45 pad=3,1",
-    "3x43x21x26 45x43x3x3 45 pad=2,1", NULL};
+    "3x43x21x26 45x43x3x3 45 pad=2,1",
+    // Thin groups: whole and cut strips, long windows, strides, dilations and multipliers.
+    "*2x8x7x14 8x1x7x7 8 groups=8 pad=3", "2x72x9x13 72x1x3x3 none groups=72 stride=2 pad=1",
+    "1x4x12x21 4x1x11x13 none groups=4 pad=5,6", "1x8x9x23 8x1x2x10 8 groups=8 stride=2,3 pad=1,4",
+    "2x12x11x30 12x1x3x3 none groups=12 dilation=4,12 pad=4,12",
+    "1x4x10x17 4x1x3x3 none groups=4 stride=2 dilation=2,3 pad=2,1 pad_end=0,3",
+    "2x4x6x9 8x1x3x3 8 groups=4 pad=1", "2x3x6x9 12x1x5x3 none groups=3 stride=2,1",
+    "2x16x7x7 16x4x3x3 16 groups=4 pad=1", "2x24x9x8 24x8x3x3 none groups=3 stride=2 pad=1",
+    "1x6x5x6 9x2x3x3 none groups=3 pad=1", "1x16x6x11 16x8x7x7 none groups=2 pad=3",
+    "1x4x3x40 4x1x1x2 none groups=4 stride=1,17", "24x8x40x33 8x1x3x3 none groups=8 pad=1",
+    // Few or odd channels, with enough work for a padded copy on any device.
+    "6x3x96x100 72x3x7x7 72 stride=2 pad=3", "8x2x90x301 61x2x4x3 none stride=1,2 dilation=1,3 pad=0,2",
+    "4x42x50x47 90x21x3x3 90 groups=2 pad=1", "2x192x33x32 176x192x3x3 none pad=1", NULL};
 
 static const op_row rows[] = {
     {"conv2d", build_convolution, convolution_reference, FLOATS, 3, 1, image_calls, "conv", true,
@@ -162,7 +174,7 @@ static const op_row rows[] = {
     {"conv1d", build_convolution, convolution_reference, FLOATS, 3, 1,
      CALLS("2x3x7 2x3x3 2", "3x6 2x3x2 2x5", "1x2x4 2x1x3 none groups=2 stride=2 pad=1",
            "1x2x9 3x2x3 none dilation=2 pad=4 pad_end=0", "2x17x70 19x17x5 19 pad=2",
-           "4x32x257 48x32x3 none stride=2"),
+           "4x32x257 48x32x3 none stride=2", "3x20x70 20x1x31 20 groups=20 pad=15"),
      "conv", true, true},
     {"conv_transpose2d", build_convolution, convolution_reference, FLOATS, 3, 1,
      CALLS("2x2x3x2 2x3x2x2 3", "2x3x3 2x1x3x2 none stride=2,3", "1x2x2x2 2x2x2x2 2x3x3",
@@ -170,7 +182,8 @@ static const op_row rows[] = {
            "1x4x3x3 4x3x2x3 6 groups=2 dilation=2,1 pad=0,1 pad_end=2,0",
            "2x17x5x6 17x9x3x3 9 pad=1", "2x16x5x5 16x33x4x4 none stride=2 pad=1",
            "2x19x6x5 19x1x3x3 none groups=19 stride=2", "3x64x13x11 64x48x3x3 none pad=1",
-           "4x48x8x9 48x35x3x3 35 stride=2 pad=1 output_pad=1", "8x32x14x14 32x3x5x5 none"),
+           "4x48x8x9 48x35x3x3 35 stride=2 pad=1 output_pad=1", "8x32x14x14 32x3x5x5 none",
+           "2x8x5x6 8x1x4x4 8 groups=8 stride=2 pad=1"),
      "conv_input_grad", true, true},
     {"conv_transpose1d", build_convolution, convolution_reference, FLOATS, 3, 1,
      CALLS("2x3x4 3x2x3 2", "2x5 2x1x3 none groups=2 stride=3 pad=1 output_pad=2 dilation=2",

@@ -296,7 +296,7 @@ static const op_row rows[] = {
            "4x35x21x19 axes=0,2,3,1", "4x21x19x35 axes=0,3,1,2", "5x33x4x24 axes=0,2,1,3")},
     {"transpose", build_permute, permute_reference, ANY_DTYPE, 1, 0,
      CALLS("3x5 axes=0,1", "2x3x4 axes=-1,0", "33x65 axes=0,1", "64x32 axes=0,1",
-           "259x263 axes=1,0", "2x3 axes=1,1")},
+           "259x263 axes=1,0", "2x3 axes=1,1", "3x700x144 axes=1,2", "1028x301 axes=0,1", "301x1028 axes=0,1")},
     {"broadcast", build_repeat, repeat_reference, ANY_DTYPE, 2, 0,
      CALLS("3x1 by=2,-1,4 gives=2,3,4", "scalar by=5 gives=5", "1 by=0 gives=0")},
     {"tile", build_repeat, repeat_reference, ANY_DTYPE, 2, 0,
