@@ -6,7 +6,7 @@ build_packages=(build-essential cmake ninja-build pkg-config libhwloc-dev libsle
     libstb-dev libpng-dev libjpeg-dev libwebp-dev libtiff-dev)
 # Each turns on one part: OpenCL, Vulkan, ONNX, DLPack, MPI. PoCL and lavapipe stand in for a GPU.
 optional_packages=(libxxhash-dev ocl-icd-opencl-dev pocl-opencl-icd
-    libvulkan-dev libshaderc-dev glslang-dev spirv-tools mesa-vulkan-drivers
+    libvulkan-dev libshaderc-dev glslang-dev spirv-tools mesa-vulkan-drivers ca-certificates
     libprotobuf-c-dev protobuf-c-compiler libonnx-dev libdlpack-dev
     libopenmpi-dev openmpi-bin)
 

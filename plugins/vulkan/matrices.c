@@ -75,6 +75,7 @@ void vulkan_find_matrix_units(VkInstance instance, VkPhysicalDevice physical, su
     (void)instance;
     (void)physical;
     result->description.no_matrix_units =
-        "built with a shaderc or Vulkan headers that predate VK_KHR_cooperative_matrix";
+        "built with a shaderc or Vulkan headers that predate VK_KHR_cooperative_matrix; "
+        "CMake's warning says how to get newer ones";
 }
 #endif
