@@ -190,6 +190,20 @@ static bool pass_over(attempt *self, const found_device *gpu, double *cpu_rate)
     return true;
 }
 
+// The devices before this one were passed over, or did not open.
+static const found_device *find_stronger(const survey *found, int32_t position)
+{
+    const found_device *taken = found->devices.items[position];
+    const found_device *best = taken;
+    for (int32_t i = position + 1; taken->info.card && i < found->devices.count; i++) {
+        const found_device *other = found->devices.items[i];
+        if (other->info.card && strcmp(other->info.card, taken->info.card) == 0 &&
+            other->product_grade > best->product_grade)
+            best = other;
+    }
+    return best == taken ? NULL : best;
+}
+
 static bool try_auto(attempt *self)
 {
     const request cpu = {"cpu", "cpu", false, NN_NONE};
@@ -206,8 +220,10 @@ static bool try_auto(attempt *self)
     for (int32_t i = 0; self->reasons && i < found->devices.count; i++) {
         const found_device *device = found->devices.items[i];
         if (device->info.kind == NN_DEVICE_GPU && !pass_over(self, device, &cpu_rate) &&
-            try_device(self, device))
+            try_device(self, device)) {
+            found->stronger = find_stronger(found, i);
             return true;
+        }
     }
     if (self->reasons && *self->reasons) // a GPU is there, and the user will wonder why it idles
         found->host->log(found->host->self, NN_LOG_WARNING, self->reasons);

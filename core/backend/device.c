@@ -144,8 +144,49 @@ bool device_open(device *self, const nn_context_options *options, heap *memory)
                   choice_open(&found, backend, source, open_candidate, self);
     if (opened)
         note_other_devices(self, &found);
+    if (opened && found.stronger)
+        snprintf(self->stronger, sizeof self->stronger, "%s", found.stronger->info.backend);
     survey_end(&found);
     return opened;
+}
+
+static void return_to(device *self, const device *left)
+{
+    self->plugin = left->plugin;
+    self->queue = left->queue;
+    self->limits = left->limits;
+    self->kind = left->kind;
+    memcpy(self->id, left->id, sizeof self->id);
+    memcpy(self->name, left->name, sizeof self->name);
+}
+
+bool device_open_stronger(device *self, device *left)
+{
+    *left = *self;
+    self->stronger[0] = '\0';
+    survey found;
+    bool opened = survey_begin(&found, self->memory, &self->host) &&
+                  choice_open(&found, left->stronger, "backend ", open_candidate, self);
+    survey_end(&found);
+    if (!opened) {
+        return_to(self, left);
+        return false;
+    }
+    if (!(left->limits.dtypes & ~self->limits.dtypes) &&
+        left->limits.host_memory == self->limits.host_memory)
+        return true;
+    error_set(self->memory->error, NN_ERROR_UNSUPPORTED, "%s cannot hold the same tensors",
+              self->id);
+    device_settle(self, left, false);
+    return false;
+}
+
+void device_settle(device *self, const device *left, bool moves)
+{
+    const device *spare = moves ? left : self;
+    spare->plugin.close(spare->queue);
+    if (!moves)
+        return_to(self, left);
 }
 
 void device_close(device *self)

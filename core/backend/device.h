@@ -19,6 +19,7 @@ typedef struct device {
     char name[256];
     nn_device_kind kind;
     char others[NN_DTYPE_COUNT][96]; // for a dtype that it lacks: advice that names who has it
+    char stronger[64];               // the backend to which large products should move, or ""
     int64_t memory_limit;            // 0: none
     char *cache_directory;
     nn_log_function log;
@@ -32,6 +33,13 @@ typedef struct device {
 // does not move afterwards. On failure sets the error; device_close is still safe.
 bool device_open(device *self, const nn_context_options *options, heap *memory);
 void device_close(device *self);
+
+// Opens `stronger` in the place of the device, which stays open as `left`. It is tried only once.
+// On failure sets the error, and leaves the device as it was.
+bool device_open_stronger(device *self, device *left);
+
+// Closes one of those two, and keeps the other in `self`.
+void device_settle(device *self, const device *left, bool moves);
 
 // True for NN_OK. Otherwise makes the status of a plugin's call, with what the plugin said, the
 // context's error.

@@ -31,6 +31,9 @@ static void free_buffer(buffer_pool *pool, nn_buffer *buffer, int64_t bytes)
 static void free_storage(buffer_pool *pool, storage *unused)
 {
     free_buffer(pool, unused->buffer, unused->bytes);
+    *(unused->newer ? &unused->newer->older : &pool->newest) = unused->older;
+    if (unused->older)
+        unused->older->newer = unused->newer;
     heap_free(pool->device->memory, unused);
 }
 
@@ -158,6 +161,10 @@ static storage *create_storage(buffer_pool *pool, int64_t bytes)
     }
     made->bytes = bytes;
     made->serial = pool->allocations;
+    made->older = pool->newest;
+    if (made->older)
+        made->older->newer = made;
+    pool->newest = made;
     return made;
 }
 
@@ -277,4 +284,46 @@ void pool_close(buffer_pool *pool)
     drop_spares(pool, false);
     drop_arena(pool);
     LIST_FREE(pool->device->memory, pool->arena);
+}
+
+// ---- Moving to another device -------------------------------------------------------------------
+
+static bool copy_from(buffer_pool *pool, const device *left, const storage *source,
+                      nn_buffer **copy)
+{
+    device *target = pool->device;
+    if (!pool_fits_one_buffer(pool, source->bytes, target->limits.max_buffer_bytes) ||
+        !device_check(target, target->plugin.allocate(target->queue, source->bytes, copy)))
+        return false;
+    void *bytes = heap_allocate(target->memory, (size_t)source->bytes, 1);
+    nn_fault fault = {.size = sizeof fault};
+    bool copied =
+        bytes &&
+        device_check(target,
+                     left->plugin.read(left->queue, bytes, source->buffer, source->bytes)) &&
+        device_check(target, left->plugin.finish(left->queue, &fault)) &&
+        device_check(target, target->plugin.write(target->queue, *copy, bytes, source->bytes));
+    heap_free(target->memory, bytes);
+    return copied;
+}
+
+bool pool_move(buffer_pool *pool, const device *left)
+{
+    device *target = pool->device;
+    LIST(nn_buffer *) copies = {0};
+    bool moved = true;
+    for (const storage *each = pool->newest; moved && each; each = each->older)
+        moved = LIST_PUSH(target->memory, copies, NULL) &&
+                copy_from(pool, left, each, &copies.items[copies.count - 1]);
+    storage *each = pool->newest;
+    for (int32_t i = 0; i < copies.count; i++, each = each->older) {
+        if (moved) {
+            left->plugin.release(left->queue, each->buffer);
+            each->buffer = copies.items[i];
+        } else if (copies.items[i]) {
+            target->plugin.release(target->queue, copies.items[i]);
+        }
+    }
+    LIST_FREE(target->memory, copies);
+    return moved;
 }

@@ -10,10 +10,12 @@ typedef struct storage {
     int64_t bytes;
     int64_t serial; // in order of allocation
     int32_t references;
-    bool suspect;  // written by a run that may yet turn out to have met a bad index
-    int32_t run;   // ...the last counted one on which it depends
-    bool poisoned; // ...and did
-    bool stale;    // a spare that has not been used since the last sweep
+    bool suspect;          // written by a run that may yet turn out to have met a bad index
+    int32_t run;           // ...the last counted one on which it depends
+    bool poisoned;         // ...and did
+    bool stale;            // a spare that has not been used since the last sweep
+    struct storage *older; // chains all that the pool has allocated
+    struct storage *newer;
     struct storage *next_spare;
     struct storage *next_suspect;
     bool in_suspects;
@@ -31,6 +33,7 @@ enum { POOL_CLASS_COUNT = 64 * 4 };
 typedef struct buffer_pool {
     device *device;
     storage *spares[POOL_CLASS_COUNT]; // by size class
+    storage *newest;
     storage *suspects;
     LIST(chunk) arena;
     int64_t tensor_bytes; // in storage that is in use
@@ -81,5 +84,9 @@ static inline bool is_later_run(int32_t run, int32_t other)
 
 // Frees the spares and the arena.
 void pool_close(buffer_pool *pool);
+
+// After that, takes every tensor from the device that the pool's has just replaced. On failure sets
+// the error, and all stay where they were.
+bool pool_move(buffer_pool *pool, const device *left);
 
 #endif

@@ -151,6 +151,7 @@ static void listing_add_device(void *self, const nn_device_entry *given)
     device->plugin = plugin;
     device->index = current->device_count++;
     device->dtypes = entry.dtypes;
+    device->product_grade = entry.product_grade;
     const char *handle = plugin->named_by_path ? plugin->info.path : plugin->info.name;
     device->info = (nn_device_info){
         .size = sizeof device->info,

@@ -18,6 +18,7 @@ typedef struct found_device {
     found_plugin *plugin;
     int32_t index;   // among the plugin's devices
     uint32_t dtypes; // 0 if the plugin does not tell
+    int64_t product_grade;
 } found_device;
 
 typedef struct survey {
@@ -26,6 +27,7 @@ typedef struct survey {
     text_list folders;
     LIST(found_plugin *) plugins;
     LIST(found_device *) devices;
+    const found_device *stronger; // than what "auto" took, for large products on that card; or NULL
 } survey;
 
 // These return false or NULL only if memory runs out. A plugin's own failure goes to its info.

@@ -94,6 +94,7 @@ struct nn_context {
     LIST(mode_use) modes;
 
     struct plan_cache *plans;
+    int32_t live_plans; // in that cache or in compiled steps
     struct evaluator *evaluator;
     bool may_have_fault;  // a kernel that takes indices ran since the last wait
     storage *sound_runs;  // an i32: see count_sound_run in commit.c

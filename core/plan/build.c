@@ -172,6 +172,7 @@ plan *plan_build(nn_context *nn, const outline *wanted)
     if (!made)
         return NULL;
     *made = (plan){.references = 1, .memory = {&nn->memory, NULL}};
+    nn->live_plans++;
     planner p = {.nn = nn,
                  .wanted = wanted,
                  .made = made,
@@ -214,4 +215,5 @@ void plan_release(nn_context *nn, plan *self)
         pool_release(&nn->pool, self->constants[i]);
     region_free(&self->memory);
     heap_free(&nn->memory, self);
+    nn->live_plans--;
 }

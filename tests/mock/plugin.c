@@ -5,6 +5,7 @@
 //   limits, wrong, garbled                   bad limits, wrong results, details that are not JSON
 //   processor                                a device that is the CPU
 //   single                                   no f64
+//   matrices, cramped                        a better grade of products; no buffer above 1 KiB
 //   gflops=N                                 products only move the clock of machine.c, at this
 //   rate
 #include <nngrad/plugin.h>
@@ -38,13 +39,14 @@ static nn_status list_devices(const nn_host *host)
             .kind = strcmp(word, "software") == 0 ? NN_DEVICE_SOFTWARE : NN_DEVICE_GPU,
             .discrete = closed || strcmp(word, "discrete") == 0,
             .memory_bytes = INT64_C(6) << 30,
-            .card = strcmp(word, "discrete") == 0 ? "0000:01:00.0" : NULL,
+            .card = closed || strcmp(word, "discrete") == 0 ? "0000:01:00.0" : NULL,
             .details = says("garbled") ? "{\"vendor\": nan}"
                                        : "{\"vendor\": \"A, B\", \"id\": 1, \"cache_bytes\": 2048,"
                                          "\n\"units\": [1, {\"f64\": true}]}"};
         device.kind = strcmp(word, "processor") == 0 ? NN_DEVICE_CPU : device.kind;
         device.dtypes = says("single") ? ~(1U << NN_F64) : ~0U;
         device.may_be_slow = says("gflops=") && device.kind == NN_DEVICE_GPU;
+        device.product_grade = says("matrices");
         closed_device = closed ? count : closed_device;
         if (device.discrete || device.kind != NN_DEVICE_GPU || strcmp(word, "integrated") == 0) {
             host->add_device(host->self, &device);
@@ -63,6 +65,8 @@ static nn_status open_device(const nn_host *host, int32_t index, nn_limits *limi
     opener = host;
     if (says("single"))
         limits->dtypes &= ~(1U << NN_F64);
+    if (says("cramped"))
+        limits->max_buffer_bytes = 1024;
     if (says("limits"))
         limits->alignment = 48;
     return status;

@@ -136,7 +136,6 @@ training onnx_training(nn_context *nn, const char *path, workload_sizes asked)
         nn_onnx_set_ending(work.model, NN_ONNX_SCORES);
     add_inputs(&work, asked);
     add_labels(&work);
-    nn_set_training(work.model, true);
     work.optimizer = nn_adamw(work.model, 1e-5, NULL);
     return work;
 }

@@ -48,6 +48,17 @@ static void plain_step(void *user)
     nn_scope_end(scope);
 }
 
+static void suit_device(trainer *self)
+{
+    if (nn_failed(self->nn))
+        return;
+    nn_scope scope = nn_scope_begin(self->nn);
+    nn_set_training(self->work.model, false); // so that it assigns and draws nothing
+    nn_suit_device(self->work.loss(self->work.model, self->batches[0]));
+    nn_set_training(self->work.model, true);
+    nn_scope_end(scope);
+}
+
 // To vary, there is a batch of each length from a half to one and a half of the usual one.
 static void prepare(trainer *self, const bench_settings *settings, const char *name)
 {
@@ -68,6 +79,7 @@ static void prepare(trainer *self, const bench_settings *settings, const char *n
             self->batches[i][j] =
                 nn_keep(spread ? nn_slice(whole[j], 1, 0, sizes.length - i, 1) : whole[j]);
     nn_scope_end(scope);
+    suit_device(self);
     self->compiled = nn_compile(self->nn, train, &self->work, self->work.batch_count, 1);
     nn_synchronize(self->nn);
 }

@@ -49,7 +49,8 @@ typedef struct watcher {
     bool began;
 } watcher;
 
-// Only now is it sure that the run starts, and no checkpoint has been written yet.
+// Only now is it sure that the run starts, and on which device, and no checkpoint has been written
+// yet.
 static void begin(watcher *watch, const nn_progress *progress)
 {
     static const char *const decays[] = {"", ", falling by steps", ", falling along a cosine",
@@ -57,6 +58,8 @@ static void begin(watcher *watch, const nn_progress *progress)
     const nn_fit_options *chosen = progress->options;
     FILE *out = notes(watch->given);
     int64_t set_aside = nn_dataset_training_count(watch->data) - progress->samples;
+    fprintf(out, "device: %s, %s\n", nn_context_device_id(watch->nn),
+            nn_context_device_name(watch->nn));
     fprintf(out, "training: batches of %" PRId64 ", rate %g%s", chosen->batch, chosen->rate,
             decays[chosen->decay]);
     if (progress->last_layer_rate > 0)
@@ -138,7 +141,7 @@ static nn_model *make_model(nn_context *nn, const arguments *given, nn_dataset *
     return model;
 }
 
-static void introduce(nn_context *nn, const arguments *given, nn_dataset *data, nn_model *model)
+static void introduce(const arguments *given, nn_dataset *data, nn_model *model)
 {
     FILE *out = notes(given);
     nn_layer *network = nn_model_network(model);
@@ -153,7 +156,7 @@ static void introduce(nn_context *nn, const arguments *given, nn_dataset *data, 
     if (nn_model_new_head(model))
         fprintf(out, "; a new last layer with %d output%s", nn_model_output_count(model),
                 nn_model_output_count(model) == 1 ? "" : "s");
-    fprintf(out, ")\ndevice: %s, %s\n", nn_context_device_id(nn), nn_context_device_name(nn));
+    fputs(")\n", out);
     if (given->distributed)
         fprintf(out, "ranks: %d, which share each batch\n", nn_group_size(given->fit.group));
     if (given->fit.resume)
@@ -213,7 +216,7 @@ static void train(nn_context *nn, arguments *given)
         return;
     catch_signals();
     if (leads)
-        introduce(nn, given, data, model);
+        introduce(given, data, model);
     watcher watch = {nn, given, data, .shown = display_begin(model, given->json)};
     given->fit.progress = on_progress;
     given->fit.user = leads ? &watch : NULL;

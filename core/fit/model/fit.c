@@ -300,10 +300,24 @@ static nn_optimizer *make_optimizer(const run *fit)
     return optimizer;
 }
 
+static void suit_device(run *fit)
+{
+    nn_context *nn = fit->to.nn;
+    if (nn_context_device_kind(nn) != NN_DEVICE_GPU || fit->options.group)
+        return;
+    int64_t samples = next_batch_size(fit->training_count, fit->options.batch);
+    nn_scope scope = nn_scope_begin(nn);
+    nn_set_training(fit->model->network, false); // so that it assigns and draws nothing
+    nn_tensor inputs = nn_zeros(nn, NN_F32, recipe_batch_shape(&fit->model->form, samples));
+    nn_suit_device(model_outputs(fit->model, inputs));
+    nn_scope_end(scope);
+}
+
 static bool prepare(run *fit)
 {
     if (!checkpoint_open(fit) || !choose_options(fit))
         return false;
+    suit_device(fit);
     fit->model->epochs_done = 0;
     fit->losses.best = INFINITY;
     fit->progress = (nn_progress){.size = sizeof fit->progress,

@@ -27,6 +27,12 @@ NN_API nn_status nn_call(nn_compiled *step, const nn_tensor *inputs, nn_tensor *
 
 NN_API void nn_compiled_destroy(nn_compiled *step);
 
+// Shows the context a typical result of the work to come, such as a batch's loss, and does not
+// compute it. If the products behind it are large, and "auto" chose a card that has better matrix
+// units through another API, the context moves there with all its tensors. It stays where it is
+// once a compiled step has run. Only shapes and the devices' properties decide, never a clock.
+NN_API nn_status nn_suit_device(nn_tensor y);
+
 #ifdef __cplusplus
 }
 #endif

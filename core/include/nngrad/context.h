@@ -87,7 +87,8 @@ NN_API void nn_interrupt(nn_context *nn);
 
 // ---- The device ---------------------------------------------------------------------------------
 
-// Such as "vulkan:0", and the device's own name. Both are "" if none was opened.
+// Such as "vulkan:0", and the device's own name. Both are "" if none was opened. Only
+// nn_suit_device changes them.
 NN_API const char *nn_context_device_id(const nn_context *nn);
 NN_API const char *nn_context_device_name(const nn_context *nn);
 NN_API nn_device_kind nn_context_device_kind(const nn_context *nn);

@@ -355,6 +355,9 @@ typedef struct nn_device_entry {
     const char *details; // a JSON object for nnprobe, or NULL
     uint32_t dtypes;     // those that `open` would report, for error messages; 0 if unknown
     bool may_be_slow;    // a GPU that is chosen only after it is timed against the CPU
+    // Ranks the APIs of one card for large products: 1 for each dtype that matrix units take, and
+    // more for a faster way to them.
+    int64_t product_grade;
 } nn_device_entry;
 
 // The core's services for one call of `list`, or for the life of one open device.

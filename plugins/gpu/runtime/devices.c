@@ -189,6 +189,8 @@ nn_status gpu_report_devices(const nn_host *host, const gpu_device_list *list)
             .details = details.bytes,
             .dtypes = device->dtypes,
             .may_be_slow = !device->software && !device->ample,
+            .product_grade = __builtin_popcount(device->traits.matrix_dtypes) +
+                             (device->traits.product_engine != NULL),
         };
         failed = details.failed || card.failed;
         if (!failed)

@@ -69,6 +69,7 @@ NN_API void nn_fit_options_init(nn_fit_options *options, size_t size);
 // Trains the parameters that are not frozen, while other threads prepare the next batches. A loss
 // or weight that is not finite is an error, and reaches no checkpoint. A resumed run ends with the
 // same bits as one never stopped; its data, model and options must be the same, `epochs` aside.
+// On a GPU it first calls nn_suit_device.
 NN_API nn_status nn_fit(nn_model *model, nn_dataset *data, const nn_fit_options *options);
 
 // Draws the loss, and the accuracy or RMSE, of each epoch of the last nn_fit, as SVG.
