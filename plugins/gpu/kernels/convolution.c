@@ -29,7 +29,7 @@ nn_view gpu_grouped_weights(const nn_launch *launch)
         view.sizes[axis] = weights->sizes[axis - 1];
         view.strides[axis] = weights->strides[axis - 1];
     }
-    view.sizes[GROUP] = gpu_attribute(launch, NN_WINDOW_GROUPS);
+    view.sizes[GROUP] = gpu_window_attribute(launch, NN_WINDOW_GROUPS);
     view.sizes[OUTPUT] /= view.sizes[GROUP];
     view.strides[GROUP] = view.sizes[OUTPUT] * view.strides[OUTPUT];
     return view;
@@ -95,9 +95,12 @@ static bool overhangs(const nn_launch *launch, const int64_t *image, const int64
 {
     bool reaches = false;
     for (int32_t side = 0; side < 2; side++) {
-        int64_t last = (windows[1 + side] - 1) * gpu_attribute(launch, NN_WINDOW_STRIDE_H + side) +
-                       (gpu_attribute(launch, NN_WINDOW_SIZE_H + side) - 1) * gpu_attribute(launch, NN_WINDOW_DILATION_H + side);
-        reaches |= gpu_attribute(launch, NN_WINDOW_PAD_TOP + side) > 0 || last >= image[1 + side];
+        int64_t last =
+            (windows[1 + side] - 1) * gpu_window_attribute(launch, NN_WINDOW_STRIDE_H + side) +
+            (gpu_window_attribute(launch, NN_WINDOW_SIZE_H + side) - 1) *
+                gpu_window_attribute(launch, NN_WINDOW_DILATION_H + side);
+        reaches |=
+            gpu_window_attribute(launch, NN_WINDOW_PAD_TOP + side) > 0 || last >= image[1 + side];
     }
     return reaches;
 }
@@ -151,8 +154,8 @@ static gpu_product describe_forward(const nn_launch *launch)
 
 static int64_t period_of(const nn_launch *launch, int32_t axis)
 {
-    return gpu_attribute(launch, NN_WINDOW_DILATION_H + axis) == 1
-               ? gpu_attribute(launch, NN_WINDOW_STRIDE_H + axis)
+    return gpu_window_attribute(launch, NN_WINDOW_DILATION_H + axis) == 1
+               ? gpu_window_attribute(launch, NN_WINDOW_STRIDE_H + axis)
                : 1;
 }
 
@@ -163,7 +166,8 @@ static int64_t phase_size(const nn_launch *launch, int32_t axis)
 
 static int64_t most_taps(const nn_launch *launch, int32_t axis)
 {
-    return gpu_divide_up(gpu_attribute(launch, NN_WINDOW_SIZE_H + axis), period_of(launch, axis));
+    return gpu_divide_up(gpu_window_attribute(launch, NN_WINDOW_SIZE_H + axis),
+                         period_of(launch, axis));
 }
 
 // The factors and `emit` both need these, and may or may not be in one part.
@@ -186,8 +190,8 @@ static void define_input_factors(gpu_builder *builder, const gpu_product *produc
                                           "per_kw"};
     const nn_launch *launch = product->launch;
     const nn_view *weights = &product->b.view;
-    int64_t leftover_h = gpu_attribute(launch, NN_WINDOW_STRIDE_H) / period_of(launch, 0);
-    int64_t leftover_w = gpu_attribute(launch, NN_WINDOW_STRIDE_W) / period_of(launch, 1);
+    int64_t leftover_h = gpu_window_attribute(launch, NN_WINDOW_STRIDE_H) / period_of(launch, 0);
+    int64_t leftover_w = gpu_window_attribute(launch, NN_WINDOW_STRIDE_W) / period_of(launch, 1);
     define_phases(builder, launch);
     gpu_constant(builder, "LEFTOVER_STRIDES", leftover_h * leftover_w > 1);
     gpu_divisor_setting(builder, "leftover_h", leftover_h);
@@ -241,7 +245,7 @@ static void define_weight_emit(gpu_builder *builder, const gpu_product *product,
 {
     const nn_launch *launch = product->launch;
     const int64_t *weights = launch->epilogue->domain.sizes;
-    int64_t fold = weights[3] / gpu_attribute(launch, NN_WINDOW_SIZE_W);
+    int64_t fold = weights[3] / gpu_window_attribute(launch, NN_WINDOW_SIZE_W);
     gpu_divisor(builder, "padded_channels", product->a.view.sizes[3] / product->batches);
     gpu_argument(builder, "real_channels", fold * weights[1]);
     gpu_argument(builder, "real_outputs", weights[0] / product->batches);
@@ -254,8 +258,9 @@ static gpu_product describe_weight_grad(const nn_launch *launch)
 {
     const nn_view *x = launch->inputs[0];
     const nn_view *dy = launch->inputs[1];
-    int64_t groups = gpu_attribute(launch, NN_WINDOW_GROUPS);
-    int64_t taps = gpu_attribute(launch, NN_WINDOW_SIZE_H) * gpu_attribute(launch, NN_WINDOW_SIZE_W);
+    int64_t groups = gpu_window_attribute(launch, NN_WINDOW_GROUPS);
+    int64_t taps = gpu_window_attribute(launch, NN_WINDOW_SIZE_H) *
+                   gpu_window_attribute(launch, NN_WINDOW_SIZE_W);
     return (gpu_product){.name = "conv_weight_grad",
                          .launch = launch,
                          .batches = groups,
@@ -274,9 +279,9 @@ static gpu_product describe_weight_grad(const nn_launch *launch)
 static bool supports(nn_queue *queue, const nn_launch *launch)
 {
     (void)queue;
-    return gpu_attribute(launch, NN_WINDOW_PAD_TOP) >= 0 &&
-           gpu_attribute(launch, NN_WINDOW_PAD_LEFT) >= 0 && gpu_element_count(launch->inputs[0]) > 0 &&
-           gpu_element_count(launch->inputs[1]) > 0;
+    return gpu_window_attribute(launch, NN_WINDOW_PAD_TOP) >= 0 &&
+           gpu_window_attribute(launch, NN_WINDOW_PAD_LEFT) >= 0 &&
+           gpu_element_count(launch->inputs[0]) > 0 && gpu_element_count(launch->inputs[1]) > 0;
 }
 
 static gpu_product describe(const nn_launch *launch, gpu_pass pass)
@@ -318,15 +323,15 @@ static void build(gpu_builder *builder, const nn_launch *launch, gpu_pass pass)
     (pass == GPU_WEIGHT_GRAD ? gpu_add_product : add_with_weights)(builder, &product);
 }
 
-#define CONVOLUTION_KERNEL(kernel, pass) \
-    static int64_t kernel##_workspace(nn_queue *queue, const nn_launch *launch) \
-    { \
-        return workspace_bytes(gpu_queue_traits(queue), launch, pass); \
-    } \
-    static void build_##kernel(gpu_builder *builder, const nn_launch *launch) \
-    { \
-        build(builder, launch, pass); \
-    } \
+#define CONVOLUTION_KERNEL(kernel, pass)                                                           \
+    static int64_t kernel##_workspace(nn_queue *queue, const nn_launch *launch)                    \
+    {                                                                                              \
+        return workspace_bytes(gpu_queue_traits(queue), launch, pass);                             \
+    }                                                                                              \
+    static void build_##kernel(gpu_builder *builder, const nn_launch *launch)                      \
+    {                                                                                              \
+        build(builder, launch, pass);                                                              \
+    }                                                                                              \
     GPU_KERNEL(kernel, build_##kernel, .supports = supports, .workspace = kernel##_workspace)
 
 CONVOLUTION_KERNEL(conv, GPU_FORWARD);

@@ -10,7 +10,7 @@ enum { GROUP, OUTPUT, CHANNEL, KH, KW, WEIGHT_RANK };
 
 typedef enum gpu_pass { GPU_FORWARD, GPU_INPUT_GRAD, GPU_WEIGHT_GRAD } gpu_pass;
 
-static inline int64_t gpu_attribute(const nn_launch *launch, int32_t which)
+static inline int64_t gpu_window_attribute(const nn_launch *launch, int32_t which)
 {
     return launch->attributes[which].integer;
 }

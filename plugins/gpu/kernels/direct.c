@@ -44,10 +44,10 @@ typedef struct direct {
 
 static axis axis_of(const nn_launch *launch, gpu_pass pass, int32_t side)
 {
-    int64_t size = gpu_attribute(launch, NN_WINDOW_SIZE_H + side);
-    int64_t stride = gpu_attribute(launch, NN_WINDOW_STRIDE_H + side);
-    int64_t dilation = gpu_attribute(launch, NN_WINDOW_DILATION_H + side);
-    int64_t pad = gpu_attribute(launch, NN_WINDOW_PAD_TOP + side);
+    int64_t size = gpu_window_attribute(launch, NN_WINDOW_SIZE_H + side);
+    int64_t stride = gpu_window_attribute(launch, NN_WINDOW_STRIDE_H + side);
+    int64_t dilation = gpu_window_attribute(launch, NN_WINDOW_DILATION_H + side);
+    int64_t pad = gpu_window_attribute(launch, NN_WINDOW_PAD_TOP + side);
     if (pass == GPU_INPUT_GRAD)
         return (axis){size, 1, dilation, pad - (size - 1) * dilation, stride};
     return (axis){size, stride, dilation, -pad, 1};
@@ -85,7 +85,7 @@ static bool is_depthwise(const direct *self)
 // Offsets are left out, since they are not final when the workspace is sized.
 static direct describe(const gpu_traits *traits, const nn_launch *launch, gpu_pass pass)
 {
-    int64_t groups = gpu_attribute(launch, NN_WINDOW_GROUPS);
+    int64_t groups = gpu_window_attribute(launch, NN_WINDOW_GROUPS);
     direct self = {.launch = launch,
                    .pass = pass,
                    .source = launch->inputs[0],
@@ -302,7 +302,7 @@ static void add_weight_grad(gpu_builder *builder, const direct *self, sharing sh
 bool gpu_convolves_directly(const gpu_traits *traits, const nn_launch *launch, gpu_pass pass)
 {
     direct self = describe(traits, launch, pass);
-    bool grouped = gpu_attribute(launch, NN_WINDOW_GROUPS) > 1;
+    bool grouped = gpu_window_attribute(launch, NN_WINDOW_GROUPS) > 1;
     bool thin =
         grouped ? self.members <= MOST_MEMBERS || self.group_results == 1 : self.members <= 0;
     return thin && self.source->dtype != NN_F64 && self.pieces <= MOST_PIECES &&

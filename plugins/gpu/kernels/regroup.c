@@ -16,7 +16,7 @@ static int64_t padded(int64_t channels)
 
 static int64_t groups_of(const nn_launch *launch)
 {
-    return gpu_attribute(launch, NN_WINDOW_GROUPS);
+    return gpu_window_attribute(launch, NN_WINDOW_GROUPS);
 }
 
 // The sizes of the weights, and of y or dy.
