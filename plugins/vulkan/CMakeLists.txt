@@ -24,9 +24,8 @@ add_feature_info("vulkan's matrix units" toolchain_is_current
                  "needs shaderc 2025.2 and Vulkan headers 1.4.311, which are fetched on x86-64")
 
 check_shaderc(SHADERC_HAS_MATRICES GL_KHR_cooperative_matrix)
-check_shaderc(SHADERC_HAS_MATRICES2 GL_NV_cooperative_matrix2)
 check_shaderc(SHADERC_HAS_BFLOAT16 GL_EXT_bfloat16)
-foreach(feature SHADERC_HAS_MATRICES SHADERC_HAS_MATRICES2 SHADERC_HAS_BFLOAT16)
+foreach(feature SHADERC_HAS_MATRICES SHADERC_HAS_BFLOAT16)
   if(${feature})
     target_compile_definitions(nngrad-vulkan PRIVATE ${feature})
   endif()

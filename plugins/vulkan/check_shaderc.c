@@ -2,8 +2,6 @@
 #include <shaderc/shaderc.h>
 #include <stdio.h>
 
-enum { SPIRV_1_6 = 0x010600 }; // some extensions need it, and old headers have no name for it
-
 int main(int count, char **arguments)
 {
     char text[256];
@@ -11,13 +9,10 @@ int main(int count, char **arguments)
         snprintf(text, sizeof text, "#version 450\n#extension %s : require\nvoid main() {}",
                  arguments[count - 1]);
     shaderc_compiler_t compiler = shaderc_compiler_initialize();
-    shaderc_compile_options_t options = shaderc_compile_options_initialize();
-    shaderc_compile_options_set_target_spirv(options, (shaderc_spirv_version)SPIRV_1_6);
     shaderc_compilation_result_t result = shaderc_compile_into_spv(
-        compiler, text, (size_t)length, shaderc_compute_shader, "check", "main", options);
+        compiler, text, (size_t)length, shaderc_compute_shader, "check", "main", NULL);
     int status = shaderc_result_get_compilation_status(result);
     shaderc_result_release(result);
-    shaderc_compile_options_release(options);
     shaderc_compiler_release(compiler);
     return status;
 }
