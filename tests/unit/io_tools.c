@@ -1,5 +1,6 @@
 // nntrain and nnrun, as a user runs them.
 #include "io_helpers.h"
+#include "support/mock.h"
 
 #include <signal.h>
 #include <sys/wait.h>
@@ -252,6 +253,18 @@ static void a_failure_leaves_the_last_good_checkpoint(void **state)
     assert_refused(run_command("%s --checkpoint earlier", train), "earlier: is cut short");
 }
 
+// The mocks are too slow to train on, so the move shows by being refused, and a limit ends the run.
+static void a_large_job_asks_for_the_better_matrix_units(void **state)
+{
+    (void)state;
+    add_mock("vulkan", "discrete");
+    add_mock("opencl", "closed matrices");
+    write_idx("idx");
+    assert_refused(run_command("NN_BACKEND=auto NN_MEMORY_LIMIT=20M nntrain --data idx --epochs 1 "
+                               "--model conv:256:3,conv:256:3,flatten,linear --batch 200"),
+                   "staying on vulkan:0");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -262,6 +275,7 @@ int main(void)
         CONTEXT_TEST(a_folder_of_pictures_trains_and_predicts),
         cmocka_unit_test(a_run_killed_at_random_ends_with_the_same_bits),
         CONTEXT_TEST(a_failure_leaves_the_last_good_checkpoint),
+        MOCK_TEST(a_large_job_asks_for_the_better_matrix_units),
     };
     return RUN_TESTS(tests);
 }

@@ -1,1 +1,1 @@
-add_dependencies(${test} nntrain nnrun nngrad-cpu)
+add_dependencies(${test} nntrain nnrun nngrad-cpu mock-plugin nngrad-example)

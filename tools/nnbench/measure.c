@@ -29,7 +29,12 @@ nn_context *open_context(const bench_settings *settings, const char *backend)
 
 int close_context(nn_context *nn, const char *workload)
 {
-    int status = nn_failed(nn) ? tool_error("%s: %s", workload, nn_error_message(nn)) : 0;
+    const char *message = nn_error_message(nn);
+    int status = 0;
+    if (nn_failed(nn) && strncmp(message, workload, strlen(workload)) == 0)
+        status = tool_error("%s", message);
+    else if (nn_failed(nn))
+        status = tool_error("%s: %s", workload, message);
     nn_context_destroy(nn);
     return status;
 }

@@ -5,26 +5,14 @@
 
 import contextlib
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
+from cases import Sizes
 from torch import Tensor, nn
 from torch.nn import functional
 
 Loss = Callable[[nn.Module, Tensor, Tensor], Tensor]
-
-
-@dataclass(frozen=True)
-class Sizes:
-    """As in nnbench: zero leaves a workload its own."""
-
-    batch: int = 0
-    width: int = 0
-    depth: int = 0
-    length: int = 0
-
-    def filled_from(self, others: "Sizes") -> "Sizes":
-        return replace(others, **{name: size for name, size in vars(self).items() if size})
 
 
 @dataclass
@@ -200,11 +188,11 @@ def replayed(step: Callable[[], Tensor]) -> Callable[[], Tensor]:
 
 def make_step(work: Training, device: str, precision: str, mode: str) -> Callable[[], Tensor]:
     """A function that takes one training step, and returns its loss."""
-    gpu, mixed = device == "cuda", precision != "fp32"
+    gpu, mixed, exact = device == "cuda", precision == "bf16", precision == "fp32"
     torch.backends.cudnn.benchmark = True
-    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = mixed
-    model, x, y = work.model.to(device), work.x.to(device), work.y.to(device)
-    if x.dim() == 4 and (mixed or not gpu):
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = not exact
+    model, x, y = work.model.to(device).train(), work.x.to(device), work.y.to(device)
+    if x.dim() == 4 and not (exact and gpu):
         model = model.to(memory_format=torch.channels_last)
         x = x.contiguous(memory_format=torch.channels_last)
     parameters = model.parameters()

@@ -1,178 +1,236 @@
 #!/usr/bin/env python3
 """Times nnbench and PyTorch in turn, and prints how many times faster nngrad is.
 
-It first checks that both give the same losses from the same weights and batch. Run it with a
-Python that has PyTorch, while nothing else runs:
+For nnbench's own workloads, it first checks that both give the same losses from the same weights
+and batch. Run it with a Python that has PyTorch, while nothing else runs:
 
     versus_pytorch.py --mode eager,compile
-    versus_pytorch.py --backend vulkan,opencl --device cuda --mode eager,graph cnn matmul:64x64x64
+    versus_pytorch.py --backend vulkan,opencl --device cuda --mode graph cnn convnext_tiny bert
+    versus_pytorch.py --backend vulkan,opencl --device cuda --targets --memory --cold all
 """
 
 import argparse
-import gc
+import contextlib
 import json
-import math
+import multiprocessing
 import os
+import signal
 import statistics
 import subprocess
 import sys
 import tempfile
+import threading
 import time
-from collections.abc import Callable
+import warnings
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-import torch
-from pytorch_workloads import WORKLOADS, Sizes, Training, make_step, sizes_for
+from cases import LARGE_WORKLOADS, SMALL_WORKLOADS, TARGETS, Case, Sizes
 
-Step = Callable[[], torch.Tensor]
 Row = dict[str, Any]
 
-# Of each loss, relative. Later steps differ more: Adam magnifies rounding in small gradients.
-TOLERANCES = {"fp32": (1e-4, 2e-3, 5e-3), "bf16": (2e-2, 5e-2, 5e-2)}
-DTYPES = {"f32": torch.float32, "i32": torch.int32, "i64": torch.int64}
 MATMUL_SIDES = (64, 128, 256, 512, 1024, 2048)
+# nngrad's cache and the drivers' own.
+CACHES = ("NN_CACHE_DIR", "XDG_CACHE_HOME", "CUDA_CACHE_PATH", "__GL_SHADER_DISK_CACHE_PATH")
+CORES = len(os.sched_getaffinity(0))
 
 
-def nnbench(args: argparse.Namespace, backend: str, *words: str) -> str:
-    command = [str(args.nnbench), "--json", "--precision", args.precision, *words]
-    environment = {**os.environ, "NN_BACKEND": backend, "NN_THREADS": str(args.threads)}
-    result = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
-    if result.returncode:
-        raise RuntimeError(result.stderr.strip() or f"nnbench ended with {result.returncode}")
-    return result.stdout
+def end_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os.killpg(0, signal.SIGKILL)
 
 
-def size_options(sizes: Sizes) -> list[str]:
-    return [f"--{name}={size}" for name, size in vars(sizes).items() if size]
+def serve(pipe: Connection, device: str, threads: int) -> None:
+    """Answers each call with an error and a result, one of which is None."""
+    os.setpgid(0, 0)  # so that its compilers end with it
+    threading.Thread(target=end_with_parent, daemon=True).start()
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    warnings.simplefilter("ignore")
+    from pytorch_side import Side
 
-
-def read_export(path: Path) -> dict[str, torch.Tensor]:
-    tensors = {}
-    with path.open("rb") as file:
-        while line := file.readline():
-            name, dtype_name, *words = line.decode().split()
-            dtype, shape = DTYPES[dtype_name], [int(word) for word in words]
-            data = bytearray(file.read(math.prod(shape) * dtype.itemsize))
-            values = torch.frombuffer(data, dtype=dtype).reshape(shape)
-            tensors[name] = values if dtype.is_floating_point else values.long()
-    return tensors
-
-
-def build(name: str, sizes: Sizes) -> Training:
-    torch.manual_seed(0)
-    return WORKLOADS[name][0](sizes)
-
-
-def check_losses(args: argparse.Namespace, backend: str, name: str, sizes: Sizes) -> float:
-    """The largest relative difference. Raises an error if the two do different work."""
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / "export"
-        nnbench(args, backend, "--export", str(path), *size_options(sizes), name)
-        tensors = read_export(path)
-    work = build(name, sizes)
-    ours, work.x, work.y = tensors.pop("losses").tolist(), tensors.pop("x"), tensors.pop("y")
-    work.model.load_state_dict(tensors)
-    step = make_step(work, args.device, args.precision, "eager")
-    theirs = [step().item() for _ in ours]
-    differences = [abs(a - b) / abs(b) for a, b in zip(ours, theirs, strict=True)]
-    if not all(map(float.__le__, differences, TOLERANCES[args.precision])):
-        raise RuntimeError(f"the losses differ: {ours} here, {theirs} in PyTorch")
-    return float(max(differences))
-
-
-def median_ms(step: Step, args: argparse.Namespace) -> float:
-    """Times as nnbench does."""
-
-    def mean_of(count: int) -> float:
-        start = time.perf_counter()
-        for _ in range(count):
-            step()
-        if args.device == "cuda":
-            torch.cuda.synchronize()
-        return (time.perf_counter() - start) / count
-
-    mean_of(3)
-    count = max(1, int(args.seconds / 7 / mean_of(2)))
-    return 1e3 * statistics.median(mean_of(count) for _ in range(7))
-
-
-def pytorch_steps(args: argparse.Namespace, name: str, sizes: Sizes, row: Row) -> dict[str, Step]:
-    """A step for each mode that works."""
-    if name.startswith("matmul:"):
-        rows, inner, columns = map(int, name.removeprefix("matmul:").split("x"))
-        dtype = torch.float32 if args.precision == "fp32" else torch.bfloat16
-        a = torch.rand(rows, inner, dtype=dtype, device=args.device)
-        b = torch.rand(inner, columns, dtype=dtype, device=args.device)
-        return {"eager": lambda: a @ b}
-    steps = {}
-    for mode in args.mode.split(","):
-        try:
-            step = make_step(build(name, sizes), args.device, args.precision, mode)
-            step()
-            steps[mode] = step
-        except RuntimeError as error:
-            row["errors"][mode] = str(error).strip().splitlines()[0][:120]
-    return steps
-
-
-def print_own_peak(args: argparse.Namespace, name: str, sizes: Sizes) -> None:
-    """Of a few eager steps: resident memory on the CPU, and else the device's."""
-    step = make_step(build(name, sizes), args.device, args.precision, "eager")
-    for _ in range(3):
-        step()
-    if args.device == "cuda":
-        print(torch.cuda.max_memory_reserved())
-    else:
-        print(1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]))
-
-
-def pytorch_peak(args: argparse.Namespace, name: str, sizes: Sizes) -> int:
-    options = [f"--{key}={vars(args)[key]}" for key in ("device", "precision", "threads")]
-    command = [sys.executable, __file__, "--own-peak", *options, *size_options(sizes), name]
-    return int(subprocess.run(command, capture_output=True, check=True).stdout)
-
-
-def compare(args: argparse.Namespace, name: str, sizes: Sizes) -> Row:
-    row: Row = {"workload": name, "precision": args.precision, "threads": args.threads}
-    row |= {"errors": {}, "loss_difference": {}, "peak_bytes": {}}
-    backends = args.backend.split(",")
-    for backend in backends if name in WORKLOADS and not args.no_check else []:
-        try:
-            row["loss_difference"][backend] = check_losses(args, backend, name, sizes)
-        except RuntimeError as error:
-            row["errors"][backend] = str(error)
-    if args.memory and name in WORKLOADS:
-        row["peak_bytes"]["pytorch"] = pytorch_peak(args, name, sizes)
-    steps = pytorch_steps(args, name, sizes, row) if args.rounds else {}
-    times: dict[str, list[float]] = {}
-    for _ in range(args.rounds):
-        for backend in (each for each in backends if each not in row["errors"]):
-            words = [f"--seconds={args.seconds}", *size_options(sizes), name]
+    side = Side(device, threads)
+    with contextlib.suppress(EOFError):
+        while True:
+            method, arguments = pipe.recv()
             try:
-                result = json.loads(nnbench(args, backend, *words))
-            except RuntimeError as error:
-                row["errors"][backend] = str(error)
-                continue
-            times.setdefault(backend, []).append(result["ms"])
-            peak = result["peak_bytes" if args.device == "cuda" else "resident_bytes"]
-            row["peak_bytes"][backend] = peak
-        for mode, step in steps.items():
-            times.setdefault(mode, []).append(median_ms(step, args))
-    row["ms"] = {side: statistics.median(values) for side, values in times.items()}
-    best = min((row["ms"][mode] for mode in steps), default=0)
-    row["speedup"] = {side: best / ms for side, ms in row["ms"].items() if side in backends}
+                pipe.send((None, getattr(side, method)(*arguments)))
+            except Exception as error:
+                pipe.send((f"{type(error).__name__}: {error}".strip().splitlines()[0][:200], None))
+
+
+class Pytorch:
+    """A process with a pytorch_side.Side. An error may spoil its GPU, so it then starts anew."""
+
+    def __init__(self, args: argparse.Namespace) -> None:
+        self.args = args
+        self.process: multiprocessing.process.BaseProcess | None = None
+
+    def call(self, method: str, *arguments: object) -> Any:  # noqa: ANN401
+        if not self.process:
+            self.pipe, other_end = multiprocessing.Pipe()
+            settings = other_end, self.args.device, self.args.threads
+            self.process = multiprocessing.get_context("spawn").Process(target=serve, args=settings)
+            self.process.start()
+            other_end.close()
+        try:
+            self.pipe.send((method, arguments))
+            answered = self.pipe.poll(self.args.timeout)
+            error, result = self.pipe.recv() if answered else ("it took over --timeout", None)
+        except (EOFError, OSError):
+            error = "PyTorch's process ended"
+        if error:
+            self.close()
+            raise RuntimeError(error)
+        return result
+
+    def close(self) -> None:
+        if self.process and self.process.pid:
+            self.pipe.close()
+            self.process.join(2)
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self.process.pid, signal.SIGKILL)
+            self.process.kill()
+            self.process.join()
+        self.process = None
+
+
+def onnx_path(args: argparse.Namespace, case: Case) -> Path:
+    return Path(args.models, f"{case.name}.onnx")
+
+
+def nnbench(
+    args: argparse.Namespace, backend: str, case: Case, *words: str, cache: str = ""
+) -> str:
+    sizes = replace(case.sizes, width=0, depth=0) if case.is_model else case.sizes
+    command = [str(args.nnbench), "--json", f"--precision={case.precision}", *words]
+    command += [f"--{name}={size}" for name, size in sizes.given().items()]
+    command.append(str(onnx_path(args, case)) if case.is_model else case.name)
+    environment = {**os.environ, "NN_BACKEND": backend, "NN_THREADS": str(args.threads)}
+    environment |= dict.fromkeys(CACHES if cache else (), cache)
+    try:
+        done = subprocess.run(
+            command, env=environment, capture_output=True, timeout=args.timeout, check=False
+        )
+    except subprocess.TimeoutExpired:
+        raise RuntimeError("it took over --timeout") from None
+    if done.returncode:
+        raise RuntimeError(done.stderr.decode().strip() or f"nnbench ended with {done.returncode}")
+    return done.stdout.decode()
+
+
+# ---- What need not be timed, side by side --------------------------------------------------------
+
+
+def call_apart(args: argparse.Namespace, method: str, *arguments: object) -> None:
+    """A failure shows again when the case is timed."""
+    with contextlib.closing(Pytorch(args)) as helper:
+        try:
+            helper.call(method, *arguments)
+        except RuntimeError as error:
+            print(f"{method} failed: {error}", file=sys.stderr)
+
+
+def prepare(args: argparse.Namespace, cases: list[Case], cold: list[Case], torch: Pytorch) -> None:
+    """Exports the models, and fills both sides' caches of kernels."""
+    gpus = [backend for backend in args.backend if backend != "cpu" and args.rounds]
+    # Each keeps several cores busy, and may need a tenth of a large GPU's memory.
+    with ThreadPoolExecutor(args.jobs) as ours, ThreadPoolExecutor(args.jobs + 1) as theirs:
+        theirs.submit(torch.call, "start", cases)
+        for case in cases:
+            if "compile" in case.modes and args.rounds and args.device == "cuda":
+                theirs.submit(call_apart, args, "precompile", case)
+        exports = {
+            case: theirs.submit(call_apart, args, "export", case, onnx_path(args, case))
+            for case in cases
+            if case.is_model and not onnx_path(args, case).exists()
+        }
+        for case in sorted(cases, key=exports.__contains__):
+            if case in exports:
+                exports[case].result()
+            for backend in gpus if case not in cold else ():
+                ours.submit(nnbench, args, backend, case, "--seconds=0")
+
+
+# ---- One case, in turn ---------------------------------------------------------------------------
+
+
+@contextlib.contextmanager
+def noting_errors(row: Row, side: str) -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        row["errors"][side] = str(error)
+
+
+def check_losses(args: argparse.Namespace, backend: str, case: Case, torch: Pytorch) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "export")
+        nnbench(args, backend, case, f"--export={path}")
+        return float(torch.call("loss_difference", case, path))
+
+
+def time_ours(args: argparse.Namespace, backend: str, case: Case, row: Row, cold: bool) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        cache = folder if cold else ""
+        result = json.loads(nnbench(args, backend, case, f"--seconds={args.seconds}", cache=cache))
+    if cold:
+        row["cold_ms"][backend] = result["first_step_ms"]
+    row["peak_bytes"][backend] = result["peak_bytes" if args.device == "cuda" else "resident_bytes"]
+    return float(result["ms"])
+
+
+def compare(args: argparse.Namespace, asked: Case, cold: bool, torch: Pytorch) -> Row:
+    row: Row = {"workload": asked.name, "precision": asked.precision, "sizes": asked.sizes.given()}
+    row |= {"errors": {}, "loss_difference": {}, "peak_bytes": {}, "cold_ms": {}}
+    case = asked
+    with noting_errors(row, "pytorch"):
+        if args.memory and args.device == "cpu":
+            torch.close()  # a process's peak never falls
+        case = replace(asked, sizes=torch.call("sizes", asked))
+        if args.memory and not case.is_product:
+            row["peak_bytes"]["pytorch"] = torch.call("peak_bytes", case)
+    for backend in () if args.no_check or case.is_model or case.is_product else args.backend:
+        with noting_errors(row, backend):
+            row["loss_difference"][backend] = check_losses(args, backend, case, torch)
+    times: dict[str, list[float]] = {}
+    for turn in range(args.rounds):
+        for side in (each for each in (*args.backend, *case.modes) if each not in row["errors"]):
+            with noting_errors(row, side):
+                if side in case.modes:
+                    ms = torch.call("median_ms", case, side, args.seconds)
+                else:
+                    ms = time_ours(args, side, case, row, cold and turn == 0)
+                times.setdefault(side, []).append(ms)
+    with noting_errors(row, "pytorch"):
+        torch.call("forget")
+    row["ms"] = {side: float(f"{statistics.median(each):.4g}") for side, each in times.items()}
     return row
 
 
-def describe(row: Row) -> str:
-    parts = [f"{side} {ms:.4g} ms" for side, ms in row["ms"].items()]
-    parts += [f"{side} {ratio:.2f}x as fast" for side, ratio in row["speedup"].items()]
+def describe(case: Case, row: Row) -> str:
+    times = row["ms"]
+    parts = [f"{side} {ms:.4g} ms" for side, ms in times.items()]
+    if best := min((times[mode] for mode in case.modes if mode in times), default=0):
+        ours = (side for side in times if side not in case.modes)
+        parts += [f"{side} {best / times[side]:.2f}x as fast" for side in ours]
     parts += [f"{side} {peak / 2**20:.0f} MiB" for side, peak in row["peak_bytes"].items()]
+    parts += [f"{side} starts in {ms / 1e3:.1f} s" for side, ms in row["cold_ms"].items()]
     if row["loss_difference"]:
         parts.append(f"losses within {max(row['loss_difference'].values()):.1e}")
     parts += [f"{side} failed: {error}" for side, error in row["errors"].items()]
-    return f"{row['workload']:<12} " + ", ".join(parts)
+    return f"{case.label:<12} {case.precision}: " + ", ".join(parts)
+
+
+# ---- The command line ----------------------------------------------------------------------------
+
+
+def commas(text: str) -> tuple[str, ...]:
+    return tuple(text.split(","))
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -180,52 +238,79 @@ def parse_arguments() -> argparse.Namespace:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add = parser.add_argument
-    add("names", nargs="*", metavar="WORKLOAD", help=f"{', '.join(WORKLOADS)}, matmul[:MxKxN]")
+    add("names", nargs="*", metavar="WORKLOAD", help="nnbench's, bert, llama, or a model of timm")
+    add("--targets", action="store_true", help="the cases of cases.py; names choose among them")
     add("--nnbench", type=Path, default=Path(__file__).resolve().parents[2] / "build/bin/nnbench")
-    add("--backend", default="cpu", help="nngrad's; several with commas")
+    add("--models", metavar="FOLDER", help="of NAME.onnx files; missing ones are exported there")
+    add("--backend", type=commas, default="cpu", help="nngrad's; several with commas")
     add("--device", default="cpu", choices=("cpu", "cuda"), help="PyTorch's")
-    add("--mode", default="eager", help="PyTorch's: eager, compile, graph; the fastest counts")
-    add("--precision", default="fp32", choices=list(TOLERANCES))
-    add("--threads", type=int, default=torch.get_num_threads(), help="on both sides")
+    add("--mode", type=commas, help="PyTorch's: eager (default), compile, graph; the best counts")
+    add("--precision", choices=("fp32", "tf32", "bf16"), help="default: fp32")
+    add("--threads", type=int, default=CORES, help="on both sides")
     add("--seconds", type=float, default=1.0, help="for each side in each round")
     add("--rounds", type=int, default=3, help="0 only checks the losses")
     for size in vars(Sizes()):
         add(f"--{size}", type=int, default=0, help="as in nnbench")
-    add("--memory", action="store_true", help="also measure PyTorch's peak, in a new process")
+    add("--memory", action="store_true", help="also measure PyTorch's peak")
+    add("--cold", type=commas, default=(), help="workloads to start with empty caches, or all")
     add("--no-check", action="store_true", help="do not compare the losses")
-    add("--json", action="store_true")
-    add("--own-peak", action="store_true", help=argparse.SUPPRESS)
+    add("--jobs", type=int, default=min(max(1, CORES // 3), 5), help="that compile side by side")
+    add("--timeout", type=float, default=600, help="seconds after which a side counts as failed")
+    add("--json", action="store_true", help="print JSON, and the usual lines on stderr")
     args = parser.parse_args()
     if "matmul" in args.names:
         args.names.remove("matmul")
         args.names += [f"matmul:{side}x{side}x{side}" for side in MATMUL_SIDES]
-    for name in args.names:
-        if name not in WORKLOADS and not name.startswith("matmul:"):
-            parser.error(f"there is no workload {name!r}")
-    if not set(args.mode.split(",")) <= {"eager", "compile", "graph"}:
-        parser.error(f"{args.mode!r} is no list of modes")
-    if not args.nnbench.is_file() and not args.own_peak:
+    if not set(args.mode or ()) <= {"eager", "compile", "graph"}:
+        parser.error(f"{','.join(args.mode)!r} is no list of modes")
+    if not args.nnbench.is_file():
         parser.error(f"{args.nnbench} is not there: build it, or give --nnbench")
+    if not chosen_cases(args):
+        parser.error("no target has such a workload")
     return args
+
+
+def chosen_cases(args: argparse.Namespace) -> list[Case]:
+    if args.targets:
+        cases = [case for target in TARGETS for case in target.cases]
+        cases = [case for case in cases if case.name in (args.names or [case.name])]
+        cases = [case for case in cases if args.precision in (None, case.precision)]
+    else:
+        names = args.names or SMALL_WORKLOADS + LARGE_WORKLOADS
+        cases = [Case(name, args.precision or "fp32", modes=("eager",)) for name in names]
+    asked = Sizes(args.batch, args.width, args.depth, args.length)
+    return [
+        case
+        if case.is_product
+        else replace(case, sizes=asked.filled_from(case.sizes), modes=args.mode or case.modes)
+        for case in cases
+    ]
 
 
 def main() -> int:
     args = parse_arguments()
-    torch.set_num_threads(args.threads)
-    asked = Sizes(args.batch, args.width, args.depth, args.length)
-    if args.own_peak:
-        print_own_peak(args, args.names[0], sizes_for(args.names[0], args.device, asked))
-        return 0
-    if not args.json:
-        print(f"PyTorch {torch.__version__} on {args.device}, {args.threads} threads")
+    cases = chosen_cases(args)
+    first_of_name = {case.name: case for case in reversed(cases)}
+    cold = (
+        cases if "all" in args.cold else [c for c in first_of_name.values() if c.name in args.cold]
+    )
+    notes = sys.stderr if args.json else sys.stdout
+    start = time.monotonic()
     failed = False
-    for name in args.names or WORKLOADS:
-        sizes = sizes_for(name, args.device, asked) if name in WORKLOADS else Sizes()
-        row = compare(args, name, sizes)
-        print(json.dumps(row) if args.json else describe(row), flush=True)
-        failed |= any(backend in row["errors"] for backend in args.backend.split(","))
-        gc.collect()
-        torch.cuda.empty_cache()
+    with tempfile.TemporaryDirectory() as folder, contextlib.closing(Pytorch(args)) as torch:
+        args.models = args.models or folder
+        Path(args.models).mkdir(parents=True, exist_ok=True)
+        prepare(args, cases, cold, torch)
+        print(f"prepared in {time.monotonic() - start:.0f} s", file=notes)
+        print(
+            f"PyTorch {torch.call('version')} on {args.device}, {args.threads} threads", file=notes
+        )
+        for case in cases:
+            row = compare(args, case, case in cold, torch)
+            print(describe(case, row), file=notes, flush=True)
+            if args.json:
+                print(json.dumps({key: value for key, value in row.items() if value}), flush=True)
+            failed |= any(backend in row["errors"] for backend in args.backend)
     return int(failed)
 
 
