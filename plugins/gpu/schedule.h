@@ -49,6 +49,7 @@ typedef struct gpu_traits {
     bool rounds_correctly;  // in f32 division and square roots
     bool faithful;          // fma() rounds once and exp() keeps a NaN, unlike some in Vulkan
     bool shortcuts;         // the dialect may use its ways for NVIDIA, such as conversions
+    bool strong_matrices;   // its matrix units do ten times the arithmetic of the others, or more
     uint32_t matrix_dtypes; // bit (1 << dtype): subgroups multiply fragments, summing in f32
     gpu_fragment fragment;
     int32_t forced_tile; // from 1: products take this one of their tiles where they can; or 0

@@ -10,6 +10,8 @@
 // Guesses of the multiprocessors of a card that does not tell.
 #define DISCRETE_UNITS 32
 #define INTEGRATED_UNITS 8
+// NVIDIA's multiprocessors for graphics hold fewer subgroups, and have far weaker matrix units.
+#define DATA_CENTRE_WARPS 64
 
 const char api_name[] = "vulkan";
 
@@ -142,6 +144,7 @@ static void read_traits(const properties *all, survey *result)
         .shared_bytes = least_of(limits->maxComputeSharedMemorySize, INT32_MAX),
         .registers = (int32_t)all->amd.maxVgprAllocation,
         .roomy = all->nvidia.shaderSMCount > 0,
+        .strong_matrices = all->nvidia.shaderWarpsPerSM >= DATA_CENTRE_WARPS,
         .faithful = all->nvidia.shaderSMCount > 0,
         .shortcuts = all->nvidia.shaderSMCount > 0,
         .max_buffers = most_buffers(limits, result->layered),

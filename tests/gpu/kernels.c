@@ -87,8 +87,11 @@ static const sample samples[] = {
     {"attention_bf16", attention, -1, NN_BF16,
      {S(1, 1, 40, 64), S(1, 1, 33, 64), S(1, 1, 33, 64), S(40, 33)}},
     {"matmul_f16", product, 0, NN_F16, {S(2, 40, 72), S(2, 72, 136)}},
+    {"matmul_f32", product, 0, NN_F32, {S(136, 72), S(72, 140)}},
+    {"affine_odd_f32", product, 1, NN_F32, {S(67, 75), S(69, 75), S(69)}},
     {"affine_bf16", product, 1, NN_BF16, {S(136, 48), S(40, 48), S(40)}},
     {"affine_odd_f16", product, 1, NN_F16, {S(67, 35), S(33, 35), S(33)}},
+    {"conv_f32", convolution, 1, NN_F32, {S(2, 32, 7, 6), S(32, 32, 2, 2)}},
     {"conv_f16", convolution, 1, NN_F16, {S(1, 16, 7, 6), S(32, 16, 3, 3)}},
     {"conv_strided_bf16", convolution, 2, NN_BF16, {S(2, 32, 7, 7), S(32, 32, 3, 3)}},
 };

@@ -23,15 +23,18 @@ uint element_of(ivec3 tile, int row, int column)
 
 #define ROW(held) (position_of(held) / $COLUMNS)
 #define COLUMN(held) (position_of(held) % $COLUMNS)
+#define TERM(dtype, left, right, held, k)                                                          \
+    bits_##dtype(element_of(left, ROW(held), k)) * bits_##dtype(element_of(right, k, COLUMN(held)))
 #define FOR_SUMS(step) NO_UNROLL for (int held = 0; held < HELD; held += step)
 
 #define clear_tile(sum) FOR_SUMS(1) sum[held] = 0.0f
 #define load_left(tile, at, pitch, order) tile = ivec3(at, pitch, order)
 #define load_right load_left
+// Two terms a round, to stay within the rounds that llvmpipe allows a thread.
 #define multiply_add(dtype, sum, left, right)                                                      \
-    NO_UNROLL for (int term = 0; term < HELD * $INNER; term++)                                     \
-        sum[term / $INNER] += bits_##dtype(element_of(left, ROW(term / $INNER), term % $INNER)) *  \
-                              bits_##dtype(element_of(right, term % $INNER, COLUMN(term / $INNER)))
+    NO_UNROLL for (int term = 0; term < HELD * $INNER; term += 2)                                  \
+        sum[term / $INNER] += TERM(dtype, left, right, term / $INNER, term % $INNER) +             \
+                              TERM(dtype, left, right, term / $INNER, term % $INNER + 1)
 #define store_sums(sum, at, pitch)                                                                 \
     FOR_SUMS(1) put_float(4 * ((at) + ROW(held) * (pitch)) + COLUMN(held), sum[held])
 #define store_narrowed(dtype, sum, at, pitch)                                                      \

@@ -15,10 +15,11 @@ static void define_types(gpu_builder *builder, nn_dtype type, bool vectorized)
 }
 
 static void define_factor(gpu_builder *builder, const char *side, const gpu_factor *factor,
-                          int32_t blocks, bool matrices)
+                          int32_t blocks, gpu_tiling tiling)
 {
+    bool matrices = tiling.tile->matrices;
     gpu_constant(builder, gpu_format("BLOCKS_%s", side).text, blocks);
-    bool vectors = factor->run >= (matrices ? GPU_VECTOR_HALVES : 4);
+    bool vectors = factor->run >= (matrices && tiling.planes == 1 ? GPU_VECTOR_HALVES : 4);
     gpu_constant(builder, gpu_format("VECTOR_%s", side).text, vectors);
     if (matrices)
         gpu_operand(builder, gpu_format("raw_%s", side).text, &factor->view, GPU_LOAD | GPU_RAW);
@@ -26,6 +27,15 @@ static void define_factor(gpu_builder *builder, const char *side, const gpu_fact
         gpu_operand(builder, side, &factor->view, GPU_LOAD | (vectors ? GPU_LOAD4 : 0));
     gpu_paste_for(builder, matrices ? gpu_matrix_tile_factor_source : gpu_tile_factor_source,
                   (gpu_item){.name = side});
+}
+
+static void define_planes(gpu_builder *builder, nn_dtype dtype, int32_t planes)
+{
+    gpu_use_matrices(builder, planes > 1 ? NN_BF16 : dtype);
+    gpu_constant(builder, "PLANES", planes);
+    gpu_constant(builder, "LOADS", gpu_dtype_bytes(dtype) / 2);
+    if (planes > 1)
+        gpu_paste(builder, gpu_planes_source);
 }
 
 void gpu_add_tiles(gpu_builder *builder, const gpu_product *product, gpu_tiling tiling)
@@ -37,7 +47,7 @@ void gpu_add_tiles(gpu_builder *builder, const gpu_product *product, gpu_tiling 
     bool vectorized = tile->slices <= 4 && gpu_delivers_vectors(product, tiling.splits);
     bool brief = gpu_delivers_briefly(product, tiling.splits);
     gpu_set_threads(builder, gpu_tile_threads(traits, tile));
-    gpu_use_shared(builder, gpu_tile_shared_words(traits, tile, type, tiling.stages));
+    gpu_use_shared(builder, gpu_tile_shared_words(traits, tiling, type));
     gpu_constant(builder, "STEP", tile->depth);
     gpu_constant(builder, "STAGES", tiling.stages);
     gpu_constant(builder, "QUAD", gpu_min(tile->depth / 4, 4));
@@ -47,10 +57,10 @@ void gpu_add_tiles(gpu_builder *builder, const gpu_product *product, gpu_tiling 
     define_types(builder, type, vectorized);
     gpu_cut cut = {tile->rows, tile->columns, tiling.splits, tiling.split_depth, vectorized};
     int64_t groups = gpu_define_cut(builder, product, cut);
-    define_factor(builder, "a", &product->a, tile->row_blocks, tile->matrices);
-    define_factor(builder, "b", &product->b, tile->column_blocks, tile->matrices);
     if (tile->matrices)
-        gpu_use_matrices(builder, product->a.view.dtype);
+        define_planes(builder, product->a.view.dtype, tiling.planes);
+    define_factor(builder, "a", &product->a, tile->row_blocks, tiling);
+    define_factor(builder, "b", &product->b, tile->column_blocks, tiling);
     gpu_paste(builder, tile->matrices ? gpu_matrix_tile_run_source : gpu_tile_run_source);
     gpu_finish_part(builder, product->name, groups,
                     2.0 * (double)groups * tile->rows * tile->columns * (double)tiling.split_depth);

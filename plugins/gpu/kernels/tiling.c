@@ -17,11 +17,12 @@
 
 #define RIVAL_FACTOR 3.0        // ways whose estimate is within this of the best are worth timing
 #define FOUR_BLOCK_REGISTERS 92 // 64 sums, the vectors that they multiply, and the next step
+#define VECTOR_BYTES 16
 #define MOST_SPLITS 512
 #define SOFTWARE_SPLIT_DEPTH 2048 // keeps a thread within GPU_MAX_ROUNDS
 
 // The last tiles hold less in each thread. They are for devices that are not roomy.
-#define FIRST_LEAN_TILE 20
+#define FIRST_LEAN_TILE 30
 
 static const gpu_tile tiles[] = {
     {128, 128, 16, 2, 2, 1, false},
@@ -44,6 +45,16 @@ static const gpu_tile tiles[] = {
     {64, 64, 64, 2, 2, 1, true},
     {64, 32, 64, 2, 1, 1, true},
     {32, 32, 32, 2, 1, 1, true},
+    {128, 256, 32, 4, 4, 1, true},
+    {128, 128, 16, 4, 4, 1, true},
+    {128, 128, 16, 4, 2, 1, true},
+    {256, 128, 16, 4, 4, 1, true},
+    {128, 64, 16, 4, 2, 1, true},
+    {256, 64, 16, 4, 4, 1, true},
+    {64, 64, 32, 2, 2, 1, true},
+    {64, 128, 32, 2, 4, 1, true},
+    {128, 128, 64, 4, 4, 1, true},
+    {128, 64, 64, 2, 4, 1, true},
     // From FIRST_LEAN_TILE on.
     {128, 64, 16, 2, 1, 1, false},
     {128, 64, 32, 2, 2, 1, true},
@@ -62,11 +73,12 @@ int32_t gpu_tile_threads(const gpu_traits *traits, const gpu_tile *tile)
 }
 
 // First the factors' steps, with a vector of padding in each row; then a block from every thread.
-int64_t gpu_tile_shared_words(const gpu_traits *traits, const gpu_tile *tile, nn_dtype dtype,
-                              int32_t stages)
+int64_t gpu_tile_shared_words(const gpu_traits *traits, gpu_tiling tiling, nn_dtype dtype)
 {
+    const gpu_tile *tile = tiling.tile;
+    int32_t stages = tiling.stages;
     if (tile->matrices) {
-        int64_t halves = (tile->rows + tile->columns) * tile->depth +
+        int64_t halves = (tile->rows + tile->columns) * tile->depth * tiling.planes +
                          GPU_VECTOR_HALVES * (gpu_max(tile->rows, tile->depth) +
                                               gpu_max(tile->columns, tile->depth));
         int64_t rows =
@@ -92,13 +104,13 @@ static double plain_step_cycles(const gpu_product *product, const gpu_tile *tile
 static double matrix_step_cycles(gpu_fragment shape, const gpu_product *product, gpu_tiling tiling)
 {
     const gpu_tile *tile = tiling.tile;
-    double multiplies = tile->rows * tile->columns * tile->depth;
-    double bytes = 2 * (tile->rows + tile->columns) * tile->depth;
+    double multiplies = tile->rows * tile->columns * tile->depth * tiling.planes;
+    double bytes = 2 * tiling.planes * (tile->rows + tile->columns) * tile->depth;
     double reads =
         2 * multiplies *
         (1.0 / (tile->row_blocks * shape.rows) + 1.0 / (tile->column_blocks * shape.columns));
     double busiest =
-        fmax(multiplies / MATRIX_MULTIPLIES_PER_CYCLE,
+        fmax(multiplies * (tiling.planes + 1) / 2 / MATRIX_MULTIPLIES_PER_CYCLE,
              fmax((bytes + reads) / SHARED_BYTES_PER_CYCLE, bytes / CACHE_BYTES_PER_CYCLE));
     return busiest * (tiling.stages == 1 ? 1.4 : 1) +
            bytes / 16 * product->locate_cost / MULTIPLIES_PER_CYCLE;
@@ -138,16 +150,17 @@ static double reduction_cycles(const gpu_traits *traits, const gpu_product *prod
 }
 
 // A step on its way from the buffer, with its addresses. There are more if it comes by the element.
-static int32_t fetch_registers(const gpu_factor *factor, int32_t halves)
+static int32_t fetch_registers(const gpu_factor *factor, int32_t elements)
 {
-    return factor->run >= GPU_VECTOR_HALVES ? halves : 3 * halves;
+    int32_t bytes = gpu_dtype_bytes(factor->view.dtype);
+    return factor->run * bytes >= VECTOR_BYTES ? elements * (bytes + 2) / 4 : 3 * elements;
 }
 
 // Whether the tile is made of whole fragments, its copying divides evenly among its threads, and
 // they have the registers for it.
-static bool suits_fragments(const gpu_traits *traits, const gpu_product *product,
-                            const gpu_tile *tile)
+static bool suits_fragments(const gpu_traits *traits, const gpu_product *product, gpu_tiling tiling)
 {
+    const gpu_tile *tile = tiling.tile;
     gpu_fragment shape = traits->fragment;
     int32_t threads = gpu_tile_threads(traits, tile);
     if (tile->rows < tile->row_blocks * shape.rows ||
@@ -158,7 +171,8 @@ static bool suits_fragments(const gpu_traits *traits, const gpu_product *product
     int32_t sums = tile->row_blocks * tile->column_blocks * gpu_sum_registers(traits);
     int32_t fetched = fetch_registers(&product->a, tile->rows * tile->depth / threads) +
                       fetch_registers(&product->b, tile->columns * tile->depth / threads);
-    return gpu_can_hold(traits, sums + fetched + gpu_factor_registers(traits, tile->column_blocks));
+    int32_t factors = gpu_factor_registers(traits, tile->column_blocks) * tiling.planes;
+    return gpu_can_hold(traits, sums + fetched + factors);
 }
 
 // Tiles for fewer threads than the device likes are there for the devices that have no more.
@@ -170,18 +184,28 @@ static bool suits_threads(const gpu_traits *traits, const gpu_tile *tile, nn_dty
     return dtype != NN_F64 && (blocks < 4 || gpu_can_hold(traits, FOUR_BLOCK_REGISTERS));
 }
 
-static int32_t stages_for(const gpu_traits *traits, const gpu_product *product,
-                          const gpu_tile *tile)
+// How many planes a factor has on the matrix units; 0 if they cannot take it.
+static int32_t planes_for(const gpu_traits *traits, const gpu_product *product)
 {
     nn_dtype dtype = product->a.view.dtype;
-    bool suits = tile->matrices
-                     ? gpu_has_matrices(traits, dtype) && suits_fragments(traits, product, tile)
-                     : suits_threads(traits, tile, dtype);
+    if (dtype == NN_F32 && traits->strong_matrices && gpu_has_matrices(traits, NN_BF16))
+        return product->launch->rough_products ? 2 : 3;
+    return gpu_has_matrices(traits, dtype);
+}
+
+static int32_t stages_for(const gpu_traits *traits, const gpu_product *product, gpu_tiling tiling)
+{
+    const gpu_tile *tile = tiling.tile;
+    nn_dtype dtype = product->a.view.dtype;
+    bool suits = tile->matrices ? tiling.planes && suits_fragments(traits, product, tiling)
+                                : suits_threads(traits, tile, dtype);
     if (!suits || gpu_tile_threads(traits, tile) > gpu_usual_threads(traits))
         return 0;
-    if (4 * gpu_tile_shared_words(traits, tile, dtype, 2) <= gpu_modest_shared_bytes(traits))
+    tiling.stages = 2;
+    if (4 * gpu_tile_shared_words(traits, tiling, dtype) <= gpu_modest_shared_bytes(traits))
         return 2;
-    return 4 * gpu_tile_shared_words(traits, tile, dtype, 1) <= traits->shared_bytes;
+    tiling.stages = 1;
+    return 4 * gpu_tile_shared_words(traits, tiling, dtype) <= traits->shared_bytes;
 }
 
 // ---- Choosing -----------------------------------------------------------------------------------
@@ -222,7 +246,8 @@ static gpu_tiling cut_into(gpu_tiling tiling, int64_t depth, int64_t splits)
 static void consider_tile(shortlist *list, const gpu_traits *traits, const gpu_product *product,
                           const gpu_tile *tile)
 {
-    gpu_tiling tiling = {.tile = tile, .stages = stages_for(traits, product, tile)};
+    gpu_tiling tiling = {.tile = tile, .planes = planes_for(traits, product)};
+    tiling.stages = stages_for(traits, product, tiling);
     int64_t fewest = traits->software ? gpu_divide_up(product->depth, SOFTWARE_SPLIT_DEPTH) : 1;
     int64_t results = product->batches * product->rows * product->columns;
     int64_t most = gpu_min(gpu_min(MOST_SPLITS, gpu_divide_up(product->depth, tile->depth)),
@@ -272,9 +297,11 @@ gpu_tiling gpu_choose_tiling(const gpu_traits *traits, const gpu_product *produc
     for (; count < list.count && list.cycles[count] <= RIVAL_FACTOR * list.cycles[0]; count++)
         names[count] = name_of(list.ways[count]);
     int32_t fused = product->launch->epilogue->instruction_count;
-    gpu_phrase problem = gpu_format(
-        "%s %s %ldx%ldx%ldx%ld %c%c +%d", product->name, gpu_dtype_name(product->a.view.dtype),
-        (long)product->batches, (long)product->rows, (long)product->columns, (long)product->depth,
-        "ck"[product->a.along_depth], "ck"[product->b.along_depth], fused);
+    const char *dtype =
+        product->launch->rough_products ? "tf32" : gpu_dtype_name(product->a.view.dtype);
+    gpu_phrase problem =
+        gpu_format("%s %s %ldx%ldx%ldx%ld %c%c +%d", product->name, dtype, (long)product->batches,
+                   (long)product->rows, (long)product->columns, (long)product->depth,
+                   "ck"[product->a.along_depth], "ck"[product->b.along_depth], fused);
     return list.ways[gpu_choose(traits, &problem, names, count)];
 }

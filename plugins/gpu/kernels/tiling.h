@@ -18,15 +18,15 @@ typedef struct gpu_tile {
 typedef struct gpu_tiling {
     const gpu_tile *tile; // NULL: the product is too thin for tiles, and is a plain reduction
     int32_t stages;       // steps that shared memory holds at once: 1 or 2
-    int64_t splits;       // of the depth, each with groups of its own
+    int32_t planes; // of each factor on the matrix units: 1, or for f32 those of planes.kernel
+    int64_t splits; // of the depth, each with groups of its own
     int64_t split_depth;
 } gpu_tiling;
 
 extern const int32_t gpu_tile_count;
 
 int32_t gpu_tile_threads(const gpu_traits *traits, const gpu_tile *tile);
-int64_t gpu_tile_shared_words(const gpu_traits *traits, const gpu_tile *tile, nn_dtype dtype,
-                              int32_t stages);
+int64_t gpu_tile_shared_words(const gpu_traits *traits, gpu_tiling tiling, nn_dtype dtype);
 gpu_tiling gpu_choose_tiling(const gpu_traits *traits, const gpu_product *product);
 void gpu_add_tiles(gpu_builder *builder, const gpu_product *product, gpu_tiling tiling);
 
