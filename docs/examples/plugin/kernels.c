@@ -265,9 +265,12 @@ static bool squareplus_supports(nn_queue *queue, const nn_launch *launch)
            is_float(launch->inputs[0]->dtype);
 }
 
-#define KERNEL(function, supports)                                                                 \
-    (&(const nn_kernel){sizeof(nn_kernel), #function, 1, supports, NULL,                           \
-                        &(const routine){function}, false})
+#define KERNEL(function, takes)                                                                    \
+    (&(const nn_kernel){.size = sizeof(nn_kernel),                                                 \
+                        .name = #function,                                                         \
+                        .version = 1,                                                              \
+                        .supports = (takes),                                                       \
+                        .data = &(const routine){function}})
 
 const nn_kernel *const kernels[KERNEL_COUNT] = {
     KERNEL(map, NULL),    KERNEL(reduce, NULL), KERNEL(scan, NULL),
