@@ -316,7 +316,7 @@ bool pool_move(buffer_pool *pool, const device *left)
         moved = LIST_PUSH(target->memory, copies, NULL) &&
                 copy_from(pool, left, each, &copies.items[copies.count - 1]);
     storage *each = pool->newest;
-    for (int32_t i = 0; i < copies.count; i++, each = each->older) {
+    for (int32_t i = 0; each && i < copies.count; i++, each = each->older) {
         if (moved) {
             left->plugin.release(left->queue, each->buffer);
             each->buffer = copies.items[i];
