@@ -62,7 +62,8 @@ struct op_def {
     nn_opcode instruction; // of FORM_MAP
     const char *kernel;    // of FORM_KERNEL; NULL: always decomposed
     // What the kernel needs of each input, a letter each: 'd' dense, 'r' rows with a stride of 1,
-    // 's' any strides. The last letter serves for further inputs.
+    // 's' any strides, 'c' likewise but on a GPU best with axis 1 of its four innermost. The last
+    // letter serves for further inputs.
     const char *layouts;
     // A bit for each attribute of the kernel that is data. Their values are the node's last inputs,
     // in order, each of FORM_SCALAR or FORM_LITERAL.

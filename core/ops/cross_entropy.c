@@ -45,6 +45,10 @@ static void cross_entropy_gradient(const op_args *g, nn_tensor *gradients)
     gradients[0] = cast_like(nn_sub(nn_mul(of_softmax, softmax), at_target), logits);
 }
 
+const op_def op_cross_entropy = {KERNEL_OP("cross_entropy", "d"), .can_fault = true,
+                                 .decompose = cross_entropy_decompose,
+                                 .gradient = cross_entropy_gradient};
+
 // ---- Public losses ------------------------------------------------------------------------------
 
 // A call's arguments, checked.
@@ -129,13 +133,10 @@ static nn_tensor finish_indexed(const classification *self, nn_tensor losses, nn
 
 static nn_tensor entropy_of_indices(nn_context *nn, classification *self, nn_tensor target)
 {
-    static const op_def op = {KERNEL_OP("cross_entropy", "d"), .can_fault = true,
-                              .decompose = cross_entropy_decompose,
-                              .gradient = cross_entropy_gradient};
     nn_tensor targets = read_class_indices(nn, self, target);
     tensor_type per_row = {dtype_register(self->type.dtype), NN_SHAPE(shape_count(&self->samples))};
     nn_tensor outputs[2];
-    add_node_with_results(nn, &op, (tensor_type[]){per_row, per_row}, 2,
+    add_node_with_results(nn, &op_cross_entropy, (tensor_type[]){per_row, per_row}, 2,
                           (nn_tensor[]){self->scores, targets}, 2,
                           (nn_number[]){integer(self->options.ignore_index)}, 1, outputs);
     nn_tensor spread = NN_NO_TENSOR;

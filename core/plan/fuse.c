@@ -86,6 +86,13 @@ const access *value_in_memory(const value *subject)
     return place && place->dtype == stored_dtype(subject) ? place : NULL;
 }
 
+// A value follows the kernel that it comes from, whose epilogue it can then be.
+static axis_order stored_order(const value *subject)
+{
+    bool is_free_to_choose = subject->wanted_order && last_writer(&subject->formula) == NN_NONE;
+    return is_free_to_choose ? *subject->wanted_order : program_order(&subject->formula);
+}
+
 const access *store_value(planner *p, value *subject, bool dense)
 {
     program formula = subject->formula;
@@ -98,7 +105,7 @@ const access *store_value(planner *p, value *subject, bool dense)
         if (!dense)
             formula.shape = varying_shape(&formula);
         place = access_create(p, stored_dtype(subject), &formula.shape,
-                              dense ? row_major : program_order(&formula));
+                              dense ? row_major : stored_order(subject));
         store_formula(p, &formula, place, false);
         subject->dense = dense ? place : NULL;
     }
@@ -346,7 +353,7 @@ void fuse_values(planner *p)
             store_value(p, self, self->needs_dense);
         if (must_be_computed_once(self) || is_rounded_number(self))
             store_value(p, self, false);
-        for (int32_t k = 0; self->is_shared && k < self->formula.count; k++)
+        for (int32_t k = 0; self->is_shared && !self->results && k < self->formula.count; k++)
             if (self->formula.steps[k].opcode == NN_INSTR_LOAD)
                 self->formula.steps[k].place->memory->is_shared = true;
     }

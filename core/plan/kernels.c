@@ -240,6 +240,37 @@ static bool adopt_part(planner *p, const value *part, const access *window)
     return true;
 }
 
+static bool loads_from(const program *formula, const buffer *memory)
+{
+    for (int32_t i = 0; i < formula->count; i++)
+        if (formula->steps[i].place && formula->steps[i].place->memory == memory)
+            return true;
+    return false;
+}
+
+// Has a kernel store an output straight into the assembly, if nothing else uses that output.
+static bool redirect_part(planner *p, const value *whole, int32_t index, const access *window)
+{
+    const value *part = whole->inputs[index];
+    const access *place = value_in_memory(part);
+    if (!p->nn->options.fuse || !place || place->memory->writer == NN_NONE ||
+        place->memory->is_shared || place->dtype != window->dtype)
+        return false;
+    int32_t writer = place->memory->writer;
+    task *host = p->tasks.items[writer];
+    if (host->kind != TASK_KERNEL || !kernel_row(p, host->kernel).strided_outputs)
+        return false;
+    for (int32_t i = 0; i < whole->input_count; i++)
+        if (i != index && loads_from(&whole->inputs[i]->formula, place->memory))
+            return false;
+    program copy = part->formula;
+    program_store(p, &copy, copy.result, window);
+    if (!redirect_output(p, host, &copy))
+        return false;
+    window->memory->writer = writer > window->memory->writer ? writer : window->memory->writer;
+    return true;
+}
+
 program fuse_assemble(planner *p, value *subject)
 {
     const nn_shape *shape = &subject->type.shape;
@@ -247,8 +278,10 @@ program fuse_assemble(planner *p, value *subject)
     int64_t stride = subject->attributes[ASSEMBLE_STEP].integer;
     int32_t count = subject->attribute_count - ASSEMBLE_STARTS;
     int32_t shift = subject->input_count > count ? subject->inputs[count]->scalar.ordinal : NN_NONE;
-    bool keeps_layout = count > 0 && !subject->needs_dense;
-    axis_order order = keeps_layout ? program_order(&subject->inputs[0]->formula) : row_major;
+    axis_order order = row_major;
+    if (count > 0 && !subject->needs_dense)
+        order = subject->wanted_order ? *subject->wanted_order
+                                      : program_order(&subject->inputs[0]->formula);
     program whole =
         formula_of_access(p, shape, access_create(p, subject->type.dtype, shape, order));
     // Where the gaps are scattered or not known yet, the parts go on top of zeros.
@@ -265,8 +298,9 @@ program fuse_assemble(planner *p, value *subject)
             continue;
         parts[part_count++] = part;
         program window = program_sliced(p, &whole, axis, part.start, part.count, stride, shift);
-        if (overwrites || !adopt_part(p, input, window.steps[0].place))
-            store_formula(p, &input->formula, window.steps[0].place, overwrites);
+        const access *place = window.steps[0].place;
+        if (overwrites || !(adopt_part(p, input, place) || redirect_part(p, subject, i, place)))
+            store_formula(p, &input->formula, place, overwrites);
     }
     if (!overwrites)
         fill_gaps(p, &whole, axis, parts, part_count);

@@ -11,6 +11,8 @@ enum {
     SMALL_ELEMENTS = 4096
 };
 
+enum { ROW_ALIGNMENT = 16 }; // bytes, which plugin.h promises of a strided output
+
 task *task_create(planner *p, task_kind kind, int32_t operand_count)
 {
     task *made = scratch(p, 1, sizeof *made);
@@ -152,6 +154,38 @@ bool merge_tails(planner *p, task *host, const program *guest, bool forward)
     if (!has_hazard(host) && task_fits(p, host))
         return true;
     host->parts[PART_TAIL] = before;
+    return false;
+}
+
+static bool has_aligned_rows(const access *place, int32_t rank)
+{
+    int64_t bits = place->offset;
+    for (int32_t axis = 0; axis < rank - 1; axis++)
+        bits |= place->strides[axis];
+    return rank > 0 && place->strides[rank - 1] == 1 &&
+           bits * (int64_t)nn_dtype_size(place->dtype) % ROW_ALIGNMENT == 0;
+}
+
+bool redirect_output(planner *p, task *host, const program *copy)
+{
+    const access *source = copy->steps[0].place;
+    program *output = &host->parts[PART_OPERANDS + host->input_count];
+    uint32_t allowed = kernel_row(p, host->kernel).strided_outputs;
+    for (; allowed && output < host->parts + host->part_count; output++, allowed >>= 1) {
+        const access *own = output->count ? output->steps[0].place : NULL;
+        program moved = *copy;
+        if (!(allowed & 1) || !own || own->memory != source->memory ||
+            shape_count(&output->shape) != shape_count(&copy->shape) ||
+            !align(p, &moved, source, &output->shape, own))
+            continue;
+        const access *place = moved.steps[1].place;
+        if (!access_equal(moved.steps[0].place, own) ||
+            !has_aligned_rows(place, output->shape.rank))
+            return false;
+        *output =
+            formula_of_step(p, &output->shape, (step){.opcode = NN_INSTR_STORE, .place = place});
+        return true;
+    }
     return false;
 }
 

@@ -123,26 +123,51 @@ static int by_death(const void *a, const void *b)
     return compare((*(buffer *const *)a)->last_stage, (*(buffer *const *)b)->last_stage);
 }
 
-void place_temporaries(planner *p, int32_t first_slot)
+// Goes through the stages in order. Returns the bytes of all chunks.
+static int64_t sweep(planner *p, int32_t first_slot)
 {
     int32_t count = p->temporaries.count;
-    if (count == 0)
-        return;
     arena self = {.gaps = scratch(p, 2 * (int64_t)count + 1, sizeof(gap)),
                   .first_slot = first_slot};
     self.alignment = p->limits.alignment;
     self.chunk_bytes = p->limits.max_buffer_bytes / self.alignment * self.alignment;
     buffer **born = p->temporaries.items;
-    buffer **dying = scratch(p, count, sizeof *dying);
-    for (int32_t i = 0; i < count; i++) {
-        born[i]->mark = i;
-        dying[i] = born[i];
-    }
+    buffer **dying = memcpy(scratch(p, count, sizeof *dying), born, (size_t)count * sizeof *dying);
     qsort(born, (size_t)count, sizeof *born, by_birth);
     qsort(dying, (size_t)count, sizeof *dying, by_death);
+    p->chunks.count = 0;
     for (int32_t i = 0, dead = 0; i < count; i++) {
         while (dying[dead]->last_stage < born[i]->first_stage)
             give_back(&self, dying[dead++]);
         take(p, &self, born[i]);
     }
+    int64_t bytes = 0;
+    for (int32_t i = 0; i < p->chunks.count; i++)
+        bytes += p->chunks.items[i];
+    return bytes;
+}
+
+static void reverse_time(planner *p)
+{
+    for (int32_t i = 0; i < p->temporaries.count; i++) {
+        buffer *memory = p->temporaries.items[i];
+        int32_t first = memory->first_stage;
+        memory->first_stage = -memory->last_stage;
+        memory->last_stage = -first;
+    }
+}
+
+// Which direction leaves smaller holes depends on the plan, so both are tried.
+void place_temporaries(planner *p, int32_t first_slot)
+{
+    if (p->temporaries.count == 0)
+        return;
+    for (int32_t i = 0; i < p->temporaries.count; i++)
+        p->temporaries.items[i]->mark = i;
+    int64_t forwards = sweep(p, first_slot);
+    reverse_time(p);
+    if (sweep(p, first_slot) < forwards)
+        return;
+    reverse_time(p);
+    sweep(p, first_slot);
 }

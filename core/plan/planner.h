@@ -30,9 +30,10 @@ typedef struct value {
     // Who uses it.
     const void *group; // the one expression that does, or itself if `is_shared`; NULL if none
     bool is_shared;
-    bool needs_memory; // a kernel reads it, or a view of it
-    bool needs_dense;  // row-major, for a kernel or as an output
-    bool needs_dtype;  // in memory, where a narrower one might hold the same numbers
+    bool needs_memory;              // a kernel reads it, or a view of it
+    bool needs_dense;               // row-major, for a kernel or as an output
+    bool needs_dtype;               // in memory, where a narrower one might hold the same numbers
+    const axis_order *wanted_order; // in memory, which spares its last user a copy; or NULL
     bool is_output;
     bool is_ranked; // the maximum or minimum of it, or of a view of it, is taken
 
@@ -161,6 +162,8 @@ bool device_takes(planner *p, const value *subject);
 task *task_create(planner *p, task_kind kind, int32_t operand_count);
 void add_task(planner *p, task *added);
 bool merge_tails(planner *p, task *host, const program *guest, bool forward);
+// Given a copy of all of one of a kernel's outputs, moves that output to where the copy would go.
+bool redirect_output(planner *p, task *host, const program *copy);
 // The position of the last task that writes what this program loads, or NN_NONE.
 int32_t last_writer(const program *self);
 // Whether the tail might load an element while another part of the launch stores it.

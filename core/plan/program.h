@@ -21,8 +21,10 @@ typedef struct buffer {
     int32_t first_stage;
     int32_t ready_stage;
     int32_t last_stage;
-    int64_t mark; // scratch of whoever counts buffers
-    // The assembly that this is a part of, `offset` bytes into it; or NULL.
+    int32_t last_uses; // loads and stores in that stage
+    int64_t mark;      // scratch of whoever counts buffers
+    // The assembly that this is a part of, `offset` bytes into it, or the buffer that it takes the
+    // place of; or NULL.
     struct buffer *parent;
     struct task *last_commit; // that loads all of it
     // Of a variable that is stored in place.

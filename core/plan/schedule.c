@@ -75,8 +75,11 @@ static void note_use(planner *p, buffer *memory, int32_t stage, bool stores)
         PUSH(p, p->temporaries, memory);
     if (memory->last_stage == NN_NONE || stage < memory->first_stage)
         memory->first_stage = stage;
-    if (stage > memory->last_stage)
+    if (stage > memory->last_stage) {
         memory->last_stage = stage;
+        memory->last_uses = 0;
+    }
+    memory->last_uses += stage == memory->last_stage;
     if (stores && stage > memory->ready_stage)
         memory->ready_stage = stage;
 }
@@ -88,6 +91,61 @@ static void set_stage(planner *p, task *self, int32_t stage)
     for (cursor at = {.subject = self}; (here = next_access(&at));)
         for (buffer *memory = here->place->memory; memory; memory = memory->parent)
             note_use(p, memory, stage, here->opcode == NN_INSTR_STORE);
+}
+
+static bool is_whole_temporary(const access *place, const nn_shape *shape)
+{
+    const buffer *memory = place->memory;
+    return memory->slot == NN_NONE && !memory->parent && place->shift == NN_NONE &&
+           access_is_full(place, shape) &&
+           memory->bytes == shape_count(shape) * (int64_t)nn_dtype_size(place->dtype);
+}
+
+// The load that is the last use of a temporary, and reaches it as `store` does its own; or NULL.
+static const access *dying_twin(const task *map, const access *store)
+{
+    const program *tail = &map->parts[PART_TAIL];
+    for (int32_t i = 0; i < tail->count; i++) {
+        const access *load = tail->steps[i].opcode == NN_INSTR_LOAD ? tail->steps[i].place : NULL;
+        if (!load || !is_whole_temporary(load, &tail->shape) ||
+            load->memory->last_stage != map->stage || load->memory->last_uses != 1)
+            continue;
+        access twin = *store;
+        twin.memory = load->memory;
+        if (access_equal(&twin, load))
+            return load;
+    }
+    return NULL;
+}
+
+// A map stores over what it is the last to read, as the gradient of the logits does over them.
+static void store_in_place(const task *map)
+{
+    const program *tail = &map->parts[PART_TAIL];
+    for (int32_t i = 0; i < tail->count; i++) {
+        const access *store = tail->steps[i].opcode == NN_INSTR_STORE ? tail->steps[i].place : NULL;
+        if (!store || !is_whole_temporary(store, &tail->shape) ||
+            store->memory->first_stage != map->stage || store->memory->last_stage == map->stage)
+            continue;
+        const access *load = dying_twin(map, store);
+        if (!load)
+            continue;
+        store->memory->parent = load->memory;
+        load->memory->last_stage = store->memory->last_stage;
+        load->memory->last_uses = 0; // and so no later map takes it as dying
+    }
+}
+
+static void reuse_dying_buffers(planner *p)
+{
+    for (int32_t i = 0; i < p->tasks.count; i++)
+        if (p->tasks.items[i]->kind == TASK_MAP)
+            store_in_place(p->tasks.items[i]);
+    int32_t kept = 0;
+    for (int32_t i = 0; i < p->temporaries.count; i++)
+        if (!p->temporaries.items[i]->parent)
+            p->temporaries.items[kept++] = p->temporaries.items[i];
+    p->temporaries.count = kept;
 }
 
 // The bytes of the temporaries that are alive in each stage.
@@ -179,6 +237,8 @@ void schedule_tasks(planner *p)
     p->first_commit = p->tasks.count = kept;
     for (int32_t i = 0; i < p->commits.count; i++)
         set_stage(p, p->commits.items[i], newest_stage + 1);
+    if (p->nn->options.fuse && !p->nn->options.separate_buffers)
+        reuse_dying_buffers(p);
     if (!p->limits.host_memory && p->nn->options.fuse)
         hoist_independent_maps(p, newest_stage + 2);
     sort_by_stage(p, newest_stage + 1);

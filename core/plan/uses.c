@@ -37,6 +37,28 @@ static bool takes_narrow(const planner *p, const value *user, int32_t input)
     return input < 32 && (kernel_row(p, user->kernel).narrow_inputs >> input & 1);
 }
 
+// The order in memory that a user would like an input to have, or NULL.
+static const axis_order *order_for(planner *p, const value *user, int32_t input)
+{
+    static const axis_order channels_last = {{0, 2, 3, 1}};
+    if (user->op->form == FORM_KERNEL) {
+        char layout = layout_of(user->op, input);
+        if (layout == 'c')
+            return p->limits.host_memory ? NULL : &channels_last;
+        return layout == 'd' ? &row_major : NULL;
+    }
+    if (user->op->form == FORM_RESHAPE) {
+        bool joins_axes = user->type.shape.rank < user->inputs[0]->type.shape.rank;
+        return joins_axes && user->needs_memory ? &row_major : NULL;
+    }
+    if (user->op->form != FORM_PERMUTE || !user->wanted_order)
+        return NULL;
+    axis_order *order = scratch(p, 1, sizeof *order);
+    for (int32_t i = 0; i < user->attribute_count; i++)
+        order->axes[i] = (int32_t)user->attributes[user->wanted_order->axes[i]].integer;
+    return order;
+}
+
 // A value that only the ops of one element-wise expression use is computed once inside that
 // expression, however often they use it. All assignments count as one expression: those that have
 // something in common end up in one kernel.
@@ -59,6 +81,8 @@ void find_uses(planner *p)
         bool needs_memory = form == FORM_KERNEL || (is_view && user->needs_memory);
         for (int32_t k = 0; user->group && k < user->input_count; k++) {
             add_use(user->inputs[k], form == FORM_MAP ? user->group : user, needs_memory);
+            if (!user->inputs[k]->wanted_order)
+                user->inputs[k]->wanted_order = order_for(p, user, k);
             if (finds_extreme(user) || (is_view && user->is_ranked))
                 user->inputs[k]->is_ranked = true;
             if (form == FORM_KERNEL && layout_of(user->op, k) == 'd')

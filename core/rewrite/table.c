@@ -2,6 +2,7 @@
 //
 // Patterns look through reshapes, so they see only elements in row-major order. Whatever depends on
 // a shape is checked by an op's test or by the row's condition.
+#include "rewrite/padding.h"
 #include "rewrite/pattern.h"
 
 // The names of nodes, and of numbers. BIAS to HIDDEN are the masks of attention.
@@ -469,6 +470,9 @@ const rewrite rewrites[] = {
      .replacement = scatter_onto_other, .in_gradients = true},
     {OP(reduce, OP_IF(INNER, max_pool_grad, NULL, ANY(X))), sums_all_pixels,
      .replacement = sum_before_unpooling, .in_gradients = true},
+    {&odd_product, .replacement = padded_product},
+    {&padded_plus_bias, .replacement = bias_before_unpadding},
+    {&loss_of_padded, has_the_slices_rows, .replacement = loss_before_unpadding},
 };
 
 const int32_t rewrite_count = COUNT_OF(rewrites);

@@ -185,6 +185,62 @@ static void a_gpu_casts_first_what_it_keeps_anyway(void **state)
     }
 }
 
+static void the_gradients_of_joint_heads_are_not_copied_on_a_gpu(void **state)
+{
+    nn_context *nn = *state;
+    nn_tensor weight = stored(nn, NN_SHAPE(2, 48), 0.5);
+    nn_tensor joint = nn_matmul(stored(nn, NN_SHAPE(10, 2), 1), weight);
+    joint = nn_permute(nn_reshape(joint, NN_SHAPE(2, 5, 3, 2, 8)), NN_AXES(2, 0, 3, 1, 4));
+    nn_tensor parts[3];
+    nn_split(joint, 0, (int64_t[]){1, 1, 1}, 3, parts);
+    for (int i = 0; i < 3; i++)
+        parts[i] = nn_squeeze(parts[i], NN_AXES(0));
+    nn_tensor y = nn_attention(parts[0], parts[1], parts[2], NULL);
+    nn_vjp(y, y, &weight, 1, &y);
+    launches seen = launches_for(nn, &y, 1);
+    assert_int_equal(count_with(&seen, "map"), is_cpu(nn));
+    assert_close(mean_of(nn_slice(y, 1, 32, 48, 1)), 10, 1e-5);
+    assert_close(mean_of(y), 10.0 / 3, 1e-5);
+}
+
+static void the_gradient_of_the_logits_takes_their_place(void **state)
+{
+    nn_context *nn = *state;
+    nn_tensor x = stored(nn, NN_SHAPE(512, 2), 1);
+    nn_tensor weight = stored(nn, NN_SHAPE(2, 512), 1);
+    int64_t before = counters_of(nn).peak_device_bytes;
+    nn_tensor targets = nn_zeros(nn, NN_I32, NN_SHAPE(512));
+    nn_tensor gradient = nn_grad(nn_cross_entropy(nn_matmul(x, weight), targets, NULL), weight);
+    assert_close(mean_of(nn_slice(gradient, 1, 0, 1, 1)), 1.0 / 512 - 1, 1e-5);
+    assert_true(counters_of(nn).peak_device_bytes - before < INT64_C(2) * 4 * 512 * 512);
+}
+
+// All logits are -2 but the last class's, which is -1.
+static void a_gpu_pads_an_odd_vocabulary(void **state)
+{
+    enum { ROWS = 256, WIDTH = 65, CLASSES = 4099 };
+    nn_context *nn = *state;
+    nn_tensor x = stored(nn, NN_SHAPE(ROWS, WIDTH), 1);
+    nn_tensor bias = nn_pad(FLOATS(nn, 1), 0, CLASSES - 1, 0, NN_PAD_CONSTANT, 0);
+    nn_tensor weights[] = {stored(nn, NN_SHAPE(CLASSES, WIDTH), -2.0 / WIDTH), nn_keep(bias)};
+    nn_tensor logits = nn_affine(x, weights[0], weights[1]);
+    nn_tensor targets = nn_full(nn, NN_I32, NN_SHAPE(ROWS), CLASSES - 1);
+    nn_tensor results[3] = {nn_cross_entropy(logits, targets, NULL)};
+    nn_grads(results[0], weights, 2, results + 1);
+    launches seen = launches_for(nn, results, 3);
+    assert_int_equal(count_with(&seen, "256x4099") > 0, is_cpu(nn));
+    assert_int_equal(count_with(&seen, "256x68, 68x4100'"), !is_cpu(nn));
+    double total = CLASSES - 1 + M_E;
+    assert_close(nn_item(results[0]), log(total) - 1, 1e-5);
+    for (int i = 1; i <= 2; i++) {
+        assert_close(mean_of(nn_select(results[i], 0, -1)), M_E / total - 1, 1e-5);
+        assert_close(mean_of(nn_select(results[i], 0, 0)) * total, 1, 1e-4);
+    }
+    assert_close(mean_of(nn_select(logits, 1, -1)), -1, 1e-5);
+    nn_item(nn_cross_entropy(logits, nn_add(targets, nn_integer(nn, 1)), NULL));
+    assert_error(nn, NN_ERROR_INDEX, "cross_entropy", "4099");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -196,6 +252,9 @@ int main(void)
         CONTEXT_TEST(heads_that_are_joined_for_a_transpose_are_not_copied),
         CONTEXT_TEST(a_cast_weights_gradient_has_the_weights_layout),
         CONTEXT_TEST(a_gpu_casts_first_what_it_keeps_anyway),
+        CONTEXT_TEST(the_gradients_of_joint_heads_are_not_copied_on_a_gpu),
+        CONTEXT_TEST(the_gradient_of_the_logits_takes_their_place),
+        CONTEXT_TEST(a_gpu_pads_an_odd_vocabulary),
     };
     return RUN_TESTS(tests);
 }

@@ -342,6 +342,9 @@ typedef struct nn_kernel {
     // For a fast kernel: bit i says that input i may be bf16 or f16 where f32 is due. The launch
     // that `supports` sees has f32.
     uint32_t narrow_inputs;
+    // Likewise, bit i says that output i need not be dense. Its last stride is 1, and its rows then
+    // start at multiples of 16 bytes.
+    uint32_t strided_outputs;
 } nn_kernel;
 
 // One device, as `list` reports it. The core copies it.

@@ -302,4 +302,5 @@ static void build_attention_grad(gpu_builder *builder, const nn_launch *launch)
 
 GPU_KERNEL_OF_VERSION(attention, 2, build_attention, .supports = supports_attention);
 GPU_KERNEL_OF_VERSION(attention_grad, 2, build_attention_grad, .supports = supports_attention,
-                      .workspace = statistics_bytes);
+                      .workspace = statistics_bytes,
+                      .strided_outputs = 1U << 0 | 1U << 1 | 1U << 2);

@@ -51,15 +51,22 @@ static bool packs_weights(const gpu_product *product)
            weights->strides[CHANNEL] != 1;
 }
 
+// The product once its weights are packed, but for where those lie.
+static gpu_product with_packed_weights(gpu_product product)
+{
+    if (packs_weights(&product)) {
+        product.b.along_depth = false;
+        product.b.run = product.columns % 8 == 0 ? 8 : 4;
+    }
+    return product;
+}
+
 static int64_t bytes_with_weights(const gpu_traits *traits, const gpu_product *product)
 {
     const nn_view *weights = &product->b.view;
     int64_t packed = gpu_element_count(weights) * gpu_dtype_bytes(weights->dtype);
-    if (!packs_weights(product))
-        return gpu_product_bytes(traits, product);
-    gpu_product changed = *product;
-    changed.b.along_depth = false;
-    return gpu_product_bytes(traits, &changed) + packed;
+    gpu_product changed = with_packed_weights(*product);
+    return gpu_product_bytes(traits, &changed) + (packs_weights(product) ? packed : 0);
 }
 
 static void add_with_weights(gpu_builder *builder, const gpu_product *described)
@@ -323,16 +330,33 @@ static void build(gpu_builder *builder, const nn_launch *launch, gpu_pass pass)
     (pass == GPU_WEIGHT_GRAD ? gpu_add_product : add_with_weights)(builder, &product);
 }
 
+static int64_t count_sums(const gpu_traits *traits, const nn_launch *launch, gpu_pass pass)
+{
+    if (pass == GPU_WEIGHT_GRAD)
+        return 0;
+    if (gpu_convolves_directly(traits, launch, pass))
+        return gpu_direct_sums(traits, launch, pass);
+    gpu_regrouped regrouped;
+    if (gpu_regroup(&regrouped, traits, launch, pass))
+        launch = &regrouped.launch;
+    gpu_product product = with_packed_weights(describe(launch, pass));
+    return gpu_product_sums(traits, &product);
+}
+
 #define CONVOLUTION_KERNEL(kernel, pass)                                                           \
-    static int64_t kernel##_workspace(nn_queue *queue, const nn_launch *launch)                    \
+    static int64_t kernel##_count(const gpu_traits *traits, const nn_launch *launch)               \
     {                                                                                              \
-        return workspace_bytes(gpu_queue_traits(queue), launch, pass);                             \
+        return count_sums(traits, launch, pass);                                                   \
     }                                                                                              \
-    static void build_##kernel(gpu_builder *builder, const nn_launch *launch)                      \
+    static int64_t kernel##_bytes(const gpu_traits *traits, const nn_launch *launch)               \
+    {                                                                                              \
+        return workspace_bytes(traits, launch, pass);                                              \
+    }                                                                                              \
+    static void add_##kernel(gpu_builder *builder, const nn_launch *launch)                        \
     {                                                                                              \
         build(builder, launch, pass);                                                              \
     }                                                                                              \
-    GPU_KERNEL(kernel, build_##kernel, .supports = supports, .workspace = kernel##_workspace)
+    GPU_SUMMING_KERNEL(kernel, supports, kernel##_count, kernel##_bytes, add_##kernel)
 
 CONVOLUTION_KERNEL(conv, GPU_FORWARD);
 CONVOLUTION_KERNEL(conv_input_grad, GPU_INPUT_GRAD);

@@ -18,9 +18,10 @@ static inline int64_t gpu_window_attribute(const nn_launch *launch, int32_t whic
 // The weights of a forward pass or an input's gradient, with the axes above.
 nn_view gpu_grouped_weights(const nn_launch *launch);
 
-// Whether the launch's groups are so thin that it is better off with the two functions below.
+// Whether the launch's groups are so thin that it is better off with the functions below.
 bool gpu_convolves_directly(const gpu_traits *traits, const nn_launch *launch, gpu_pass pass);
 int64_t gpu_direct_bytes(const gpu_traits *traits, const nn_launch *launch, gpu_pass pass);
+int64_t gpu_direct_sums(const gpu_traits *traits, const nn_launch *launch, gpu_pass pass);
 void gpu_add_direct(gpu_builder *builder, const nn_launch *launch, gpu_pass pass);
 
 // A launch with the same result, whose groups have a multiple of eight channels. For a weight's

@@ -315,6 +315,15 @@ int64_t gpu_direct_bytes(const gpu_traits *traits, const nn_launch *launch, gpu_
     return pass == GPU_WEIGHT_GRAD ? 4 * share_out(traits, &self).splits * weight_count(launch) : 0;
 }
 
+// One for each group of a block of channels.
+int64_t gpu_direct_sums(const gpu_traits *traits, const nn_launch *launch, gpu_pass pass)
+{
+    direct self = describe(traits, launch, pass);
+    if (self.width != 4 || (is_depthwise(&self) && !gpu_is_aligned(self.source, 3, 4)))
+        return 0;
+    return gpu_divide_up(self.strips, gpu_usual_threads(traits) / self.lanes);
+}
+
 void gpu_add_direct(gpu_builder *builder, const nn_launch *launch, gpu_pass pass)
 {
     const gpu_traits *traits = gpu_traits_of(builder);

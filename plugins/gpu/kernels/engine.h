@@ -14,6 +14,9 @@ typedef struct gpu_product_engine {
     int64_t (*count_splits)(const gpu_traits *traits, const gpu_product *product);
     // Adds a part that hands every tile to the $deliver of gpu_define_cut.
     void (*add)(gpu_builder *builder, const gpu_product *product);
+    // The partial sums that `add` leaves for each column, as in sums.kernel. Asked only about a
+    // product in one split that delivers vectors. NULL or 0: it cannot.
+    int64_t (*count_sums)(const gpu_traits *traits, const gpu_product *product);
 } gpu_product_engine;
 
 #endif

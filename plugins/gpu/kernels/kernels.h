@@ -67,10 +67,12 @@ void gpu_finish_elements(gpu_builder *builder, const char *name, int64_t count, 
 // For a kernel that moves elements from one view to another. Defines `$VALUE $take(int at)`,
 // `void $give(int at, $VALUE value)` and `$VALUE $splat(x)`. A value is $WIDTH neighbours along the
 // last axis: four where both views allow that and the device is full, or else one. Returns $WIDTH.
-int64_t gpu_define_mover(gpu_builder *builder, const nn_view *from, const nn_view *to, bool may_vectorize);
+int64_t gpu_define_mover(gpu_builder *builder, const nn_view *from, const nn_view *to,
+                         bool may_vectorize);
 
-// Defines `void $epilogue(int index0, ..., $RESULT result0)`, which runs the launch's epilogue on
+// Defines `$sums $epilogue(int index0, ..., $RESULT result0)`, which runs the launch's epilogue on
 // one result, or on four if `vectorized`. $RESULT is the first input's register type, or vec4.
+// It returns what it yields, as in sums.kernel; a launch with sums must be vectorized.
 void gpu_define_epilogue(gpu_builder *builder, const nn_launch *launch, gpu_indexing indexing,
                          bool vectorized);
 

@@ -1,5 +1,6 @@
 // Layer norm and RMS norm, and their gradient for the input.
 #include "kernels/rows.h"
+#include "kernels/sums.h"
 
 static void build_layer_norm(gpu_builder *builder, const nn_launch *launch)
 {
@@ -22,7 +23,7 @@ static void build_layer_norm_grad(gpu_builder *builder, const nn_launch *launch)
     gpu_operand(builder, "mean", launch->inputs[3], GPU_LOAD);
     gpu_operand(builder, "rstd", launch->inputs[4], GPU_LOAD);
     gpu_constant(builder, "RMS", launch->attributes[1].integer);
-    gpu_constant(builder, "HAS_SUMS", launch->sums != NULL);
+    gpu_use_sums(builder, launch->sums);
     if (launch->sums) {
         gpu_finish_summing_rows(builder, launch, "layer_norm_grad", gpu_layer_norm_grad_source);
         return;

@@ -1,6 +1,6 @@
 // Element-wise work: the map primitive, and copies that other kernels need.
 #include "codegen/part.h"
-#include "kernels/kernels.h"
+#include "kernels/sums.h"
 
 #define BYTES_IN_FLIGHT 32 // loaded by each thread at once, which fills the memory bus
 #define MOST_LINES 640     // instructions times points of a thread; bounds the time to compile
@@ -211,11 +211,13 @@ void gpu_define_epilogue(gpu_builder *builder, const nn_launch *launch, gpu_inde
                          bool vectorized)
 {
     gpu_define(builder, "RESULT", vectorized ? "vec4" : gpu_type_name(launch->inputs[0]->dtype));
+    gpu_use_sums(builder, launch->sums);
     gpu_program(builder, launch->epilogue,
                 (gpu_program_form){.name = "epilogue",
                                    .indexing = indexing,
                                    .vectorized = vectorized,
-                                   .parameters = "$RESULT result0"});
+                                   .parameters = "$RESULT result0",
+                                   .returns = "$sums"});
 }
 
 static void build_map(gpu_builder *builder, const nn_launch *launch)

@@ -83,4 +83,22 @@ static gpu_product describe(const nn_launch *launch)
     return product;
 }
 
-GPU_PRODUCT_KERNEL(matmul, describe, NULL);
+static int64_t count_sums(const gpu_traits *traits, const nn_launch *launch)
+{
+    gpu_product product = describe(launch);
+    return is_transposed(launch->epilogue) ? 0 : gpu_product_sums(traits, &product);
+}
+
+static int64_t workspace_bytes(const gpu_traits *traits, const nn_launch *launch)
+{
+    gpu_product product = describe(launch);
+    return gpu_product_bytes(traits, &product);
+}
+
+static void add(gpu_builder *builder, const nn_launch *launch)
+{
+    gpu_product product = describe(launch);
+    gpu_add_product(builder, &product);
+}
+
+GPU_SUMMING_KERNEL(matmul, NULL, count_sums, workspace_bytes, add);

@@ -112,6 +112,7 @@ static void define_delivery(gpu_builder *builder, const gpu_product *product, gp
 {
     gpu_define(builder, "RESULT", cut.vectorized ? "vec4" : gpu_type_name(sum_type(product)));
     gpu_constant(builder, "WIDTH", cut.vectorized ? 4 : 1);
+    gpu_use_sums(builder, product->launch->sums);
     if (cut.splits == 1) {
         product->define_emit(builder, product, cut.vectorized);
     } else {
@@ -171,6 +172,24 @@ int64_t gpu_product_bytes(const gpu_traits *traits, const gpu_product *product)
     return gpu_max(split_bytes(product, engine_splits(traits, &aligned)),
                    tiling.tile ? split_bytes(product, tiling.splits)
                                : gpu_reduction_bytes(traits, &reduction));
+}
+
+int64_t gpu_product_sums(const gpu_traits *traits, const gpu_product *product)
+{
+    if (!gpu_delivers_vectors(product, 1) || product->columns != product->launch->sums->sizes[2])
+        return 0;
+    int64_t splits = engine_splits(traits, product);
+    if (splits) {
+        const gpu_product_engine *engine = traits->product_engine;
+        return splits == 1 && engine->count_sums ? engine->count_sums(traits, product) : 0;
+    }
+    gpu_tiling tiling = gpu_choose_tiling(traits, product);
+    const gpu_tile *tile = tiling.tile;
+    if (!tile || !tile->matrices || tiling.splits > 1 ||
+        tile->column_blocks * traits->fragment.columns > 4 * traits->subgroup_size)
+        return 0;
+    return product->batches *
+           gpu_divide_up(product->rows, (int64_t)tile->row_blocks * traits->fragment.rows);
 }
 
 // Returns the number of splits that are left to add up.

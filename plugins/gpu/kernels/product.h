@@ -2,7 +2,7 @@
 #ifndef GPU_KERNELS_PRODUCT_H
 #define GPU_KERNELS_PRODUCT_H
 
-#include "kernels/kernels.h"
+#include "kernels/sums.h"
 
 // The lines of factor a are the result's rows; those of b are its columns.
 typedef struct gpu_factor {
@@ -29,7 +29,7 @@ struct gpu_product {
     // Defines `int $depth_of(int batch)`, and `int $locate_a(int batch, int line, int k)` and
     // $locate_b, which give a distance from the view's offset, or OUTSIDE for a zero.
     void (*define_factors)(gpu_builder *builder, const gpu_product *product);
-    // Defines `void $emit(int batch, int row, int column, $RESULT result)`.
+    // Defines `$sums $emit(int batch, int row, int column, $RESULT result)`.
     void (*define_emit)(gpu_builder *builder, const gpu_product *product, bool vectorized);
 };
 
@@ -61,8 +61,8 @@ int64_t gpu_define_cut(gpu_builder *builder, const gpu_product *product, gpu_cut
 int64_t gpu_product_bytes(const gpu_traits *traits, const gpu_product *product);
 void gpu_add_product(gpu_builder *builder, const gpu_product *product);
 
-// Registers a kernel that is one product.
-#define GPU_PRODUCT_KERNEL(kernel, describe, accepts)                                              \
-    GPU_DESCRIBED_KERNEL(kernel, gpu_product, describe, gpu_product_bytes, gpu_add_product, accepts)
+// The `count` of a gpu_summing_kernel, for a product whose columns run along the epilogue's last
+// axis.
+int64_t gpu_product_sums(const gpu_traits *traits, const gpu_product *product);
 
 #endif

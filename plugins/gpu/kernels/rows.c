@@ -1,8 +1,6 @@
 // Shares rows out among threads, for kernels that reduce each row and use the result on it.
 #include "kernels/rows.h"
 
-#include "kernels/sums.h"
-
 #define MAX_BURST 8          // vectors that a thread holds at once, 32 registers
 #define LONG_ROW_BURST 4     // enough loads in flight to fill the memory bus
 #define MAX_LANE_ROUNDS 1024 // terms that one thread adds in a row, which bounds the rounding error
@@ -33,6 +31,7 @@ static void define_rows(gpu_builder *builder, const nn_view *view, int64_t lanes
     int64_t length = view->sizes[view->rank - 1];
     gpu_constant(builder, "LANES", lanes);
     gpu_constant(builder, "BURST", burst);
+    gpu_constant(builder, "WHOLE", 4 * lanes * burst >= length);
     gpu_argument(builder, "rows", gpu_element_count(view) / length);
     gpu_argument(builder, "length", length);
     gpu_use_lanes(builder);
@@ -100,7 +99,7 @@ void gpu_finish_rows(gpu_builder *builder, const nn_launch *launch, const char *
 #define SUMMING_BURST 3     // a lane holds sums for each of its vectors, so it takes fewer
 #define MAX_SUM_VECTORS 16  // that a lane holds for all accumulators, 64 registers
 #define MAX_SUMMED_ROWS 128 // by one thread, which bounds the rounding error
-#define SUMMING_GROUPS 2    // that a compute unit has registers for
+#define SUMMING_GROUPS 3    // that a compute unit has registers for
 
 static int64_t summing_lanes(const gpu_traits *traits, const nn_view *x)
 {
@@ -128,13 +127,7 @@ void gpu_finish_summing_rows(gpu_builder *builder, const nn_launch *launch, cons
     const nn_view *x = launch->inputs[0];
     int64_t lanes = summing_lanes(gpu_traits_of(builder), x);
     define_rows(builder, x, lanes, gpu_divide_up(x->sizes[1], 4 * lanes));
-    gpu_use_sums(builder, launch);
-    gpu_program(builder, launch->epilogue,
-                (gpu_program_form){.name = "epilogue",
-                                   .indexing = {2, {NN_AXES(0), NN_AXES(1)}},
-                                   .vectorized = true,
-                                   .parameters = "vec4 result0",
-                                   .returns = "$sums"});
+    gpu_define_epilogue(builder, launch, (gpu_indexing){2, {NN_AXES(0), NN_AXES(1)}}, true);
     gpu_paste(builder, source);
     gpu_finish_part(builder, name, launch->sums->sizes[1],
                     ELEMENT_OPERATIONS * (double)gpu_element_count(x));

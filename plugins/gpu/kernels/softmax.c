@@ -40,4 +40,5 @@ static void build_cross_entropy(gpu_builder *builder, const nn_launch *launch)
 
 GPU_KERNEL(softmax, build_softmax, .supports = gpu_supports_rows, .takes_epilogue = true);
 GPU_KERNEL(softmax_grad, build_softmax_grad, .supports = gpu_supports_rows, .takes_epilogue = true);
-GPU_KERNEL(cross_entropy, build_cross_entropy, .supports = gpu_supports_rows);
+GPU_KERNEL(cross_entropy, build_cross_entropy, .supports = gpu_supports_rows,
+           .narrow_inputs = 1U << 0);

@@ -61,6 +61,7 @@ void gpu_add_tiles(gpu_builder *builder, const gpu_product *product, gpu_tiling 
         define_planes(builder, product->a.view.dtype, tiling.planes);
     define_factor(builder, "a", &product->a, tile->row_blocks, tiling);
     define_factor(builder, "b", &product->b, tile->column_blocks, tiling);
+    gpu_use_subgroup_sums(builder, product->launch->sums);
     gpu_paste(builder, tile->matrices ? gpu_matrix_tile_run_source : gpu_tile_run_source);
     gpu_finish_part(builder, product->name, groups,
                     2.0 * (double)groups * tile->rows * tile->columns * (double)tiling.split_depth);

@@ -289,7 +289,7 @@ gpu_tiling gpu_choose_tiling(const gpu_traits *traits, const gpu_product *produc
     int32_t known = traits->roomy ? FIRST_LEAN_TILE : gpu_tile_count;
     for (const gpu_tile *tile = tiles; tile < tiles + known; tile++)
         consider_tile(&list, traits, product, tile);
-    if (!gpu_is_tuned(traits))
+    if (!gpu_is_tuned(traits) || product->launch->sums) // whose number follows from the tile
         return list.ways[0];
 
     gpu_phrase names[GPU_MAX_WAYS];

@@ -11,7 +11,8 @@ typedef struct block {
     const char *name;
     nn_tensor (*build)(const nn_tensor *x);
     // A letter for each operand's shape: a matrix [rows, width] (m), a row (r), a square (s), an
-    // image with that many pixels and channels (i), or a 3 x 3 window between such channels (w).
+    // image with that many pixels and channels (i), or a 3 x 3 window between such channels (w) or
+    // within each (d).
     const char *operands;
 } block;
 
@@ -27,6 +28,21 @@ static nn_tensor gated_mlp(const nn_tensor *x)
     nn_tensor y = nn_rms_norm(x[0], 1, x[1], 1e-5);
     y = nn_mul(nn_silu(nn_affine(y, x[2], x[4])), nn_affine(y, x[3], NN_NO_TENSOR));
     return nn_add(x[0], nn_matmul(y, x[2]));
+}
+
+// The gradients of q, k and v are stored side by side.
+static nn_tensor joint_heads(const nn_tensor *x)
+{
+    int64_t width = nn_size(x[0], 1);
+    int64_t length = lround(sqrt((double)nn_size(x[0], 0) / 3));
+    nn_tensor joint = nn_affine(x[0], nn_concat(x + 1, 3, 0), NN_NO_TENSOR);
+    joint = nn_permute(nn_reshape(joint, NN_SHAPE(-1, length, 3, 2, width / 2)),
+                       NN_AXES(2, 0, 3, 1, 4));
+    nn_tensor parts[3];
+    nn_split(joint, 0, (int64_t[]){1, 1, 1}, 3, parts);
+    for (int i = 0; i < 3; i++)
+        parts[i] = nn_squeeze(parts[i], NN_AXES(0));
+    return nn_attention(parts[0], parts[1], parts[2], NULL);
 }
 
 static nn_tensor normalised(nn_tensor x, nn_tensor weight, nn_tensor bias)
@@ -50,11 +66,24 @@ static nn_tensor convolutions_and_batch_norm(const nn_tensor *x)
     return nn_conv2d(y, x[1], x[5], &options);
 }
 
+static nn_tensor depthwise_and_batch_norm(const nn_tensor *x)
+{
+    nn_conv_options options;
+    nn_conv_options_init(&options, sizeof options);
+    options.padding[0] = options.padding[1] = 1;
+    options.groups = nn_size(x[0], 1);
+    nn_tensor y = normalised(nn_conv2d(x[0], x[1], NN_NO_TENSOR, &options), x[2], x[3]);
+    options.stride[0] = options.stride[1] = 2;
+    return nn_conv2d(y, x[4], NN_NO_TENSOR, &options);
+}
+
 static const block blocks[] = {
     {"residual norm", residual_norm, "msrrrr"},
     {"gated mlp", gated_mlp, "mrssr"},
+    {"joint heads", joint_heads, "msss"},
     {"products and batch norm", products_and_batch_norm, "msrrs"},
-    {"convolutions and batch norm", convolutions_and_batch_norm, "iwrrwr"}};
+    {"convolutions and batch norm", convolutions_and_batch_norm, "iwrrwr"},
+    {"depthwise and batch norm", depthwise_and_batch_norm, "idrrd"}};
 
 typedef struct extent {
     int64_t side; // there are 3 side^2 rows
@@ -65,7 +94,8 @@ typedef struct extent {
 
 static const extent extents[] = {{3, 8, CASE_TINY, GUARDED},  {5, 6, CASE_TINY, AUDITED},
                                  {3, 12, CASE_TINY, LIMITED}, {13, 72, CASE_SMALL, AUDITED},
-                                 {5, 328, CASE_LARGE, USUAL}, {91, 40, CASE_LARGE, USUAL}};
+                                 {5, 256, CASE_LARGE, USUAL}, {91, 40, CASE_LARGE, USUAL},
+                                 {70, 128, CASE_LARGE, USUAL}};
 
 static array operand_for(char letter, extent of)
 {
@@ -79,6 +109,8 @@ static array operand_for(char letter, extent of)
         return random_array(NN_F32, NN_SHAPE(of.width, of.width), -scale, scale);
     case 'w':
         return random_array(NN_F32, NN_SHAPE(of.width, of.width, 3, 3), -scale / 3, scale / 3);
+    case 'd':
+        return random_array(NN_F32, NN_SHAPE(of.width, 1, 3, 3), -0.5, 0.5);
     default:
         return random_array(NN_F32, NN_SHAPE(of.width), 0.5, 1.5);
     }

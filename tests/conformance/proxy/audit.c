@@ -139,7 +139,7 @@ static const struct {
     {"layer_norm", "ddd", "ddd"},
     {"layer_norm_grad", "ddddd", "d"},
     {"attention", "lllAAAA", "dd"},
-    {"attention_grad", "llllldAAAA", "dddD"},
+    {"attention_grad", "llllldAAAA", "lllD"},
 };
 
 static bool have_layouts(const nn_view *const *views, int count, const char *letters)
