@@ -209,6 +209,7 @@ model *model_finish(model *self)
 {
     if (self && !nn_failed(self->to.nn) && sort_steps(self)) {
         prepare_slots(self);
+        find_mask_readers(self);
         for (int32_t i = 0; i < self->step_count; i++) {
             self->steps[i].says_training = says_training(self, &self->steps[i]);
             self->is_for_training = self->is_for_training || self->steps[i].says_training;

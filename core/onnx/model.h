@@ -71,6 +71,7 @@ typedef struct step {
     const char *scopes;   // and a Python list of the modules around that
     const known *padding; // of a Gather: the row that gets no gradient, or NULL
     bool is_resolved;     // while loading: its output is stored
+    uint32_t mask_inputs; // a bit for each input that may be a mask of attention
     bool says_training;   // a batch norm or dropout that was exported in that mode
 } step;
 
@@ -124,8 +125,9 @@ typedef struct model {
     int32_t listed_count;
     head head;
     ending ending;
-    int64_t head_outputs; // 0 unless the head was replaced
-    bool is_for_training; // it was exported in that mode
+    struct mask_forms *masks; // what is known of its constant masks; NULL if it can have none
+    int64_t head_outputs;     // 0 unless the head was replaced
+    bool is_for_training;     // it was exported in that mode
 } model;
 
 // With no memory of its own yet, and otherwise empty or the same as `like`. NULL on failure.
@@ -159,6 +161,7 @@ model *model_finish(model *self);
 
 void find_head(model *self);
 void find_ending(model *self);
+void find_mask_readers(model *self);
 void resize_head(model *self, int64_t outputs); // on a copy of a finished model
 void change_ending(model *self, nn_onnx_ending kind);
 

@@ -127,7 +127,7 @@ static nn_tensor attention_weights(const attending *self, nn_tensor scores, nn_t
     nn_tensor powers = nn_exp(nn_sub(scores, shift));
     nn_tensor total = reduced(powers, NN_REDUCE_SUM, ALONG_KEYS);
     nn_tensor sees_nothing = is_exactly(total, 0);
-    total = replaced(total, sees_nothing, 1);
+    total = replaced(total, sees_nothing, has_feature(self, NN_ATTENTION_UNGUARDED) ? NAN : 1);
     if (logsumexp)
         *logsumexp = reshaped(replaced(nn_add(nn_log(total), shift), sees_nothing, -INFINITY),
                               leading_axes(score_shape(self), 1));
@@ -221,7 +221,7 @@ static int64_t count_score_sums(nn_shape scores, nn_shape term)
 
 static void attention_gradient(const op_args *g, nn_tensor *gradients)
 {
-    static const op_def op = {KERNEL_OP("attention_grad", "rrrrrds"), .scalar_attributes = NUMBERS,
+    static const op_def op = {KERNEL_OP("attention_grad", "rrrrrdr"), .scalar_attributes = NUMBERS,
                               .multiplies = true, .decompose = attention_grad_decompose};
     attending self = attending_of(g, 0, OPERANDS);
     int32_t terms_end = OPERANDS + is_given(self.optional[MASK]) + is_given(self.optional[BIAS]);
@@ -252,7 +252,7 @@ static void attention_gradient(const op_args *g, nn_tensor *gradients)
 static nn_tensor attended(const attending *self)
 {
     static const op_def op = {
-        KERNEL_OP("attention", "rrrs"),   .scalar_attributes = NUMBERS,   .multiplies = true,
+        KERNEL_OP("attention", "r"),      .scalar_attributes = NUMBERS,   .multiplies = true,
         .decompose = attention_decompose, .gradient = attention_gradient, .saved_outputs = 1};
     tensor_type q = type_of(self->q);
     tensor_type results[] = {
@@ -383,7 +383,8 @@ static nn_number diagonal_at(const attending *self, int64_t offset, int64_t dist
 }
 
 // Numbers are data, so that a new one plans nothing. Only whether there is one is part of the plan.
-static void set_numbers(attending *self, const nn_attention_options *o, const dropping *drop)
+static void set_numbers(attending *self, const nn_attention_options *o,
+                        const attention_extras *extras)
 {
     tensor_type q = type_of(self->q);
     nn_dtype precise = dtype_register(q.dtype);
@@ -398,15 +399,16 @@ static void set_numbers(attending *self, const nn_attention_options *o, const dr
                                    diagonal_at(self, o->causal_offset, o->causal ? 0 : reach)},
         [NN_ATTENTION_FIRST_DIAGONAL] = {NN_I32, diagonal_at(self, o->causal_offset, -reach)},
         [NN_ATTENTION_CAP] = {precise, real(fmin(o->soft_cap, dtype_largest(precise)))},
-        [NN_ATTENTION_DROPOUT] = {NN_F32, real((float)drop->probability)},
-        [NN_ATTENTION_KEPT_SCALE] = {precise, real(drop->kept_scale)},
+        [NN_ATTENTION_DROPOUT] = {NN_F32, real((float)extras->dropout)},
+        [NN_ATTENTION_KEPT_SCALE] = {precise, real(extras->kept_scale)},
     };
     for (int32_t i = 0; i < ATTRIBUTE_COUNT; i++)
         if (NUMBERS >> i & 1)
             self->number[i] =
                 add_scalar(self->q.context, numbers[i].dtype, numbers[i].value, false);
-    int64_t features =
-        (o->window > 0 ? NN_ATTENTION_WINDOWED : 0) | (o->soft_cap > 0 ? NN_ATTENTION_CAPPED : 0);
+    int64_t features = (o->window > 0 ? NN_ATTENTION_WINDOWED : 0) |
+                       (o->soft_cap > 0 ? NN_ATTENTION_CAPPED : 0) |
+                       (extras->is_unguarded ? NN_ATTENTION_UNGUARDED : 0);
     for (int32_t i = 0; i < OPTIONAL_COUNT; i++)
         features |= is_given(self->optional[i]) << i;
     self->attribute[NN_ATTENTION_FEATURES] = integer(features);
@@ -419,7 +421,7 @@ static nn_tensor with_heads_inside(nn_tensor x, const nn_shape *shape)
 }
 
 nn_tensor attention_with(nn_tensor q, nn_tensor k, nn_tensor v, const nn_attention_options *o,
-                         dropping drop)
+                         attention_extras extras)
 {
     call c = call_begin(context_among((nn_tensor[]){q, k, v}, 3), "attention");
     tensor_type queries;
@@ -433,11 +435,12 @@ nn_tensor attention_with(nn_tensor q, nn_tensor k, nn_tensor v, const nn_attenti
         !check_settings(c.nn, o))
         return call_abandon(c);
     if (o->dropout > 0)
-        drop = (dropping){draw_stream(c.nn), o->dropout, o->dropout < 1 ? 1 / (1 - o->dropout) : 0};
+        extras = (attention_extras){draw_stream(c.nn), o->dropout,
+                                    o->dropout < 1 ? 1 / (1 - o->dropout) : 0, extras.is_unguarded};
     int32_t last = queries.shape.rank - 1;
     tensor_type scores = {queries.dtype,
                           shape_with_size(queries.shape, last, keys.shape.sizes[last - 1])};
-    attending self = {.q = with_heads_inside(q, &queries.shape), .optional[STREAM] = drop.stream};
+    attending self = {.q = with_heads_inside(q, &queries.shape), .optional[STREAM] = extras.stream};
     self.k = with_heads_inside(k, &keys.shape);
     self.v = with_heads_inside(v, &values.shape);
     self.optional[MASK] = added_term(c.nn, "the mask", o->mask, scores);
@@ -445,7 +448,7 @@ nn_tensor attention_with(nn_tensor q, nn_tensor k, nn_tensor v, const nn_attenti
     self.optional[SPANS] = spans_of(c.nn, o->sequences, scores.shape);
     if (nn_failed(c.nn))
         return call_abandon(c);
-    set_numbers(&self, o, &drop);
+    set_numbers(&self, o, &extras);
     nn_tensor y = moved_axis(attended(&self), 2, 1);
     return call_return(c,
                        reshaped(y, shape_with_size(queries.shape, last, values.shape.sizes[last])));
@@ -455,5 +458,5 @@ nn_tensor nn_attention(nn_tensor q, nn_tensor k, nn_tensor v, const nn_attention
 {
     nn_attention_options o = default_options;
     sized_read(&o, sizeof o, options);
-    return attention_with(q, k, v, &o, (dropping){0});
+    return attention_with(q, k, v, &o, (attention_extras){0});
 }

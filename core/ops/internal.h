@@ -24,9 +24,10 @@ nn_dtype unmixed_dtype(nn_context *nn, nn_dtype dtype);
 // The i32 [4] random state with its 64-bit count raised by `draws`.
 nn_tensor advance_random_state(nn_tensor state, int32_t draws);
 
-// A stream is one draw's i32 [4] counter and key, for a kernel that makes the numbers itself.
+// A stream is one draw's i32 counter and key, for a kernel that makes the numbers itself.
+enum { STREAM_WORDS = 4 };
 nn_tensor draw_stream(nn_context *nn);
-nn_tensor random_stream(const nn_tensor *words); // from four of rank 0
+nn_tensor random_stream(const nn_tensor *words); // each of rank 0
 // The f32 numbers in [0, 1) with which nn_dropout would compare its probability.
 nn_tensor stream_units(nn_tensor stream, nn_shape shape);
 

@@ -2,7 +2,7 @@
 //
 // A draw of n elements that needs several words for each takes them in rounds: element i of round
 // r has word r * n + i.
-#include "ops/pointwise.h"
+#include "ops/definitions.h"
 
 #include <nngrad/random.h>
 
@@ -11,7 +11,7 @@
 
 // ---- The stream ---------------------------------------------------------------------------------
 
-enum { COUNT_LOW, COUNT_HIGH, SEED_LOW, SEED_HIGH, STATE_WORDS };
+enum { COUNT_LOW, COUNT_HIGH, SEED_LOW, SEED_HIGH };
 
 // 1 where adding a number that is not negative to the low word of a count overflows it, else 0.
 static nn_tensor carry_of(nn_tensor low, nn_tensor added)
@@ -24,7 +24,7 @@ nn_tensor advance_random_state(nn_tensor state, int32_t draws)
 {
     call c = call_begin(state.context, "random");
     nn_tensor added = add_scalar(c.nn, NN_I32, integer(draws), false);
-    nn_tensor word = positions(c.nn, NN_SHAPE(STATE_WORDS));
+    nn_tensor word = positions(c.nn, NN_SHAPE(STREAM_WORDS));
     nn_tensor carry = carry_of(sliced(state, 0, COUNT_LOW, 1), added);
     carry = masked(carry, is_exactly(word, COUNT_HIGH));
     return call_return(c, nn_add(state, nn_where(is_exactly(word, COUNT_LOW), added, carry)));
@@ -33,7 +33,7 @@ nn_tensor advance_random_state(nn_tensor state, int32_t draws)
 typedef struct draw {
     nn_context *nn;
     nn_shape shape;
-    nn_tensor state[STATE_WORDS];
+    nn_tensor state[STREAM_WORDS];
     int64_t used; // words
 } draw;
 
@@ -42,7 +42,7 @@ static draw draw_begin(nn_context *nn, nn_shape shape)
     draw self = {.nn = nn, .shape = shape};
     int32_t earlier = 0;
     nn_tensor state = take_draw(nn, &earlier);
-    for (int32_t i = 0; i < STATE_WORDS; i++)
+    for (int32_t i = 0; i < STREAM_WORDS; i++)
         self.state[i] = reshaped(sliced(state, 0, i, 1), NN_SCALAR_SHAPE);
     nn_tensor added = add_scalar(nn, NN_I32, integer(earlier), false);
     self.state[COUNT_HIGH] = nn_add(self.state[COUNT_HIGH], carry_of(self.state[COUNT_LOW], added));
@@ -55,11 +55,11 @@ static nn_tensor draw_words(draw *self)
 {
     static const op_def op = {.name = "random", .form = FORM_MAP, .instruction = NN_INSTR_RANDOM};
     int64_t first = self->used;
-    nn_tensor inputs[1 + STATE_WORDS] = {positions(self->nn, self->shape)};
+    nn_tensor inputs[1 + STREAM_WORDS] = {positions(self->nn, self->shape)};
     self->used += nn_element_count(inputs[0]);
     if (first > 0)
         inputs[0] = plus(nn_cast(inputs[0], counting_dtype(self->used)), (double)first);
-    for (int32_t i = 0; i < STATE_WORDS; i++)
+    for (int32_t i = 0; i < STREAM_WORDS; i++)
         inputs[1 + i] = expanded(self->state[i], self->shape);
     return apply_instruction(&op, NN_I32, inputs, COUNT_OF(inputs));
 }
@@ -96,9 +96,9 @@ static nn_tensor draw_normal(draw *self, nn_dtype dtype)
 
 nn_tensor random_stream(const nn_tensor *words)
 {
-    nn_tensor place = positions(words->context, NN_SHAPE(STATE_WORDS));
+    nn_tensor place = positions(words->context, NN_SHAPE(STREAM_WORDS));
     nn_tensor stream = words[0];
-    for (int32_t i = 1; i < STATE_WORDS; i++)
+    for (int32_t i = 1; i < STREAM_WORDS; i++)
         stream = nn_where(is_exactly(place, i), words[i], stream);
     return stream;
 }
@@ -112,7 +112,7 @@ nn_tensor draw_stream(nn_context *nn)
 nn_tensor stream_units(nn_tensor stream, nn_shape shape)
 {
     draw d = {.nn = stream.context, .shape = shape};
-    for (int32_t i = 0; i < STATE_WORDS; i++)
+    for (int32_t i = 0; i < STREAM_WORDS; i++)
         d.state[i] = reshaped(sliced(stream, 0, i, 1), NN_SCALAR_SHAPE);
     return draw_unit(&d, NN_F32);
 }
@@ -231,6 +231,18 @@ nn_tensor nn_random_gamma(nn_context *nn, nn_dtype dtype, nn_shape shape, double
 
 // ---- Choices ------------------------------------------------------------------------------------
 
+// Its inputs are the probability and the words of the stream. It is one node, so that a rewrite can
+// hand the draw to a kernel.
+static void bernoulli_decompose(const op_args *a, nn_tensor *outputs)
+{
+    draw d = {.nn = a->nn, .shape = a->result->shape};
+    for (int32_t i = 0; i < STREAM_WORDS; i++)
+        d.state[i] = a->input[1 + i];
+    outputs[0] = nn_less(draw_unit(&d, NN_F32), a->input[0]);
+}
+
+const op_def op_bernoulli = {COMPOSITE_OP("bernoulli", bernoulli_decompose)};
+
 nn_tensor nn_random_bernoulli(nn_context *nn, nn_dtype dtype, nn_shape shape, double probability)
 {
     call c = call_begin(nn, "random_bernoulli");
@@ -238,8 +250,12 @@ nn_tensor nn_random_bernoulli(nn_context *nn, nn_dtype dtype, nn_shape shape, do
         !check_probability(nn, "the probability", probability))
         return call_abandon(c);
     draw d = draw_begin(nn, shape);
-    nn_tensor unit = draw_unit(&d, NN_F32);
-    return call_return(c, nn_cast(nn_less(unit, nn_scalar(nn, probability)), dtype));
+    nn_tensor inputs[1 + STREAM_WORDS] = {add_scalar(nn, NN_F32, real(probability), false)};
+    for (int32_t i = 0; i < STREAM_WORDS; i++)
+        inputs[1 + i] = d.state[i];
+    nn_tensor chosen = add_node(nn, &op_bernoulli, (tensor_type){NN_BOOL, shape}, inputs,
+                                COUNT_OF(inputs), NULL, 0);
+    return call_return(c, nn_cast(chosen, dtype));
 }
 
 nn_tensor nn_dropout(nn_tensor x, double probability, bool training)

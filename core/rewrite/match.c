@@ -20,7 +20,7 @@ static bool bypass_serial(match *m, int64_t serial)
 }
 
 // A variable's value is never looked into: its gradient stops there.
-static bool bypass(match *m, const node *subject)
+bool bypass(match *m, const node *subject)
 {
     m->found.has_rough |= subject->rough;
     m->found.has_exact |= subject->op->multiplies && !subject->rough;
@@ -41,9 +41,7 @@ static bool undoes_permute(const node *subject)
     return undoes;
 }
 
-// An earlier node with the same elements in the same order, or NULL. If `may_round`, they may have
-// been rounded since, though no more than the root's are.
-static node *look_through(match *m, const node *subject, bool may_round)
+node *look_through(match *m, const node *subject, bool may_round)
 {
     if (subject == m->root || subject->input_count == 0)
         return NULL;
@@ -129,14 +127,6 @@ static bool name_node(match *m, int32_t name, node *subject)
 nn_tensor tensor_named(const match *m, int32_t name)
 {
     return m->found.nodes[name] ? handle_of(m->nn, m->found.nodes[name]) : NN_NO_TENSOR;
-}
-
-nn_tensor unbroadcast(match *m, int32_t name, nn_shape shape)
-{
-    const node *found = m->found.nodes[name];
-    if (found->op == &op_broadcast && shape_equal(&found->type.shape, &shape) && bypass(m, found))
-        return handle_of(m->nn, found->inputs[0]);
-    return reshaped(tensor_named(m, name), shape);
 }
 
 // ---- The search ---------------------------------------------------------------------------------

@@ -71,11 +71,31 @@ struct match {
 extern const rewrite rewrites[];
 extern const int32_t rewrite_count;
 
+static inline const node *node_named(const match *m, int32_t name)
+{
+    return m->found.nodes[name];
+}
+
+static inline const nn_shape *input_shape(const node *subject, int32_t index)
+{
+    return &subject->inputs[index]->type.shape;
+}
+
+// `back` is 1 for the last axis.
+static inline int64_t size_from_end(const nn_shape *shape, int32_t back)
+{
+    return shape->rank < back ? 1 : shape->sizes[shape->rank - back];
+}
+
 // The tensor that ANY found.
 nn_tensor tensor_named(const match *m, int32_t name);
 
-// Its input instead, if it is a broadcast to this shape; else itself in this shape.
-nn_tensor unbroadcast(match *m, int32_t name, nn_shape shape);
+// Notes that the replacement does without a node. False if it must not.
+bool bypass(match *m, const node *subject);
+
+// An earlier node with the same elements in the same order, or NULL. If `may_round`, they may have
+// been rounded since, though no more than the root's are.
+node *look_through(match *m, const node *subject, bool may_round);
 
 // The number that all its elements hold, or NaN.
 double number_in(match *m, const node *subject);

@@ -2,36 +2,20 @@
 //
 // Patterns look through reshapes, so they see only elements in row-major order. Whatever depends on
 // a shape is checked by an op's test or by the row's condition.
+#include "rewrite/attention.h"
 #include "rewrite/padding.h"
-#include "rewrite/pattern.h"
 
-// The names of nodes, and of numbers. BIAS to HIDDEN are the masks of attention.
-enum { X = 1, Y, WEIGHT, BIAS, MASK, SHOWN, HIDDEN, Q, K, V, IDS, INNER, VIEW, GUARD };
-enum { LENGTH = 1, SHARE, EPSILON, Q_SCALE, K_SCALE, SCALE };
+// The names of nodes, and of numbers.
+enum { X = 1, Y, WEIGHT, BIAS, IDS, INNER, VIEW };
+enum { LENGTH = 1, SHARE, EPSILON };
 
 #define ADD(a, b) OP(add, a, b)
 #define MUL(a, b) OP(mul, a, b)
 #define DIV(a, b) OP(div, a, b)
 
-static const node *node_named(const match *m, int32_t name)
-{
-    return m->found.nodes[name];
-}
-
 static int64_t count_named(const match *m, int32_t name)
 {
     return shape_count(&node_named(m, name)->type.shape);
-}
-
-static const nn_shape *input_shape(const node *subject, int32_t index)
-{
-    return &subject->inputs[index]->type.shape;
-}
-
-// `back` is 1 for the last axis.
-static int64_t size_from_end(const nn_shape *shape, int32_t back)
-{
-    return shape->rank < back ? 1 : shape->sizes[shape->rank - back];
 }
 
 // X with the digits of the root, if it has fewer.
@@ -166,114 +150,6 @@ static nn_tensor layer_norm(match *m)
 static nn_tensor rms_norm(match *m)
 {
     return nn_rms_norm(rows_of_x(m), 1, row_named(m, WEIGHT), m->found.numbers[EPSILON]);
-}
-
-// ---- Attention ----------------------------------------------------------------------------------
-
-static bool is_plain_softmax(match *m, const node *found)
-{
-    return !found->attributes[0].integer &&
-           name_number(m, LENGTH, (double)size_from_end(&found->type.shape, 1));
-}
-
-#define MAYBE_PLUS(name, scores) EITHER(ADD(scores, ANY(name)), scores)
-#define MAYBE_HIDDEN(scores)                                                                       \
-    EITHER(OP(where, ANY(SHOWN), scores, NUMBER(-INFINITY)),                                       \
-           OP(where, ANY(HIDDEN), NUMBER(-INFINITY), scores), scores)
-// How PyTorch's exporters give zeros to a query that sees no key.
-#define MAYBE_GUARDED(p)                                                                           \
-    EITHER(OP_IF(GUARD, where, NULL, OP(not_equal, ANY(Y), ANY(Y)), NUMBER(0), p), p)
-
-DEFINE(dot_products,
-       SCALED(SCALE, OP_IF(INNER, matmul, NULL, SCALED(Q_SCALE, ANY(Q)), SCALED(K_SCALE, ANY(K)))));
-DEFINE(masked_scores, MAYBE_PLUS(MASK, MAYBE_PLUS(BIAS, &dot_products)));
-DEFINE(probabilities, OP_IF(Y, softmax, is_plain_softmax, MAYBE_HIDDEN(&masked_scores)));
-
-static bool have_same_matrices(const nn_shape *a, const nn_shape *b)
-{
-    return a->rank >= 2 && size_from_end(a, 1) == size_from_end(b, 1) &&
-           size_from_end(a, 2) == size_from_end(b, 2);
-}
-
-static double total_scale(const match *m)
-{
-    return m->found.numbers[SCALE] * m->found.numbers[Q_SCALE] * m->found.numbers[K_SCALE];
-}
-
-static bool is_attention(const match *m)
-{
-    const nn_shape *scores = &node_named(m, INNER)->type.shape;
-    return size_from_end(scores, 1) == row_length(m) && isnormal(total_scale(m)) &&
-           have_same_matrices(scores, input_shape(m->root, 0));
-}
-
-// Of f32, for f64 too.
-static double largest_finite(nn_dtype dtype)
-{
-    return dtype_largest(dtype == NN_F64 ? NN_F32 : dtype);
-}
-
-// Whether a mask only picks between two finite numbers.
-static bool is_known_finite(match *m, const node *mask)
-{
-    while (!mask->variable &&
-           (mask->op->form == FORM_RESHAPE || mask->op == &op_broadcast || mask->op == &op_slice))
-        mask = mask->inputs[0];
-    double largest = largest_finite(mask->type.dtype);
-    return mask->op == &op_where && fabs(number_in(m, mask->inputs[1])) <= largest &&
-           fabs(number_in(m, mask->inputs[2])) <= largest;
-}
-
-// All that is added to the scores, or NN_NO_TENSOR.
-static nn_tensor attention_mask(match *m, nn_shape scores)
-{
-    nn_tensor mask = NN_NO_TENSOR;
-    for (int32_t name = BIAS; name <= HIDDEN; name++) {
-        if (!node_named(m, name) || (name < SHOWN && number_in(m, node_named(m, name)) == 0))
-            continue;
-        nn_tensor term = unbroadcast(m, name, scores);
-        if (name >= SHOWN) {
-            mask = is_given(mask) ? mask : nn_zeros(m->nn, m->root->type.dtype, NN_SCALAR_SHAPE);
-            mask = replaced(mask, name == SHOWN ? nn_not(term) : term, -INFINITY);
-        } else {
-            mask = is_given(mask) ? nn_add(mask, term) : term;
-        }
-    }
-    if (!is_given(mask) || nn_failed(m->nn))
-        return mask;
-    bool keeps_nan = !node_named(m, GUARD) && !is_known_finite(m, node_of(m->nn, mask));
-    nn_dtype dtype = m->root->type.dtype;
-    if (nn_dtype_size(dtype) == 2 && type_of(mask).dtype != dtype) { // what is finite stays so
-        double largest = largest_finite(dtype);
-        mask = nn_where(nn_isinf(mask), mask, clipped(mask, -largest, largest));
-    }
-    if (!keeps_nan)
-        return mask;
-    // For a query that sees no key, a softmax gives NaN where the kernel would give zeros.
-    nn_tensor highest = reduced(nn_detach(mask), NN_REDUCE_MAX, 1U << (scores.rank - 1));
-    return nn_add(mask, replaced(nn_zeros_like(highest), is_exactly(highest, -INFINITY), NAN));
-}
-
-static nn_tensor matrices_named(const match *m, int32_t name, nn_shape batch, const nn_shape *like)
-{
-    batch.sizes[batch.rank - 2] = size_from_end(like, 2);
-    batch.sizes[batch.rank - 1] = size_from_end(like, 1);
-    return reshaped(nn_cast(tensor_named(m, name), m->root->type.dtype), batch);
-}
-
-static nn_tensor attention(match *m)
-{
-    const node *products = node_named(m, INNER);
-    nn_shape scores = products->type.shape;
-    for (int32_t name = BIAS; name <= HIDDEN; name++) // a mask may tell the heads from the batch
-        if (node_named(m, name) && have_same_matrices(&node_named(m, name)->type.shape, &scores))
-            scores = node_named(m, name)->type.shape;
-    nn_tensor q = matrices_named(m, Q, scores, input_shape(products, 0));
-    nn_tensor k = transposed(matrices_named(m, K, scores, input_shape(products, 1)));
-    nn_tensor v = matrices_named(m, V, scores, input_shape(m->root, 1));
-    nn_attention_options options = {
-        .size = sizeof options, .scale = total_scale(m), .mask = attention_mask(m, scores)};
-    return nn_attention(q, k, v, &options);
 }
 
 // ---- Rotary embedding ---------------------------------------------------------------------------
@@ -461,7 +337,7 @@ const rewrite rewrites[] = {
     {EITHER(ADD(MAYBE_WEIGHTED(&standardised), IN_EACH_ROW(BIAS)), MAYBE_WEIGHTED(&standardised)),
      is_norm, .replacement = layer_norm},
     {MAYBE_WEIGHTED(&over_rms), is_norm, .replacement = rms_norm},
-    {OP(matmul, MAYBE_GUARDED(&probabilities), ANY(V)), is_attention, .replacement = attention},
+    {&spelled_attention, is_attention, .replacement = as_attention},
     {ADD(MUL(&quarter_turn, ANY(WEIGHT)), MUL(ANY(X), ANY(Y))), .replacement = rotary},
     {OP(output, OP_IF(INNER, max_pool, NULL, MAYBE_PERMUTED(OP(relu, ANY(X))))),
      has_no_empty_window, .replacement = relu_after_pool},

@@ -155,6 +155,77 @@ static nn_tensor folded_attention(const nn_tensor *x)
     return attend(nn_flatten(nn_add(scores, x[3]), 0, 1), flat);
 }
 
+static nn_tensor triangle(nn_context *nn, int64_t diagonal)
+{
+    return nn_tril(nn_ones(nn, NN_BOOL, NN_SHAPE(LENGTH, LENGTH)), diagonal);
+}
+
+static nn_tensor as_mask(nn_tensor shown, double fill, nn_tensor like)
+{
+    return nn_where(shown, nn_zeros(like.context, nn_dtype_of(like), NN_SHAPE(1)),
+                    number(like, fill));
+}
+
+// [BATCH, 1, 1, LENGTH]. The second sample's first two keys are padding.
+static nn_tensor unpadded(nn_context *nn)
+{
+    nn_tensor shown = nn_cast(FLOATS(nn, 1, 1, 1, 1, 0, 0, 0, 1, 1, 1), NN_BOOL);
+    return nn_reshape(shown, NN_SHAPE(BATCH, 1, 1, LENGTH));
+}
+
+static nn_tensor sliding_attention(const nn_tensor *x)
+{
+    nn_tensor shown = nn_and(triangle(x->context, 0), nn_not(triangle(x->context, -2)));
+    nn_tensor scores = nn_mul_scalar(nn_tanh(nn_div_scalar(products(x), 4)), 2);
+    return attend(nn_add(scores, as_mask(shown, -2e4, x[0])), x);
+}
+
+static nn_tensor fast_sliding_attention(const nn_tensor *x)
+{
+    nn_attention_options options = {
+        .size = sizeof options, .scale = 0.5, .causal = true, .window = 2, .soft_cap = 2};
+    return nn_attention(x[0], x[1], x[2], &options);
+}
+
+static nn_tensor counted_attention(const nn_tensor *x)
+{
+    nn_tensor places = nn_arange(x->context, NN_I32, 0, LENGTH, 1);
+    nn_tensor is_later =
+        nn_greater(places, nn_unsqueeze(nn_add(places, nn_integer(x->context, 1)), 1));
+    return attend(nn_where(is_later, number(x[0], -1e4), products(x)), x);
+}
+
+// The first two queries see no key, and so weigh all alike.
+static nn_tensor blinded_attention(const nn_tensor *x)
+{
+    return attend(nn_where(triangle(x->context, -2), products(x), number(x[0], -1e4)), x);
+}
+
+static nn_tensor padded_attention(const nn_tensor *x)
+{
+    nn_tensor shown = nn_broadcast(unpadded(x->context), NN_SHAPE(BATCH, 1, LENGTH, LENGTH));
+    return attend(nn_add(products(x), nn_add(x[3], as_mask(shown, -2e4, x[0]))), x);
+}
+
+// As PyTorch exports it: the heads share keys, which are transposed with the batch folded in.
+static nn_tensor repeated_attention(const nn_tensor *x)
+{
+    nn_tensor repeated[2];
+    for (int32_t i = 0; i < 2; i++) {
+        nn_tensor one = nn_unsqueeze(nn_slice(x[1 + i], 1, 0, 1, 1), 2);
+        repeated[i] = nn_flatten(nn_broadcast(one, NN_SHAPE(BATCH, 1, HEADS, LENGTH, WIDTH)), 1, 2);
+    }
+    nn_tensor keys = nn_transpose(nn_flatten(repeated[0], 0, 1), 1, 2);
+    nn_tensor scores = nn_matmul(x[0], nn_reshape(keys, NN_SHAPE(BATCH, HEADS, WIDTH, LENGTH)));
+    return nn_matmul(nn_softmax(scores, -1), repeated[1]);
+}
+
+static nn_tensor dropped_attention(const nn_tensor *x)
+{
+    nn_seed(x->context, 5);
+    return nn_matmul(nn_dropout(nn_softmax(products(x), -1), 0.3, true), x[2]);
+}
+
 static nn_tensor rotary_of(nn_tensor front, nn_tensor back, const nn_tensor *x)
 {
     nn_tensor turned = nn_concat((nn_tensor[]){nn_neg(back), front}, 2, -1);
@@ -357,6 +428,12 @@ static const example examples[] = {
     {biased_attention, {HEAD, HEAD, HEAD, HEAD_BIAS}, .launch = "[attention "},
     {causal_attention, {HEAD, HEAD, HEAD, HEAD_BIAS}, .launch = "[attention "},
     {folded_attention, {HEAD, HEAD, HEAD, HEAD_BIAS}, .launch = "[attention "},
+    {sliding_attention, {HEAD, HEAD, HEAD}, .fast = fast_sliding_attention},
+    {counted_attention, {HEAD, HEAD, HEAD}, .launch = "2x5x3x8, 2x5x3x8]"},
+    {blinded_attention, {HEAD, HEAD, HEAD}, .launch = "2x5x3x8, 1x1x5x5]"},
+    {padded_attention, {HEAD, HEAD, HEAD, HEAD_BIAS}, .launch = "2x5x3x8, 2x1x1x5, 1x3x5x5]"},
+    {repeated_attention, {HEAD, HEAD, HEAD}, .launch = "[attention 2x5x3x8, 2x5x1x8, 2x5x1x8]"},
+    {dropped_attention, {HEAD, HEAD, HEAD}, .launch = "2x5x3x8, 2x5x3x8, 4]"},
     {rotary, {HEAD, ANGLES, ANGLES}, .launch = "x2x4 {"},
     {split_rotary, {HEAD, ANGLES, ANGLES}, .launch = "x2x4 {"},
     {pooled_relu, {HEAD}, .fast = relu_of_pool},
@@ -487,6 +564,23 @@ static void a_query_that_sees_no_key_gives_what_softmax_gives(void **state)
     assert_values(y, 1e-6, 0, 1, 0.5, 0.5);
 }
 
+static void padding_beside_a_causal_mask_leaves_a_mask_of_keys(void **state)
+{
+    nn_context *contexts[] = {*state, literal_context()};
+    nn_tensor results[2][2];
+    for (int k = 0; k < 2; k++) {
+        nn_tensor x[MOST_INPUTS];
+        make_inputs(contexts[k], &heads, NN_F32, x);
+        nn_tensor shown = nn_and(triangle(contexts[k], 0), unpadded(contexts[k]));
+        results[k][0] = attend(nn_add(products(x), as_mask(shown, -3e38, x[0])), x);
+        results[k][1] = nn_grad(loss_of(results[k][0]), x[2]);
+    }
+    assert_contains(launches_of(results[0][0]), "2x5x3x8, 2x1x1x5]");
+    for (int i = 0; i < 2; i++)
+        assert_tensors_close(results[0][i], results[1][i], 1e-5);
+    nn_context_destroy(contexts[1]);
+}
+
 static void infinities_and_nan_come_out_as_written(void **state)
 {
     static const formula formulas[] = {gelu, gelu_tanh, silu, softmax, layer_norm, rms_norm};
@@ -555,6 +649,7 @@ int main(void)
         CONTEXT_TEST(a_value_inside_can_be_read_and_has_its_gradient),
         CONTEXT_TEST(a_mixed_derivative_for_a_value_inside_is_right_or_refused),
         CONTEXT_TEST(a_query_that_sees_no_key_gives_what_softmax_gives),
+        CONTEXT_TEST(padding_beside_a_causal_mask_leaves_a_mask_of_keys),
         CONTEXT_TEST(infinities_and_nan_come_out_as_written),
         CONTEXT_TEST(a_scale_that_changes_stays_data),
         CONTEXT_TEST(recomputing_keeps_the_fast_kernels),

@@ -199,6 +199,69 @@ static void assert_fused(nn_context *nn, blob file, const char *launch, nn_tenso
     assert_contains(launches, launch);
 }
 
+// `mask` is the nodes that make that value, from constants and the input's shape.
+static blob masked_attention(blob mask)
+{
+    return MODEL(14, mask, node("Transpose", "x", "keys"), node("MatMul", "x keys", "products"),
+                 node("Add", "products mask", "scores"), node("Softmax", "scores", "weights"),
+                 node("MatMul", "weights x", "y"));
+}
+
+// Whether it hides what lies two below the diagonal, and one and two above it.
+static blob stored_mask(bool below, bool above, bool corner)
+{
+    blob choose =
+        JOIN(INTEGERS("flags", NN_SHAPE(3, 3), 0, above, corner, 0, 0, above, below, 0, 0),
+             node_with("Cast", "flags", "hides", integer_attribute("to", ONNX_BOOL)));
+    return masked_attention(JOIN(choose, NUMBER("zero", 0), NUMBER("hidden", -1e9F),
+                                 node("Where", "hides hidden zero", "mask")));
+}
+
+static void a_constant_mask_becomes_diagonals_or_nothing(void **state)
+{
+    nn_context *nn = *state;
+    static const char bare[] = "[attention 1x3x1x2, 1x3x1x2, 1x3x1x2]";
+    nn_tensor x = SHAPED(FLOATS(1, 3, 2, -1, 0.5F, 0), 3, 2);
+    nn_attention_options options = {.size = sizeof options, .scale = 1};
+    assert_fused(nn, stored_mask(false, false, false), bare, x, nn_attention(x, x, x, &options));
+    options.causal = true;
+    assert_fused(nn, stored_mask(false, true, true), bare, x, nn_attention(x, x, x, &options));
+    options.window = 2;
+    assert_fused(nn, stored_mask(true, true, true), bare, x, nn_attention(x, x, x, &options));
+    options = (nn_attention_options){.size = sizeof options, .scale = 1};
+    options.mask = SHAPED(FLOATS(0, -1e9F, 0, 0, 0, -1e9F, 0, 0, 0), 3, 3);
+    assert_fused(nn, stored_mask(false, true, false), "1x1x3x3]", x,
+                 nn_attention(x, x, x, &options));
+}
+
+static void a_mask_that_follows_from_shapes_is_read_for_each(void **state)
+{
+    nn_context *nn = *state;
+    nn_layer *model =
+        parse(nn, masked_attention(JOIN(
+                      INTEGERS("twice", NN_SHAPE(2), 0, 0), NUMBER("hidden", -1e9F),
+                      INTEGERS("above", NN_SCALAR_SHAPE, 1), node("Shape", "x", "shape"),
+                      node("Gather", "shape twice", "square"),
+                      node("Expand", "hidden square", "all"), node("Trilu", "all above", "mask"))));
+    for (int64_t length = 2; length < 20; length += 15) {
+        nn_tensor x = nn_random_normal(nn, NN_F32, NN_SHAPE(length, 2), 0, 1);
+        nn_tensor y = nn_forward(model, x);
+        nn_attention_options options = {.size = sizeof options, .scale = 1, .causal = true};
+        assert_tensors_close(y, nn_attention(x, x, x, &options), 1e-5);
+    }
+}
+
+static void attention_takes_a_soft_cap(void **state)
+{
+    nn_context *nn = *state;
+    blob cap = bytes_field(5, JOIN(text_field(1, "softcap"), varint(2 << 3 | 5), {"\0\0\0\x40", 4},
+                                   number_field(20, 1)));
+    nn_tensor x = SHAPED(FLOATS(0, 2), 1, 1, 2, 1);
+    double weight = 1 / (1 + exp(-2 * tanh(2)));
+    assert_values(nn_forward(parse(nn, MODEL(23, node_with("Attention", "x x x", "y", cap))), x),
+                  1e-6, 1, 2 * weight);
+}
+
 static blob spelled_out_gelu(float divisor)
 {
     return MODEL(13, NUMBER("root", divisor), NUMBER("one", 1), NUMBER("half", 0.5F),
@@ -434,6 +497,9 @@ int main(void)
         CONTEXT_TEST(resized_bytes_are_rounded_to_nearest),
         CONTEXT_TEST(a_sequence_of_length_zero_keeps_its_first_state),
         CONTEXT_TEST(an_attention_mask_follows_the_opset),
+        CONTEXT_TEST(a_constant_mask_becomes_diagonals_or_nothing),
+        CONTEXT_TEST(a_mask_that_follows_from_shapes_is_read_for_each),
+        CONTEXT_TEST(attention_takes_a_soft_cap),
         CONTEXT_TEST(spelled_out_gelu_is_recognised),
         CONTEXT_TEST(spelled_out_layer_norm_and_attention_are_recognised),
         CONTEXT_TEST(external_data_is_confined_to_the_models_folder),

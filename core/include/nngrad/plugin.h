@@ -273,7 +273,9 @@ typedef enum nn_attention_feature {
     // KEPT_SCALE.
     NN_ATTENTION_DROPPED = 8,
     NN_ATTENTION_WINDOWED = 16, // query i sees only the keys j >= i + FIRST_DIAGONAL
-    NN_ATTENTION_CAPPED = 32    // before the additions, a score s becomes CAP * tanh(s / CAP)
+    NN_ATTENTION_CAPPED = 32,   // before the additions, a score s becomes CAP * tanh(s / CAP)
+    // A query that sees no key gives y = NaN, and leaves the gradients unspecified.
+    NN_ATTENTION_UNGUARDED = 64
 } nn_attention_feature;
 
 typedef struct nn_launch {

@@ -253,12 +253,45 @@ static nn_tensor with_heads_like(nn_tensor y, nn_tensor original)
 
 static const char *missing_attention_option(const Onnx__NodeProto *node)
 {
-    const Onnx__AttributeProto *cap = find_attribute(node, "softcap");
-    if (cap && (cap->f != 0 || cap->i != 0))
-        return "softcap";
     if (node->n_output > 3 && node->output[3][0])
         return "qk_matmul_output";
     return node->n_input > 6 && node->input[6][0] ? "nonpad_kv_seqlen" : NULL;
+}
+
+// [B, Hk, T, n] as [B, heads, T, n].
+static nn_tensor for_each_head(nn_tensor x, int64_t heads)
+{
+    nn_shape shape = nn_shape_of(x);
+    const int64_t *sizes = shape.sizes;
+    if (sizes[1] == heads)
+        return x;
+    x = nn_broadcast(nn_unsqueeze(x, 2),
+                     NN_SHAPE(sizes[0], sizes[1], heads / sizes[1], sizes[2], sizes[3]));
+    return nn_flatten(x, 1, 2);
+}
+
+// What nn_attention computes, for operands that it accepts. The rewrite that turns this back into
+// that op takes the mask apart, and finds repeated keys.
+static nn_tensor spelled_attention(nn_tensor q, nn_tensor k, nn_tensor v,
+                                   const nn_attention_options *o)
+{
+    int64_t heads = nn_size(q, 1);
+    double scale = isnan(o->scale) ? 1 / sqrt(fmax((double)nn_size(q, 3), 1)) : o->scale;
+    nn_tensor scores =
+        nn_mul_scalar(nn_matmul(q, nn_transpose(for_each_head(k, heads), 2, 3)), scale);
+    if (o->soft_cap > 0)
+        scores = nn_mul_scalar(nn_tanh(nn_div_scalar(scores, o->soft_cap)), o->soft_cap);
+    nn_tensor hidden = number_like(scores, -INFINITY);
+    nn_tensor zero = number_like(scores, 0);
+    scores =
+        nn_add(scores, nn_dtype_of(o->mask) == NN_BOOL ? nn_where(o->mask, zero, hidden) : o->mask);
+    if (o->causal) {
+        nn_tensor all = nn_ones(q.context, NN_BOOL, NN_SHAPE(nn_size(q, 2), nn_size(k, 2)));
+        scores = nn_where(nn_tril(all, o->causal_offset), scores, hidden);
+    }
+    nn_tensor weights = nn_softmax(scores, 3);
+    weights = nn_where(nn_isnan(weights), zero, weights);
+    return nn_matmul(nn_cast(weights, nn_dtype_of(v)), for_each_head(v, heads));
 }
 
 static nn_tensor attention(const use *u)
@@ -273,6 +306,7 @@ static nn_tensor attention(const use *u)
     nn_attention_options options;
     nn_attention_options_init(&options, sizeof options);
     options.scale = real_attribute(u, "scale", NAN);
+    options.soft_cap = fmax(real_attribute(u, "softcap", 0), 0);
     options.causal = integer_attribute(u, "is_causal", 0);
     options.causal_offset = has_input(u, 4) ? nn_size(operand(u, 4), 2) : 0;
     options.mask = operand(u, 3);
@@ -281,8 +315,10 @@ static nn_tensor attention(const use *u)
     if (u->model->opset >= 24 && hidden > 0) // keys past the mask's end; before, it broadcast
         options.mask = nn_pad(options.mask, -1, 0, hidden, NN_PAD_CONSTANT,
                               nn_dtype_of(options.mask) == NN_BOOL ? 0 : -INFINITY);
-    nn_tensor y =
-        nn_attention(with_heads(u, operand(u, 0), "q_num_heads"), cached[0], cached[1], &options);
+    nn_tensor q = with_heads(u, operand(u, 0), "q_num_heads");
+    nn_tensor y = nn_attention(q, cached[0], cached[1], &options);
+    if (has_input(u, 3) && !nn_failed(u->nn))
+        y = spelled_attention(q, cached[0], cached[1], &options);
     return with_heads_like(y, operand(u, 0));
 }
 

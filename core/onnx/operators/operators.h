@@ -41,6 +41,9 @@ typedef struct use {
     const model *model;
     value *values;  // by slot
     region *memory; // lasts for the call
+    // By slot: a hash that names a value which follows from constants and shapes alone, or else 0.
+    // NULL if the model has no masks.
+    uint64_t *origins;
     const step *step;
     int64_t samples;    // 0, unless the inputs have another number than the model declares:
     int64_t declared;   // this one
@@ -81,6 +84,10 @@ void run_node(const use *u);
 
 // Computes the node's output on the host, if its inputs are there and all is small. Else NULL.
 const known *fold(const use *u);
+
+// With `origins`: one follows each step, and the other comes before it.
+void note_origins(const use *u);
+void respell_masks(const use *u);
 
 // Each fails the context, and gives an invalid tensor. The node's name is added later.
 nn_tensor refuse_node(const use *u, nn_status code, const char *format, ...) PRINTF_LIKE(3, 4);

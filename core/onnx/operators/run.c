@@ -81,6 +81,8 @@ void run_node(const use *u)
         u->values[u->step->outputs[0]].host = folded;
         return;
     }
+    if (u->origins && u->step->mask_inputs)
+        respell_masks(u);
     set_output(u, 0, u->step->op->build(u));
 }
 
@@ -96,6 +98,8 @@ static void run_step(const use *u)
         run_node(u);
     if (nn_failed(u->nn))
         name_failed_node(u);
+    else if (u->origins)
+        note_origins(u);
 }
 
 static value stored_at(nn_layer *layer, const slot *tensor)
@@ -141,6 +145,8 @@ void run_model(nn_layer *layer, const nn_tensor *inputs, nn_tensor *outputs)
              .values = region_allocate(&memory, (size_t)source->names.count, sizeof(value))};
     if (!u.values)
         return;
+    if (source->masks)
+        u.origins = region_allocate(&memory, (size_t)source->names.count, sizeof *u.origins);
     count_samples(&u, inputs);
     for (int32_t i = 0; i < source->names.count; i++) {
         const slot *tensor = &source->slots[i];

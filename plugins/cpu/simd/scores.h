@@ -38,9 +38,10 @@ INLINE mask seen(const score_block *block, int64_t i, int64_t j)
     return first_lanes(block->end[i] - j) & ~first_lanes(block->first[i] - j);
 }
 
-// Turns scores into probabilities, and gives each row's logsumexp.
+// Turns scores into probabilities, and gives each row's logsumexp. A row that sees nothing
+// is multiplied by `when_blind`.
 // Each pass goes through all rows, so that one row's sum across lanes overlaps the next row.
-static inline void softmax_scores(const score_block *scores, void *totals)
+static inline void softmax_scores(const score_block *scores, void *totals, real when_blind)
 {
     const score_block block = *scores;
     real *shifts = totals;
@@ -64,7 +65,7 @@ static inline void softmax_scores(const score_block *scores, void *totals)
     }
     for (int64_t i = 0; i < block.rows; i++) {
         real *row = (real *)block.data + i * block.stride;
-        real scale = sums[i] == 0 ? 0 : 1 / sums[i];
+        real scale = sums[i] == 0 ? when_blind : 1 / sums[i];
         for (int64_t j = 0; j < block.columns; j += LANES)
             store(row + j, load(row + j) * scale);
         shifts[i] += BY_WIDTH(logf, log)(sums[i]);

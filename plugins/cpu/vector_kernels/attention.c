@@ -45,7 +45,7 @@ typedef struct attention {
     nn_dtype dtype, type; // stored, and computed
     const nn_view *q, *k, *v, *optional[OPTIONAL_COUNT];
     int64_t batches, heads, key_heads, queries, keys, size, value_size;
-    bool causal, windowed, capped;
+    bool causal, windowed, capped, unguarded;
     int64_t score_sums;
     int64_t block, blocks;
     int64_t stride, score_stride; // of rows in the scratch
@@ -273,7 +273,7 @@ static void attend_block(const query_block *at)
 {
     const attention *plan = at->plan;
     score_block scores = compute_scores(at, false);
-    softmax_scores(&scores, totals_of(at, output_of(at->task, 1)));
+    softmax_scores(&scores, totals_of(at, output_of(at->task, 1)), plan->unguarded ? NAN : 0);
     if (plan->optional[STREAM]) {
         draw_factors(at);
         multiply_elements(at, SCORES, FACTORS);
@@ -443,6 +443,7 @@ static attention *read_launch(builder *builder, int32_t first_input, int32_t nex
     plan->causal = launch->attributes[NN_ATTENTION_CAUSAL].integer;
     plan->windowed = features & NN_ATTENTION_WINDOWED;
     plan->capped = features & NN_ATTENTION_CAPPED;
+    plan->unguarded = features & NN_ATTENTION_UNGUARDED;
     plan->score_sums = launch->attributes[NN_ATTENTION_SCORE_SUMS].integer;
     plan->block = plan->causal && plan->keys < SHORT ? GRAIN : MOST_SCORE_ROWS;
     plan->blocks = divide_up(plan->queries, plan->block);

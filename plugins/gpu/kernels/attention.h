@@ -36,7 +36,8 @@ typedef struct gpu_attention_engine {
 
 // Binds the optional inputs, and pastes attention_scores.kernel, which describes its functions. It
 // defines $queries, $keys, $heads, the divisor $sharing = H / Hk, the float $scale, and the
-// constants $MASKED (by a mask or a bias), $CAPPED and $DROPPED.
+// constants $MASKED (by a mask or a bias), $CAPPED and $DROPPED. The float $when_blind is the y of
+// a query that sees no key.
 void gpu_use_scores(gpu_builder *builder, const gpu_attention *work);
 
 // For a side of the gradient, after gpu_use_scores. Binds the logsumexp and what the pass before

@@ -2,6 +2,8 @@
 #include "kernels/attention.h"
 #include "kernels/rows.h"
 
+#include <math.h>
+
 gpu_attention gpu_attention_of(const nn_launch *launch)
 {
     int64_t features = launch->attributes[NN_ATTENTION_FEATURES].integer;
@@ -86,6 +88,9 @@ void gpu_use_scores(gpu_builder *builder, const gpu_attention *work)
     gpu_argument(builder, "heads", q[GPU_HEAD]);
     gpu_divisor_setting(builder, "sharing", q[GPU_HEAD] / k[GPU_HEAD]);
     gpu_attribute(builder, "scale", NN_ATTENTION_SCALE, NN_F32);
+    bool is_unguarded =
+        work->launch->attributes[NN_ATTENTION_FEATURES].integer & NN_ATTENTION_UNGUARDED;
+    gpu_real_argument(builder, "when_blind", is_unguarded ? NAN : 0);
     gpu_constant(builder, "MASKED", work->mask || work->bias);
     gpu_constant(builder, "CAPPED", work->capped);
     gpu_constant(builder, "NARROW", work->q->dtype != NN_F32);
