@@ -138,7 +138,7 @@ nn_launch *export_task(planner *p, region *memory, const task *subject)
     if (subject->kind == TASK_REDUCE)
         attributes[0].integer = join_reduction_axes(p, &body, &tail);
     if (subject->kind == TASK_MAP) {
-        body = map_body(p, &tail);
+        body = subject->parts[PART_SUMS].count ? tail : map_body(p, &tail);
         tail.count = 0;
     }
     nn_launch *launch = allocate_in(p, memory, 1, sizeof *launch);

@@ -109,6 +109,13 @@ static bool align(planner *p, program *self, const access *guide, const nn_shape
     return true;
 }
 
+bool align_with(planner *p, program *self, const program *other)
+{
+    link shared = find_link(self, other);
+    return shared.host && shape_count(&self->shape) == shape_count(&other->shape) &&
+           align(p, self, shared.host, &other->shape, shared.guest);
+}
+
 static bool is_within(const access *place, const buffer *memory)
 {
     const buffer *enclosing = place->memory;
@@ -134,6 +141,13 @@ bool has_hazard(const task *self)
     return false;
 }
 
+static bool wants_epilogue(planner *p, const task *host)
+{
+    nn_kernel kernel = kernel_row(p, host->kernel);
+    return !kernel.wants_epilogue ||
+           kernel.wants_epilogue(p->nn->device.queue, trial_launch(p, host));
+}
+
 bool merge_tails(planner *p, task *host, const program *guest, bool forward)
 {
     program before = host->parts[PART_TAIL];
@@ -151,7 +165,7 @@ bool merge_tails(planner *p, task *host, const program *guest, bool forward)
         return false;
     program_append(p, &merged, &added, forward);
     host->parts[PART_TAIL] = merged;
-    if (!has_hazard(host) && task_fits(p, host))
+    if (!has_hazard(host) && task_fits(p, host) && (is_map || wants_epilogue(p, host)))
         return true;
     host->parts[PART_TAIL] = before;
     return false;

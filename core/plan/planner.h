@@ -162,6 +162,8 @@ bool device_takes(planner *p, const value *subject);
 task *task_create(planner *p, task_kind kind, int32_t operand_count);
 void add_task(planner *p, task *added);
 bool merge_tails(planner *p, task *host, const program *guest, bool forward);
+// Gives a program the domain of another, so that they run alike through a buffer that both have.
+bool align_with(planner *p, program *self, const program *other);
 // Given a copy of all of one of a kernel's outputs, moves that output to where the copy would go.
 bool redirect_output(planner *p, task *host, const program *copy);
 // The position of the last task that writes what this program loads, or NN_NONE.

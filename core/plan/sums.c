@@ -44,6 +44,21 @@ static bool body_over(planner *p, const task *reduce, const nn_shape *domain, pr
     return program_reshape(p, body, domain);
 }
 
+// A map's domain is free, and becomes the reduced axes and then one for the kept elements.
+static bool share_a_domain(planner *p, task *host, const task *reduce, program *body)
+{
+    program *tail = &host->parts[PART_TAIL];
+    if (host->kind == TASK_KERNEL || host->parts[PART_SUMS].count)
+        return body_over(p, reduce, &tail->shape, body);
+    const nn_shape *own = &reduce->parts[PART_BODY].shape;
+    const nn_shape *kept = &reduce->parts[PART_TAIL].shape;
+    nn_shape domain = {0};
+    for (int32_t axis = kept->rank; axis < own->rank; axis++)
+        domain.sizes[domain.rank++] = own->sizes[axis];
+    domain.sizes[domain.rank++] = shape_count(kept);
+    return kept->rank > 0 && body_over(p, reduce, &domain, body) && align_with(p, tail, body);
+}
+
 static bool shares_a_full_access(const program *a, const program *b)
 {
     for (int32_t i = 0; i < a->count && shape_equal(&a->shape, &b->shape); i++)
@@ -68,10 +83,27 @@ static int32_t sums_of(const task *host)
     return host->parts[PART_SUMS].count ? (int32_t)host->parts[PART_SUMS].shape.sizes[0] : 0;
 }
 
-static program sums_operand(planner *p, nn_shape shape)
+static program sums_operand(planner *p, int32_t count, int64_t partials, const program *tail)
 {
+    nn_shape shape = NN_SHAPE(count, partials, tail->shape.sizes[tail->shape.rank - 1]);
     const access *place = access_create(p, NN_F32, &shape, row_major);
     return formula_of_step(p, &shape, (step){.opcode = NN_INSTR_STORE, .place = place});
+}
+
+// Returns how many partial sums the host wants for each column, or 0 if it declines.
+static int64_t offer_body(planner *p, task *host, const task *reduce, int32_t count)
+{
+    program *tail = &host->parts[PART_TAIL];
+    program body;
+    if (!share_a_domain(p, host, reduce, &body) || !saves_a_read(host, &body))
+        return 0;
+    body = program_renumbered(p, &body, sums_of(host));
+    program_append(p, tail, &body, true);
+    program_prune(p, tail);
+    host->parts[PART_SUMS] = sums_operand(p, count, 1, tail);
+    if (has_hazard(host) || !task_fits(p, host))
+        return 0;
+    return kernel_row(p, host->kernel).count_sums(p->nn->device.queue, trial_launch(p, host));
 }
 
 // Leaves the host as it was if it cannot.
@@ -80,22 +112,12 @@ static bool take_body(planner *p, task *host, const task *reduce)
     program tail = host->parts[PART_TAIL];
     program sums = host->parts[PART_SUMS];
     int32_t count = sums_of(host) + accumulator_count(reduce);
-    program body;
-    if (host->kind != TASK_KERNEL || host->overwrites || tail.count == 0 ||
-        count > MAX_ACCUMULATORS || !kernel_row(p, host->kernel).count_sums ||
-        !body_over(p, reduce, &tail.shape, &body) || !saves_a_read(host, &body))
+    if (host->kind == TASK_REDUCE || host->overwrites || tail.count == 0 ||
+        count > MAX_ACCUMULATORS || !kernel_row(p, host->kernel).count_sums)
         return false;
-    body = program_renumbered(p, &body, sums_of(host));
-    program_append(p, &host->parts[PART_TAIL], &body, true);
-    program_prune(p, &host->parts[PART_TAIL]);
-    nn_shape shape = NN_SHAPE(count, 1, tail.shape.sizes[tail.shape.rank - 1]);
-    host->parts[PART_SUMS] = sums_operand(p, shape);
-    bool fits = !has_hazard(host) && task_fits(p, host);
-    nn_queue *queue = p->nn->device.queue;
-    shape.sizes[1] =
-        fits ? kernel_row(p, host->kernel).count_sums(queue, trial_launch(p, host)) : 0;
-    if (shape.sizes[1] > 0) {
-        host->parts[PART_SUMS] = sums_operand(p, shape);
+    int64_t partials = offer_body(p, host, reduce, count);
+    if (partials > 0) {
+        host->parts[PART_SUMS] = sums_operand(p, count, partials, &host->parts[PART_TAIL]);
         return true;
     }
     host->parts[PART_TAIL] = tail;

@@ -159,7 +159,7 @@ typedef struct nn_program {
 // Primitives. A plugin registers all eight, for every dtype that its device lists.
 //
 //   map      Runs `body`. The domain's rank is at least 1, and its last axis is the one along which
-//            the first store is closest to contiguous.
+//            the first store is closest to contiguous, unless it has `sums`.
 //   reduce   Runs `body`, and reduces what it yields over the last attributes[0] axes of its domain
 //            (at least one, none empty). attributes[1 + i] is the nn_reduction of accumulator i,
 //            and result i of the epilogue, whose domain is the other axes (at least one). Rounding
@@ -301,9 +301,9 @@ typedef struct nn_launch {
     // NULL, or for each attribute NN_NONE or the run's scalar that holds its value instead. Only
     // where a kernel's description says so.
     const int32_t *attribute_scalars;
-    // NULL, unless the kernel's `count_sums` gave P > 0. The epilogue then yields f32 to A <= 4
-    // accumulators, and the kernel fills this dense f32 [A, P, N], where N is the epilogue's last
-    // size. Over P it adds up to all that was yielded in each column, shared out in any way.
+    // NULL, unless the kernel's `count_sums` gave P > 0. The epilogue, or a map's body, then yields
+    // f32 to A <= 4 accumulators, and the kernel fills this dense f32 [A, P, N], where N is that
+    // program's last size. Over P it adds up to all that was yielded in each column, in any shares.
     const nn_view *sums;
 } nn_launch;
 
@@ -338,7 +338,11 @@ typedef struct nn_kernel {
     // For a fast kernel that has outputs: whether it can also hand its first one to an epilogue
     // over that output's shape. A launch with an epilogue then has NULL for `outputs[0]`.
     bool takes_epilogue;
-    // Asked about a launch whose epilogue yields, and whose `sums` has P = 1: the P that the kernel
+    // Whether the kernel is faster with this longer epilogue than with a map after it. NULL:
+    // always. The epilogue may still have stores that will be dropped, among its other
+    // instructions.
+    bool (*wants_epilogue)(nn_queue *queue, const nn_launch *launch);
+    // Asked about a launch that yields, and whose `sums` has P = 1: the P that the kernel
     // wants. With 0, or if this is NULL, a reduce reads the results again instead.
     int64_t (*count_sums)(nn_queue *queue, const nn_launch *launch);
     // For a fast kernel: bit i says that input i may be bf16 or f16 where f32 is due. The launch

@@ -356,7 +356,13 @@ static int64_t count_sums(const gpu_traits *traits, const nn_launch *launch, gpu
     {                                                                                              \
         build(builder, launch, pass);                                                              \
     }                                                                                              \
-    GPU_SUMMING_KERNEL(kernel, supports, kernel##_count, kernel##_bytes, add_##kernel)
+    static bool kernel##_wants(nn_queue *queue, const nn_launch *launch)                           \
+    {                                                                                              \
+        return gpu_product_wants_epilogue(queue, launch) ||                                        \
+               gpu_convolves_directly(gpu_queue_traits(queue), launch, pass);                      \
+    }                                                                                              \
+    GPU_SUMMING_KERNEL(kernel, supports, kernel##_wants, kernel##_count, kernel##_bytes,           \
+                       add_##kernel)
 
 CONVOLUTION_KERNEL(conv, GPU_FORWARD);
 CONVOLUTION_KERNEL(conv_input_grad, GPU_INPUT_GRAD);

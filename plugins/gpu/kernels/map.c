@@ -222,7 +222,10 @@ void gpu_define_epilogue(gpu_builder *builder, const nn_launch *launch, gpu_inde
 
 static void build_map(gpu_builder *builder, const nn_launch *launch)
 {
-    add_map(builder, launch->body);
+    if (launch->sums)
+        gpu_add_summing_map(builder, launch);
+    else
+        add_map(builder, launch->body);
 }
 
-GPU_KERNEL(map, build_map, .supports = NULL);
+GPU_KERNEL(map, build_map, .count_sums = gpu_count_map_sums);

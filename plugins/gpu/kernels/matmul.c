@@ -101,4 +101,4 @@ static void add(gpu_builder *builder, const nn_launch *launch)
     gpu_add_product(builder, &product);
 }
 
-GPU_SUMMING_KERNEL(matmul, NULL, count_sums, workspace_bytes, add);
+GPU_SUMMING_KERNEL(matmul, NULL, gpu_product_wants_epilogue, count_sums, workspace_bytes, add);

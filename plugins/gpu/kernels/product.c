@@ -174,6 +174,35 @@ int64_t gpu_product_bytes(const gpu_traits *traits, const gpu_product *product)
                                : gpu_reduction_bytes(traits, &reduction));
 }
 
+// The few threads that feed the matrix units hide no latency in an epilogue. So an activation takes
+// several times longer there than in a map, which repays that map's launch and bytes if it is
+// large.
+#define MOST_EPILOGUE_COST 16 // in simple instructions
+#define LEAST_MAP_ROUNDS 8    // results for each of the device's threads
+
+static int32_t cost_of(const nn_instruction *instruction)
+{
+    if (instruction->opcode >= NN_INSTR_RANDOM)
+        return 12;
+    if (instruction->opcode == NN_INSTR_DIV || instruction->opcode == NN_INSTR_SQRT)
+        return 6;
+    return instruction->opcode >= NN_INSTR_CAST;
+}
+
+bool gpu_product_wants_epilogue(nn_queue *queue, const nn_launch *launch)
+{
+    const gpu_traits *traits = gpu_queue_traits(queue);
+    const nn_program *epilogue = launch->epilogue;
+    int64_t results =
+        gpu_index_size(epilogue->domain.sizes, gpu_axis_range(0, epilogue->domain.rank));
+    int32_t cost = 0;
+    for (int32_t i = 0; i < epilogue->instruction_count; i++)
+        cost += cost_of(epilogue->instructions[i]);
+    return cost <= MOST_EPILOGUE_COST || gpu_dtype_bytes(launch->inputs[0]->dtype) != 2 ||
+           !(traits->matrix_dtypes >> launch->inputs[0]->dtype & 1) ||
+           results < LEAST_MAP_ROUNDS * gpu_busy_threads(traits);
+}
+
 int64_t gpu_product_sums(const gpu_traits *traits, const gpu_product *product)
 {
     if (!gpu_delivers_vectors(product, 1) || product->columns != product->launch->sums->sizes[2])

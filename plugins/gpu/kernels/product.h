@@ -61,6 +61,9 @@ int64_t gpu_define_cut(gpu_builder *builder, const gpu_product *product, gpu_cut
 int64_t gpu_product_bytes(const gpu_traits *traits, const gpu_product *product);
 void gpu_add_product(gpu_builder *builder, const gpu_product *product);
 
+// The `wants_epilogue` of a kernel that is one product.
+bool gpu_product_wants_epilogue(nn_queue *queue, const nn_launch *launch);
+
 // The `count` of a gpu_summing_kernel, for a product whose columns run along the epilogue's last
 // axis.
 int64_t gpu_product_sums(const gpu_traits *traits, const gpu_product *product);

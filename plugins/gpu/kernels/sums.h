@@ -11,6 +11,10 @@ void gpu_use_sums(gpu_builder *builder, const nn_view *sums);
 // Adds $join_in_subgroup, after that and gpu_use_lanes.
 void gpu_use_subgroup_sums(gpu_builder *builder, const nn_view *sums);
 
+// A map whose body yields: its `count_sums`, and its part.
+int64_t gpu_count_map_sums(nn_queue *queue, const nn_launch *launch);
+void gpu_add_summing_map(gpu_builder *builder, const nn_launch *launch);
+
 // A kernel with an epilogue, which some of its ways can sum.
 typedef struct gpu_summing_kernel {
     // The partial sums that the launch's way leaves for each column, or 0 if it cannot.
@@ -27,7 +31,7 @@ void gpu_add_summing(const gpu_summing_kernel *kernel, gpu_builder *builder,
                      const nn_launch *launch);
 
 // Registers such a kernel. The last arguments are its gpu_summing_kernel's.
-#define GPU_SUMMING_KERNEL(kernel, accepts, ...)                                                   \
+#define GPU_SUMMING_KERNEL(kernel, accepts, wants, ...)                                            \
     static const gpu_summing_kernel kernel##_ways = {__VA_ARGS__};                                 \
     static int64_t kernel##_sums(nn_queue *queue, const nn_launch *launch)                         \
     {                                                                                              \
@@ -42,6 +46,6 @@ void gpu_add_summing(const gpu_summing_kernel *kernel, gpu_builder *builder,
         gpu_add_summing(&kernel##_ways, builder, launch);                                          \
     }                                                                                              \
     GPU_KERNEL(kernel, build_##kernel, .supports = (accepts), .workspace = kernel##_workspace,     \
-               .count_sums = kernel##_sums)
+               .wants_epilogue = (wants), .count_sums = kernel##_sums)
 
 #endif

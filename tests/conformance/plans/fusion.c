@@ -50,6 +50,13 @@ static nn_tensor normalised(nn_tensor x, nn_tensor weight, nn_tensor bias)
     return nn_tanh(nn_batch_norm_training(x, weight, bias, 1e-5, NULL, NULL));
 }
 
+// The gradient of the activation is a map, which the batch norm's sums then follow.
+static nn_tensor batch_norm_and_excitation(const nn_tensor *x)
+{
+    nn_tensor y = normalised(nn_matmul(x[0], x[1]), x[2], x[3]);
+    return nn_mul(y, nn_sigmoid(nn_mean(nn_square(y), NN_AXES(1), true)));
+}
+
 static nn_tensor products_and_batch_norm(const nn_tensor *x)
 {
     return nn_matmul(normalised(nn_matmul(x[0], x[1]), x[2], x[3]), x[4]);
@@ -81,6 +88,7 @@ static const block blocks[] = {
     {"residual norm", residual_norm, "msrrrr"},
     {"gated mlp", gated_mlp, "mrssr"},
     {"joint heads", joint_heads, "msss"},
+    {"batch norm and excitation", batch_norm_and_excitation, "msrr"},
     {"products and batch norm", products_and_batch_norm, "msrrs"},
     {"convolutions and batch norm", convolutions_and_batch_norm, "iwrrwr"},
     {"depthwise and batch norm", depthwise_and_batch_norm, "idrrd"}};

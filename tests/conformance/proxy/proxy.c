@@ -134,6 +134,11 @@ static int64_t workspace(nn_queue *queue, const nn_launch *launch)
     return inner.kernels[launch->kernel]->workspace(queue->inner, launch);
 }
 
+static bool wants_epilogue(nn_queue *queue, const nn_launch *launch)
+{
+    return inner.kernels[launch->kernel]->wants_epilogue(queue->inner, launch);
+}
+
 static int64_t count_sums(nn_queue *queue, const nn_launch *launch)
 {
     return inner.kernels[launch->kernel]->count_sums(queue->inner, launch);
@@ -386,6 +391,7 @@ const char *proxy_backend(proxy_settings settings)
         row->size = sizeof *row;
         row->supports = row->supports ? supports : NULL;
         row->workspace = row->workspace ? workspace : NULL;
+        row->wants_epilogue = row->wants_epilogue ? wants_epilogue : NULL;
         row->count_sums = row->count_sums ? count_sums : NULL;
         kernel_pointers[i] = &kernels[i];
     }
