@@ -19,6 +19,8 @@ static const attention_config defaults = {
         SIZE_FIELD("key_heads", attention_config, options.key_heads, 0),                           \
         FIELD("dropout", attention_config, options.dropout, 0, 1),                                 \
         FIELD("rotary_base", attention_config, options.rotary_base, 0, INFINITY),                  \
+        SIZE_FIELD("window", attention_config, options.window, 0),                                 \
+        FIELD("soft_cap", attention_config, options.soft_cap, 0, INFINITY),                        \
         BOOL_FIELD("bias", attention_config, options.bias),                                        \
         BOOL_FIELD("causal", attention_config, options.causal)
 
@@ -29,7 +31,7 @@ static const field block_fields[] = {
     FIELD("epsilon", attention_config, options.epsilon, 0, INFINITY)};
 
 enum { ATTENTION, BLOCK };
-enum { QUERY, KEY, VALUE, MASK };                  // inputs
+enum { QUERY, KEY, VALUE, MASK, BIAS, SEQUENCES }; // inputs
 enum { CACHED_KEYS, CACHED_VALUES, CACHED_COUNT }; // scratch variables
 
 static int64_t key_heads(const attention_config *config)
@@ -82,6 +84,10 @@ static void use_cache(nn_layer *self, nn_tensor *heads, nn_attention_options *op
     nn_tensor keys = positions(self->nn, NN_SHAPE(cache.sizes[1]));
     nn_tensor visible =
         options->causal ? nn_less_equal(keys, nn_unsqueeze(places, 1)) : nn_less(keys, count);
+    if (options->window > 0) {
+        nn_tensor distance = nn_abs(nn_sub(keys, nn_unsqueeze(places, 1)));
+        visible = nn_and(visible, nn_less(distance, integer_literal(distance, options->window)));
+    }
     if (!is_given(options->mask))
         options->mask = visible;
     else if (nn_dtype_of(options->mask) == NN_BOOL)
@@ -89,6 +95,7 @@ static void use_cache(nn_layer *self, nn_tensor *heads, nn_attention_options *op
     else
         options->mask = nn_where(visible, options->mask, literal(options->mask, -INFINITY));
     options->causal = false;
+    options->window = 0;
 }
 
 static void add_cache(nn_layer *layer, int64_t batch, int64_t capacity)
@@ -210,7 +217,11 @@ static void attention_forward(nn_layer *self, const nn_tensor *inputs, nn_tensor
     nn_attention_options options;
     nn_attention_options_init(&options, sizeof options);
     options.mask = inputs[MASK];
+    options.bias = inputs[BIAS];
+    options.sequences = inputs[SEQUENCES];
     options.causal = config->options.causal;
+    options.window = config->options.window;
+    options.soft_cap = config->options.soft_cap;
     options.dropout = nn_is_training(self) ? config->options.dropout : 0;
     if (is_given(self->scratch[CACHED_COUNT]))
         use_cache(self, heads, &options);
@@ -257,11 +268,15 @@ static void block_forward(nn_layer *self, const nn_tensor *inputs, nn_tensor *ou
 {
     bool norm_first = ((const attention_config *)self->config)->options.norm_first;
     nn_tensor x = inputs[0];
-    nn_tensor attended[] = {
-        [QUERY] = norm_first ? run_child(self, NORM1, x) : x, [MASK] = inputs[1]};
+    nn_tensor attended[] = {[QUERY] = norm_first ? run_child(self, NORM1, x) : x,
+                            [MASK] = inputs[1],
+                            [BIAS] = inputs[2],
+                            [SEQUENCES] = inputs[3]};
+    int32_t count = COUNT_OF(attended);
+    while (count > 1 && !is_given(attended[count - 1]))
+        count--;
     nn_tensor branch;
-    nn_forward_many(nn_layer_child(self, SELF_ATTENTION), attended,
-                    is_given(inputs[1]) ? COUNT_OF(attended) : 1, &branch, 1);
+    nn_forward_many(nn_layer_child(self, SELF_ATTENTION), attended, count, &branch, 1);
     x = nn_add(x, dropped(self, branch));
     x = norm_first ? x : run_child(self, NORM1, x);
 
@@ -276,9 +291,10 @@ static void block_forward(nn_layer *self, const nn_tensor *inputs, nn_tensor *ou
 const layer_kind attention_kinds[] = {
     [ATTENTION] = {"attention", attention_forward, attention_fill,
                    CONFIG(defaults, attention_fields),
-                   .inputs = (const char *const[]){"query", "key", "value", "mask", NULL}},
+                   .inputs = (const char *const[]){"query", "key", "value", "mask", "bias",
+                                                   "sequences", NULL}},
     [BLOCK] = {"transformer", block_forward, block_fill, CONFIG(defaults, block_fields),
-               .inputs = (const char *const[]){"input", "mask", NULL}},
+               .inputs = (const char *const[]){"input", "mask", "bias", "sequences", NULL}},
     {0},
 };
 

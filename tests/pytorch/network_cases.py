@@ -164,6 +164,13 @@ def add_attention():
             partial(attention, attn_mask=torch.ones(5, 7).tril(2).bool()),
             qkv,
         )
+        with_options(
+            "attention",
+            "attention",
+            {"window": 2, "causal_offset": 1},
+            partial(attention, attn_mask=torch.ones(5, 7).tril(2).triu(0).bool()),
+            qkv,
+        )
         for mask in normal(4, 1, 7), normal(5, 7) > 0:
             case(
                 "attention with a mask",

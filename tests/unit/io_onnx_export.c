@@ -132,6 +132,8 @@ static void a_language_model_takes_token_ids(void **state)
     options.causal = options.norm_first = true;
     options.key_heads = 1;
     options.rotary_base = 100;
+    options.window = 2;
+    options.soft_cap = 3;
     options.activation = nn_gelu_tanh;
     nn_layer *model =
         SEQUENCE(nn_embedding_layer(nn, 9, 8, NULL), nn_transformer_layer(nn, 8, 2, 16, &options),

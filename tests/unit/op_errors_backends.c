@@ -26,6 +26,17 @@ static void shapes_that_do_not_fit_are_named(void **state)
     assert_error(nn, NN_ERROR_SHAPE, "cross_entropy: ", "[2, 3]", "[2]", "[3]");
     nn_attention(a, b, b, NULL);
     assert_error(nn, NN_ERROR_SHAPE, "attention: ", "[2, 3]", "[4, 5]");
+    nn_attention_options packed = {.size = sizeof packed, .sequences = INDICES(0, 0, 1)};
+    nn_attention(a, a, a, &packed);
+    assert_error(nn, NN_ERROR_SHAPE, "attention: ", "sequences [3]", "[2]");
+    nn_attention(a, ONES(3, 3), ONES(3, 3), &packed);
+    assert_error(nn, NN_ERROR_SHAPE, "attention: ", "as many queries as keys");
+    nn_attention(a, a, a, &(nn_attention_options){.size = sizeof packed, .bias = b});
+    assert_error(nn, NN_ERROR_SHAPE, "attention: ", "the bias [4, 5]", "[2, 2]");
+    nn_attention(a, a, a, &(nn_attention_options){.size = sizeof packed, .window = -1});
+    assert_error(nn, NN_ERROR_ARGUMENT, "attention: ", "window", "-1");
+    nn_attention(a, a, a, &(nn_attention_options){.size = sizeof packed, .soft_cap = -1});
+    assert_error(nn, NN_ERROR_ARGUMENT, "attention: ", "soft cap", "-1");
     nn_layer_norm(a, 1, ONES(2), NN_NO_TENSOR, 1e-5);
     assert_error(nn, NN_ERROR_SHAPE, "layer_norm: ", "weight", "[3]", "[2]");
     nn_batch_norm_training(ONES(1, 3), NN_NO_TENSOR, NN_NO_TENSOR, 1e-5, NULL, NULL);

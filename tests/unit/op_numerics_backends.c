@@ -42,6 +42,47 @@ static void a_huge_finite_mask_over_a_whole_row_keeps_the_gradient_right(void **
     }
 }
 
+static void attention_with_new_numbers_plans_nothing(void **state)
+{
+    nn_context *nn = *state;
+    nn_tensor x = nn_keep(SHAPED(FLOATS(1, 2, 3, 4), 4, 1));
+    nn_tensor ones = nn_keep(SHAPED(FLOATS(1, 1, 1, 1), 4, 1));
+    int64_t plans = 0;
+    for (int offset = 0; offset < 3; offset++) {
+        nn_attention_options options = {.size = sizeof options,
+                                        .scale = 0.5 * offset,
+                                        .causal = true,
+                                        .causal_offset = offset,
+                                        .window = 2 + offset,
+                                        .soft_cap = 3 + offset};
+        double total = 0;
+        double sum = 0;
+        for (int key = 0; key <= offset; key++) {
+            double weight =
+                exp(options.soft_cap * tanh(options.scale * (key + 1) / options.soft_cap));
+            total += weight;
+            sum += weight * (key + 1);
+        }
+        assert_values(nn_select(nn_attention(ones, x, x, &options), 0, 0), 1e-6, sum / total);
+        nn_counters counters;
+        nn_get_counters(nn, &counters, sizeof counters);
+        plans = plans ? plans : counters.plans;
+        assert_int_equal(counters.plans, plans);
+    }
+}
+
+static void attention_drops_the_weights_that_dropout_drops(void **state)
+{
+    nn_context *nn = *state;
+    nn_tensor zeros = nn_zeros(nn, NN_F32, NN_SHAPE(2, 7, 1));
+    nn_tensor identity = nn_broadcast(nn_eye(nn, NN_F32, 7, 7), NN_SHAPE(2, 7, 7));
+    nn_seed(nn, 3);
+    nn_tensor want = nn_dropout(nn_full(nn, NN_F32, NN_SHAPE(2, 7, 7), 1.0 / 7), 0.4, true);
+    nn_seed(nn, 3);
+    nn_attention_options options = {.size = sizeof options, .dropout = 0.4};
+    assert_tensors_close(nn_attention(zeros, zeros, identity, &options), want, 1e-6);
+}
+
 static void logsumexp_takes_infinite_and_large_numbers(void **state)
 {
     nn_context *nn = *state;
@@ -218,6 +259,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         CONTEXT_TEST(a_query_that_sees_no_key_gives_zeros),
         CONTEXT_TEST(a_huge_finite_mask_over_a_whole_row_keeps_the_gradient_right),
+        CONTEXT_TEST(attention_with_new_numbers_plans_nothing),
+        CONTEXT_TEST(attention_drops_the_weights_that_dropout_drops),
         CONTEXT_TEST(logsumexp_takes_infinite_and_large_numbers),
         CONTEXT_TEST(smoothed_cross_entropy_leaves_out_ignored_rows),
         CONTEXT_TEST(pow_takes_zero_and_negative_bases),

@@ -286,6 +286,8 @@ static void a_cache_gives_the_whole_sequences_outputs_step_by_step(void **state)
     options.causal = true;
     options.key_heads = 1;
     options.rotary_base = 100;
+    options.window = 3;
+    options.soft_cap = 0.5;
     nn_layer *layer = nn_attention_layer(nn, 8, 2, &options);
     nn_tensor x = wave(nn, 1, NN_SHAPE(BATCH, 5, 8));
     nn_tensor whole = snapshot(nn_forward(layer, x));
@@ -308,6 +310,40 @@ static void a_cache_gives_the_whole_sequences_outputs_step_by_step(void **state)
     assert_tensors_close(nn_forward(layer, x), whole, 1e-6);
 }
 
+static void packed_sequences_give_what_each_gives_alone(void **state)
+{
+    nn_context *nn = *state;
+    nn_transformer_options options;
+    nn_transformer_options_init(&options, sizeof options);
+    options.rotary_base = 100;
+    nn_layer *block = nn_transformer_layer(nn, 8, 2, 6, &options);
+    nn_tensor x = wave(nn, 1, NN_SHAPE(1, 5, 8));
+    nn_tensor bias = wave(nn, 2, NN_SHAPE(2, 5, 5));
+    nn_tensor sequences = nn_from_i32(nn, (int32_t[]){4, 4, 4, 9, 9}, NN_SHAPE(1, 5));
+    nn_tensor together;
+    nn_forward_many(block, (nn_tensor[]){x, NN_NO_TENSOR, bias, sequences}, 4, &together, 1);
+    for (int64_t first = 0; first < 5; first += 3) {
+        nn_tensor its_bias =
+            nn_slice(nn_slice(bias, 1, first, first + 3, 1), 2, first, first + 3, 1);
+        nn_tensor alone;
+        nn_forward_many(block, (nn_tensor[]){nn_slice(x, 1, first, first + 3, 1), its_bias}, 2,
+                        &alone, 1);
+        assert_tensors_close(nn_slice(together, 1, first, first + 3, 1), alone, 1e-5);
+    }
+}
+
+static void a_window_of_one_leaves_each_position_alone(void **state)
+{
+    nn_context *nn = *state;
+    nn_transformer_options options;
+    nn_transformer_options_init(&options, sizeof options);
+    options.window = 1;
+    nn_layer *layer = nn_attention_layer(nn, 8, 2, &options);
+    nn_tensor x = wave(nn, 1, NN_SHAPE(1, 5, 8));
+    assert_tensors_close(nn_forward(layer, x),
+                         nn_transpose(nn_forward(layer, nn_transpose(x, 0, 1)), 0, 1), 1e-5);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -320,6 +356,8 @@ int main(void)
         CONTEXT_TEST(causal_attention_follows_its_formula),
         CONTEXT_TEST(a_block_puts_its_norms_before_or_after),
         CONTEXT_TEST(a_cache_gives_the_whole_sequences_outputs_step_by_step),
+        CONTEXT_TEST(packed_sequences_give_what_each_gives_alone),
+        CONTEXT_TEST(a_window_of_one_leaves_each_position_alone),
     };
     return RUN_TESTS(tests);
 }

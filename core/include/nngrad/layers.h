@@ -172,18 +172,22 @@ typedef struct nn_transformer_options {
     bool norm_first;                      // norms before the branches, as in GPT; default false
     double epsilon;                       // of the norms; default 1e-5
     nn_tensor (*activation)(nn_tensor x); // default nn_relu
+    // For both again, as in nn_attention_options; default 0: none.
+    int64_t window;
+    double soft_cap;
 } nn_transformer_options;
 
 NN_API void nn_transformer_options_init(nn_transformer_options *options, size_t size);
 
 // PyTorch's MultiheadAttention, batch first. Inputs: "query" [N, T, width]; optional "key" and
-// "value" [N, S, width], which default to the input before them; an optional "mask" as in
-// nn_attention_options, true where a query may look. The output is [N, T, width].
+// "value" [N, S, width], which default to the input before them; optional "mask", "bias" and
+// "sequences" as in nn_attention_options. A bool mask is true where a query may look. The output is
+// [N, T, width].
 NN_API nn_layer *nn_attention_layer(nn_context *nn, int64_t width, int64_t heads,
                                     const nn_transformer_options *options);
 
 // A transformer block, PyTorch's TransformerEncoderLayer: self-attention, then a feed-forward
-// network of width `hidden`. Inputs: "input" [N, T, width] and an optional "mask".
+// network of width `hidden`. Inputs: "input" [N, T, width] and attention's last three.
 NN_API nn_layer *nn_transformer_layer(nn_context *nn, int64_t width, int64_t heads, int64_t hidden,
                                       const nn_transformer_options *options);
 

@@ -203,6 +203,10 @@ const char *audit_launch(const nn_plan *plan, const nn_launch *launch, const cha
                     (have_layouts(launch->inputs, launch->input_count, layouts[i].inputs) &&
                      have_layouts(launch->outputs, launch->output_count, layouts[i].outputs)),
                 "a kernel's operands are laid out as its description says");
+    for (int32_t i = 0; launch->attribute_scalars && i < launch->attribute_count; i++)
+        REQUIRE(launch->attribute_scalars[i] >= NN_NONE &&
+                    launch->attribute_scalars[i] < plan->scalar_count,
+                "an attribute's scalar is one of the run's");
     bool uses_fault = !strcmp(kernel, "gather") || !strcmp(kernel, "scatter") ||
                       !strcmp(kernel, "cross_entropy") || reads_fault(launch->body) ||
                       reads_fault(launch->epilogue);
