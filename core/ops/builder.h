@@ -113,7 +113,7 @@ nn_tensor shifted_slice(nn_tensor x, int32_t axis, int64_t start, int64_t count,
 // x amid zeros, from `start` on, along an axis that grows to `size`.
 nn_tensor placed(nn_tensor x, int32_t axis, int64_t start, int64_t size);
 
-// Whether x is a view with the last two axes of another tensor swapped, or a cast of one.
+// Whether x is a view with the last two axes of another tensor swapped, or is laid out like one.
 bool is_transposed(nn_tensor x);
 
 // [rows, n], each row running along this axis of x; and back to x's shape.

@@ -169,8 +169,10 @@ bool is_transposed(nn_tensor x)
         return false;
     int64_t rows = view->type.shape.rank - 2;
     int64_t columns = rows + 1;
-    for (; view->op == &op_permute || view->op == &op_cast; view = view->inputs[0]) {
-        if (view->op == &op_cast) // it is stored in the order of its input
+    // A cast and an assembly are stored in the order of their first input.
+    for (; view->op == &op_permute || view->op == &op_cast || view->op == &op_assemble;
+         view = view->inputs[0]) {
+        if (view->op != &op_permute)
             continue;
         rows = view->attributes[rows].integer;
         columns = view->attributes[columns].integer;

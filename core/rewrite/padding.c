@@ -38,11 +38,8 @@ static bool is_large_and_odd(match *m, const node *found)
 const pattern odd_product = {IS_EITHER,
                              .parts = {OP_IF(0, matmul, is_large_and_odd, ANY(LEFT), ANY(RIGHT))}};
 
-// A transposed matrix stays one, so that its gradient has its layout.
 static nn_tensor padded_matrix(nn_tensor x, int64_t rows, int64_t columns)
 {
-    if (is_transposed(x))
-        return transposed(placed(placed(transposed(x), 1, 0, rows), 0, 0, columns));
     return placed(placed(x, 1, 0, columns), 0, 0, rows);
 }
 

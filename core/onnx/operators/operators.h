@@ -82,6 +82,9 @@ void run_model(nn_layer *layer, const nn_tensor *inputs, nn_tensor *outputs);
 // Sets the node's outputs, in the best way that there is.
 void run_node(const use *u);
 
+// If the node is a linear layer that is better run with later ones, sets the outputs of them all.
+bool run_with_siblings(const use *u);
+
 // Computes the node's output on the host, if its inputs are there and all is small. Else NULL.
 const known *fold(const use *u);
 

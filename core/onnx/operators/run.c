@@ -94,7 +94,8 @@ static void run_step(const use *u)
         u->values[u->step->outputs[0]] = u->values[u->step->inputs[0]];
     else if (u->samples > 0)
         run_on_samples(u);
-    else
+    else if (!(has_output(u, 0) && u->values[u->step->outputs[0]].tensor.context) &&
+             !run_with_siblings(u))
         run_node(u);
     if (nn_failed(u->nn))
         name_failed_node(u);
