@@ -2,6 +2,8 @@
 #include "runtime/evaluate.h"
 #include "runtime/run.h"
 
+#include <nngrad/ops.h>
+
 #include <math.h>
 
 // ---- In -----------------------------------------------------------------------------------------
@@ -69,11 +71,8 @@ nn_tensor nn_from_i64(nn_context *nn, const int64_t *data, nn_shape shape)
 
 // ---- Out ----------------------------------------------------------------------------------------
 
-static bool download(nn_context *nn, nn_tensor x, void *data)
+static bool download_computed(nn_context *nn, const node *subject, void *data)
 {
-    const node *subject = evaluate(nn, &x, 1) ? node_of(nn, x) : NULL;
-    if (!subject)
-        return false;
     device *target = &nn->device;
     int64_t bytes = type_bytes(&subject->type);
     if (bytes == 0)
@@ -82,6 +81,12 @@ static bool download(nn_context *nn, nn_tensor x, void *data)
     nn->counters.download_bytes += bytes;
     nn_status status = target->plugin.read(target->queue, data, subject->storage->buffer, bytes);
     return device_check(target, status) && wait_for_device(nn);
+}
+
+static bool download(nn_context *nn, nn_tensor x, void *data)
+{
+    const node *subject = evaluate(nn, &x, 1) ? node_of(nn, x) : NULL;
+    return subject && download_computed(nn, subject, data);
 }
 
 // A block that the caller frees, or NULL.
@@ -183,6 +188,20 @@ nn_status nn_to_i32(nn_tensor x, int32_t *data, int64_t count)
 nn_status nn_to_i64(nn_tensor x, int64_t *data, int64_t count)
 {
     return to_host("to_i64", x, data, NN_I64, count);
+}
+
+nn_status nn_constant_to_f32(nn_tensor x, float *data, int64_t count)
+{
+    call c = call_begin(x.context, "constant_to_f32");
+    node *subject = node_of(c.nn, add_alias(c.nn, &op_detach, nn_cast(x, NN_F32)));
+    if (subject && shape_count(&subject->type.shape) != count)
+        fail(c.nn, NN_ERROR_SHAPE, "%s does not have %lld elements",
+             shape_text(subject->type.shape).text, (long long)count);
+    else if (!data && count > 0)
+        fail(c.nn, NN_ERROR_ARGUMENT, "the destination is NULL");
+    else if (subject && evaluate_apart(c.nn, &subject, 1))
+        download_computed(c.nn, subject, data);
+    return call_end(c);
 }
 
 // A failure of the source fails the target too, since that is where the caller goes on.

@@ -243,9 +243,11 @@ static void a_mask_that_follows_from_shapes_is_read_for_each(void **state)
                       INTEGERS("above", NN_SCALAR_SHAPE, 1), node("Shape", "x", "shape"),
                       node("Gather", "shape twice", "square"),
                       node("Expand", "hidden square", "all"), node("Trilu", "all above", "mask"))));
+    nn_compiled *step = nn_compile(nn, run_layer, model, 1, 1);
     for (int64_t length = 2; length < 20; length += 15) {
         nn_tensor x = nn_random_normal(nn, NN_F32, NN_SHAPE(length, 2), 0, 1);
-        nn_tensor y = nn_forward(model, x);
+        nn_tensor y;
+        nn_call(step, &x, &y);
         nn_attention_options options = {.size = sizeof options, .scale = 1, .causal = true};
         assert_tensors_close(y, nn_attention(x, x, x, &options), 1e-5);
     }

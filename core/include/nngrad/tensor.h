@@ -92,6 +92,10 @@ NN_API nn_status nn_to_f64(nn_tensor x, double *data, int64_t count);
 NN_API nn_status nn_to_i32(nn_tensor x, int32_t *data, int64_t count);
 NN_API nn_status nn_to_i64(nn_tensor x, int64_t *data, int64_t count);
 
+// Like nn_to_f32, but computes nothing else that is pending. So it also works inside a compiled
+// step, for a tensor that depends on none of the step's inputs or variables.
+NN_API nn_status nn_constant_to_f32(nn_tensor x, float *data, int64_t count);
+
 // Has the next run compute x too, if a handle on it is still alive, so that a later read costs no
 // second pass. Mark a model's output before nn_minimize, for example.
 NN_API void nn_want(nn_tensor x);

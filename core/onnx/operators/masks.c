@@ -8,7 +8,7 @@
 
 #include <stdlib.h>
 
-enum { MOST_ELEMENTS = 1 << 28, MOST_FORMS = 256 };
+enum { MOST_ELEMENTS = 1 << 28, MOST_FORMS = 256 }; // of one matrix; that a model remembers
 
 // Element (i, j) of each matrix is `inside` if first <= j - i <= last, and else `outside`.
 typedef struct mask_form {
@@ -129,35 +129,29 @@ static mask_form form_of_matrix(const float *matrix, int64_t rows, int64_t colum
     float other = matrix[0];
     for (int64_t i = 0; i < rows * columns && other == matrix[0]; i++)
         other = matrix[i];
-    if (other != matrix[0] && (rows == 1 || columns == 1))
+    if (isnan(other) || (other != matrix[0] && (rows == 1 || columns == 1)))
         return (mask_form){0};
     mask_form form =
         band_of(matrix, rows, columns, fmaxf(matrix[0], other), fminf(matrix[0], other));
     return form.is_band ? form : band_of(matrix, rows, columns, form.outside, form.inside);
 }
 
-// A matrix at a time, since a batch of them can be large.
+// A batch of masks can be large, so the device makes one matrix of it, with NaN where they differ.
 static mask_form read_form(const use *u, nn_tensor mask)
 {
     int64_t rows = nn_size(mask, -2);
     int64_t columns = nn_size(mask, -1);
-    int64_t count = rows * columns;
-    float *first = allocate(&u->model->to, 2 * (size_t)count, sizeof *first);
+    float *matrix = allocate(&u->model->to, (size_t)(rows * columns), sizeof *matrix);
     nn_scope scope = nn_scope_begin(u->nn);
-    nn_tensor matrices = nn_reshape(mask, NN_SHAPE(-1, count));
-    nn_evaluate(u->nn, &matrices, 1);
+    nn_tensor all = nn_reshape(nn_cast(mask, NN_F32), NN_SHAPE(-1, rows, columns));
+    nn_tensor least = nn_min(all, NN_AXES(0), false);
+    nn_tensor agree = nn_equal(least, nn_max(all, NN_AXES(0), false));
+    nn_tensor common = nn_where(agree, least, number_like(least, NAN));
     mask_form form = {0};
-    if (first && nn_to_f32(nn_select(matrices, 0, 0), first, count) == NN_OK)
-        form = form_of_matrix(first, rows, columns);
-    for (int64_t i = 1; first && form.is_band && i < nn_size(matrices, 0); i++) {
-        nn_tensor matrix = nn_select(matrices, 0, i);
-        form.is_band = nn_to_f32(matrix, first + count, count) == NN_OK;
-        for (int64_t k = 0; k < count; k++)
-            form.is_band &= first[count + k] == first[k];
-        nn_release(matrix);
-    }
+    if (matrix && nn_constant_to_f32(common, matrix, rows * columns) == NN_OK)
+        form = form_of_matrix(matrix, rows, columns);
     nn_scope_end(scope);
-    free(first);
+    free(matrix);
     return form;
 }
 
@@ -169,8 +163,8 @@ static mask_form form_of(const use *u, int32_t index)
         return (mask_form){0};
     nn_tensor mask = operand(u, index);
     nn_dtype dtype = nn_dtype_of(mask);
-    if (nn_element_count(mask) < 2 || nn_element_count(mask) > MOST_ELEMENTS || dtype == NN_F64 ||
-        (dtype != NN_BOOL && !nn_dtype_is_float(dtype)))
+    if (nn_element_count(mask) < 2 || nn_size(mask, -1) * nn_size(mask, -2) > MOST_ELEMENTS ||
+        dtype == NN_F64 || (dtype != NN_BOOL && !nn_dtype_is_float(dtype)))
         return (mask_form){0};
     struct mask_forms *forms = u->model->masks;
     uint64_t key = with_shape(hash_mix(hash_mix(origin, (uint64_t)u->samples), nn_dtype_of(mask)),
