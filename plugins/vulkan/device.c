@@ -56,6 +56,7 @@ static VkResult create_device(api_device *device, const gpu_description *descrip
         return VK_ERROR_OUT_OF_HOST_MEMORY;
     if (offered.must_choose_subgroup)
         device->required_subgroup = (uint32_t)description->traits.subgroup_size;
+    device->can_refuse_guards = offered.robustness.pipelineRobustness;
     vkGetPhysicalDeviceMemoryProperties(physical, &device->memory);
 
     float priority = 1;

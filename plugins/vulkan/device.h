@@ -64,6 +64,7 @@ struct api_device {
     double tick_seconds; // of a timestamp; 0 if the queue has none
     uint64_t tick_mask;
     uint32_t required_subgroup; // 0 if the device has just one size
+    bool can_refuse_guards;     // against accesses past a buffer's end
     shaderc_compiler_t compiler;
     VkDescriptorSetLayout set_layouts[GPU_MAX_BUFFERS + 1]; // by count of buffers
     VkPipelineLayout layouts[GPU_MAX_BUFFERS + 1];

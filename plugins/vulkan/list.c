@@ -85,6 +85,7 @@ static void read_features(VkPhysicalDevice physical, const extension_list *list,
         {NULL, &all->halves, TYPE(16BIT_STORAGE_FEATURES)},
         {"VK_KHR_8bit_storage", &all->bytes, TYPE(8BIT_STORAGE_FEATURES)},
         {"VK_EXT_subgroup_size_control", &all->subgroups, TYPE(SUBGROUP_SIZE_CONTROL_FEATURES_EXT)},
+        {"VK_EXT_pipeline_robustness", &all->robustness, TYPE(PIPELINE_ROBUSTNESS_FEATURES_EXT)},
 #ifdef WITH_MATRICES
         {"VK_KHR_shader_float16_int8", &all->float16, TYPE(SHADER_FLOAT16_INT8_FEATURES)},
         {"VK_KHR_vulkan_memory_model", &all->memory_model, TYPE(VULKAN_MEMORY_MODEL_FEATURES)},

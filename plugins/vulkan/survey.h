@@ -13,7 +13,7 @@
 #endif
 #endif
 
-#define MAX_EXTENSIONS 8
+#define MAX_EXTENSIONS 12
 
 // The structs are chained to each other, so a survey does not move.
 typedef struct survey {
@@ -23,6 +23,7 @@ typedef struct survey {
     VkPhysicalDeviceSubgroupSizeControlFeaturesEXT subgroups;
     VkPhysicalDeviceShaderFloat16Int8Features float16;
     VkPhysicalDeviceVulkanMemoryModelFeatures memory_model;
+    VkPhysicalDevicePipelineRobustnessFeaturesEXT robustness;
 #ifdef WITH_MATRICES
     VkPhysicalDeviceCooperativeMatrixFeaturesKHR matrices;
 #endif
