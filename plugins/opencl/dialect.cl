@@ -66,6 +66,7 @@ typedef struct {
 
 #define lowest_bit(x) (31 - (int)clz((x) & -(x)))
 #define fast_exp native_exp
+#define fast_inverse native_recip
 #define rough_divide(a, b) ((a) / (b))
 
 // Subgroups of a known size come from Intel's extensions, or from NVIDIA's PTX.

@@ -76,6 +76,7 @@ static void read_traits(cl_device_id id, const char *extensions, gpu_description
         .i64 = strcmp(profile, "FULL_PROFILE") == 0 || strstr(extensions, "cles_khr_int64"),
         .narrow_storage = true,
         .math_library = true,
+        .faithful = strstr(extensions, "cl_nv_device_attribute_query"),
         .rounds_correctly =
             number(id, CL_DEVICE_SINGLE_FP_CONFIG) & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT,
     };

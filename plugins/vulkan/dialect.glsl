@@ -63,6 +63,7 @@ shared uvec4 scratch[SHARED_VECTORS];
 #define rsqrt inversesqrt
 #define lowest_bit findLSB
 #define rough_divide(a, b) ((a) / (b))
+#define fast_inverse(x) (1.0f / (x))
 
 #if FAITHFUL
 #define fast_exp exp
