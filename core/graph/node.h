@@ -38,6 +38,9 @@ typedef enum op_form {
     FORM_OUTPUT // result number attribute 0 of input 0, which has several
 } op_form;
 
+// The attributes of FORM_ASSEMBLE. Split has them too, with a step of 1.
+enum { PARTS_AXIS, PARTS_STEP, PARTS_STARTS };
+
 typedef struct op_def op_def;
 
 // What a decomposition or gradient rule gets. Its handles are freed for it afterwards.

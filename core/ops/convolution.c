@@ -82,8 +82,8 @@ static void conv_gradient(const op_args *g, nn_tensor *gradients);
 static void input_grad_gradient(const op_args *g, nn_tensor *gradients);
 static void weight_grad_gradient(const op_args *g, nn_tensor *gradients);
 
-static const op_def op_conv = {KERNEL_OP("conv", "dc"), .multiplies = true, .has_epilogue = true,
-                               .decompose = conv_decompose, .gradient = conv_gradient};
+const op_def op_conv = {KERNEL_OP("conv", "dc"), .multiplies = true, .has_epilogue = true,
+                        .decompose = conv_decompose, .gradient = conv_gradient};
 
 static const op_def op_input_grad = {KERNEL_OP("conv_input_grad", "dc"), .multiplies = true,
                                      .has_epilogue = true, .decompose = input_grad_decompose,

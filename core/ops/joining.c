@@ -5,9 +5,6 @@
 
 #include <inttypes.h>
 
-// The attributes of FORM_ASSEMBLE. Split has them too, with a step of 1.
-enum { PARTS_AXIS, PARTS_STEP, PARTS_STARTS };
-
 static void assemble_gradient(const op_args *g, nn_tensor *gradients)
 {
     int32_t axis = (int32_t)g->attribute[PARTS_AXIS].integer;

@@ -157,14 +157,15 @@ static nn_tensor window_node(const op_def *op, nn_shape shape, nn_tensor x,
     return unary_node(op, type, x, own, WINDOW_ATTRIBUTES);
 }
 
+const op_def op_unfold = {KERNEL_OP("unfold", "s"), .gradient = unfold_gradient};
+
 nn_tensor unfolded(nn_tensor image, const nn_number *attribute, const nn_shape *counts, double fill)
 {
-    static const op_def op = {KERNEL_OP("unfold", "s"), .gradient = unfold_gradient};
     nn_shape shape =
         NN_SHAPE(counts->sizes[IMAGE_BATCH], counts->sizes[IMAGE_HEIGHT],
                  counts->sizes[IMAGE_WIDTH], attribute[NN_WINDOW_SIZE_H].integer,
                  attribute[NN_WINDOW_SIZE_W].integer, type_of(image).shape.sizes[IMAGE_CHANNELS]);
-    return window_node(&op, shape, image, attribute, fill);
+    return window_node(&op_unfold, shape, image, attribute, fill);
 }
 
 nn_tensor folded(nn_tensor windows, const nn_number *attribute, nn_shape image)

@@ -185,8 +185,6 @@ program fuse_kernel(planner *p, value *subject)
 
 // ---- Assemblies ---------------------------------------------------------------------------------
 
-enum { ASSEMBLE_AXIS, ASSEMBLE_STEP, ASSEMBLE_STARTS };
-
 typedef struct span {
     int64_t start;
     int64_t count;
@@ -274,9 +272,9 @@ static bool redirect_part(planner *p, const value *whole, int32_t index, const a
 program fuse_assemble(planner *p, value *subject)
 {
     const nn_shape *shape = &subject->type.shape;
-    int32_t axis = (int32_t)subject->attributes[ASSEMBLE_AXIS].integer;
-    int64_t stride = subject->attributes[ASSEMBLE_STEP].integer;
-    int32_t count = subject->attribute_count - ASSEMBLE_STARTS;
+    int32_t axis = (int32_t)subject->attributes[PARTS_AXIS].integer;
+    int64_t stride = subject->attributes[PARTS_STEP].integer;
+    int32_t count = subject->attribute_count - PARTS_STARTS;
     int32_t shift = subject->input_count > count ? subject->inputs[count]->scalar.ordinal : NN_NONE;
     axis_order order = row_major;
     if (count > 0 && !subject->needs_dense)
@@ -292,8 +290,7 @@ program fuse_assemble(planner *p, value *subject)
     int32_t part_count = 0;
     for (int32_t i = 0; i < count; i++) {
         const value *input = subject->inputs[i];
-        span part = {subject->attributes[ASSEMBLE_STARTS + i].integer,
-                     input->type.shape.sizes[axis]};
+        span part = {subject->attributes[PARTS_STARTS + i].integer, input->type.shape.sizes[axis]};
         if (part.count == 0)
             continue;
         parts[part_count++] = part;

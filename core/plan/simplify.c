@@ -34,6 +34,56 @@ static bool is_everywhere(const value *self, int64_t number)
                                                : self->attributes[0].integer == number;
 }
 
+enum { MOST_JOINED_PARTS = 64 }; // each sum copies their list
+
+static bool is_plain_assembly(const value *self, const value *sum)
+{
+    return self->op == &op_assemble && self->attributes[PARTS_STEP].integer == 1 &&
+           self->input_count == self->attribute_count - PARTS_STARTS &&
+           self->type.dtype == sum->type.dtype;
+}
+
+static bool have_parts_apart(const value *a, const value *b)
+{
+    int64_t axis = a->attributes[PARTS_AXIS].integer;
+    bool apart = axis == b->attributes[PARTS_AXIS].integer;
+    for (int32_t i = 0; apart && i < a->input_count; i++) {
+        for (int32_t k = 0; apart && k < b->input_count; k++) {
+            int64_t distance =
+                b->attributes[PARTS_STARTS + k].integer - a->attributes[PARTS_STARTS + i].integer;
+            apart = distance >= a->inputs[i]->type.shape.sizes[axis] ||
+                    -distance >= b->inputs[k]->type.shape.sizes[axis];
+        }
+    }
+    return apart;
+}
+
+// The gradients of slices that do not meet are laid side by side, with no zeros and no sum.
+static bool join_assemblies(planner *p, value *draft)
+{
+    const value *a = draft->inputs[0];
+    const value *b = draft->inputs[1];
+    int32_t count = a->input_count + b->input_count;
+    if (!is_plain_assembly(a, draft) || !is_plain_assembly(b, draft) || count > MOST_JOINED_PARTS ||
+        !have_parts_apart(a, b))
+        return false;
+    draft->op = &op_assemble;
+    draft->expansion = 0;
+    draft->input_count = count;
+    draft->attribute_count = PARTS_STARTS + count;
+    draft->inputs = scratch(p, count, sizeof *draft->inputs);
+    draft->attributes = scratch(p, draft->attribute_count, sizeof *draft->attributes);
+    draft->attributes[PARTS_AXIS] = a->attributes[PARTS_AXIS];
+    draft->attributes[PARTS_STEP] = a->attributes[PARTS_STEP];
+    for (int32_t i = 0; i < count; i++) {
+        const value *source = i < a->input_count ? a : b;
+        int32_t own = i < a->input_count ? i : i - a->input_count;
+        draft->inputs[i] = source->inputs[own];
+        draft->attributes[PARTS_STARTS + i] = source->attributes[PARTS_STARTS + own];
+    }
+    return true;
+}
+
 static value *simplify_map(planner *p, value *draft)
 {
     value **inputs = draft->inputs;
@@ -46,6 +96,8 @@ static value *simplify_map(planner *p, value *draft)
         inputs[0] = inputs[0]->inputs[0]; // a computed number, from before it was rounded
     if (opcode == NN_INSTR_CAST)
         return inputs[0]->type.dtype == draft->type.dtype ? inputs[0] : NULL;
+    if (opcode == NN_INSTR_ADD && join_assemblies(p, draft))
+        return NULL;
     bool commutes = opcode == NN_INSTR_ADD || opcode == NN_INSTR_MUL;
     if (!commutes && opcode != NN_INSTR_SUB && opcode != NN_INSTR_DIV)
         return NULL;
@@ -113,15 +165,15 @@ static value *simplify_reshape(planner *p, value *draft)
 // One part that fills its whole backwards, as in the gradient of a flip, is a view.
 static void unassemble_flip(planner *p, value *draft)
 {
-    const nn_number *given = draft->attributes; // the axis, the step and the start
-    if (draft->input_count != 1 || given[1].integer != -1 ||
+    const nn_number *given = draft->attributes;
+    if (draft->input_count != 1 || given[PARTS_STEP].integer != -1 ||
         !type_equal(&draft->inputs[0]->type, &draft->type))
         return;
     draft->op = &op_slice;
     draft->attributes = scratch(p, 3, sizeof *given);
-    draft->attributes[0] = given[0];
-    draft->attributes[1] = given[2];
-    draft->attributes[2] = given[1];
+    draft->attributes[0] = given[PARTS_AXIS];
+    draft->attributes[1] = given[PARTS_STARTS];
+    draft->attributes[2] = given[PARTS_STEP];
 }
 
 // A start that is known now needs no scalar.

@@ -327,6 +327,31 @@ static nn_tensor sum_before_unpooling(match *m)
     return reduced(precise_x(m), NN_REDUCE_SUM, (uint32_t)m->root->attributes[1].integer);
 }
 
+// A GPU sums overlapping windows, as an average pool has, without a copy of each.
+static bool sums_whole_windows(const match *m)
+{
+    const int64_t within_window = 1 << 3 | 1 << 4;
+    const node *windows = node_named(m, INNER);
+    return !m->nn->device.limits.host_memory && m->root->type.dtype == NN_F32 &&
+           m->root->attributes[0].integer == NN_REDUCE_SUM &&
+           m->root->attributes[1].integer == within_window &&
+           shape_equal(input_shape(m->root, 0), &windows->type.shape) &&
+           windows->attributes[NN_WINDOW_FILL].real == 0;
+}
+
+static nn_tensor convolution_with_ones(match *m)
+{
+    const node *windows = node_named(m, INNER);
+    const int64_t *sizes = windows->type.shape.sizes; // N, OH, OW, KH, KW, C
+    nn_number attributes[NN_WINDOW_FILL + 1];
+    for (int32_t i = 0; i < COUNT_OF(attributes); i++)
+        attributes[i] = i == NN_WINDOW_GROUPS ? integer(sizes[5]) : windows->attributes[i];
+    tensor_type ones = {NN_F32, NN_SHAPE(sizes[5], 1, sizes[3], sizes[4])};
+    nn_tensor inputs[] = {precise_x(m), constant_full(m->nn, ones, 1)};
+    tensor_type sums = {NN_F32, NN_SHAPE(sizes[0], sizes[1], sizes[2], sizes[5])};
+    return add_node(m->nn, &op_conv, sums, inputs, 2, attributes, COUNT_OF(attributes));
+}
+
 // ---- The table. The first row that matches is taken. --------------------------------------------
 
 const rewrite rewrites[] = {
@@ -346,6 +371,8 @@ const rewrite rewrites[] = {
      .replacement = scatter_onto_other, .in_gradients = true},
     {OP(reduce, OP_IF(INNER, max_pool_grad, NULL, ANY(X))), sums_all_pixels,
      .replacement = sum_before_unpooling, .in_gradients = true},
+    {OP(reduce, OP_IF(INNER, unfold, NULL, ANY(X))), sums_whole_windows,
+     .replacement = convolution_with_ones},
     {&odd_product, .replacement = padded_product},
     {&padded_plus_bias, .replacement = bias_before_unpadding},
     {&loss_of_padded, has_the_slices_rows, .replacement = loss_before_unpadding},

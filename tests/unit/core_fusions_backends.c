@@ -241,6 +241,48 @@ static void a_gpu_pads_an_odd_vocabulary(void **state)
     assert_error(nn, NN_ERROR_INDEX, "cross_entropy", "4099");
 }
 
+static void gradient_of_slices(void *user, const nn_tensor *x, nn_tensor *gradient)
+{
+    nn_tensor front = nn_square(nn_slice(x[0], 0, 0, 2, 1));
+    nn_tensor back = nn_slice(x[0], 0, *(const int64_t *)user, *(const int64_t *)user + 2, 1);
+    gradient[0] = nn_grad(nn_sum(nn_mul(front, back), NN_ALL_AXES, false), x[0]);
+}
+
+static void the_gradients_of_slices_that_do_not_meet_need_no_sum(void **state)
+{
+    nn_context *nn = *state;
+    nn_tensor x = FLOATS(nn, 1, 2, 3, 4);
+    for (int64_t start = 1; start <= 2; start++) {
+        nn_compiled *step = nn_compile(nn, gradient_of_slices, &start, 1, 1);
+        launches seen = {0};
+        nn_tensor gradient;
+        nn_profile(nn, note_launch, &seen);
+        nn_call(step, &x, &gradient);
+        nn_profile(nn, NULL, NULL);
+        if (start == 1)
+            assert_values(gradient, 0, 4, 13, 4, 0);
+        else
+            assert_values(gradient, 0, 6, 16, 1, 4);
+        assert_int_equal(count_with(&seen, "map 4 "), start == 1);
+        nn_compiled_destroy(step);
+    }
+}
+
+static void a_gpu_does_not_unfold_for_an_average_pool(void **state)
+{
+    nn_context *nn = *state;
+    nn_pool_options options;
+    nn_pool_options_init(&options, sizeof options);
+    options.stride[0] = options.stride[1] = 1;
+    nn_tensor x = nn_reshape(FLOATS(nn, 1, 2, 3, 4, 5, 6), NN_SHAPE(1, 1, 2, 3));
+    nn_tensor results[2] = {nn_avg_pool2d(x, 2, 2, &options)};
+    nn_vjp(results[0], results[0], &x, 1, results + 1);
+    launches seen = launches_for(nn, results, 2);
+    assert_int_equal(count_with(&seen, "fold"), is_cpu(nn) ? 2 : 0);
+    assert_values(results[0], 0, 3, 4);
+    assert_values(results[1], 0, 0.75, 1.75, 1, 0.75, 1.75, 1);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -255,6 +297,8 @@ int main(void)
         CONTEXT_TEST(the_gradients_of_joint_heads_are_not_copied_on_a_gpu),
         CONTEXT_TEST(the_gradient_of_the_logits_takes_their_place),
         CONTEXT_TEST(a_gpu_pads_an_odd_vocabulary),
+        CONTEXT_TEST(the_gradients_of_slices_that_do_not_meet_need_no_sum),
+        CONTEXT_TEST(a_gpu_does_not_unfold_for_an_average_pool),
     };
     return RUN_TESTS(tests);
 }
