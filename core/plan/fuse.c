@@ -311,15 +311,18 @@ static const access *first_full_load(const program *formula)
 }
 
 // For a shared formula with at most one full load, of which either it or that load is kept.
-static bool is_better_stored(const planner *p, const value *self, int32_t cost)
+static bool is_better_stored(const planner *p, const value *self, expense each_use)
 {
+    int32_t cost = each_use.cost;
     const access *source = first_full_load(&self->formula);
     if (!source || shape_count(&self->type.shape) < MANY_ELEMENTS)
         return cost > CHEAP_COST;
     size_t source_bytes = nn_dtype_size(source->dtype);
     size_t own_bytes = nn_dtype_size(stored_dtype(self));
-    // Storing would keep a second large tensor, as with the activation of an MLP's gate.
-    if (source->memory->is_shared && source_bytes <= own_bytes)
+    // Storing would keep a second large tensor, as with the activation of an MLP's gate. A CPU has
+    // arithmetic to spare only for such a bare activation, most of which its gradient needs anyway.
+    if (source->memory->is_shared && source_bytes <= own_bytes &&
+        (!p->limits.host_memory || each_use.loads == 1))
         return cost > LARGE_CHEAP_COST;
     // An epilogue stores it in the source's stead, as with a product plus its bias.
     int32_t writer = source->memory->writer;
@@ -338,8 +341,8 @@ static bool is_worth_storing(const planner *p, const value *self)
         return self->op->form == FORM_MAP;
     if (each_use.full_loads == 2 && accumulates(p, self))
         return true;
-    return self->is_shared && (self->needs_memory || each_use.full_loads > 1 ||
-                               is_better_stored(p, self, each_use.cost));
+    return self->is_shared &&
+           (self->needs_memory || each_use.full_loads > 1 || is_better_stored(p, self, each_use));
 }
 
 void fuse_values(planner *p)
