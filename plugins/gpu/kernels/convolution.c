@@ -6,6 +6,7 @@
 #define LOCATE_COST 20
 // Weights are first copied into an order that loads as vectors if this many pixels read them.
 #define PIXELS_WORTH_PACKING 2048
+#define OUTPUTS_WORTH_ROWS 128 // of a group: they fill the longer side of a tile
 
 static int64_t pixel_count(const int64_t *sizes)
 {
@@ -113,21 +114,21 @@ static bool overhangs(const nn_launch *launch, const int64_t *image, const int64
 }
 
 static void define_patches(gpu_builder *builder, const gpu_product *product, const int64_t *windows,
-                           bool lines_are_pixels)
+                           const char *side, bool lines_are_pixels)
 {
-    const int64_t *image = product->a.view.sizes;
+    const int64_t *image = product->launch->inputs[0]->sizes;
     gpu_define_window(builder, product->launch);
     gpu_define_images(builder, image, windows);
     gpu_divisor(builder, "group_channels", image[3] / product->batches);
     gpu_constant(builder, "OVERHANGS", overhangs(product->launch, image, windows));
-    gpu_constant(builder, "LINES_ARE_PIXELS", lines_are_pixels);
-    gpu_paste(builder, gpu_convolution_patches_source);
+    gpu_paste_for(builder, gpu_convolution_patches_source,
+                  (gpu_item){.name = side, .flag = lines_are_pixels});
     gpu_define_depth(builder, product);
 }
 
 static void define_forward_factors(gpu_builder *builder, const gpu_product *product)
 {
-    define_patches(builder, product, product->launch->epilogue->domain.sizes, true);
+    define_patches(builder, product, product->launch->epilogue->domain.sizes, "a", true);
     gpu_address(builder, "locate_b", &product->b.view,
                 (gpu_indexing){3, {NN_AXES(GROUP), NN_AXES(OUTPUT), NN_AXES(KH, KW, CHANNEL)}});
 }
@@ -240,11 +241,21 @@ static gpu_product describe_input_grad(const nn_launch *launch)
 
 // ---- The gradient for the weights ---------------------------------------------------------------
 
+// With a row for each output, as in memory, neighbouring threads store to one stretch of it.
+static bool has_output_rows(const nn_launch *launch)
+{
+    return launch->inputs[1]->sizes[3] / gpu_window_attribute(launch, NN_WINDOW_GROUPS) >=
+           OUTPUTS_WORTH_ROWS;
+}
+
 static void define_weight_factors(gpu_builder *builder, const gpu_product *product)
 {
-    define_patches(builder, product, product->b.view.sizes, false);
-    gpu_argument(builder, "outputs", product->b.view.sizes[3]);
-    gpu_paste(builder, gpu_convolution_locate_dy_source);
+    bool by_output = has_output_rows(product->launch);
+    const nn_view *dy = product->launch->inputs[1];
+    define_patches(builder, product, dy->sizes, by_output ? "b" : "a", false);
+    gpu_argument(builder, "outputs", dy->sizes[3]);
+    gpu_paste_for(builder, gpu_convolution_locate_dy_source,
+                  (gpu_item){.name = by_output ? "a" : "b"});
 }
 
 // The product's rows and columns may be padded, and the epilogue's are not.
@@ -253,10 +264,11 @@ static void define_weight_emit(gpu_builder *builder, const gpu_product *product,
     const nn_launch *launch = product->launch;
     const int64_t *weights = launch->epilogue->domain.sizes;
     int64_t fold = weights[3] / gpu_window_attribute(launch, NN_WINDOW_SIZE_W);
-    gpu_divisor(builder, "padded_channels", product->a.view.sizes[3] / product->batches);
+    gpu_divisor(builder, "padded_channels", launch->inputs[0]->sizes[3] / product->batches);
+    gpu_constant(builder, "OUTPUT_ROWS", has_output_rows(launch));
     gpu_argument(builder, "real_channels", fold * weights[1]);
     gpu_argument(builder, "real_outputs", weights[0] / product->batches);
-    gpu_define_epilogue(builder, launch, (gpu_indexing){2, {NN_AXES(2, 3, 1), NN_AXES(0)}},
+    gpu_define_epilogue(builder, launch, (gpu_indexing){2, {NN_AXES(0), NN_AXES(2, 3, 1)}},
                         vectorized);
     gpu_paste(builder, gpu_convolution_emit_weight_source);
 }
@@ -268,15 +280,23 @@ static gpu_product describe_weight_grad(const nn_launch *launch)
     int64_t groups = gpu_window_attribute(launch, NN_WINDOW_GROUPS);
     int64_t taps = gpu_window_attribute(launch, NN_WINDOW_SIZE_H) *
                    gpu_window_attribute(launch, NN_WINDOW_SIZE_W);
+    int64_t channels = x->sizes[3] / groups;
+    int64_t outputs = dy->sizes[3] / groups;
+    gpu_factor patches = {.view = *x, .run = run_of(x, channels)};
+    gpu_factor pixels = {.view = *dy, .run = run_of(dy, outputs)};
+    const int64_t *weights = launch->epilogue->domain.sizes;
+    bool by_output = has_output_rows(launch);
     return (gpu_product){.name = "conv_weight_grad",
                          .launch = launch,
                          .batches = groups,
-                         .rows = taps * x->sizes[3] / groups,
-                         .columns = dy->sizes[3] / groups,
+                         .rows = by_output ? outputs : taps * channels,
+                         .columns = by_output ? taps * channels : outputs,
                          .depth = pixel_count(dy->sizes),
-                         .a = {.view = *x, .run = run_of(x, x->sizes[3] / groups)},
-                         .b = {.view = *dy, .run = run_of(dy, dy->sizes[3] / groups)},
+                         .a = by_output ? pixels : patches,
+                         .b = by_output ? patches : pixels,
                          .locate_cost = LOCATE_COST,
+                         .can_vectorize =
+                             by_output && weights[2] * weights[3] == 1 && weights[1] % 4 == 0,
                          .define_factors = define_weight_factors,
                          .define_emit = define_weight_emit};
 }

@@ -3,13 +3,16 @@
 #include "kernels/reduction.h"
 
 #define MOST_MEMBERS 8   // channels of a group; wider ones fill enough of a product's tile
+#define SHALLOW 32       // terms of a result; a product would pad them to a step or two
 #define MOST_PIECES 2048 // keeps a thread within GPU_MAX_ROUNDS
 #define MOST_TAPS 8      // in a piece
+#define DEEP_TAPS 3      // with more, the sums for four members outgrow the registers
 #define LONGEST_STRIP 8
 #define SHORTEST_STRIP 4
-#define LONGEST_PERIOD 16      // a strip and a piece are made of whole periods
-#define MOST_LANES 16          // a cache line of 16-bit vectors
-#define MOST_BUNDLED 3         // taps whose sums a thread holds
+#define LONGEST_PERIOD 16 // a strip and a piece are made of whole periods
+#define MOST_LANES 16     // a cache line of 16-bit vectors
+#define UNIT_GROUPS 12    // that a compute unit runs in all, so that the units end together
+#define MOST_TURNS 16
 #define MOST_THREAD_STRIPS 128 // that a thread adds up, which bounds the rounding error
 #define LEAST_THREAD_STRIPS 4  // that are worth the sums at the end
 
@@ -32,9 +35,11 @@ typedef struct direct {
     int64_t members;       // source channels in a group
     int64_t group_results; // result channels in a group
     int64_t width;         // channels of a thread
+    int64_t threads;
     int64_t lanes;
     int64_t channel_blocks;
-    int64_t taps; // in a piece
+    int64_t taps;  // in a piece
+    int64_t depth; // members in a piece
     int64_t pieces;
     int64_t strip;
     int64_t strips;
@@ -69,17 +74,15 @@ static int64_t strip_length(const gpu_traits *traits, const direct *self)
     return share_of_periods(self->result[2], lean ? SHORTEST_STRIP : LONGEST_STRIP, period);
 }
 
-static void set_width(direct *self, int64_t width)
-{
-    int64_t vectors = self->result[3] / width;
-    self->width = width;
-    self->lanes = gpu_even_share(vectors, MOST_LANES);
-    self->channel_blocks = gpu_divide_up(vectors, self->lanes);
-}
-
 static bool is_depthwise(const direct *self)
 {
     return self->members == 1 && self->group_results == 1;
+}
+
+static int64_t staged_pieces(const gpu_traits *traits, const direct *self)
+{
+    int64_t room = traits->shared_bytes / 3 / (4 * MOST_LANES * self->width) - 1;
+    return gpu_even_share(self->pieces, room / (self->taps * self->depth));
 }
 
 // Offsets are left out, since they are not final when the workspace is sized.
@@ -88,6 +91,7 @@ static direct describe(const gpu_traits *traits, const nn_launch *launch, gpu_pa
     int64_t groups = gpu_window_attribute(launch, NN_WINDOW_GROUPS);
     direct self = {.launch = launch,
                    .pass = pass,
+                   .threads = gpu_usual_threads(traits),
                    .source = launch->inputs[0],
                    .result = pass == GPU_WEIGHT_GRAD ? launch->inputs[1]->sizes
                                                      : launch->epilogue->domain.sizes,
@@ -95,12 +99,15 @@ static direct describe(const gpu_traits *traits, const nn_launch *launch, gpu_pa
                    .across = axis_of(launch, pass, 1)};
     self.members = self.source->sizes[3] / groups;
     self.group_results = self.result[3] / groups;
-    set_width(&self, (is_depthwise(&self) ? groups : self.group_results) % 4 == 0 ? 4 : 1);
+    self.width = (is_depthwise(&self) ? groups : self.group_results) % 4 == 0 ? 4 : 1;
+    self.lanes = gpu_even_share(self.result[3] / self.width, MOST_LANES);
+    self.channel_blocks = gpu_divide_up(self.result[3] / self.width, self.lanes);
 
     int64_t size = self.across.size;
-    int64_t most_taps = gpu_min(MOST_TAPS, traits->shared_bytes / 16 / gpu_usual_threads(traits));
+    int64_t most_taps = gpu_min(MOST_TAPS, gpu_modest_shared_bytes(traits) / 16 / self.threads);
+    self.depth = self.members % 4 == 0 && size <= DEEP_TAPS ? 4 : 1;
     self.taps = size <= most_taps ? size : share_of_periods(size, most_taps, self.across.period);
-    self.pieces = self.down.size * gpu_divide_up(size, self.taps) * self.members;
+    self.pieces = self.down.size * gpu_divide_up(size, self.taps) * self.members / self.depth;
     self.strip = strip_length(traits, &self);
     self.strips = self.result[0] * self.result[1] * gpu_divide_up(self.result[2], self.strip);
     return self;
@@ -109,16 +116,23 @@ static direct describe(const gpu_traits *traits, const nn_launch *launch, gpu_pa
 static double operations_of(const direct *self)
 {
     return 3.0 * (double)self->strips * (double)(self->strip * self->result[3]) *
-           (double)(self->pieces * self->taps);
+           (double)(self->pieces * self->taps * self->depth);
 }
 
-static void define_reader(gpu_builder *builder, const char *name, const nn_view *view, bool vector)
+static void define_fetch(gpu_builder *builder, const char *name, const nn_view *view, bool vector)
 {
-    gpu_operand(builder, name, view, vector ? GPU_LOAD4 | GPU_RAW : GPU_LOAD);
-    gpu_argument(builder, gpu_format("%s_pitch", name).text, view->sizes[3] / (vector ? 4 : 1));
-    gpu_paste_for(builder, gpu_direct_read_source,
-                  (gpu_item){name, view->dtype == NN_F32 ? "uvec4" : "uvec2",
-                             gpu_dtype_name(view->dtype), vector});
+    bool packed = vector && gpu_is_aligned(view, 3, 4);
+    const char *type = vector ? "vec4" : "float";
+    const char *carrier = !packed ? type : view->dtype == NN_F32 ? "uvec4" : "uvec2";
+    gpu_operand(builder, name, view, packed ? GPU_LOAD4 | GPU_RAW : GPU_LOAD);
+    gpu_argument(builder, gpu_format("%s_pitch", name).text, view->sizes[3] / (packed ? 4 : 1));
+    gpu_constant(builder, gpu_format("VECTOR_%s", name).text, vector);
+    gpu_define(builder, gpu_format("CARRIER_%s", name).text, carrier);
+    gpu_define(builder, gpu_format("NOTHING_%s", name).text, gpu_format("ZERO_%s", carrier).text);
+    gpu_define(builder, gpu_format("OPEN_%s", name).text,
+               packed ? gpu_format("unpack_%s", gpu_dtype_name(view->dtype)).text : "");
+    gpu_paste_for(builder, gpu_direct_fetch_source,
+                  (gpu_item){.name = name, .type = type, .flag = packed});
 }
 
 static void define_spans(gpu_builder *builder, const direct *self)
@@ -127,14 +141,24 @@ static void define_spans(gpu_builder *builder, const direct *self)
     int64_t phase = (across.shift % across.period + across.period) % across.period;
     int64_t reach = (self->strip - 1) * across.step + (self->taps - 1) * across.dilation + phase;
     int64_t columns = reach / across.period + 1;
-    bool vector = self->width == 4 && is_depthwise(self);
+    bool vector = self->depth == 4 || (self->width == 4 && is_depthwise(self));
     gpu_constant(builder, "STEP", across.step);
     gpu_constant(builder, "DILATION", across.dilation);
     gpu_constant(builder, "PERIOD", across.period);
     gpu_constant(builder, "PHASE", phase);
     gpu_constant(builder, "SPARSE", columns > self->strip * self->taps);
     gpu_constant(builder, "SLOTS", gpu_min(columns, self->strip * self->taps));
-    gpu_argument(builder, "shift_w", (across.shift - phase) / across.period);
+    int64_t shift = (across.shift - phase) / across.period;
+    gpu_argument(builder, "shift_w", shift);
+    // The columns of a span that lie inside the image wherever it starts.
+    int64_t latest = ((self->result[2] - 1) / self->strip * self->strip * across.step +
+                      (across.size - 1) / self->taps * self->taps * across.dilation) /
+                         across.period +
+                     shift;
+    bool checks_all = gpu_traits_of(builder)->software;
+    gpu_constant(builder, "FIRST_SAFE", checks_all ? 1 : gpu_min(-shift, columns));
+    gpu_constant(builder, "LAST_SAFE",
+                 checks_all ? 0 : gpu_min(self->source->sizes[2] - 1 - latest, columns));
     gpu_setting(builder, "step_h", self->down.step);
     gpu_setting(builder, "dilation_h", self->down.dilation);
     gpu_argument(builder, "shift_h", self->down.shift);
@@ -143,7 +167,7 @@ static void define_spans(gpu_builder *builder, const direct *self)
     gpu_argument(builder, "source_width", self->source->sizes[2]);
     gpu_argument(builder, "source_channels", self->source->sizes[3]);
     gpu_define(builder, "SOURCE", vector ? "vec4" : "float");
-    define_reader(builder, "source", self->source, vector);
+    define_fetch(builder, "source", self->source, vector);
 }
 
 // Defines what both kernels use, and pastes the text that they share.
@@ -152,7 +176,7 @@ static void define_strips(gpu_builder *builder, const direct *self)
     const char *type = self->width == 4 ? "vec4" : "float";
     bool whole_strips = self->result[2] % self->strip == 0;
     gpu_define(builder, "RESULT", type);
-    gpu_define(builder, "ZERO", self->width == 4 ? "vec4(0, 0, 0, 0)" : "0.0f");
+    gpu_define(builder, "ZERO", gpu_format("ZERO_%s", type).text);
     gpu_define(builder, "GET", gpu_format("get_%s", type).text);
     gpu_define(builder, "PUT", gpu_format("put_%s", type).text);
     gpu_constant(builder, "WIDTH", self->width);
@@ -164,7 +188,10 @@ static void define_strips(gpu_builder *builder, const direct *self)
     gpu_setting(builder, "size_w", self->across.size);
     gpu_setting(builder, "pieces", self->pieces);
     gpu_divisor_setting(builder, "pieces_across", gpu_divide_up(self->across.size, self->taps));
-    gpu_divisor_setting(builder, "members", self->members);
+    gpu_constant(builder, "DEPTH", self->depth);
+    gpu_constant(builder, "TERMS", self->taps * self->depth);
+    gpu_setting(builder, "members", self->members);
+    gpu_divisor_setting(builder, "member_sets", self->members / self->depth);
     gpu_divisor_setting(builder, "group_results", self->group_results);
     gpu_divisor(builder, "height", self->result[1]);
     gpu_argument(builder, "width", self->result[2]);
@@ -194,30 +221,45 @@ static void define_weights(gpu_builder *builder, const direct *self)
                                 NN_AXES(mirrored ? OUTPUT : CHANNEL), NN_AXES(KH, KW)}});
 }
 
+// Several turns share the staging of the weights and the joining of the sums.
+static int64_t turns_of(const gpu_traits *traits, const direct *self)
+{
+    int64_t groups =
+        gpu_divide_up(self->strips, self->threads / self->lanes) * self->channel_blocks;
+    int64_t turns = gpu_divide_up(groups, (int64_t)UNIT_GROUPS * traits->compute_units);
+    return staged_pieces(traits, self) == self->pieces ? gpu_min(turns, MOST_TURNS) : 1;
+}
+
+static int64_t strip_blocks(const gpu_traits *traits, const direct *self)
+{
+    return gpu_divide_up(self->strips, self->threads / self->lanes * turns_of(traits, self));
+}
+
 static void add_image(gpu_builder *builder, const direct *self)
 {
     const gpu_traits *traits = gpu_traits_of(builder);
-    int64_t teams = gpu_usual_threads(traits) / self->lanes;
-    int64_t room = traits->shared_bytes / 3 / (4 * MOST_LANES * self->width) - 1;
-    int64_t staged = gpu_even_share(self->pieces, room / self->taps);
-    gpu_use_shared(builder, MOST_LANES * self->width * (staged * self->taps + 1));
+    int64_t staged = staged_pieces(traits, self);
+    gpu_use_shared(builder, MOST_LANES * self->width * (staged * self->taps * self->depth + 1));
     gpu_constant(builder, "STAGED", staged);
-    gpu_define(builder, "PIECE_LOOP", staged * self->taps <= 0 ? "UNROLL" : "NO_UNROLL");
-    gpu_argument(builder, "teams", teams);
+    gpu_constant(builder, "ALL_STAGED", staged == self->pieces);
+    gpu_argument(builder, "turns", turns_of(traits, self));
+    gpu_argument(builder, "teams", self->threads / self->lanes);
+    gpu_constant(builder, "STAGING_TURNS",
+                 gpu_divide_up(MOST_LANES * staged * self->taps * self->depth, self->threads));
+    gpu_define(builder, "STAGE_LOOP", !traits->software ? "UNROLL" : "NO_UNROLL");
     define_strips(builder, self);
     define_weights(builder, self);
     gpu_define_epilogue(builder, self->launch, gpu_by_pixel(), self->width == 4);
     gpu_paste(builder, gpu_direct_image_source);
     gpu_finish_part(builder, self->pass == GPU_FORWARD ? "conv_direct" : "conv_direct_input_grad",
-                    gpu_divide_up(self->strips, teams) * self->channel_blocks, operations_of(self));
+                    strip_blocks(traits, self) * self->channel_blocks, operations_of(self));
 }
 
 // ---- The gradient for the weights ---------------------------------------------------------------
 
 typedef struct sharing {
-    int64_t bundle;  // pieces of a thread
-    int64_t bundles; // of a group
-    int64_t bundle_blocks;
+    int64_t pieces; // of a group
+    int64_t piece_blocks;
     int64_t slices;
     int64_t split_strips;
     int64_t splits;
@@ -225,16 +267,13 @@ typedef struct sharing {
 
 static sharing share_out(const gpu_traits *traits, const direct *self)
 {
-    sharing made = {.bundle = traits->software ? 1 : gpu_max(MOST_BUNDLED / self->taps, 1)};
-    while (self->pieces % made.bundle != 0)
-        made.bundle--;
-    int64_t threads = gpu_usual_threads(traits);
-    made.bundles = gpu_even_share(self->pieces / made.bundle, threads / self->lanes);
-    made.bundle_blocks = gpu_divide_up(self->pieces / made.bundle, made.bundles);
-    made.slices = threads / self->lanes / made.bundles;
+    int64_t teams = self->threads / self->lanes;
+    sharing made = {.pieces = gpu_even_share(self->pieces, teams)};
+    made.piece_blocks = gpu_divide_up(self->pieces, made.pieces);
+    made.slices = teams / made.pieces;
 
-    int64_t groups = gpu_busy_threads(traits) / threads * 4 / 4;
-    int64_t splits = gpu_max(groups / (self->channel_blocks * made.bundle_blocks), 1);
+    int64_t groups = gpu_busy_threads(traits) / self->threads * 4 / 4;
+    int64_t splits = gpu_max(groups / (self->channel_blocks * made.piece_blocks), 1);
     int64_t strips = gpu_divide_up(self->strips, splits * made.slices);
     made.split_strips =
         gpu_min(gpu_max(strips, LEAST_THREAD_STRIPS), MOST_THREAD_STRIPS) * made.slices;
@@ -252,13 +291,6 @@ static nn_view split_sums(const nn_launch *launch, int64_t splits)
     return gpu_scratch(launch, NN_F32, 0, splits * weight_count(launch));
 }
 
-static void define_term(gpu_builder *builder, const gpu_reduction *sum)
-{
-    nn_view sums = split_sums(sum->launch, sum->length);
-    gpu_operand(builder, "splits", &sums, GPU_LOAD);
-    gpu_paste(builder, gpu_direct_term_source);
-}
-
 static void define_finish(gpu_builder *builder, const gpu_reduction *sum)
 {
     gpu_divisor(builder, "channels", sum->launch->epilogue->domain.sizes[0]);
@@ -271,30 +303,23 @@ static void add_weight_grad(gpu_builder *builder, const direct *self, sharing sh
 {
     const nn_launch *launch = self->launch;
     nn_view sums = split_sums(launch, shares.splits);
-    gpu_use_shared(builder, self->taps * self->width * gpu_usual_threads(gpu_traits_of(builder)));
-    gpu_constant(builder, "BUNDLE", shares.bundle);
-    gpu_divisor(builder, "bundles", shares.bundles);
-    gpu_divisor(builder, "bundle_blocks", shares.bundle_blocks);
+    gpu_use_shared(builder, self->taps * self->width * self->threads);
+    gpu_divisor(builder, "group_pieces", shares.pieces);
+    gpu_divisor(builder, "piece_blocks", shares.piece_blocks);
     gpu_argument(builder, "slices", shares.slices);
     gpu_argument(builder, "split_strips", shares.split_strips);
     gpu_argument(builder, "weight_count", weight_count(launch));
     define_strips(builder, self);
-    define_reader(builder, "dy", launch->inputs[1], self->width == 4);
+    define_fetch(builder, "dy", launch->inputs[1], self->width == 4);
     gpu_operand(builder, "splits", &sums, self->width == 4 ? GPU_STORE4 : GPU_STORE);
     gpu_paste(builder, gpu_direct_weights_source);
     gpu_finish_part(builder, "conv_direct_weight_grad",
-                    shares.splits * shares.bundle_blocks * self->channel_blocks,
+                    shares.splits * shares.piece_blocks * self->channel_blocks,
                     operations_of(self));
-    gpu_add_reduction(builder, &(gpu_reduction){.name = "conv_direct_weight_grad",
-                                                .launch = launch,
-                                                .rows = weight_count(launch),
-                                                .length = shares.splits,
-                                                .single_pass = true,
-                                                .term_cost = 2,
-                                                .accumulator_count = 1,
-                                                .accumulators = {{NN_REDUCE_SUM, NN_F32}},
-                                                .define_term = define_term,
-                                                .define_finish = define_finish});
+    gpu_reduction sum = gpu_sum_of_splits("conv_direct_weight_grad", launch, NN_F32, shares.splits,
+                                          weight_count(launch));
+    sum.define_finish = define_finish;
+    gpu_add_reduction(builder, &sum);
 }
 
 // ---- Entry points -------------------------------------------------------------------------------
@@ -302,9 +327,10 @@ static void add_weight_grad(gpu_builder *builder, const direct *self, sharing sh
 bool gpu_convolves_directly(const gpu_traits *traits, const nn_launch *launch, gpu_pass pass)
 {
     direct self = describe(traits, launch, pass);
-    bool grouped = gpu_window_attribute(launch, NN_WINDOW_GROUPS) > 1;
-    bool thin =
-        grouped ? self.members <= MOST_MEMBERS || self.group_results == 1 : self.members <= 0;
+    int64_t terms = self.members * self.down.size * self.across.size;
+    bool thin = gpu_window_attribute(launch, NN_WINDOW_GROUPS) > 1
+                    ? self.members <= MOST_MEMBERS || self.group_results == 1
+                    : self.members <= MOST_MEMBERS && terms <= SHALLOW;
     return thin && self.source->dtype != NN_F64 && self.pieces <= MOST_PIECES &&
            self.across.period <= LONGEST_PERIOD;
 }
@@ -319,25 +345,15 @@ int64_t gpu_direct_bytes(const gpu_traits *traits, const nn_launch *launch, gpu_
 int64_t gpu_direct_sums(const gpu_traits *traits, const nn_launch *launch, gpu_pass pass)
 {
     direct self = describe(traits, launch, pass);
-    if (self.width != 4 || (is_depthwise(&self) && !gpu_is_aligned(self.source, 3, 4)))
-        return 0;
-    return gpu_divide_up(self.strips, gpu_usual_threads(traits) / self.lanes);
+    return self.width == 4 ? strip_blocks(traits, &self) : 0;
 }
 
 void gpu_add_direct(gpu_builder *builder, const nn_launch *launch, gpu_pass pass)
 {
     const gpu_traits *traits = gpu_traits_of(builder);
     direct self = describe(traits, launch, pass);
-    bool aligned = (!is_depthwise(&self) || gpu_is_aligned(self.source, 3, 4)) &&
-                   (pass != GPU_WEIGHT_GRAD || gpu_is_aligned(launch->inputs[1], 3, 4));
-    sharing shares = share_out(traits, &self);
-    if (!aligned) {
-        // The lanes stay as they are, and so does the workspace.
-        self.width = 1;
-        self.channel_blocks = gpu_divide_up(self.result[3], self.lanes);
-    }
     if (pass == GPU_WEIGHT_GRAD)
-        add_weight_grad(builder, &self, shares);
+        add_weight_grad(builder, &self, share_out(traits, &self));
     else
         add_image(builder, &self);
 }

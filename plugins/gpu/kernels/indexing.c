@@ -2,7 +2,7 @@
 #include "kernels/kernels.h"
 
 #define INDEX_COST 8          // instructions to fetch and test one index
-#define SCATTER_BATCH 8 // positions whose loads are in flight together
+#define SEARCH_BATCH 8        // positions whose loads are in flight together
 #define SHARED_INDEX_LINES 16 // from here on, a group does better to search the indices together
 
 static void define_index(gpu_builder *builder, const nn_launch *launch, gpu_indexing indexing,
@@ -70,7 +70,6 @@ static void add_scatter(gpu_builder *builder, const nn_launch *launch, const nn_
     gpu_constant(builder, "ADDS", launch->attributes[1].integer == 1);
     gpu_define(builder, "ADD", gpu_format("add_%s", gpu_type_name(out->dtype)).text);
     gpu_constant(builder, "SHARED_INDEX", shared);
-    gpu_constant(builder, "BATCH", shared && !traits->software ? SCATTER_BATCH : 1);
     gpu_argument(builder, "start", start);
     gpu_argument(builder, "end", end);
     gpu_argument(builder, "bucket_shift", bucket_shift);
@@ -81,7 +80,10 @@ static void add_scatter(gpu_builder *builder, const nn_launch *launch, const nn_
     int64_t threads = lines << bucket_shift;
     double searches = INDEX_COST * (double)threads * (double)(end - start);
     if (shared) {
-        gpu_use_shared(builder, GPU_MAX_ROUNDS / 32);
+        gpu_constant(builder, "SUMMARY", GPU_MAX_ROUNDS / 32 / 32);
+        gpu_constant(builder, "BATCH", traits->software ? 1 : SEARCH_BATCH);
+        gpu_define(builder, "BLOCK_LOOP", traits->software ? "NO_UNROLL" : "UNROLL");
+        gpu_use_shared(builder, GPU_MAX_ROUNDS / 32 + GPU_MAX_ROUNDS / 32 / 32);
         gpu_finish_part(builder, "scatter",
                         gpu_divide_up(lines, gpu_usual_threads(traits)) << bucket_shift,
                         searches / 32);

@@ -2,17 +2,18 @@
 #include "codegen/part.h"
 #include "kernels/sums.h"
 
-#define BYTES_IN_FLIGHT 32 // loaded by each thread at once, which fills the memory bus
+#define BYTES_IN_FLIGHT 24 // loaded by each thread at once, which fills the memory bus
 #define MOST_LINES 640     // instructions times points of a thread; bounds the time to compile
-#define SHORT_AXIS 9
-#define SECTOR_VECTORS 4 // of 16-bit elements, in the smallest piece of memory that is fetched
+#define STRETCH 1024       // points, as many as a group has
+#define SHORT_AXIS 9       // that a thread takes whole, such as a 3 x 3 window
+#define SECTOR_VECTORS 4   // of 16-bit elements, in the smallest piece of memory that is fetched
 
 void gpu_finish_elements(gpu_builder *builder, const char *name, int64_t count, double operations)
 {
     gpu_argument(builder, "element_count", count);
+    int64_t groups = gpu_divide_up(count, gpu_usual_threads(gpu_traits_of(builder)));
     gpu_paste(builder, gpu_map_elements_source);
-    gpu_finish_part(builder, name, gpu_divide_up(count, gpu_usual_threads(gpu_traits_of(builder))),
-                    operations);
+    gpu_finish_part(builder, name, groups, operations);
 }
 
 // ---- Sharing out the domain ---------------------------------------------------------------------
@@ -86,40 +87,46 @@ static void cut_into_blocks(layout *self, int32_t crossing)
     self->order.axes[self->order.count++] = cut_axis(self, last, 4);
 }
 
-// Enough to have BYTES_IN_FLIGHT, and as many as may be where copies share loads.
+// Enough to have BYTES_IN_FLIGHT.
 static int64_t copies_wanted(const nn_program *body, int64_t width)
 {
     int64_t bytes = 0;
-    bool shares = false;
     for (int32_t i = 0; i < body->instruction_count; i++) {
         if (body->instructions[i]->opcode != NN_INSTR_LOAD)
             continue;
         const nn_view *view = body->views[body->instructions[i]->number.integer];
         bytes += is_broadcast(view) ? 0 : width * gpu_dtype_bytes(view->dtype);
-        shares |= view->strides[0] == 0 && view->strides[view->rank - 1] != 0;
     }
     int64_t copies = 1;
-    while ((shares || copies * bytes < BYTES_IN_FLIGHT) && copies < 4 * (width == 1 ? 2 : 1) &&
+    while (copies * bytes < BYTES_IN_FLIGHT && copies < (width == 1 ? 8 : 4) &&
            2 * copies * width * body->instruction_count <= MOST_LINES)
         copies *= 2;
     return copies;
 }
 
-// Copies lie far apart, so that the threads of each still cover one stretch of memory.
+// Each copy of a group's threads covers a stretch of the domain, and the next copy's follows it.
 static void cut_into_copies(layout *self, int64_t copies)
 {
     const nn_shape *domain = &self->program.domain;
-    for (int32_t axis = 0; copies > 1 && axis < domain->rank; axis++) {
-        int64_t unit = self->vectorized && axis == domain->rank - 1 ? 4 : 1;
-        if (domain->sizes[axis] % (copies * unit) != 0)
-            continue;
-        layout before = *self;
-        self->copies = NN_AXES(axis);
-        self->order.axes[axis] = cut_axis(self, axis, domain->sizes[axis] / copies);
-        if (self->vectorized && !gpu_can_vectorize(&self->program, self->order))
-            *self = before;
+    int32_t rank = domain->rank;
+    int32_t axis = 0;
+    while (axis < rank &&
+           domain->sizes[axis] % (copies * (self->vectorized && axis == rank - 1 ? 4 : 1)) != 0)
+        axis++;
+    if (copies == 1 || axis == rank)
         return;
-    }
+    int64_t inside = gpu_index_size(domain->sizes, gpu_axis_range(axis + 1, rank));
+    int64_t stretch = 1;
+    while (stretch * inside < STRETCH && domain->sizes[axis] % (2 * stretch * copies) == 0)
+        stretch *= 2;
+    layout before = *self;
+    self->order = gpu_axis_range(0, axis + 1);
+    self->order.axes[self->order.count++] = cut_axis(self, axis, stretch);
+    for (int32_t later = axis + 1; later < rank; later++)
+        self->order.axes[self->order.count++] = later;
+    self->copies = NN_AXES(cut_axis(self, axis, copies));
+    if (self->vectorized && !gpu_can_vectorize(&self->program, self->order))
+        *self = before;
 }
 
 // Vectors and copies save bandwidth. Until the device is full, more threads are the faster way.
@@ -144,7 +151,7 @@ static void lay_out(layout *self, const gpu_traits *traits, const nn_program *bo
         block_height(body, crossing) * width * body->instruction_count <= MOST_LINES &&
         (!self->vectorized || body->domain.sizes[body->domain.rank - 1] % 4 == 0))
         cut_into_blocks(self, crossing);
-    else if (count >= copies * width * busy * 2 / 2)
+    else if (count >= copies * width * busy)
         cut_into_copies(self, copies);
 }
 

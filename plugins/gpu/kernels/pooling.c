@@ -37,7 +37,9 @@ static void build_max_pool(gpu_builder *builder, const nn_launch *launch)
                       gpu_is_aligned(launch->outputs[1], 3, 4) &&
                       (launch->epilogue || gpu_is_aligned(launch->outputs[0], 3, 4));
     gpu_constant(builder, "WIDTH", vectorized ? 4 : 1);
-    gpu_define(builder, "TAP_LOOP", !traits->software && tap_count(launch) <= UNROLLED_TAPS ? "UNROLL" : "");
+    bool hasty = vectorized && !traits->software && tap_count(launch) <= UNROLLED_TAPS;
+    gpu_constant(builder, "HASTY", hasty);
+    gpu_define(builder, "CAREFUL_LOOP", hasty ? "NO_UNROLL" : "");
     gpu_define(builder, "TYPE", type);
     gpu_define(builder, "IS_NAN", gpu_format("is_nan_%s", type).text);
     gpu_define_window(builder, launch);
@@ -51,6 +53,25 @@ static void build_max_pool(gpu_builder *builder, const nn_launch *launch)
     gpu_operand(builder, "places", launch->outputs[1], GPU_STORE | (vectorized ? GPU_RAW : 0));
     gpu_paste(builder, gpu_pooling_source);
     gpu_finish_elements(builder, "max_pool", vectorized ? count / 4 : count, TAP_COST * (double)(count * tap_count(launch)));
+}
+
+// Cells of more than a pixel are for the usual stride of 2, once the device is full. Returns how
+// many there are.
+static int64_t define_cells(gpu_builder *builder, const nn_launch *launch, int64_t elements)
+{
+    const gpu_traits *traits = gpu_traits_of(builder);
+    const nn_number *attributes = launch->attributes;
+    const int64_t *image = launch->epilogue->domain.sizes;
+    bool unrolled = !traits->software && tap_count(launch) <= UNROLLED_TAPS && overlap(launch, 0) * overlap(launch, 1) <= UNROLLED_TAPS;
+    bool halves = attributes[NN_WINDOW_STRIDE_H].integer == 2 && attributes[NN_WINDOW_STRIDE_W].integer == 2;
+    int64_t cell = unrolled && halves && elements >= 4 * gpu_busy_threads(traits) ? 2 : 1;
+    int64_t down = gpu_divide_up(image[1] + attributes[NN_WINDOW_PAD_TOP].integer % cell, cell);
+    int64_t across = gpu_divide_up(image[2] + attributes[NN_WINDOW_PAD_LEFT].integer % cell, cell);
+    gpu_define(builder, "WINDOW_LOOP", unrolled ? "UNROLL" : "");
+    gpu_constant(builder, "CELL", cell);
+    gpu_divisor(builder, "cells_down", down);
+    gpu_divisor(builder, "cells_across", across);
+    return image[0] * down * across;
 }
 
 static void build_max_pool_grad(gpu_builder *builder, const nn_launch *launch)
@@ -72,7 +93,8 @@ static void build_max_pool_grad(gpu_builder *builder, const nn_launch *launch)
     gpu_paste(builder, gpu_pooling_grad_source);
     int64_t count = gpu_index_size(image, gpu_axis_range(0, 4));
     gpu_check_size(builder, count);
-    gpu_finish_elements(builder, "max_pool_grad", vectorized ? count / 4 : count,
+    int64_t cells = define_cells(builder, launch, count);
+    gpu_finish_elements(builder, "max_pool_grad", cells * image[3] / (vectorized ? 4 : 1),
                         TAP_COST * (double)(count * overlap(launch, 0) * overlap(launch, 1)));
 }
 

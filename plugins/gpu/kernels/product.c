@@ -53,13 +53,6 @@ static void define_product_term(gpu_builder *builder, const gpu_reduction *reduc
     gpu_paste(builder, gpu_product_term_source);
 }
 
-static void define_split_term(gpu_builder *builder, const gpu_reduction *reduction)
-{
-    nn_view sums = split_sums(reduction->problem, reduction->length);
-    gpu_operand(builder, "splits", &sums, GPU_LOAD);
-    gpu_paste(builder, gpu_product_split_term_source);
-}
-
 static void define_total(gpu_builder *builder, const gpu_reduction *reduction)
 {
     const gpu_product *product = reduction->problem;
@@ -86,12 +79,9 @@ static gpu_reduction as_reduction(const gpu_product *product)
 
 static void add_sum_of_splits(gpu_builder *builder, const gpu_product *product, int64_t splits)
 {
-    gpu_reduction sum = as_reduction(product);
-    sum.length = splits;
-    sum.along = false;
-    sum.single_pass = true;
-    sum.term_cost = 2;
-    sum.define_term = define_split_term;
+    gpu_reduction sum = gpu_sum_of_splits(product->name, product->launch, sum_type(product), splits, result_count(product));
+    sum.define_finish = define_total;
+    sum.problem = product;
     gpu_add_reduction(builder, &sum);
 }
 

@@ -5,9 +5,12 @@
 #define BLOCK 64 // of those, summed apart to bound the rounding error; a multiple of any round
 #define RUN_WORTH_CUTTING 64 // a shorter run takes less time than a second dispatch
 #define SHORTEST_RUN 16
-#define LINE_THREADS 32  // that read one cache line together
-#define SECTOR_THREADS 8 // and the smallest part of one that can be fetched
-#define LINE_VECTORS 24  // side by side: about a cache line of 16-bit elements
+#define NARROW_LENGTH 2048 // beyond it, a unit takes longer to touch each sector than a second pass
+#define LINE_THREADS 32    // that read one cache line together
+#define SECTOR_THREADS 8   // and the smallest part of one that can be fetched
+#define LINE_VECTORS 24    // side by side: about a cache line of 16-bit elements
+#define LEAST_VECTOR_RUN 8 // terms for each thread that the device holds
+#define LONGEST_ROUND 8    // terms whose loads are in flight together
 #define MOST_VECTOR_ACCUMULATORS 4
 
 typedef struct layout {
@@ -22,7 +25,7 @@ typedef struct layout {
 static gpu_reduction settle(const gpu_traits *traits, const gpu_reduction *reduction)
 {
     gpu_reduction self = *reduction;
-    self.vectorized &= self.rows * self.length >= 8 * gpu_busy_threads(traits) &&
+    self.vectorized &= self.rows * self.length >= LEAST_VECTOR_RUN * gpu_busy_threads(traits) &&
                        self.accumulator_count <= MOST_VECTOR_ACCUMULATORS;
     for (int32_t i = 0; i < self.accumulator_count; i++)
         self.vectorized &= self.accumulators[i].type == NN_F32 &&
@@ -47,6 +50,11 @@ static layout share_rows(const gpu_traits *traits, const gpu_reduction *self)
     int64_t side_by_side = gpu_min(self->rows, large ? LINE_THREADS : SECTOR_THREADS);
     if (self->along || (self->single_pass && self->length > LONGEST_RUN))
         side_by_side = 1;
+    // A small matrix is in the cache, where more groups matter more than whole sectors.
+    while (!large && side_by_side > 1 && self->length <= NARROW_LENGTH &&
+           self->length * side_by_side > SHORTEST_RUN * threads &&
+           self->rows < side_by_side * traits->compute_units)
+        side_by_side /= 2;
 
     int64_t lanes = gpu_max(busy / self->rows, self->along ? LINE_THREADS : 1);
     lanes = gpu_min(gpu_max(lanes, self->length / LONGEST_RUN), gpu_divide_up(self->length, 4));
@@ -72,32 +80,39 @@ static layout share_vectors(const gpu_traits *traits, const gpu_reduction *self)
                     .blocks = gpu_divide_up(vectors, inner)};
 }
 
+// Splits use the threads that the device has to spare. Those that load vectors need fewer.
+static int64_t count_splits(const gpu_traits *traits, const gpu_reduction *self, layout layout)
+{
+    int64_t run = gpu_divide_up(self->length, layout.lanes);
+    int64_t busy = gpu_busy_threads(traits);
+    int64_t splits = 1;
+    if (owns_four_rows(self) && run > RUN_WORTH_CUTTING / 2)
+        splits =
+            gpu_min(busy * 4 / 4 / gpu_usual_threads(traits) / layout.blocks, run / LONGEST_ROUND);
+    else if (run > RUN_WORTH_CUTTING && 2 * self->rows * layout.lanes <= busy)
+        splits = gpu_min(2 * busy / (self->rows * layout.lanes), run / SHORTEST_RUN);
+    return gpu_max(splits, gpu_divide_up(run, LONGEST_RUN));
+}
+
 static layout choose_layout(const gpu_traits *traits, const gpu_reduction *self)
 {
     layout made = owns_four_rows(self) ? share_vectors(traits, self) : share_rows(traits, self);
-    int64_t run = gpu_divide_up(self->length, made.lanes);
-    int64_t threads = owns_four_rows(self) ? made.blocks * gpu_usual_threads(traits) * 8 / 4
-                                           : self->rows * made.lanes;
-    int64_t spare = 2 * gpu_busy_threads(traits) / threads;
-    int64_t splits = 1;
-    if (!self->single_pass && run > (self->vectorized ? 32 : RUN_WORTH_CUTTING) &&
-        spare >= (self->vectorized ? 2 : 4))
-        splits = gpu_min(spare, run / (self->vectorized ? 8 : SHORTEST_RUN));
-    if (!self->single_pass)
-        splits = gpu_max(splits, gpu_divide_up(run, LONGEST_RUN));
-    made.split_length = gpu_min(gpu_divide_up(run, splits) * made.lanes, self->length);
+    int64_t splits = self->single_pass ? 1 : count_splits(traits, self, made);
+    int64_t round = made.lanes * LONGEST_ROUND;
+    made.split_length = gpu_min(gpu_divide_up(self->length, splits * round) * round, self->length);
     made.splits = gpu_divide_up(self->length, made.split_length);
     return made;
 }
 
-static int32_t terms_per_round(const gpu_traits *traits, const gpu_reduction *self, layout layout)
+static int64_t terms_per_round(const gpu_traits *traits, const gpu_reduction *self, layout layout)
 {
     int64_t run = layout.split_length / layout.lanes;
-    if (traits->software || (self->term_stores && !traits->narrow_storage) || run < 2)
+    int32_t cost = self->term_cost * (owns_four_rows(self) ? 2 : 1);
+    if (traits->software || (self->term_stores && !traits->narrow_storage) || run < 2 || cost > 64)
         return 1;
-    if (owns_four_rows(self))
-        return self->term_cost <= 4 ? 8 : self->term_cost <= 32 ? 4 : self->term_cost <= 64 ? 2 : 1;
-    return run >= 8 && self->term_cost <= 16 ? 8 : self->term_cost <= 64 ? 4 : 1;
+    if (owns_four_rows(self) && run < 4)
+        return 2;
+    return run >= LONGEST_ROUND && cost <= 16 ? LONGEST_ROUND : 4;
 }
 
 // ---- Accumulators -------------------------------------------------------------------------------
@@ -231,4 +246,29 @@ void gpu_add_reduction(gpu_builder *builder, const gpu_reduction *reduction)
     bind_splits(builder, &self, first, GPU_LOAD);
     paste_for_accumulators(builder, &rest, gpu_reduction_second_pass_source);
     finish_pass(builder, &rest, choose_layout(traits, &rest));
+}
+
+// ---- Sums that another kernel has split ---------------------------------------------------------
+
+static void define_split_term(gpu_builder *builder, const gpu_reduction *self)
+{
+    nn_view sums =
+        gpu_scratch(self->launch, self->accumulators[0].type, 0, self->length * self->rows);
+    gpu_operand(builder, "splits", &sums, self->vectorized ? GPU_LOAD4 : GPU_LOAD);
+    gpu_paste_for(builder, gpu_reduction_split_term_source, (gpu_item){.flag = self->vectorized});
+}
+
+gpu_reduction gpu_sum_of_splits(const char *name, const nn_launch *launch, nn_dtype type,
+                                int64_t splits, int64_t rows)
+{
+    return (gpu_reduction){.name = name,
+                           .launch = launch,
+                           .rows = rows,
+                           .length = splits,
+                           .single_pass = true,
+                           .vectorized = rows % 4 == 0 && splits <= LONGEST_RUN,
+                           .term_cost = 2,
+                           .accumulator_count = 1,
+                           .accumulators = {{NN_REDUCE_SUM, type}},
+                           .define_term = define_split_term};
 }

@@ -37,6 +37,10 @@ static inline bool gpu_finds_position(nn_reduction kind)
     return kind == NN_REDUCE_ARGMIN || kind == NN_REDUCE_ARGMAX;
 }
 
+// The sum over the first axis of [splits, rows], which lies at the start of the launch's workspace.
+// The caller adds `define_finish` and `problem`.
+gpu_reduction gpu_sum_of_splits(const char *name, const nn_launch *launch, nn_dtype type, int64_t splits, int64_t rows);
+
 // It uses this many bytes at the start of the launch's workspace.
 int64_t gpu_reduction_bytes(const gpu_traits *traits, const gpu_reduction *reduction);
 void gpu_add_reduction(gpu_builder *builder, const gpu_reduction *reduction);

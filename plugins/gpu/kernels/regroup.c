@@ -180,6 +180,6 @@ void gpu_add_regrouping(gpu_builder *builder, gpu_regrouped *self, int64_t first
         gpu_argument(builder, "length", length);
         gpu_divisor(builder, "padded", padded(length));
         gpu_paste(builder, gpu_regroup_source);
-        gpu_finish_elements(builder, "regroup", count / 4, ELEMENT_COST * (double)count);
+        gpu_finish_elements(builder, "regroup", count / UNIT, ELEMENT_COST * (double)count);
     }
 }
