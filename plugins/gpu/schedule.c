@@ -210,11 +210,22 @@ static bool add_bundle(packer *self, const gpu_bundle *bundle)
     return added;
 }
 
+// The groups of a level's dispatches start in turn, so short ones fill the gaps that long ones
+// leave. Small parts keep their order, which decides their sources.
+static double group_duration(const gpu_part *part)
+{
+    return part->duration > SHARING_SECONDS ? part->duration / (double)gpu_max(part->groups, 1) : 0;
+}
+
 static int by_level(const void *left, const void *right)
 {
     const gpu_part *a = *(const gpu_part *const *)left;
     const gpu_part *b = *(const gpu_part *const *)right;
-    return a->level != b->level ? a->level - b->level : (a > b) - (a < b);
+    if (a->level != b->level)
+        return a->level - b->level;
+    if (group_duration(a) != group_duration(b))
+        return group_duration(a) > group_duration(b) ? -1 : 1;
+    return (a > b) - (a < b);
 }
 
 static void pack(gpu_builder *builder, const nn_plan *plan, gpu_schedule *schedule)

@@ -10,6 +10,7 @@ typedef struct gpu_factor {
     bool along_depth;  // neighbours in memory lie in one line, not in neighbouring lines
     int32_t run;       // 8, 4 or 1: they come in aligned runs this long, all inside or all OUTSIDE
     int32_t line_axis; // of a convolution's weights: the view's axis that counts the lines
+    bool solid;        // no element is OUTSIDE
 } gpu_factor;
 
 typedef struct gpu_product gpu_product;

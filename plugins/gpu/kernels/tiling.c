@@ -22,7 +22,7 @@
 #define SOFTWARE_SPLIT_DEPTH 2048 // keeps a thread within GPU_MAX_ROUNDS
 
 // The last tiles hold less in each thread. They are for devices that are not roomy.
-#define FIRST_LEAN_TILE 30
+#define FIRST_LEAN_TILE 34
 
 static const gpu_tile tiles[] = {
     {128, 128, 16, 2, 2, 1, false},
@@ -55,6 +55,10 @@ static const gpu_tile tiles[] = {
     {64, 128, 32, 2, 4, 1, true},
     {128, 128, 64, 4, 4, 1, true},
     {128, 64, 64, 2, 4, 1, true},
+    {96, 128, 64, 3, 4, 1, true},
+    {96, 128, 32, 3, 4, 1, true},
+    {192, 64, 64, 3, 4, 1, true},
+    {192, 64, 32, 3, 4, 1, true},
     // From FIRST_LEAN_TILE on.
     {128, 64, 16, 2, 1, 1, false},
     {128, 64, 32, 2, 2, 1, true},
@@ -112,8 +116,7 @@ static double matrix_step_cycles(gpu_fragment shape, const gpu_product *product,
     double busiest =
         fmax(multiplies * (tiling.planes + 1) / 2 / MATRIX_MULTIPLIES_PER_CYCLE,
              fmax((bytes + reads) / SHARED_BYTES_PER_CYCLE, bytes / CACHE_BYTES_PER_CYCLE));
-    return busiest * (tiling.stages == 1 ? 1.4 : 1) +
-           bytes / 16 * product->locate_cost / MULTIPLIES_PER_CYCLE;
+    return busiest + bytes / 16 * product->locate_cost / MULTIPLIES_PER_CYCLE;
 }
 
 static double tiled_cycles(const gpu_traits *traits, const gpu_product *product, gpu_tiling tiling)
@@ -124,15 +127,18 @@ static double tiled_cycles(const gpu_traits *traits, const gpu_product *product,
                     (double)gpu_divide_up(product->rows, tile->rows) *
                     (double)gpu_divide_up(product->columns, tile->columns);
     double turns = ceil(groups / traits->compute_units);
-    double registers = tile->matrices ? 64.0 + 12 * blocks : blocks > 1 ? 128.0 : 64.0;
+    double registers = tile->matrices ? fmin(64.0 + 12 * blocks + tile->depth / 2, 255)
+                       : blocks > 1   ? 128.0
+                                      : 64.0;
     double resident = floor(REGISTERS / (gpu_tile_threads(traits, tile) * registers));
     double step = tile->matrices ? matrix_step_cycles(traits->fragment, product, tiling)
                                  : plain_step_cycles(product, tile);
     double steps = (double)gpu_divide_up(tiling.split_depth, tile->depth);
     double waves = ceil(turns / resident);
-    double cycles = steps * fmax(turns * step, waves * (LOAD_CYCLES + step / 2)) +
-                    waves * LOAD_CYCLES * (1 + (tile->matrices ? tile->row_blocks : blocks)) +
-                    turns * 4 * tile->rows * tile->columns / CACHE_BYTES_PER_CYCLE;
+    double cycles =
+        steps * fmax(turns * step, waves * (LOAD_CYCLES + step * (tile->matrices ? 1.3 : 0.5))) +
+        waves * LOAD_CYCLES * (1 + (tile->matrices ? tile->row_blocks : blocks)) +
+        turns * 4 * tile->rows * tile->columns / CACHE_BYTES_PER_CYCLE;
     if (tiling.splits == 1)
         return cycles;
     double partial_bytes = 4.0 * (double)(tiling.splits * product->batches) *
@@ -165,7 +171,8 @@ static bool suits_fragments(const gpu_traits *traits, const gpu_product *product
     int32_t threads = gpu_tile_threads(traits, tile);
     if (tile->rows < tile->row_blocks * shape.rows ||
         tile->columns < tile->column_blocks * shape.columns || tile->depth < shape.depth ||
-        gpu_min(tile->rows, tile->columns) * tile->depth < GPU_VECTOR_HALVES * threads ||
+        tile->rows * tile->depth % (GPU_VECTOR_HALVES * threads) ||
+        tile->columns * tile->depth % (GPU_VECTOR_HALVES * threads) ||
         tile->column_blocks * gpu_sum_registers(traits) < 4)
         return false;
     int32_t sums = tile->row_blocks * tile->column_blocks * gpu_sum_registers(traits);
