@@ -50,10 +50,12 @@ typedef struct gpu_traits {
     bool faithful;          // fma() rounds once and exp() keeps a NaN, unlike some in Vulkan
     bool shortcuts;         // the dialect may use its ways for NVIDIA, such as conversions
     bool strong_matrices;   // its matrix units do ten times the arithmetic of the others, or more
+    bool guesses_layout;    // no specification backs register_dialect, so it needs its check
     uint32_t matrix_dtypes; // bit (1 << dtype): subgroups multiply fragments, summing in f32
     gpu_fragment fragment;
     int32_t forced_tile; // from 1: products take this one of their tiles where they can; or 0
     const char *matrix_dialect; // the API's way to them; see kernels/matrices.h
+    const char *register_dialect; // more words, if it is known which lane holds what; or NULL
     const struct gpu_product_engine *product_engine;     // or NULL; see kernels/engine.h
     const struct gpu_attention_engine *attention_engine; // or NULL; see kernels/attention.h
     struct gpu_tuner *tuner;                             // the runtime's

@@ -10,5 +10,5 @@ if(NOT found)
 endif()
 
 nn_add_plugin(opencl device.c list.c matrices.c plan.c)
-nn_gpu_embed(nngrad-opencl dialect_sources.h dialect.cl intel_matrices.cl matrices.cl)
+nn_gpu_embed(nngrad-opencl dialect_sources.h dialect.cl intel_matrices.cl matrices.cl registers.cl)
 target_link_libraries(nngrad-opencl PRIVATE nngrad-gpu OpenCL::OpenCL)

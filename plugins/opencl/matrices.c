@@ -29,6 +29,7 @@ static void find_nvidia_units(cl_device_id id, gpu_traits *traits)
     traits->subgroup_size = number(id, QUERY_NVIDIA_SUBGROUP);
     traits->matrix_dialect = gpu_matrices_source;
     traits->shortcuts = number(id, QUERY_NVIDIA_MAJOR) >= FIRST_MATRIX_GENERATION;
+    traits->register_dialect = gpu_registers_source;
     if (number(id, QUERY_NVIDIA_MAJOR) >= FIRST_MATRIX_GENERATION)
         gpu_offer_fragment(traits, (gpu_fragment){16, 16, 16}, HALVES);
 }

@@ -13,7 +13,7 @@ if(NOT found)
 endif()
 
 nn_add_plugin(vulkan device.c kernel.c list.c matrices.c memory.c plan.c stream.c)
-nn_gpu_embed(nngrad-vulkan dialect_sources.h dialect.glsl matrices.glsl)
+nn_gpu_embed(nngrad-vulkan dialect_sources.h dialect.glsl matrices.glsl registers.glsl)
 add_library(vulkan-toolchain INTERFACE)
 target_include_directories(vulkan-toolchain SYSTEM INTERFACE ${toolchain_headers})
 target_link_libraries(vulkan-toolchain INTERFACE PkgConfig::VULKAN ${shaderc})

@@ -75,6 +75,12 @@ emulated_test(vendors_planes vulkan 16x16x16/32 NN_GPU_TILE=20 TEST_FILTER=*_f32
   $<TARGET_FILE:gpu_kernels> CONFIGURATIONS full)
 emulated_test(vendors_extremes vulkan 16x16x16/32 NN_GPU_TILE=20 $<TARGET_FILE:nnconform>
   --filter "extreme/matmul(256x256" CONFIGURATIONS full)
+# NVIDIA's, with weights in registers; f32 too, which only a forced tile splits when it is so small.
+fragment_test(vulkan 16x16x16/32 attention_f16 attention)
+emulated_test(vendors_attention_planes vulkan 16x16x16/32 NN_GPU_TILE=1 TEST_FILTER=attention_causal
+  $<TARGET_FILE:gpu_kernels>)
+set_tests_properties(vendors_attention_planes PROPERTIES FAIL_REGULAR_EXPRESSION "FAILED"
+  PASS_REGULAR_EXPRESSION "on the matrix units: attention_grad\n.*PASSED")
 foreach(shape 8x8x16/8 8x16x16/16 16x16x16/64 8x16x16/32 16x8x8/32 16x32x32/16 64x64x16/64)
   fragment_test(vulkan ${shape} *f16 conv CONFIGURATIONS full)
 endforeach()

@@ -40,7 +40,7 @@ uint element_of(ivec3 tile, int row, int column)
 #define store_narrowed(dtype, sum, at, pitch)                                                      \
     FOR_SUMS(2) SHARED(4 * ((at) + ROW(held) * (pitch)) + COLUMN(held) / 2) =                      \
         dtype##_bits(sum[held]) | dtype##_bits(sum[held + 1]) << 16
-#define find_positions(positions) FOR_SUMS(1) positions[held] = float(position_of(held))
+#define find_positions(positions) FOR_SUMS(1) positions[held] = float(ROW(held) * $COLUMNS + COLUMN(held))
 #define subgroup_any(condition) true
 #define SUBGROUP_BARRIER BARRIER
 #endif
@@ -59,4 +59,41 @@ uint shuffle_xor(uint word, int mask)
     BARRIER;
     return other;
 }
+#endif
+
+#section registers
+// The register_dialect, with NVIDIA's layout. A lane keeps the whole of its two rows of a left
+// factor, which it gets from its three neighbours in the software device's own subgroup.
+#ifndef round_to_left
+#undef ROW
+#undef COLUMN
+#undef LEFT_TILE
+#undef load_left
+#undef load_right
+#undef multiply_add
+#undef shuffle_xor
+#define ROW(held) (THREAD % 32 / 4 + (held) / 2 % 2 * 8)
+#define COLUMN(held) (THREAD % 4 * 2 + (held) % 2 + (held) / 4 * 8)
+#define is_lower(held) ((held) >> 1 & 1)
+#define is_right(held) ((held) >> 2)
+#define LEFT_TILE(dtype) uint[16]
+#define shuffle_xor(word, mask) ((mask) < 4 ? subgroupShuffleXor(word, uint(mask)) : shuffle_xor(word, mask))
+
+#define load_right(tile, at, pitch, order) tile = ivec3(at, pitch, order)
+#define load_left(tile, at, pitch, order)                                                          \
+    NO_UNROLL for (int pair = 0; pair < 16; pair++)                                                \
+        tile[pair] = element_of(ivec3(at, pitch, order), ROW(pair / 8 * 2), pair % 8 * 2) |        \
+                     element_of(ivec3(at, pitch, order), ROW(pair / 8 * 2), pair % 8 * 2 + 1) << 16
+#define multiply_add(dtype, sum, left, right)                                                      \
+    NO_UNROLL for (int term = 0; term < 128; term++)                                               \
+        sum[term / 16] += bits_##dtype(left[term / 32 % 2 * 8 + term % 16 / 2] >> term % 2 * 16 & 0xffffu) * \
+                          bits_##dtype(element_of(right, term % 16, COLUMN(term / 16)))
+#define round_to_left(dtype, left, sum)                                                            \
+    NO_UNROLL for (int pair = 0; pair < 16; pair++) {                                              \
+        int held = pair / 8 * 2 + pair / 4 % 2 * 4;                                                \
+        uint both = dtype##_bits(sum[held]) | dtype##_bits(sum[held + 1]) << 16;                   \
+        left[pair / 4 * 4 + (THREAD % 4 ^ pair % 4)] = subgroupShuffleXor(both, uint(pair % 4));   \
+    }
+#define cut_to_left round_to_left
+#define quick_exp2 exp2
 #endif

@@ -1,150 +1,31 @@
 // Attention and its gradient, in tiles.
-#include "kernels/attention.h"
+#include "kernels/attention_tiling.h"
 #include "kernels/matrices.h"
 #include "kernels/rows.h"
 
-#define MAX_DEPTH 128          // beyond it, a thread's sums outgrow its registers
-#define ROW_THREADS 8          // that share a row in attention_plain.kernel
-#define UNROLLED_REGISTERS 100 // the inner loops of attention_plain.kernel then load far ahead
-#define MOST_OWN 64
-#define LEAST_ROWS 16
+typedef gpu_attention_tiling tiling;
 
-enum { BATCH, TIME, HEAD, DEPTH }; // the axes
 enum { Q, K, V, DY, OUTPUT, SECOND_OUTPUT, OPERAND_COUNT };
 static const char *const operand_names[] = {"q", "k", "v", "dy", "out", "second_out"};
 
-// One part's work. Views that it lacks are NULL.
-typedef struct problem {
-    const nn_view *operands[OPERAND_COUNT];
-    const gpu_attention *whole;
-    bool owns_keys;
-} problem;
-
-// As attention_tiles.kernel names them. Shared memory counts in vectors.
-typedef struct tiling {
-    bool matrices;
-    int64_t threads;
-    int64_t own;
-    int64_t step;
-    int64_t depth;
-    int64_t vectors;
-    int64_t pitch;
-    int64_t weight_pitch;
-    int64_t streamed; // where those tiles start, after the group's own
-    int64_t weights;
-    int64_t statistics;
-    int64_t shared;
-} tiling;
-
-static problem problem_of(const gpu_attention *whole, gpu_attention_side side)
+// How often a thread of this side goes round its longest loop.
+static int64_t count_rounds(const gpu_attention *work, gpu_attention_side side, const tiling *tiles)
 {
-    bool owns_keys = side == GPU_ATTENTION_KEYS;
-    const nn_view *output = owns_keys ? whole->dk : whole->dy ? whole->dq : whole->y;
-    return (problem){
-        {whole->q, whole->k, whole->v, whole->dy, output, owns_keys ? whole->dv : NULL},
-        whole,
-        owns_keys};
+    const int64_t *q = work->q->sizes;
+    const int64_t *k = work->k->sizes;
+    int64_t batches = q[GPU_BATCH] / gpu_attention_own_sizes(work, side).sizes[GPU_BATCH];
+    int64_t streamed = side == GPU_ATTENTION_KEYS
+                           ? (q[GPU_TIME] + tiles->step) * (q[GPU_HEAD] / k[GPU_HEAD])
+                           : (k[GPU_TIME] + tiles->step) * batches;
+    return streamed * tiles->chunks * tiles->depth / tiles->step;
 }
 
-static int64_t count_groups(const problem *work, int64_t own)
+static bool supports_side(const gpu_traits *traits, const gpu_attention *work,
+                          gpu_attention_side side)
 {
-    const int64_t *sizes = work->operands[work->owns_keys ? K : Q]->sizes;
-    return sizes[BATCH] * sizes[HEAD] * gpu_divide_up(sizes[TIME], own);
-}
-
-// ---- Tiles --------------------------------------------------------------------------------------
-
-// A row is padded to whole fragments, and until a subgroup's rows have a vector for every lane.
-static int64_t matrix_depth_unit(const gpu_traits *traits)
-{
-    gpu_fragment shape = traits->fragment;
-    return gpu_max(gpu_max(shape.columns, shape.depth),
-                   GPU_VECTOR_HALVES * traits->subgroup_size / shape.rows);
-}
-
-// An odd pitch spreads a column of vectors over all banks of shared memory.
-static tiling lay_out(const gpu_traits *traits, const problem *work, bool matrices, int64_t own,
-                      int64_t step)
-{
-    int64_t depth = gpu_max(work->operands[Q]->sizes[DEPTH], work->operands[V]->sizes[DEPTH]);
-    int64_t unit = matrices ? matrix_depth_unit(traits) : 4 * ROW_THREADS;
-    int64_t vector = matrices ? GPU_VECTOR_HALVES : 4;
-    tiling tiles = {.matrices = matrices, .own = own, .step = step};
-    tiles.depth = gpu_divide_up(depth, unit) * unit;
-    tiles.vectors = tiles.depth / vector;
-    tiles.pitch = tiles.vectors + 1;
-    tiles.weight_pitch = step / vector + (matrices ? 1 : 2);
-    tiles.streamed = (work->operands[DY] ? 2 : 1) * own * tiles.pitch;
-    tiles.weights = tiles.streamed + 2 * step * tiles.pitch;
-    tiles.statistics = tiles.weights + own * tiles.weight_pitch;
-    tiles.shared = tiles.statistics +
-                   gpu_max(own, step) * (work->whole->mask || work->whole->bias ? 3 : 2) / 4;
-    return tiles;
-}
-
-// Four rows a thread read shared memory the least, but take over 200 registers. More threads win
-// until the device is full, and always where registers are few.
-static int64_t choose_threads(const gpu_traits *traits, const problem *work, const tiling *tiles)
-{
-    if (tiles->matrices)
-        return tiles->own / traits->fragment.rows * traits->subgroup_size;
-    int64_t threads = tiles->own * ROW_THREADS / (traits->roomy ? 4 : 2);
-    while (threads < gpu_min(tiles->own * ROW_THREADS, gpu_usual_threads(traits)) &&
-           (!gpu_can_hold(traits, UNROLLED_REGISTERS) ||
-            4 * threads * count_groups(work, tiles->own) < gpu_busy_threads(traits)))
-        threads *= 2;
-    return threads;
-}
-
-// Sums, scores, the streamed tiles on their way, and four numbers for each place.
-static int64_t matrix_registers(const gpu_traits *traits, const problem *work, const tiling *tiles)
-{
-    int64_t columns =
-        (work->owns_keys ? 2 : 1) * tiles->depth + (work->operands[DY] ? 2 : 1) * tiles->step;
-    return (columns / traits->fragment.columns + 4) * gpu_sum_registers(traits) +
-           tiles->step * tiles->depth / tiles->threads + gpu_factor_registers(traits, 1);
-}
-
-static bool fits(const gpu_traits *traits, const problem *work, const tiling *tiles)
-{
-    return 16 * tiles->shared <= traits->shared_bytes && tiles->own <= tiles->threads &&
-           tiles->threads <= traits->max_threads &&
-           (!tiles->matrices || gpu_can_hold(traits, matrix_registers(traits, work, tiles)));
-}
-
-// The largest tiles that leave each compute unit a group or two, and room for them; or else the
-// smallest that fit. None has no threads.
-static tiling choose_tiles(const gpu_traits *traits, const problem *work, bool matrices)
-{
-    // A row of weights must hold a float for each of a fragment's columns.
-    gpu_fragment shape = traits->fragment;
-    int64_t least =
-        matrices ? gpu_max(2 * shape.columns, gpu_max(shape.rows, shape.depth)) : LEAST_ROWS;
-    int64_t most = traits->software ? least : MOST_OWN;
-    while (most > gpu_max(2 * LEAST_ROWS, least) &&
-           count_groups(work, most) < INT64_C(2) * traits->compute_units)
-        most /= 2;
-    tiling chosen = {0};
-    for (int64_t step = gpu_min(2 * least, most); step >= least; step /= 2) {
-        for (int64_t own = most; own >= step; own /= 2) {
-            tiling tiles = lay_out(traits, work, matrices, own, step);
-            tiles.threads = choose_threads(traits, work, &tiles);
-            if (!fits(traits, work, &tiles))
-                continue;
-            chosen = tiles;
-            if (16 * tiles.shared <= gpu_modest_shared_bytes(traits))
-                return chosen;
-        }
-    }
-    return chosen;
-}
-
-static bool suits_matrices(const gpu_traits *traits, const problem *work)
-{
-    bool suits = gpu_has_matrices(traits, work->operands[Q]->dtype);
-    for (int i = 0; i < OPERAND_COUNT; i++)
-        suits &= !work->operands[i] || gpu_is_aligned(work->operands[i], DEPTH, GPU_VECTOR_HALVES);
-    return suits;
+    tiling tiles = gpu_tile_attention_plainly(traits, work, side);
+    return tiles.threads &&
+           (!traits->software || count_rounds(work, side, &tiles) <= GPU_MAX_ROUNDS);
 }
 
 static bool supports_attention(nn_queue *queue, const nn_launch *launch)
@@ -152,131 +33,190 @@ static bool supports_attention(nn_queue *queue, const nn_launch *launch)
     const gpu_traits *traits = gpu_queue_traits(queue);
     if (!gpu_takes_operands(traits, launch, 0))
         return false;
-    gpu_attention whole = gpu_attention_of(launch);
-    if (whole.stream || whole.ds || (whole.capped && whole.dy))
-        return false;
-    problem work = problem_of(&whole, whole.dy ? GPU_ATTENTION_QUERIES : GPU_ATTENTION_FORWARD);
-    tiling tiles = choose_tiles(traits, &work, false);
-    const int64_t *q = work.operands[Q]->sizes;
-    const int64_t *k = work.operands[K]->sizes;
-    int64_t streamed = gpu_max(k[TIME], (q[TIME] + tiles.step) * (q[HEAD] / k[HEAD]));
-    return tiles.threads && tiles.depth <= MAX_DEPTH &&
-           (!traits->software || streamed * tiles.depth / tiles.step <= GPU_MAX_ROUNDS);
+    gpu_attention work = gpu_attention_of(launch);
+    return work.dy ? supports_side(traits, &work, GPU_ATTENTION_QUERIES) &&
+                         supports_side(traits, &work, GPU_ATTENTION_KEYS)
+                   : supports_side(traits, &work, GPU_ATTENTION_FORWARD);
 }
 
-static void define_tiles(gpu_builder *builder, const problem *work, const tiling *tiles)
+// ---- Names --------------------------------------------------------------------------------------
+
+typedef struct named {
+    const char *name;
+    int64_t value;
+} named;
+
+static void define_constants(gpu_builder *builder, const named *constants, size_t count)
 {
-    const gpu_traits *traits = gpu_traits_of(builder);
-    const struct {
-        const char *name;
-        int64_t value;
-    } constants[] = {
+    for (size_t i = 0; i < count; i++)
+        gpu_constant(builder, constants[i].name, constants[i].value);
+}
+
+static void define_tiles(gpu_builder *builder, const tiling *tiles, gpu_attention_side side)
+{
+    const named constants[] = {
         {"OWN", tiles->own},
         {"STEP", tiles->step},
+        {"STRIPS", tiles->strips},
+        {"HOLDS", tiles->holds},
+        {"PREFETCHES", tiles->prefetches},
+        {"PLANES", tiles->planes},
         {"DEPTH", tiles->depth},
+        {"CHUNKS", tiles->chunks},
+        {"SLICES", tiles->slices},
+        {"BITS", tiles->bits},
         {"VECTORS", tiles->vectors},
+        {"RESULT_VECTORS", tiles->result_vectors},
         {"PITCH", tiles->pitch},
         {"WEIGHT_PITCH", tiles->weight_pitch},
         {"OWN_FIRST", 0},
-        {"OWN_SECOND", tiles->own * tiles->pitch},
-        {"STREAMED_FIRST", tiles->streamed},
-        {"STREAMED_SECOND", tiles->streamed + tiles->step * tiles->pitch},
-        {"WEIGHTS", tiles->weights},
+        {"OWN_SECOND", tiles->own_second},
+        {"STREAMED_FIRST", tiles->streamed_first},
+        {"STREAMED_SECOND", tiles->streamed_second},
         {"STATISTICS", tiles->statistics},
-        {"SLOTS", tiles->matrices ? traits->fragment.columns : ROW_THREADS},
-        {"PLACES",
-         tiles->matrices ? gpu_sum_registers(traits) : tiles->own * ROW_THREADS / tiles->threads},
-        {"QUERY_ROWS", work->owns_keys ? tiles->step : tiles->own},
-        {"OWNS_KEYS", work->owns_keys},
+        {"KEPT", tiles->kept},
+        {"STAGE", tiles->stage},
+        {"WEIGHTS", tiles->weights},
+        {"QUERY_ROWS", side == GPU_ATTENTION_KEYS ? tiles->step : tiles->own},
+        {"OWNS_KEYS", side == GPU_ATTENTION_KEYS},
+        {"BACKWARD", side != GPU_ATTENTION_FORWARD},
         {"Q", Q},
         {"K", K},
         {"V", V},
         {"DY", DY},
         {"OUTPUT", OUTPUT},
     };
-    for (size_t i = 0; i < sizeof constants / sizeof *constants; i++)
-        gpu_constant(builder, constants[i].name, constants[i].value);
-    gpu_define(builder, "INNER_LOOP",
-               !traits->software && gpu_can_hold(traits, UNROLLED_REGISTERS) ? "UNROLL"
-                                                                             : "NO_UNROLL");
+    define_constants(builder, constants, sizeof constants / sizeof *constants);
     gpu_set_threads(builder, (int32_t)tiles->threads);
     gpu_use_shared(builder, 4 * tiles->shared);
 }
 
-// ---- Operands -----------------------------------------------------------------------------------
+// Returns the number of groups.
+static int64_t define_groups(gpu_builder *builder, const gpu_attention *work,
+                             gpu_attention_side side, const tiling *tiles)
+{
+    nn_shape own = gpu_attention_own_sizes(work, side);
+    int64_t heads = own.sizes[GPU_BATCH] * own.sizes[GPU_HEAD];
+    int64_t tile_count = gpu_divide_up(own.sizes[GPU_TIME], tiles->own);
+    bool sums = side == GPU_ATTENTION_QUERIES && work->ds;
+    gpu_argument(builder, "last_tile", tile_count - 1);
+    gpu_divisor(builder, "own_heads", own.sizes[GPU_HEAD]);
+    gpu_divisor(builder, "all_heads", heads);
+    gpu_constant(builder, "SUMMED", sums);
+    if (sums) {
+        gpu_operand(builder, "ds", work->ds, GPU_LOAD | GPU_STORE);
+        gpu_divisor(builder, "summed", work->q->sizes[GPU_BATCH] / own.sizes[GPU_BATCH]);
+    }
+    return heads * tile_count * tiles->slices;
+}
 
 // Binds an operand, and defines $locate_NAME(batch, row, head) and $depth_NAME.
-static void add_operand(gpu_builder *builder, const nn_view *view, int operand, bool matrices)
+static void add_operand(gpu_builder *builder, const nn_view *view, int operand, bool is_raw)
 {
     const char *name = operand_names[operand];
-    if (!matrices)
+    if (!is_raw)
         gpu_row_operand(builder, name, view, operand < OUTPUT ? GPU_LOAD : GPU_STORE);
     else
         gpu_operand(builder, gpu_format("raw_%s", name).text, view,
                     GPU_RAW | (operand < OUTPUT ? 0 : GPU_STORE4));
     gpu_address(builder, gpu_format("locate_%s", name).text, view,
-                (gpu_indexing){3, {NN_AXES(BATCH), NN_AXES(TIME), NN_AXES(HEAD)}});
-    gpu_setting(builder, gpu_format("depth_%s", name).text, view->sizes[DEPTH]);
+                (gpu_indexing){3, {NN_AXES(GPU_BATCH), NN_AXES(GPU_TIME), NN_AXES(GPU_HEAD)}});
+    gpu_setting(builder, gpu_format("depth_%s", name).text, view->sizes[GPU_DEPTH]);
 }
 
 // Defines $read and $write, which move one vector of a row of the operand with a given number.
-static void define_operands(gpu_builder *builder, const problem *work, bool matrices)
+static void define_operands(gpu_builder *builder, const gpu_attention *work,
+                            gpu_attention_side side, bool is_raw)
 {
+    const nn_view *outputs[][2] = {[GPU_ATTENTION_FORWARD] = {work->y},
+                                   [GPU_ATTENTION_QUERIES] = {work->dq},
+                                   [GPU_ATTENTION_KEYS] = {work->dk, work->dv}};
+    const nn_view *views[] = {work->q,  work->k,          work->v,
+                              work->dy, outputs[side][0], outputs[side][1]};
     gpu_item items[OPERAND_COUNT] = {0};
     for (int i = 0; i < OPERAND_COUNT; i++) {
-        if (work->operands[i]) {
-            add_operand(builder, work->operands[i], i, matrices);
-            items[i] = (gpu_item){.name = operand_names[i], .flag = matrices};
+        if (views[i]) {
+            add_operand(builder, views[i], i, is_raw);
+            items[i] = (gpu_item){.name = operand_names[i], .flag = is_raw};
         }
     }
     gpu_paste_each(builder, gpu_attention_tiles_operands_source, items, OPERAND_COUNT);
 }
 
-static void define_sizes(gpu_builder *builder, const problem *work, const tiling *tiles)
+// Pastes the method's products, after the names that say how threads hold their results.
+static void define_products(gpu_builder *builder, const gpu_attention *work, const tiling *tiles)
 {
-    const int64_t *q = work->operands[Q]->sizes;
-    const int64_t *k = work->operands[K]->sizes;
-    const int64_t *own = work->owns_keys ? k : q;
-    gpu_argument(builder, "last_tile", (own[TIME] - 1) / tiles->own);
-    gpu_divisor(builder, "own_heads", own[HEAD]);
-    gpu_divisor(builder, "all_heads", own[BATCH] * own[HEAD]);
+    static const struct {
+        const char *source;
+        const char *await_row; // lets the threads of a row see each other's weights
+    } methods[] = {[GPU_ATTENTION_PLAIN] = {gpu_attention_plain_source, "BARRIER"},
+                   [GPU_ATTENTION_MATRIX] = {gpu_attention_matrix_source, "SUBGROUP_BARRIER"},
+                   [GPU_ATTENTION_REGISTERS] = {gpu_attention_registers_source, ""}};
+    const gpu_traits *traits = gpu_traits_of(builder);
+    bool is_plain = tiles->method == GPU_ATTENTION_PLAIN;
+    bool in_registers = tiles->method == GPU_ATTENTION_REGISTERS;
+    int64_t places =
+        is_plain ? tiles->own * GPU_ROW_THREADS / tiles->threads : gpu_sum_registers(traits);
+    int64_t strip_rows = is_plain ? tiles->own : traits->fragment.rows;
+    const named constants[] = {
+        {"SLOTS", is_plain ? GPU_ROW_THREADS : traits->fragment.columns},
+        {"PLACES", places},
+        {"LINES", in_registers ? 2 : places},
+        {"STRIP_ROWS", strip_rows},
+        {"TEAM_ROWS", tiles->strips * strip_rows},
+        {"HAS_TEAMS", !is_plain}, // smaller than the group
+        {"IN_REGISTERS", in_registers},
+        // A mask may be too large to be multiplied by log2(e), and exact f32 cannot spare the bit.
+        {"BASE_TWO", in_registers && tiles->planes < 3 && !work->mask && !work->bias},
+    };
+    define_constants(builder, constants, sizeof constants / sizeof *constants);
+    gpu_define(builder, "AWAIT_ROW", methods[tiles->method].await_row);
+    gpu_define(builder, "INNER_LOOP",
+               !traits->software && gpu_can_hold(traits, GPU_UNROLLED_REGISTERS) ? "UNROLL"
+                                                                                 : "NO_UNROLL");
+    if (!is_plain)
+        gpu_use_matrices(builder, tiles->planes > 1 ? NN_BF16 : work->q->dtype);
+    if (tiles->planes > 1)
+        gpu_paste(builder, gpu_split_source);
+    gpu_paste(builder, gpu_attention_tiles_places_source);
+    gpu_paste(builder,
+              in_registers ? traits->register_dialect : gpu_attention_tiles_through_shared_source);
+    gpu_paste(builder, methods[tiles->method].source);
 }
 
 // ---- Parts --------------------------------------------------------------------------------------
 
-static void add_side(gpu_builder *builder, const gpu_attention *whole, gpu_attention_side side)
+static void add_side(gpu_builder *builder, const gpu_attention *work, gpu_attention_side side)
 {
+    static const char *const entries[] = {[GPU_ATTENTION_FORWARD] = gpu_attention_run_source,
+                                          [GPU_ATTENTION_QUERIES] =
+                                              gpu_attention_grad_queries_source,
+                                          [GPU_ATTENTION_KEYS] = gpu_attention_grad_keys_source};
     const gpu_traits *traits = gpu_traits_of(builder);
-    if (traits->attention_engine && traits->attention_engine->add(builder, whole, side))
+    if (traits->attention_engine && traits->attention_engine->add(builder, work, side))
         return;
-    const problem part = problem_of(whole, side);
-    const problem *work = &part;
-    tiling tiles = choose_tiles(traits, work, suits_matrices(traits, work));
-    if (!tiles.threads)
-        tiles = choose_tiles(traits, work, false);
+    tiling tiles = gpu_tile_attention(traits, work, side);
     if (!tiles.threads) {
         gpu_refuse(builder, NN_ERROR_UNSUPPORTED, "no tile of attention fits in shared memory");
         return;
     }
-    gpu_use_scores(builder, whole);
-    if (whole->dy)
-        gpu_use_attention_statistics(builder, whole);
+    gpu_use_scores(builder, work);
+    if (work->dy)
+        gpu_use_attention_statistics(builder, work);
     else
-        gpu_operand(builder, "logsumexp", whole->logsumexp, GPU_STORE);
-    define_tiles(builder, work, &tiles);
-    define_sizes(builder, work, &tiles);
-    define_operands(builder, work, tiles.matrices);
-    if (tiles.matrices)
-        gpu_use_matrices(builder, work->operands[Q]->dtype);
-    gpu_paste(builder, gpu_attention_tiles_places_source);
-    gpu_paste(builder, tiles.matrices ? gpu_attention_matrix_source : gpu_attention_plain_source);
+        gpu_operand(builder, "logsumexp", work->logsumexp, GPU_STORE);
+    define_tiles(builder, &tiles, side);
+    int64_t groups = define_groups(builder, work, side, &tiles);
+    define_operands(builder, work, side, tiles.method != GPU_ATTENTION_PLAIN && tiles.planes == 1);
+    define_products(builder, work, &tiles);
     gpu_paste(builder, gpu_attention_tiles_common_source);
-    gpu_paste(builder, whole->dy ? gpu_attention_grad_source : gpu_attention_source);
-    double products = work->operands[DY] ? 4 : 2;
-    gpu_finish_part(builder, whole->dy ? "attention_grad" : "attention",
-                    count_groups(work, tiles.own),
-                    2 * products * (double)gpu_element_count(work->operands[Q]) *
-                        (double)work->operands[K]->sizes[TIME]);
+    gpu_paste(builder, work->dy ? gpu_attention_grad_source : gpu_attention_source);
+    gpu_paste(builder, gpu_attention_stream_source);
+    gpu_paste(builder, entries[side]);
+    double products = (work->dy ? 4 : 2) * (double)tiles.slices;
+    gpu_finish_part(builder, work->dy ? "attention_grad" : "attention", groups,
+                    2 * products * (double)gpu_element_count(work->q) *
+                        (double)work->k->sizes[GPU_TIME]);
 }
 
 static void build_attention(gpu_builder *builder, const nn_launch *launch)

@@ -23,6 +23,19 @@
 //       Whether it holds in any lane.
 //   SUBGROUP_BARRIER
 //       Lets the lanes see each other's stores to shared memory.
+//
+// The traits have a register_dialect only if the fragments are 16 x 16 x 16 on 32 lanes, as NVIDIA
+// lays them out. Element i of a lane's sums then lies in a quarter of the fragment, and there in row
+// lane / 4 and column 2 (lane % 4) + i % 2. That dialect adds:
+//
+//   is_lower(i), is_right(i)
+//       Which quarter that is: 0 or 1.
+//   round_to_left(dtype, left, sum)
+//       Makes a left factor of the sums, rounded to nearest. Beyond 2^111 they may become NaN.
+//   cut_to_left(dtype, left, sum)
+//       The same for any sums, where truncating them will do.
+//   quick_exp2(x)
+//       2^x by one instruction, with no subnormal results.
 #ifndef GPU_KERNELS_MATRICES_H
 #define GPU_KERNELS_MATRICES_H
 

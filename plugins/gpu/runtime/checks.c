@@ -15,7 +15,7 @@
 #define DIVISORS 256
 
 // What is turned off if a check fails.
-typedef enum feature { ESSENTIAL, SUBGROUPS, MATRIX_UNITS, QUICK_DIVISION, DOUBLES } feature;
+typedef enum feature { ESSENTIAL, SUBGROUPS, MATRIX_UNITS, FRAGMENT_LAYOUT, QUICK_DIVISION, DOUBLES } feature;
 
 typedef struct check {
     const char *name;
@@ -33,6 +33,7 @@ static const check checks[] = {
     {"f64 division", DOUBLES, {GPU_QUOTIENTS, NN_F64, 16, DIVISORS, 0}, NULL},
     {"bf16 matrix units", MATRIX_UNITS, {GPU_PRODUCT, NN_BF16, 72, 40, 56}, "matrix"},
     {"f16 matrix units", MATRIX_UNITS, {GPU_PRODUCT, NN_F16, 72, 40, 56}, "matrix"},
+    {"the layout of fragments", FRAGMENT_LAYOUT, {GPU_LATER_ROWS, NN_F32, 40, 16, 3}, NULL},
 };
 
 enum { CHECK_COUNT = sizeof checks / sizeof *checks };
@@ -47,6 +48,7 @@ static bool applies(const check *item, const gpu_traits *traits)
     const bool present[] = {[ESSENTIAL] = true,
                             [SUBGROUPS] = traits->subgroup_size > 0,
                             [MATRIX_UNITS] = traits->matrix_dtypes >> item->problem.dtype & 1,
+                            [FRAGMENT_LAYOUT] = traits->guesses_layout && traits->register_dialect,
                             [QUICK_DIVISION] = traits->faithful || traits->rounds_correctly,
                             [DOUBLES] = traits->f64};
     return present[item->feature];
@@ -61,6 +63,8 @@ static void turn_off(const check *item, gpu_description *description)
         traits->matrix_dtypes = traits->subgroup_size = 0;
     if (item->feature == MATRIX_UNITS)
         traits->matrix_dtypes &= ~(1U << item->problem.dtype);
+    if (item->feature == FRAGMENT_LAYOUT || traits->matrix_dtypes != matrix_dtypes)
+        traits->register_dialect = NULL;
     if (item->feature == QUICK_DIVISION)
         traits->faithful = traits->rounds_correctly = false;
     if (item->feature == DOUBLES)
@@ -104,6 +108,9 @@ static int32_t multiple_or_divisor(int32_t operand, int64_t index)
 
 static int64_t expected(const gpu_problem *problem, int64_t row, int64_t column)
 {
+    int64_t later = row + problem->depth;
+    if (problem->kind == GPU_LATER_ROWS)
+        return later < problem->rows ? small_number(0, later * problem->columns + column) : 0;
     int64_t sum = 0;
     for (int64_t k = 0; k < problem->depth; k++) {
         int64_t factor =
@@ -127,6 +134,10 @@ static void set_up(attempt *self, const nn_queue *queue, const check *item)
     self->traits = queue->description.traits;
     self->traits.tuner = item->way ? &self->tuner : NULL;
     self->traits.forced_tile = 0;
+    if (item->feature == FRAGMENT_LAYOUT) {
+        self->traits.strong_matrices = true;
+        self->traits.forced_tile = 1;
+    }
     gpu_workspace_bytes(&self->traits, &self->sample.launch); // which lists the ways
     for (int32_t way = self->tuner.way_count - 1; item->way && way >= 0; way--)
         if (strncmp(self->tuner.ways[way].text, item->way, strlen(item->way)) == 0)
@@ -212,6 +223,8 @@ static gpu_digest key_of(const gpu_description *description)
 
 static nn_status skip_checks(gpu_description *description, const char *reason)
 {
+    if (description->traits.guesses_layout)
+        description->traits.register_dialect = NULL;
     (void)snprintf(description->checks, sizeof description->checks, "not run: %s", reason);
     return NN_OK;
 }

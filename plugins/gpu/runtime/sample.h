@@ -9,7 +9,9 @@
 typedef enum gpu_sample_kind {
     GPU_PRODUCT,  // a [rows, depth] times b [depth, columns]
     GPU_ROW_SUMS, // of a [rows, depth]; `columns` is 1
-    GPU_QUOTIENTS // a / b, both [rows, columns]
+    GPU_QUOTIENTS, // a / b, both [rows, columns]
+    // Attention on a [rows, columns], in which query i sees only key i + depth. b gets the logsumexp.
+    GPU_LATER_ROWS
 } gpu_sample_kind;
 
 typedef struct gpu_problem {
@@ -24,6 +26,8 @@ typedef struct gpu_problem {
 typedef struct gpu_sample {
     nn_view operands[GPU_SAMPLE_OPERANDS];
     const nn_view *views[GPU_SAMPLE_OPERANDS];
+    nn_number attributes[NN_ATTENTION_SCORE_SUMS + 1];
+    const nn_view *attended[5];
     nn_instruction instructions[4];
     const nn_instruction *steps[4];
     nn_program body;

@@ -232,6 +232,12 @@ static const char *const attention_calls[] = {
     "1x2x131x16 1x2x131x16 1x2x131x16 dropout=0.5 causal window=90",
     "2x2x37x16 2x1x37x16 2x1x37x16 2x1x1x37:bool 2x37x37 "
     "37:i32=0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,1,1,1,1,1 cap=2 dropout=0.2 window=9",
+    // Long enough for the largest tiles, and for f32 to be split for the matrix units.
+    "3x90x33x8 3x45x520x8 3x45x520x8 causal offset=487 large",
+    "1x4x530x64 1x1x530x64 1x1x530x64 causal large",
+    "1x2x520x128 1x2x520x128 1x2x520x128 1x520:bool window=100 dropout=0.1 large",
+    "1x4x530x64 1x1x530x64 1x1x530x64:f32=1,inf,-2,1e30,-inf,3,1e-30,0.5 values once large",
+    "1x3x8 1x20x8 1x20x8:f32=1,inf,-2,1e30,-inf,3,1e-30,0.5 values once",
     // Wide heads.
     "1x2x40x256 1x1x70x256 1x1x70x256 causal offset=30", "1x1x33x192 1x1x35x192 1x1x35x128",
     "1x1x20x72 1x1x33x72 1x1x33x320 20x33 dropout=0.2", NULL};
