@@ -203,6 +203,36 @@ bool redirect_output(planner *p, task *host, const program *copy)
     return false;
 }
 
+// Reads the row's result from the kernel. False if anything else is not ready before that.
+static bool with_row_result(planner *p, const task *host, program *self)
+{
+    const access *result = host->parts[host->part_count - 1].steps[0].place;
+    program_prune(p, self); // its steps are now its own
+    for (step *load = self->steps; load < self->steps + self->count; load++) {
+        if (load->opcode != NN_INSTR_LOAD)
+            continue;
+        if (access_equal(load->place, result))
+            *load = (step){.opcode = NN_INSTR_RESULT, .type = load->type};
+        else if (load->place->memory->ready_stage >= host->stage)
+            return false;
+    }
+    return true;
+}
+
+bool merge_into_rows(planner *p, task *host, const task *map)
+{
+    program tail = map->parts[PART_TAIL];
+    if (!kernel_row(p, host->kernel).takes_row_epilogue || host->parts[PART_TAIL].count > 0 ||
+        map->overwrites || map->parts[PART_SUMS].count > 0 || program_has_shift(&tail) ||
+        !align_with(p, &tail, &host->parts[PART_OPERANDS]) || !with_row_result(p, host, &tail))
+        return false;
+    host->parts[PART_TAIL] = tail;
+    if (task_fits(p, host) && wants_epilogue(p, host))
+        return true;
+    host->parts[PART_TAIL].count = 0;
+    return false;
+}
+
 static bool merge_reductions(planner *p, task *host, const task *guest)
 {
     if (host->kind != TASK_REDUCE || host->attribute_count > MAX_ACCUMULATORS ||

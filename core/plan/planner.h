@@ -162,6 +162,8 @@ bool device_takes(planner *p, const value *subject);
 task *task_create(planner *p, task_kind kind, int32_t operand_count);
 void add_task(planner *p, task *added);
 bool merge_tails(planner *p, task *host, const program *guest, bool forward);
+// Makes a map the epilogue of a kernel with a stage, whose result for each row the map spreads out.
+bool merge_into_rows(planner *p, task *host, const task *map);
 // Gives a program the domain of another, so that they run alike through a buffer that both have.
 bool align_with(planner *p, program *self, const program *other);
 // Given a copy of all of one of a kernel's outputs, moves that output to where the copy would go.

@@ -93,6 +93,44 @@ static void set_stage(planner *p, task *self, int32_t stage)
             note_use(p, memory, stage, here->opcode == NN_INSTR_STORE);
 }
 
+// The gradient of the logits is built long after their loss, and needs values that are built in
+// between. Only the stages show whether it can run with the loss.
+static bool runs_with_a_source(planner *p, const task *map)
+{
+    const step *here;
+    for (cursor at = {.subject = map}; (here = next_access(&at));) {
+        int32_t writer = here->opcode == NN_INSTR_LOAD ? here->place->memory->writer : NN_NONE;
+        task *host = writer == NN_NONE ? NULL : p->tasks.items[writer];
+        if (host && host->kind == TASK_KERNEL && merge_into_rows(p, host, map)) {
+            set_stage(p, host, host->stage);
+            return true;
+        }
+    }
+    return false;
+}
+
+// Also closes the gaps in the list. Returns the last stage.
+static int32_t assign_stages(planner *p)
+{
+    int32_t newest_stage = NN_NONE;
+    for (int32_t i = 0; i < p->tasks.count; i++) {
+        task *next = p->tasks.items[i];
+        if (next && next->kind == TASK_MAP && p->nn->options.fuse && runs_with_a_source(p, next))
+            next = p->tasks.items[i] = NULL;
+        if (!next)
+            continue;
+        drop_plain_epilogue(next);
+        set_stage(p, next, earliest_stage(next, newest_stage));
+        newest_stage = next->stage > newest_stage ? next->stage : newest_stage;
+    }
+    int32_t kept = 0;
+    for (int32_t i = 0; i < p->tasks.count; i++)
+        if (p->tasks.items[i])
+            p->tasks.items[kept++] = p->tasks.items[i];
+    p->tasks.count = kept;
+    return newest_stage;
+}
+
 static bool is_whole_temporary(const access *place, const nn_shape *shape)
 {
     const buffer *memory = place->memory;
@@ -223,18 +261,8 @@ void schedule_tasks(planner *p)
             p->tasks.items[i] = NULL;
     if (p->nn->options.fuse)
         move_column_sums(p);
-    int32_t kept = 0;
-    int32_t newest_stage = NN_NONE;
-    for (int32_t i = 0; i < p->tasks.count; i++) {
-        task *next = p->tasks.items[i];
-        if (!next)
-            continue;
-        drop_plain_epilogue(next);
-        set_stage(p, next, earliest_stage(next, newest_stage));
-        newest_stage = next->stage > newest_stage ? next->stage : newest_stage;
-        p->tasks.items[kept++] = next;
-    }
-    p->first_commit = p->tasks.count = kept;
+    int32_t newest_stage = assign_stages(p);
+    p->first_commit = p->tasks.count;
     for (int32_t i = 0; i < p->commits.count; i++)
         set_stage(p, p->commits.items[i], newest_stage + 1);
     if (p->nn->options.fuse && !p->nn->options.separate_buffers)

@@ -283,6 +283,23 @@ static void a_gpu_does_not_unfold_for_an_average_pool(void **state)
     assert_values(results[1], 0, 0.75, 1.75, 1, 0.75, 1.75, 1);
 }
 
+static void a_gpu_takes_a_small_loss_and_its_gradient_in_one_launch(void **state)
+{
+    nn_context *nn = *state;
+    nn_tensor logits = nn_keep(nn_reshape(nn_log(FLOATS(nn, 1, 3, 2, 2)), NN_SHAPE(2, 2)));
+    nn_evaluate(nn, &logits, 1);
+    nn_loss_options options;
+    nn_loss_options_init(&options, sizeof options);
+    options.reduction = NN_LOSS_NONE;
+    nn_tensor results[2] = {nn_cross_entropy(logits, INDICES(nn, 1, 0), &options)};
+    nn_vjp(results[0], FLOATS(nn, 1, 2), &logits, 1, results + 1);
+    launches seen = launches_for(nn, results, 2);
+    assert_int_equal(count_with(&seen, "cross_entropy 2x2, 2 -> 2x2 {sub exp"), !is_cpu(nn));
+    assert_int_equal(count_with(&seen, "map 2x2"), is_cpu(nn));
+    assert_values(results[0], 1e-6, log(4.0 / 3), log(2));
+    assert_values(results[1], 1e-6, 0.25, -0.25, -1, 1);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -299,6 +316,7 @@ int main(void)
         CONTEXT_TEST(a_gpu_pads_an_odd_vocabulary),
         CONTEXT_TEST(the_gradients_of_slices_that_do_not_meet_need_no_sum),
         CONTEXT_TEST(a_gpu_does_not_unfold_for_an_average_pool),
+        CONTEXT_TEST(a_gpu_takes_a_small_loss_and_its_gradient_in_one_launch),
     };
     return RUN_TESTS(tests);
 }

@@ -351,6 +351,9 @@ typedef struct nn_kernel {
     // Likewise, bit i says that output i need not be dense. Its last stride is 1, and its rows then
     // start at multiples of 16 bytes.
     uint32_t strided_outputs;
+    // For cross_entropy: whether it can also run an epilogue over the logits' shape, whose result
+    // is the row's logsumexp. It stores its outputs all the same.
+    bool takes_row_epilogue;
 } nn_kernel;
 
 // One device, as `list` reports it. The core copies it.

@@ -35,10 +35,19 @@ static void build_cross_entropy(gpu_builder *builder, const nn_launch *launch)
     gpu_argument(builder, "ignored_high", ignored >> 32);
     gpu_use_faults(builder, targets->dtype);
     gpu_constant(builder, "CROSS_ENTROPY", true);
+    gpu_constant(builder, "HAS_EPILOGUE", launch->epilogue != NULL);
+    if (launch->epilogue)
+        gpu_row_result(builder, launch);
     gpu_finish_rows(builder, launch, "cross_entropy", gpu_softmax_source);
+}
+
+// Large logits are better off with a map, which can store their gradient in their place.
+static bool has_few_logits(nn_queue *queue, const nn_launch *launch)
+{
+    return gpu_element_count(launch->inputs[0]) <= 8 * gpu_busy_threads(gpu_queue_traits(queue));
 }
 
 GPU_KERNEL(softmax, build_softmax, .supports = gpu_supports_rows, .takes_epilogue = true);
 GPU_KERNEL(softmax_grad, build_softmax_grad, .supports = gpu_supports_rows, .takes_epilogue = true);
 GPU_KERNEL(cross_entropy, build_cross_entropy, .supports = gpu_supports_rows,
-           .narrow_inputs = 1U << 0);
+           .wants_epilogue = has_few_logits, .narrow_inputs = 1U << 0, .takes_row_epilogue = true);
