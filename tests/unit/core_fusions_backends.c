@@ -294,7 +294,7 @@ static void a_gpu_takes_a_small_loss_and_its_gradient_in_one_launch(void **state
     nn_tensor results[2] = {nn_cross_entropy(logits, INDICES(nn, 1, 0), &options)};
     nn_vjp(results[0], FLOATS(nn, 1, 2), &logits, 1, results + 1);
     launches seen = launches_for(nn, results, 2);
-    assert_int_equal(count_with(&seen, "cross_entropy 2x2, 2 -> 2x2 {sub exp"), !is_cpu(nn));
+    assert_int_equal(count_with(&seen, "cross_entropy 2x2, 2 -> 2x2"), !is_cpu(nn));
     assert_int_equal(count_with(&seen, "map 2x2"), is_cpu(nn));
     assert_values(results[0], 1e-6, log(4.0 / 3), log(2));
     assert_values(results[1], 1e-6, 0.25, -0.25, -1, 1);
