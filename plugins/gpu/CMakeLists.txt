@@ -38,7 +38,7 @@ file(GLOB sources CONFIGURE_DEPENDS *.c codegen/*.c kernels/*.c runtime/*.c)
 file(GLOB kernels CONFIGURE_DEPENDS kernels/*.kernel)
 add_library(nngrad-gpu OBJECT ${sources})
 nn_gpu_embed(nngrad-gpu kernel_sources.h ${kernels})
-target_include_directories(nngrad-gpu PUBLIC ${CMAKE_CURRENT_SOURCE_DIR}
+target_include_directories(nngrad-gpu PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} ${CMAKE_CURRENT_BINARY_DIR}
                                              ${PROJECT_SOURCE_DIR}/core/include)
 target_link_options(nngrad-gpu INTERFACE
   -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

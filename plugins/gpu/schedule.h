@@ -54,7 +54,7 @@ typedef struct gpu_traits {
     uint32_t matrix_dtypes; // bit (1 << dtype): subgroups multiply fragments, summing in f32
     gpu_fragment fragment;
     int32_t forced_tile; // from 1: products take this one of their tiles where they can; or 0
-    const char *matrix_dialect; // the API's way to them; see kernels/matrices.h
+    const char *matrix_dialect;   // the API's way to them; see kernels/matrices.h
     const char *register_dialect; // more words, if it is known which lane holds what; or NULL
     const struct gpu_product_engine *product_engine;     // or NULL; see kernels/engine.h
     const struct gpu_attention_engine *attention_engine; // or NULL; see kernels/attention.h
@@ -100,6 +100,7 @@ typedef struct gpu_source {
     int32_t threads;
     int32_t buffer_count;
     bool full_subgroups; // relies on the traits' subgroup size
+    bool sets_registers; // itself, so that its threads fit, whatever the driver supposes
 } gpu_source;
 
 typedef struct gpu_schedule {

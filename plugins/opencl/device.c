@@ -1,7 +1,6 @@
 // Opens an OpenCL device, and moves its memory.
 #include "device.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -55,21 +54,6 @@ nn_status opencl_renew(api_device *device, cl_event *event, bool mark)
     return opencl_check_queued(device, code, "waiting for the device");
 }
 
-// When PoCL 3.1 turns an optimised kernel with barriers into loops over its threads, it can take a
-// bounds check as the same for all of them. Given the kernel unoptimised, it gets that right.
-static void choose_build_options(api_device *device)
-{
-    cl_device_fp_config floats = 0;
-    char version[256] = "";
-    clGetDeviceInfo(device->id, CL_DEVICE_SINGLE_FP_CONFIG, sizeof floats, &floats, NULL);
-    clGetDeviceInfo(device->id, CL_DEVICE_VERSION, sizeof version - 1, version, NULL);
-    (void)snprintf(device->build_options, sizeof device->build_options, "-cl-std=CL1.2 -w%s%s",
-                   floats & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT
-                       ? " -cl-fp32-correctly-rounded-divide-sqrt"
-                       : "",
-                   strcasestr(version, "pocl") ? " -cl-opt-disable" : "");
-}
-
 nn_status api_open(const nn_host *host, const gpu_description *description, api_device **opened)
 {
     api_device *device = calloc(1, sizeof *device);
@@ -79,7 +63,7 @@ nn_status api_open(const nn_host *host, const gpu_description *description, api_
     device->id = description->handle;
     device->software = description->software;
 
-    choose_build_options(device);
+    opencl_learn_compiler(device);
 
     cl_int code = CL_SUCCESS;
     device->context = clCreateContext(NULL, 1, &device->id, NULL, NULL, &code);

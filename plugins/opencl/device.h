@@ -7,6 +7,7 @@
 #define CL_TARGET_OPENCL_VERSION 120
 #include <CL/cl.h>
 
+#define MAX_PLATFORMS 16
 #define RING_LENGTH 4
 
 // Pinned memory through which uploads go, so that they do not wait for the running step.
@@ -23,6 +24,8 @@ struct api_device {
     cl_context context;
     cl_command_queue queue;
     char build_options[96];
+    bool compiles_in_turn;       // one source at a time in a process
+    struct compilers *compilers; // NULL except while there are many to compile
     bool software;
     uint64_t buffers_made;
     staging stagings[RING_LENGTH];
@@ -47,5 +50,16 @@ nn_status opencl_check_queued(const api_device *device, cl_int code, const char 
 
 // Waits for *event, if there is one, and replaces it by a marker of all work so far, or by NULL.
 nn_status opencl_renew(api_device *device, cl_event *event, bool mark);
+
+// ---- program.c, which needs only the device's id and context
+
+// Sets build_options and compiles_in_turn.
+void opencl_learn_compiler(api_device *device);
+
+// Each gives NULL on failure, and the reason to `log` unless that is NULL.
+cl_program opencl_build(const api_device *device, const char *text, gpu_text *log);
+cl_program opencl_load(const api_device *device, gpu_blob binary, gpu_text *log);
+
+gpu_blob opencl_binary_of(cl_program program);
 
 #endif

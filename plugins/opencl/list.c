@@ -4,9 +4,9 @@
 #include "matrices.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
-#define MAX_PLATFORMS 16
 #define MAX_BUFFERS 32 // their pointers share the kernel's parameter bytes with the words
 
 // Queries of extensions, which older headers lack.
@@ -135,10 +135,18 @@ static void add_devices(cl_platform_id platform, gpu_device_list *list)
     }
 }
 
+// Khronos's loader cuts this list of drivers up where it lies in the environment, and other
+// processes, such as our compilers, would then inherit only the first.
 static cl_uint find_platforms(cl_platform_id *platforms)
 {
+    char *drivers = getenv("OCL_ICD_FILENAMES");
+    size_t length = drivers ? strlen(drivers) : 0;
     cl_uint count = 0;
-    if (clGetPlatformIDs(MAX_PLATFORMS, platforms, &count) != CL_SUCCESS)
+    cl_int code = clGetPlatformIDs(MAX_PLATFORMS, platforms, &count);
+    for (size_t i = 0; i < length; i++)
+        if (!drivers[i])
+            drivers[i] = ':';
+    if (code != CL_SUCCESS)
         return 0;
     return count < MAX_PLATFORMS ? count : MAX_PLATFORMS;
 }

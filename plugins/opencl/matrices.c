@@ -2,6 +2,7 @@
 #include "matrices.h"
 
 #include "dialect_sources.h"
+#include "hopper/hopper.h"
 
 #include <string.h>
 
@@ -13,6 +14,7 @@ enum {
 };
 
 #define FIRST_MATRIX_GENERATION 8 // the compute capability with bf16 in mma.sync
+#define HOPPER_GENERATION 9       // later ones have other instructions
 #define AMD_REGISTERS 256         // in every generation of GCN and RDNA
 #define MAX_SUBGROUP_SIZES 16
 #define HALVES (1U << NN_BF16 | 1U << NN_F16)
@@ -32,6 +34,10 @@ static void find_nvidia_units(cl_device_id id, gpu_traits *traits)
     traits->register_dialect = gpu_registers_source;
     if (number(id, QUERY_NVIDIA_MAJOR) >= FIRST_MATRIX_GENERATION)
         gpu_offer_fragment(traits, (gpu_fragment){16, 16, 16}, HALVES);
+    if (number(id, QUERY_NVIDIA_MAJOR) == HOPPER_GENERATION) {
+        traits->product_engine = &hopper_products;
+        traits->attention_engine = &hopper_attention;
+    }
 }
 
 // The extension works only in the narrowest subgroup, of 8 or 16 lanes. Each has one column.

@@ -1,5 +1,5 @@
-// Builds OpenCL programs, and enqueues plans. Each dispatch has a kernel object of its own, so an
-// argument is set only when it changes.
+// Enqueues plans. Each dispatch has a kernel object of its own, so an argument is set only when it
+// changes.
 #include "device.h"
 
 #include <stdlib.h>
@@ -17,91 +17,6 @@ struct api_plan {
     const nn_prepared *prepared;
     bound_kernel dispatches[];
 };
-
-// ---- Programs -----------------------------------------------------------------------------------
-
-const char *api_build_options(const api_device *device)
-{
-    return device->build_options;
-}
-
-static void add_build_log(const api_device *device, cl_program program, gpu_text *log)
-{
-    size_t size = 0;
-    clGetProgramBuildInfo(program, device->id, CL_PROGRAM_BUILD_LOG, 0, NULL, &size);
-    char *text = calloc(size + 1, 1);
-    if (text)
-        clGetProgramBuildInfo(program, device->id, CL_PROGRAM_BUILD_LOG, size, text, NULL);
-    text_add(log, "%s", text ? text : "");
-    free(text);
-}
-
-static api_kernel *build(const api_device *device, cl_program program, gpu_text *log)
-{
-    if (!program)
-        return NULL;
-    cl_int code = clBuildProgram(program, 1, &device->id, device->build_options, NULL, NULL);
-    if (code == CL_SUCCESS)
-        return (api_kernel *)program;
-    if (log) {
-        text_add(log, "OpenCL error %d. ", code);
-        add_build_log(device, program, log);
-    }
-    clReleaseProgram(program);
-    return NULL;
-}
-
-static gpu_blob binary_of(cl_program program)
-{
-    gpu_blob binary = {0};
-    clGetProgramInfo(program, CL_PROGRAM_BINARY_SIZES, sizeof binary.size, &binary.size, NULL);
-    binary.bytes = binary.size ? malloc(binary.size) : NULL;
-    if (binary.bytes && clGetProgramInfo(program, CL_PROGRAM_BINARIES, sizeof binary.bytes,
-                                         &binary.bytes, NULL) == CL_SUCCESS)
-        return binary;
-    free(binary.bytes);
-    return (gpu_blob){0};
-}
-
-api_kernel *api_compile(api_device *device, const gpu_source *source, gpu_blob *binary,
-                        gpu_text *log)
-{
-    const char *text = source->text;
-    cl_program program = clCreateProgramWithSource(device->context, 1, &text, NULL, NULL);
-    api_kernel *kernel = build(device, program, log);
-    if (kernel && device->host->cache_directory)
-        *binary = binary_of(program);
-    return kernel;
-}
-
-api_kernel *api_load(api_device *device, const gpu_source *source, gpu_blob binary)
-{
-    (void)source;
-    const unsigned char *bytes = binary.bytes;
-    cl_program program = clCreateProgramWithBinary(device->context, 1, &device->id, &binary.size,
-                                                   &bytes, NULL, NULL);
-    return build(device, program, NULL);
-}
-
-void api_free_kernel(api_device *device, api_kernel *kernel)
-{
-    (void)device;
-    clReleaseProgram((cl_program)kernel);
-}
-
-int32_t api_thread_limit(api_device *device, api_kernel *kernel)
-{
-    size_t limit = INT32_MAX;
-    cl_kernel entry = clCreateKernel((cl_program)kernel, "run", NULL);
-    if (entry) {
-        clGetKernelWorkGroupInfo(entry, device->id, CL_KERNEL_WORK_GROUP_SIZE, sizeof limit, &limit,
-                                 NULL);
-        clReleaseKernel(entry);
-    }
-    return limit < INT32_MAX ? (int32_t)limit : INT32_MAX;
-}
-
-// ---- Plans --------------------------------------------------------------------------------------
 
 nn_status api_prepare(api_device *device, const nn_prepared *prepared, api_plan **made)
 {

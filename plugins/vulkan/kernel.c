@@ -119,6 +119,17 @@ static shaderc_compilation_result_t translate(const api_device *device, const gp
     return result;
 }
 
+// shaderc and the drivers serve several threads at once.
+void api_begin_compiling(api_device *device, int32_t sources, int32_t threads)
+{
+    (void)device, (void)sources, (void)threads;
+}
+
+void api_end_compiling(api_device *device)
+{
+    (void)device;
+}
+
 api_kernel *api_compile(api_device *device, const gpu_source *source, gpu_blob *binary,
                         gpu_text *log)
 {

@@ -37,7 +37,7 @@ endforeach()
 set(shared ${PROJECT_SOURCE_DIR}/plugins/gpu)
 add_executable(gpu_devices devices.c ${shared}/text.c ${shared}/runtime/blob.c
                            ${shared}/runtime/devices.c)
-target_include_directories(gpu_devices PRIVATE ${shared})
+target_include_directories(gpu_devices PRIVATE ${shared} ${PROJECT_BINARY_DIR}/plugins/gpu)
 target_link_libraries(gpu_devices PRIVATE test-support PkgConfig::XXHASH)
 nn_test(gpu_devices cpu gpu_devices)
 

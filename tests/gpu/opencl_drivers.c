@@ -7,6 +7,8 @@
 #define CL_TARGET_OPENCL_VERSION 120
 #include <CL/cl.h>
 #include <dlfcn.h>
+#include <stdatomic.h>
+#include <sys/wait.h>
 
 #define REAL(function)                                                                             \
     ((__typeof__(function) *)dlsym(dlopen("libOpenCL.so.1", RTLD_NOW | RTLD_NOLOAD), #function))
@@ -19,6 +21,8 @@ static struct {
     bool rusticl;       // with no device
     size_t group_limit; // of every kernel
     bool exhausted;     // no kernel can start
+    bool cuts_variable; // as Khronos's loader does to OCL_ICD_FILENAMES
+    atomic_int sources; // that this process has compiled
 } driver;
 
 static int reset_driver(void **state)
@@ -85,6 +89,21 @@ NN_API cl_int clEnqueueNDRangeKernel(cl_command_queue queue, cl_kernel kernel, c
         return CL_OUT_OF_RESOURCES;
     return REAL(clEnqueueNDRangeKernel)(queue, kernel, rank, offset, total, group, count, awaited,
                                         event);
+}
+
+NN_API cl_int clGetPlatformIDs(cl_uint room, cl_platform_id *ids, cl_uint *count)
+{
+    char *files = driver.cuts_variable ? getenv("OCL_ICD_FILENAMES") : NULL;
+    for (char *colon = files; colon && (colon = strchr(colon, ':'));)
+        *colon++ = '\0';
+    return REAL(clGetPlatformIDs)(room, ids, count);
+}
+
+NN_API cl_program clCreateProgramWithSource(cl_context context, cl_uint count, const char **texts,
+                                            const size_t *lengths, cl_int *code)
+{
+    driver.sources++;
+    return REAL(clCreateProgramWithSource)(context, count, texts, lengths, code);
 }
 // NOLINTEND(readability-identifier-naming,readability-inconsistent-declaration-parameter-name)
 
@@ -156,6 +175,60 @@ static void too_few_resources_are_no_lost_device(void **state)
     nn_context_destroy(nn);
 }
 
+static void the_list_of_drivers_stays_whole_for_other_processes(void **state)
+{
+    (void)state;
+    nn_context_destroy(nn_context_create(NULL)); // the real loader reads the variable only once
+    driver.cuts_variable = true;
+    setenv("OCL_ICD_FILENAMES", "first.so:second.so:third.so", 1);
+    nn_probe_destroy(nn_probe_create("opencl"));
+    assert_string_equal(getenv("OCL_ICD_FILENAMES"), "first.so:second.so:third.so");
+    unsetenv("OCL_ICD_FILENAMES");
+}
+
+enum { MANY_KERNELS = 12 };
+
+// Each result has a length of its own and one more addition than the last, and so its own kernel.
+static void compute_with_many_kernels(void)
+{
+    nn_context_options options;
+    nn_context_options_init(&options, sizeof options);
+    options.cache_directory = "";
+    options.threads = 2;
+    nn_context *nn = nn_context_create(&options);
+    nn_tensor results[MANY_KERNELS];
+    for (int i = 0; i < MANY_KERNELS; i++) {
+        results[i] = uploaded_ones(nn, NN_SHAPE(i + 2));
+        for (int times = 0; times <= i; times++)
+            results[i] = nn_add(results[i], results[i]);
+    }
+    nn_evaluate(nn, results, MANY_KERNELS);
+    for (int i = 0; i < MANY_KERNELS; i++) {
+        double values[MANY_KERNELS + 1];
+        assert_int_equal(nn_to_f64(results[i], values, i + 2), NN_OK);
+        assert_close(values[i + 1], 2 << i, 0);
+    }
+    assert_int_equal(device_counter(nn, "kernels_compiled"), MANY_KERNELS);
+    assert_int_equal(waitpid(-1, NULL, WNOHANG), -1); // no process is left
+    nn_context_destroy(nn);
+}
+
+static void many_kernels_are_compiled_by_other_processes(void **state)
+{
+    (void)state;
+    compute_with_many_kernels();
+    assert_int_equal(driver.sources, 0);
+}
+
+static void kernels_are_compiled_here_if_those_find_no_device(void **state)
+{
+    (void)state;
+    nn_context_destroy(nn_context_create(NULL));
+    setenv("OCL_ICD_VENDORS", "/dev/null", 1);
+    compute_with_many_kernels();
+    assert_int_equal(driver.sources, MANY_KERNELS);
+}
+
 int main(void)
 {
     setenv("NN_GPU_CHECK", "0", 1); // which would only give PoCL more to compile
@@ -164,6 +237,9 @@ int main(void)
         cmocka_unit_test_setup(rusticl_without_a_device_names_its_variable, reset_driver),
         cmocka_unit_test_setup(a_greedy_kernel_runs_in_smaller_groups, reset_driver),
         cmocka_unit_test_setup(too_few_resources_are_no_lost_device, reset_driver),
+        cmocka_unit_test_setup(the_list_of_drivers_stays_whole_for_other_processes, reset_driver),
+        cmocka_unit_test_setup(many_kernels_are_compiled_by_other_processes, reset_driver),
+        cmocka_unit_test_setup(kernels_are_compiled_here_if_those_find_no_device, reset_driver),
     };
     return RUN_TESTS(tests);
 }

@@ -15,13 +15,17 @@ foreach(api opencl vulkan)
   target_compile_options(vendors_dry_${api} PRIVATE -Wno-unused-parameter)
   target_link_libraries(vendors_dry_${api} PRIVATE m PkgConfig::XXHASH)
 endforeach()
-target_compile_definitions(vendors_dry_opencl PRIVATE MATRIX_DIALECT=gpu_intel_matrices_source)
+target_sources(vendors_dry_opencl PRIVATE $<FILTER:$<TARGET_OBJECTS:nngrad-opencl>,INCLUDE,/hopper/>)
+target_include_directories(vendors_dry_opencl PRIVATE ${PROJECT_SOURCE_DIR}/plugins/opencl)
+target_compile_definitions(vendors_dry_opencl PRIVATE DRY_OPENCL MATRIX_DIALECT=gpu_intel_matrices_source)
 target_compile_definitions(vendors_dry_vulkan PRIVATE MATRIX_DIALECT=gpu_matrices_source)
 # The plan has masks, and an arena of more than 2 GiB.
 nn_test(vendors_large_arena cpu ${CMAKE_COMMAND} -E env NN_BACKEND=$<TARGET_FILE:vendors_dry_vulkan>
   DRY_FOLDER=${CMAKE_CURRENT_BINARY_DIR} "DRY_TRAITS=compute_units=32 subgroup_size=32 \
   max_threads=1024 shared_bytes=65536 max_buffers=64 max_words=1024 max_groups=65535 registers=256"
   $<TARGET_FILE:nnbench> --seconds 0.001 --loop compiled --precision f16 gpt2)
+add_executable(vendors_admit admit.c ../../plugins/opencl/hopper/assembly.c ../../plugins/gpu/text.c)
+target_include_directories(vendors_admit PRIVATE $<TARGET_PROPERTY:nngrad-opencl,INCLUDE_DIRECTORIES>)
 add_executable(vendors_radv radv.c)
 target_include_directories(vendors_radv PRIVATE $<TARGET_PROPERTY:nngrad-vulkan,INCLUDE_DIRECTORIES>)
 target_link_libraries(vendors_radv PRIVATE vulkan-toolchain)

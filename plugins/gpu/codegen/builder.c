@@ -33,6 +33,11 @@ void gpu_set_threads(gpu_builder *builder, int32_t threads)
     builder->part.threads = threads;
 }
 
+void gpu_take_whole_unit(gpu_builder *builder)
+{
+    builder->part.whole_unit = true;
+}
+
 void gpu_use_shared(gpu_builder *builder, int64_t words)
 {
     if (4 * words > builder->traits->shared_bytes)

@@ -60,6 +60,10 @@ const gpu_traits *gpu_traits_of(const gpu_builder *builder);
 int32_t gpu_usual_threads(const gpu_traits *traits);
 void gpu_set_threads(gpu_builder *builder, int32_t threads);
 
+// For a part that manages a compute unit's registers and shared memory itself. It shares no
+// dispatch.
+void gpu_take_whole_unit(gpu_builder *builder);
+
 // SHARED(i) and SHARED4(i / 4) are the same 32-bit words. The largest request counts.
 void gpu_use_shared(gpu_builder *builder, int64_t words);
 
@@ -179,6 +183,10 @@ typedef struct gpu_program_form {
     nn_axes copies;         // none, or one short axis that no index has, all of which it does
     const char *parameters; // such as "float result0", or "vec4 result0"; NULL for none
     const char *returns;    // NULL, or a struct whose field valueN gets what is yielded to N
+    // Only where the language has pointers. In place of `parameters` it takes a `$staged *`, and is
+    // called twice: with its field `fetching` set, it only starts its vector loads into that; then
+    // it does the rest, with the field `result` as result 0.
+    bool staged;
 } gpu_program_form;
 
 bool gpu_can_vectorize(const nn_program *program, nn_axes last_index);

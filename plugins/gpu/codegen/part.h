@@ -31,6 +31,7 @@ typedef struct gpu_part {
     int32_t threads;
     int32_t shared_words;
     bool shuffles;
+    bool whole_unit;
     int64_t groups;
     double duration;
     char *text;

@@ -161,8 +161,8 @@ static gpu_phrase place(int32_t number, point where)
     gpu_phrase sum = gpu_format("at%d", number);
     for (int32_t direction = 0; direction < DIRECTIONS; direction++)
         if (where.at[direction] > 0)
-            sum = gpu_format("%s + %d * step%d_%d", sum.text, where.at[direction], number,
-                             direction);
+            sum =
+                gpu_format("%s + %d * step%d_%d", sum.text, where.at[direction], number, direction);
     return sum;
 }
 
@@ -173,6 +173,54 @@ static void write_index(translation *self, int32_t number)
     {
         declare(self, number, where);
         gpu_print(self->builder, "%s;\n", place(number, where).text);
+    }
+}
+
+// The type in which a load waits between a staged program's two calls, or NULL if it does not.
+static const char *staged_type(const translation *self, int32_t number)
+{
+    const nn_instruction *load = self->program->instructions[number];
+    if (!self->form.staged || load->opcode != NN_INSTR_LOAD || load->type != NN_F32 ||
+        vector_direction(self, view_of(self, number)) == NN_NONE)
+        return NULL;
+    return view_of(self, number)->dtype == NN_F32 ? "uvec4" : "uvec2";
+}
+
+static void write_staged_struct(const translation *self)
+{
+    gpu_paste(self->builder, "STRUCT($staged) {\n    bool fetching;\n    vec4 result;\n");
+    for (int32_t i = 0; i < self->program->instruction_count; i++)
+        if (staged_type(self, i))
+            gpu_print(self->builder, "    %s bits%d;\n", staged_type(self, i), i);
+    gpu_paste(self->builder, "};\n");
+}
+
+static void write_fetches(translation *self)
+{
+    gpu_builder *builder = self->builder;
+    for (int32_t i = 0; i < self->program->instruction_count; i++) {
+        if (!staged_type(self, i))
+            continue;
+        int32_t binding = gpu_bind(builder, view_of(self, i), GPU_LOAD4);
+        locate(self, i, NN_I32, LANES);
+        gpu_print(
+            builder,
+            "    if (staged->fetching)\n        staged->bits%d = ELEMENT(@b%d, %s, at%d >> 2);\n",
+            i, binding, staged_type(self, i), i);
+    }
+    gpu_paste(
+        builder,
+        "    if (staged->fetching)\n        return yielded;\n    vec4 result0 = staged->result;\n");
+}
+
+static void write_fetched(translation *self, int32_t number)
+{
+    FOR_POINTS(where, self, number)
+    {
+        declare(self, number, where);
+        gpu_print(self->builder, "unpack_%s(staged->bits%d).%c;\n",
+                  gpu_dtype_name(view_of(self, number)->dtype), number,
+                  lane_names[where.at[LANES]]);
     }
 }
 
@@ -209,8 +257,8 @@ static int32_t stored_register(const translation *self, int32_t number)
 {
     int32_t value = self->program->instructions[number]->arguments[0];
     const nn_instruction *maker = self->program->instructions[value];
-    bool rounded = maker->opcode == NN_INSTR_NARROW &&
-                   maker->number.integer == view_of(self, number)->dtype;
+    bool rounded =
+        maker->opcode == NN_INSTR_NARROW && maker->number.integer == view_of(self, number)->dtype;
     return rounded ? maker->arguments[0] : value;
 }
 
@@ -333,7 +381,8 @@ static void write_yield(translation *self, int32_t number)
     FOR_POINTS(where, self, number)
     {
         gpu_print(self->builder, "    yielded.value%d%s%.*s = %s;\n", (int)yield->number.integer,
-                  self->form.vectorized ? "." : "", self->form.vectorized, &lane_names[where.at[LANES]],
+                  self->form.vectorized ? "." : "", self->form.vectorized,
+                  &lane_names[where.at[LANES]],
                   register_name(self, yield->arguments[0], where).text);
     }
 }
@@ -346,7 +395,7 @@ static void write_instruction(translation *self, int32_t number)
     int32_t operand = (int32_t)instruction->number.integer;
     switch (instruction->opcode) {
     case NN_INSTR_LOAD:
-        write_load(self, number);
+        (staged_type(self, number) ? write_fetched : write_load)(self, number);
         break;
     case NN_INSTR_STORE:
         write_store(self, number);
@@ -399,6 +448,10 @@ void gpu_program(gpu_builder *builder, const nn_program *program, gpu_program_fo
         self.axes[COPIES] = form.copies.axes[0];
         self.counts[COPIES] = (int32_t)gpu_index_size(program->domain.sizes, form.copies);
     }
+    if (form.staged) {
+        write_staged_struct(&self);
+        form.parameters = "$staged *staged";
+    }
     gpu_print(builder, "%s $%s(", form.returns ? form.returns : "void", form.name);
     gpu_print_indices(builder, form.indexing);
     gpu_print(builder, "%s%s)\n{\n", form.parameters ? ", " : "",
@@ -406,6 +459,8 @@ void gpu_program(gpu_builder *builder, const nn_program *program, gpu_program_fo
     gpu_print_coordinates(builder, &self.coordinates);
     if (form.returns)
         gpu_print(builder, "    %s yielded;\n", form.returns);
+    if (form.staged)
+        write_fetches(&self);
     for (int32_t i = 0; i < program->instruction_count; i++)
         write_instruction(&self, i);
     gpu_paste(builder, form.returns ? "    return yielded;\n}\n" : "}\n");

@@ -88,7 +88,8 @@ gpu_source gpu_write_source(const gpu_traits *traits, const gpu_bundle *bundle)
 {
     gpu_source source = {.name = bundle->parts[0]->name,
                          .threads = bundle->parts[0]->threads,
-                         .buffer_count = bundle->binding_count};
+                         .buffer_count = bundle->binding_count,
+                         .sets_registers = bundle->parts[0]->whole_unit};
     for (int32_t i = 0; i < bundle->part_count; i++)
         source.full_subgroups |= bundle->parts[i]->shuffles;
 

@@ -217,14 +217,17 @@ int64_t gpu_define_mover(gpu_builder *builder, const nn_view *from, const nn_vie
 void gpu_define_epilogue(gpu_builder *builder, const nn_launch *launch, gpu_indexing indexing,
                          bool vectorized)
 {
-    gpu_define(builder, "RESULT", vectorized ? "vec4" : gpu_type_name(launch->inputs[0]->dtype));
+    bool staged = gpu_is_defined(builder, "STAGED");
+    const char *value = vectorized ? "vec4" : gpu_type_name(launch->inputs[0]->dtype);
+    gpu_define(builder, "RESULT", staged ? "staged@p *" : value);
     gpu_use_sums(builder, launch->sums);
     gpu_program(builder, launch->epilogue,
                 (gpu_program_form){.name = "epilogue",
                                    .indexing = indexing,
                                    .vectorized = vectorized,
                                    .parameters = "$RESULT result0",
-                                   .returns = "$sums"});
+                                   .returns = "$sums",
+                                   .staged = staged});
 }
 
 static void build_map(gpu_builder *builder, const nn_launch *launch)

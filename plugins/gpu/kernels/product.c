@@ -79,13 +79,20 @@ static gpu_reduction as_reduction(const gpu_product *product)
 
 static void add_sum_of_splits(gpu_builder *builder, const gpu_product *product, int64_t splits)
 {
-    gpu_reduction sum = gpu_sum_of_splits(product->name, product->launch, sum_type(product), splits, result_count(product));
+    gpu_reduction sum = gpu_sum_of_splits(product->name, product->launch, sum_type(product), splits,
+                                          result_count(product));
     sum.define_finish = define_total;
     sum.problem = product;
     gpu_add_reduction(builder, &sum);
 }
 
 // ---- In tiles -----------------------------------------------------------------------------------
+
+int64_t gpu_split_bytes(const gpu_product *product, int64_t splits)
+{
+    int64_t bytes = splits * result_count(product) * gpu_dtype_bytes(sum_type(product));
+    return splits > 1 ? gpu_divide_up(bytes, 16) * 16 : 0;
+}
 
 bool gpu_delivers_vectors(const gpu_product *product, int64_t splits)
 {
@@ -103,6 +110,8 @@ static void define_delivery(gpu_builder *builder, const gpu_product *product, gp
     gpu_define(builder, "RESULT", cut.vectorized ? "vec4" : gpu_type_name(sum_type(product)));
     gpu_constant(builder, "WIDTH", cut.vectorized ? 4 : 1);
     gpu_use_sums(builder, product->launch->sums);
+    if (cut.staged)
+        gpu_constant(builder, "STAGED", true);
     if (cut.splits == 1) {
         product->define_emit(builder, product, cut.vectorized);
     } else {
@@ -146,12 +155,6 @@ static int64_t engine_splits(const gpu_traits *traits, const gpu_product *produc
                                              : 0;
 }
 
-static int64_t split_bytes(const gpu_product *product, int64_t splits)
-{
-    int64_t bytes = splits * result_count(product) * gpu_dtype_bytes(sum_type(product));
-    return splits > 1 ? gpu_divide_up(bytes, 16) * 16 : 0;
-}
-
 // The runs are not final yet, so there is room for whichever way they lead to.
 int64_t gpu_product_bytes(const gpu_traits *traits, const gpu_product *product)
 {
@@ -159,9 +162,11 @@ int64_t gpu_product_bytes(const gpu_traits *traits, const gpu_product *product)
     aligned.a.run = aligned.b.run = 8;
     gpu_tiling tiling = gpu_choose_tiling(traits, product);
     gpu_reduction reduction = as_reduction(product);
-    return gpu_max(split_bytes(product, engine_splits(traits, &aligned)),
-                   tiling.tile ? split_bytes(product, tiling.splits)
-                               : gpu_reduction_bytes(traits, &reduction));
+    int64_t splits = engine_splits(traits, &aligned);
+    return gpu_max(
+        splits ? gpu_split_bytes(product, splits) + traits->product_engine->own_bytes(product) : 0,
+        tiling.tile ? gpu_split_bytes(product, tiling.splits)
+                    : gpu_reduction_bytes(traits, &reduction));
 }
 
 // The few threads that feed the matrix units hide no latency in an epilogue. So an activation takes

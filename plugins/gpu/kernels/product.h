@@ -47,7 +47,11 @@ typedef struct gpu_cut {
     int64_t splits;
     int64_t split_depth;
     bool vectorized; // $deliver takes four neighbouring columns
+    bool staged;     // and then, with one split, it may take them as gpu_program_form describes
 } gpu_cut;
+
+// What the sums of that many splits take at the start of the workspace: a multiple of 16.
+int64_t gpu_split_bytes(const gpu_product *product, int64_t splits);
 
 // Whether $deliver can take vectors, and whether it is short enough to repeat many times.
 bool gpu_delivers_vectors(const gpu_product *product, int64_t splits);

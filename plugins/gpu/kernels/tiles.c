@@ -56,7 +56,8 @@ void gpu_add_tiles(gpu_builder *builder, const gpu_product *product, gpu_tiling 
     gpu_constant(builder, "WRITE_BACK_BURST", software ? 1 : brief ? 8 : 4);
     gpu_constant(builder, "BURSTS", vectorized && brief && !software);
     define_types(builder, type, vectorized);
-    gpu_cut cut = {tile->rows, tile->columns, tiling.splits, tiling.split_depth, vectorized};
+    gpu_cut cut = {tile->rows, tile->columns, tiling.splits, tiling.split_depth,
+                   .vectorized = vectorized};
     int64_t groups = gpu_define_cut(builder, product, cut);
     if (tile->matrices)
         define_planes(builder, product->a.view.dtype, tiling.planes);

@@ -39,6 +39,10 @@ nn_status api_wait(api_device *device);
 // Stands for all that the compiler is told besides the source.
 const char *api_build_options(const api_device *device);
 
+// Around the calls of api_compile for that many sources, from that many threads.
+void api_begin_compiling(api_device *device, int32_t sources, int32_t threads);
+void api_end_compiling(api_device *device);
+
 // These two run on several threads at once, and so never call the host. Both give NULL on failure.
 // `binary` is left empty if the driver has none to give.
 api_kernel *api_compile(api_device *device, const gpu_source *source, gpu_blob *binary,

@@ -4,6 +4,7 @@
 
 #include "codegen/part.h"
 #include "kernel_sources.h"
+#include "kernels/engine.h"
 #include "runtime/queue.h"
 #include "runtime/sample.h"
 
@@ -15,7 +16,15 @@
 #define DIVISORS 256
 
 // What is turned off if a check fails.
-typedef enum feature { ESSENTIAL, SUBGROUPS, MATRIX_UNITS, FRAGMENT_LAYOUT, QUICK_DIVISION, DOUBLES } feature;
+typedef enum feature {
+    ESSENTIAL,
+    SUBGROUPS,
+    MATRIX_UNITS,
+    FRAGMENT_LAYOUT,
+    ENGINES,
+    QUICK_DIVISION,
+    DOUBLES
+} feature;
 
 typedef struct check {
     const char *name;
@@ -34,6 +43,7 @@ static const check checks[] = {
     {"bf16 matrix units", MATRIX_UNITS, {GPU_PRODUCT, NN_BF16, 72, 40, 56}, "matrix"},
     {"f16 matrix units", MATRIX_UNITS, {GPU_PRODUCT, NN_F16, 72, 40, 56}, "matrix"},
     {"the layout of fragments", FRAGMENT_LAYOUT, {GPU_LATER_ROWS, NN_F32, 40, 16, 3}, NULL},
+    {"the API's own kernels", ENGINES, {GPU_PRODUCT, NN_BF16, 72, 40, 136}, NULL},
 };
 
 enum { CHECK_COUNT = sizeof checks / sizeof *checks };
@@ -49,6 +59,7 @@ static bool applies(const check *item, const gpu_traits *traits)
                             [SUBGROUPS] = traits->subgroup_size > 0,
                             [MATRIX_UNITS] = traits->matrix_dtypes >> item->problem.dtype & 1,
                             [FRAGMENT_LAYOUT] = traits->guesses_layout && traits->register_dialect,
+                            [ENGINES] = traits->product_engine != NULL,
                             [QUICK_DIVISION] = traits->faithful || traits->rounds_correctly,
                             [DOUBLES] = traits->f64};
     return present[item->feature];
@@ -65,6 +76,8 @@ static void turn_off(const check *item, gpu_description *description)
         traits->matrix_dtypes &= ~(1U << item->problem.dtype);
     if (item->feature == FRAGMENT_LAYOUT || traits->matrix_dtypes != matrix_dtypes)
         traits->register_dialect = NULL;
+    if (item->feature == ENGINES || traits->matrix_dtypes != matrix_dtypes)
+        gpu_drop_engines(traits);
     if (item->feature == QUICK_DIVISION)
         traits->faithful = traits->rounds_correctly = false;
     if (item->feature == DOUBLES)
@@ -133,7 +146,7 @@ static void set_up(attempt *self, const nn_queue *queue, const check *item)
     self->tuner = (gpu_tuner){.searching = true};
     self->traits = queue->description.traits;
     self->traits.tuner = item->way ? &self->tuner : NULL;
-    self->traits.forced_tile = 0;
+    self->traits.forced_tile = item->feature == ENGINES ? GPU_FIRST_ENGINE_TILE : 0;
     if (item->feature == FRAGMENT_LAYOUT) {
         self->traits.strong_matrices = true;
         self->traits.forced_tile = 1;
@@ -144,7 +157,8 @@ static void set_up(attempt *self, const nn_queue *queue, const check *item)
             self->tuner.trial = way;
 }
 
-// A kernel that the driver cannot build fails its check. Any other error is no verdict.
+// A kernel that the driver cannot build fails its check, and so does an engine's that it cannot
+// start. Any other error is no verdict.
 static nn_status run_check(nn_queue *queue, const check *item, bool *passed)
 {
     const gpu_problem *problem = &item->problem;
@@ -157,8 +171,11 @@ static nn_status run_check(nn_queue *queue, const check *item, bool *passed)
         gpu_sample_open(queue, &self.traits, &self.sample,
                         problem->kind == GPU_QUOTIENTS ? multiple_or_divisor : small_number);
     bool refused = status == NN_ERROR_BACKEND && item->feature != ESSENTIAL;
-    if (status == NN_OK)
+    if (status == NN_OK) {
         status = gpu_sample_run(queue, &self.sample);
+        refused =
+            item->feature == ENGINES && (status == NN_ERROR_BACKEND || status == NN_ERROR_MEMORY);
+    }
     if (status == NN_OK)
         status = gpu_sample_read(queue, &self.sample, results);
     *passed = status == NN_OK;

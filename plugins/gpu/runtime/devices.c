@@ -1,6 +1,8 @@
 // Descriptions of devices, and what to tell a user who has none.
 #include "runtime/devices.h"
 
+#include "kernels/engine.h"
+
 #include <dlfcn.h>
 #include <errno.h>
 #include <glob.h>
@@ -101,6 +103,7 @@ nn_status gpu_settle_traits(const nn_host *host, gpu_description *description)
     traits->f64 = traits->i64 = traits->narrow_storage = false;
     traits->subgroup_size = 0;
     traits->matrix_dtypes = 0;
+    gpu_drop_engines(traits);
     description->no_matrix_units = "NN_GPU_LIMITS is set";
     return NN_OK;
 }
@@ -122,6 +125,8 @@ static void add_features(gpu_text *json, const gpu_description *device)
         text_add(json, "\"matrix_units\": \"%s\", ", !f16 ? "bf16" : bf16 ? "bf16, f16" : "f16");
     else
         text_add(json, "\"matrix_units\": \"off: %s\", ", device->no_matrix_units);
+    if (traits->product_engine)
+        add_string(json, "engine", traits->product_engine->name);
     text_add(json, "\"f64\": %s, \"i64\": %s, \"narrow_storage\": %s, ",
              traits->f64 ? "true" : "false", traits->i64 ? "true" : "false",
              traits->narrow_storage ? "true" : "false");

@@ -48,6 +48,12 @@ gpu_digest gpu_device_digest(const gpu_description *description);
 // Brings the traits within the kernels' own bounds, and applies NN_GPU_LIMITS.
 nn_status gpu_settle_traits(const nn_host *host, gpu_description *description);
 
+static inline void gpu_drop_engines(gpu_traits *traits)
+{
+    traits->product_engine = NULL;
+    traits->attention_engine = NULL;
+}
+
 // Adds the members of a JSON object, without its braces.
 void gpu_add_details(gpu_text *json, const gpu_description *device);
 

@@ -36,6 +36,7 @@ typedef struct build {
     job *jobs;
     int count;
     atomic_int next;
+    void (*attempt)(const gpu_library *library, const gpu_source *source, job *work);
 } build;
 
 void gpu_library_open(gpu_library *library, const nn_host *host, api_device *device,
@@ -56,19 +57,20 @@ void gpu_library_close(gpu_library *library)
         gpu_cache_trim(library->host->cache_directory, DISK_BYTES);
 }
 
-static void run_job(const gpu_library *library, const gpu_source *source, job *work)
+static void load(const gpu_library *library, const gpu_source *source, job *work)
 {
-    const char *directory = library->host->cache_directory;
-    gpu_blob binary = gpu_cache_load(directory, work->key);
+    gpu_blob binary = gpu_cache_load(library->host->cache_directory, work->key);
     work->kernel = binary.size ? api_load(library->device, source, binary) : NULL;
     free(binary.bytes);
-    if (work->kernel)
-        return;
-    binary = (gpu_blob){0};
+}
+
+static void compile(const gpu_library *library, const gpu_source *source, job *work)
+{
+    gpu_blob binary = {0};
     work->kernel = api_compile(library->device, source, &binary, &work->log);
     work->compiled = true;
     if (work->kernel)
-        gpu_cache_store(directory, work->key, binary);
+        gpu_cache_store(library->host->cache_directory, work->key, binary);
     free(binary.bytes);
 }
 
@@ -77,24 +79,31 @@ static void *run_jobs(void *shared)
     build *all = shared;
     const nn_host *host = all->library->host;
     for (int i = all->next++; i < all->count && !host->interrupted(host->self); i = all->next++)
-        run_job(all->library, &all->schedule->sources[all->jobs[i].source], &all->jobs[i]);
+        if (!all->jobs[i].kernel)
+            all->attempt(all->library, &all->schedule->sources[all->jobs[i].source], &all->jobs[i]);
     return NULL;
 }
 
-// The caller only waits, since its stack may be small.
-static void run_in_parallel(build *all)
+static int count_builders(const nn_host *host, int jobs)
 {
     cpu_set_t cores;
-    int wanted = all->library->host->threads;
+    int wanted = host->threads;
     if (wanted <= 0)
         wanted = sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
+    wanted = wanted < MAX_BUILDERS ? wanted : MAX_BUILDERS;
+    return wanted < jobs ? wanted : jobs;
+}
 
+// The caller only waits, since its stack may be small.
+static void run_in_parallel(build *all, int wanted)
+{
     pthread_t threads[MAX_BUILDERS];
     pthread_attr_t attributes;
     int started = 0;
+    all->next = 0;
     if (pthread_attr_init(&attributes) == 0) {
         pthread_attr_setstacksize(&attributes, BUILDER_STACK_BYTES);
-        while (started < wanted && started < all->count && started < MAX_BUILDERS &&
+        while (started < wanted &&
                pthread_create(&threads[started], &attributes, run_jobs, all) == 0)
             started++;
         pthread_attr_destroy(&attributes);
@@ -103,6 +112,21 @@ static void run_in_parallel(build *all)
         run_jobs(all);
     while (started > 0)
         pthread_join(threads[--started], NULL);
+}
+
+static void load_or_compile(build *all)
+{
+    const gpu_library *library = all->library;
+    all->attempt = load;
+    run_in_parallel(all, count_builders(library->host, all->count));
+    int missing = 0;
+    for (int i = 0; i < all->count; i++)
+        missing += !all->jobs[i].kernel;
+    int builders = count_builders(library->host, missing);
+    all->attempt = compile;
+    api_begin_compiling(library->device, missing, builders);
+    run_in_parallel(all, builders);
+    api_end_compiling(library->device);
 }
 
 static api_kernel *use_entry(gpu_library *library, gpu_digest key)
@@ -162,7 +186,7 @@ nn_status gpu_library_acquire(gpu_library *library, const gpu_schedule *schedule
         if (!kernels[i])
             all.jobs[all.count++] = (job){.source = i, .key = key};
     }
-    run_in_parallel(&all);
+    load_or_compile(&all);
     int64_t trims = library->compiled / KERNELS_PER_TRIM;
     nn_status status = collect(library, &all, kernels);
     free(all.jobs);

@@ -120,7 +120,7 @@ static nn_status fit_groups(nn_queue *queue, const nn_prepared *prepared, int32_
     for (int32_t i = 0; i < prepared->schedule.source_count; i++) {
         const gpu_source *source = &prepared->schedule.sources[i];
         int32_t limit = api_thread_limit(queue->device, prepared->kernels[i]);
-        if (source->threads <= limit)
+        if (source->threads <= limit || source->sets_registers)
             continue;
         if (limit < FEWEST_THREADS || source->threads > allowed)
             return gpu_fail(queue->host, NN_ERROR_UNSUPPORTED,

@@ -238,6 +238,7 @@ static const char *const attention_calls[] = {
     "1x2x520x128 1x2x520x128 1x2x520x128 1x520:bool window=100 dropout=0.1 large",
     "1x4x530x64 1x1x530x64 1x1x530x64:f32=1,inf,-2,1e30,-inf,3,1e-30,0.5 values once large",
     "1x3x8 1x20x8 1x20x8:f32=1,inf,-2,1e30,-inf,3,1e-30,0.5 values once",
+    "3x24x200x16 3x8x200x16 3x8x200x16 causal",
     // Wide heads.
     "1x2x40x256 1x1x70x256 1x1x70x256 causal offset=30", "1x1x33x192 1x1x35x192 1x1x35x128",
     "1x1x20x72 1x1x33x72 1x1x33x320 20x33 dropout=0.2", NULL};

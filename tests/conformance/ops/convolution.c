@@ -144,14 +144,16 @@ static const char *const image_calls[] = {
     // Channels and pixels around the edges of tiles.
     "**2x5x9x11 17x5x3x3 17 pad=1", "3x1x14x14 16x1x5x5 16 pad=2",
     "2x3x17x15 33x3x3x3 none stride=2", "2x17x7x9 7x17x3x3 none", "1x32x8x8 32x32x3x3 none pad=1",
-    "2x33x7x5 65x33x1x1 65", "2x16x9x9 32x16x1x1 none stride=2", "2x12x9x9 132x12x1x1 none stride=2",
-    "2x19x9x10 19x1x3x3 19 groups=19 pad=1", "1x32x11x9 32x1x5x5 none groups=32 stride=2 pad=2",
-    "1x3x20x20 8x3x7x7 none stride=2 pad=3", "2x24x6x7 36x8x3x3 none groups=3 dilation=2 pad=2",
+    "2x33x7x5 65x33x1x1 65", "2x16x9x9 32x16x1x1 none stride=2",
+    "2x12x9x9 132x12x1x1 none stride=2", "2x19x9x10 19x1x3x3 19 groups=19 pad=1",
+    "1x32x11x9 32x1x5x5 none groups=32 stride=2 pad=2", "1x3x20x20 8x3x7x7 none stride=2 pad=3",
+    "2x24x6x7 36x8x3x3 none groups=3 dilation=2 pad=2",
     // Blocks and threads. Wide 3x3 ones may use Winograd's transforms.
     "4x32x14x14 64x32x3x3 64 pad=1", "3x64x13x11 48x64x3x3 none pad=1", "2x67x10x15 35x67x3x3 35",
     "2x128x8x8 128x128x3x3 none pad=1", "1x48x19x18 40x48x3x3 none pad=2,0 pad_end=0,1",
     "16x16x16x16 16x16x3x3 none pad=1", "4x32x15x16 64x32x3x3 none stride=2 pad=1",
-    "16x1x28x28 32x1x3x3 32", "8x3x32x32 16x3x3x3 none pad=1", "4x130x7x9 70x130x1x1 none",
+    "4x56x57x56 64x56x3x3 64 stride=2 pad=1", "16x1x28x28 32x1x3x3 32",
+    "8x3x32x32 16x3x3x3 none pad=1", "4x130x7x9 70x130x1x1 none",
     "4x48x17x19 48x1x3x3 none groups=48 pad=1", "2x20x19x17 24x20x5x5 24 pad=2",
     "4x200x8x7 168x200x3x3 none pad=1", "2x19x41x38 45x19x3x3 45 pad=3,1",
     "3x43x21x26 45x43x3x3 45 pad=2,1",
@@ -163,9 +165,11 @@ static const char *const image_calls[] = {
     "2x4x6x9 8x1x3x3 8 groups=4 pad=1", "2x3x6x9 12x1x5x3 none groups=3 stride=2,1",
     "2x16x7x7 16x4x3x3 16 groups=4 pad=1", "2x24x9x8 24x8x3x3 none groups=3 stride=2 pad=1",
     "1x6x5x6 9x2x3x3 none groups=3 pad=1", "1x16x6x11 16x8x7x7 none groups=2 pad=3",
-    "1x4x3x40 4x1x1x2 none groups=4 stride=1,17", "24x8x40x33 8x1x3x3 none groups=8 pad=1", "40x160x35x28 160x1x5x5 160 groups=160 pad=2",
+    "1x4x3x40 4x1x1x2 none groups=4 stride=1,17", "24x8x40x33 8x1x3x3 none groups=8 pad=1",
+    "40x160x35x28 160x1x5x5 160 groups=160 pad=2",
     // Few or odd channels, with enough work for a padded copy on any device.
-    "6x3x96x100 72x3x7x7 72 stride=2 pad=3", "8x2x90x301 61x2x4x3 none stride=1,2 dilation=1,3 pad=0,2",
+    "6x3x96x100 72x3x7x7 72 stride=2 pad=3",
+    "8x2x90x301 61x2x4x3 none stride=1,2 dilation=1,3 pad=0,2",
     "4x42x50x47 90x21x3x3 90 groups=2 pad=1", "2x192x33x32 176x192x3x3 none pad=1", NULL};
 
 static const op_row rows[] = {

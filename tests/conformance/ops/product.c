@@ -144,7 +144,10 @@ static const char *const matmul_calls[] = {
     "263x129 130x263 at bt", "1031x40 40x70", "40x35 35x4111", "1x1031 1031x521",
     "3x1031 521x1031 bt", "2053x67 67x3", "5x4x65x33 5x4x67x33 bt", "7x130x48 48x70",
     // Few outputs and a long sum, which a kernel splits.
-    "17x4099 4099x33", "4099x64 4099x48 at", "2x30011 30011x3", "2x9x2053 2x2053x11", NULL};
+    "17x4099 4099x33", "4099x64 4099x48 at", "2x30011 30011x3", "2x9x2053 2x2053x11",
+    // Enough work for a GPU's largest kernels: many tiles, a long sum, and f32 in parts.
+    "2312x24:bf16 24x1864:bf16 once", "8200x104:f16 8200x120:f16 at once",
+    "1032x776 904x776 bt once", NULL};
 
 static const op_row rows[] = {
     {"matmul", build_matmul, matmul_reference, FLOATS, 2, 1, matmul_calls, "matmul", true},
