@@ -92,6 +92,23 @@ static void wrong_matrix_units_are_turned_off_for_their_dtype(void **state)
     assert_contains(result.out, "wrong results: f16 matrix units\",\"matrix_units\":\"bf16\"");
 }
 
+static void a_wrong_guess_at_the_fragments_layout_is_dropped(void **state)
+{
+    (void)state;
+    const char *plugin = BUILD_DIRECTORY "/tests/libvendors_vulkan.so";
+    if (run_command("test -e %s", plugin).status != 0)
+        skip();
+    const char *const rows[][2] = {{"right", "\"checks\":\"passed\""},
+                                   {"wrong", "wrong results: the layout of fragments\""}};
+    for (int i = 0; i < 2; i++) {
+        command_result result = run_command("MOCK_FAULT= GUESS=%s EMULATE=16x16x16/32 "
+                                            "NN_CACHE_DIR=guess nnprobe --json --backend %s 2>&1",
+                                            rows[i][0], plugin);
+        assert_contains(result.out, "on the matrix units: attention");
+        assert_contains(result.out, rows[i][1]);
+    }
+}
+
 static void a_device_that_cannot_multiply_or_divide_is_refused(void **state)
 {
     (void)state;
@@ -114,6 +131,7 @@ int main(void)
         cmocka_unit_test(wrong_f64_division_turns_f64_off),
         cmocka_unit_test(an_unfused_fma_turns_the_quick_division_off),
         cmocka_unit_test(wrong_matrix_units_are_turned_off_for_their_dtype),
+        cmocka_unit_test(a_wrong_guess_at_the_fragments_layout_is_dropped),
         cmocka_unit_test(a_device_that_cannot_multiply_or_divide_is_refused),
     };
     return RUN_TESTS(tests);

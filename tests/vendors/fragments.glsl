@@ -74,8 +74,8 @@ uint shuffle_xor(uint word, int mask)
 #undef shuffle_xor
 #define ROW(held) (THREAD % 32 / 4 + (held) / 2 % 2 * 8)
 #define COLUMN(held) (THREAD % 4 * 2 + (held) % 2 + (held) / 4 * 8)
-#define is_lower(held) ((held) >> 1 & 1)
-#define is_right(held) ((held) >> 2)
+#define is_lower(held) ((held) >> (1 + GUESSES_WRONG) & 1)
+#define is_right(held) ((held) >> (2 - GUESSES_WRONG) & 1)
 #define LEFT_TILE(dtype) uint[16]
 #define shuffle_xor(word, mask) ((mask) < 4 ? subgroupShuffleXor(word, uint(mask)) : shuffle_xor(word, mask))
 
