@@ -17,7 +17,7 @@
 
 #define PROGRAM "nngrad-opencl-compiler" // beside the plugin
 #define MOST_COMPILERS 16
-#define FEWEST_SOURCES 12
+#define FEWEST_SOURCES 8
 // Each opens the device, which takes up to half a GiB of its memory until the sources are done.
 #define MEMORY_PER_COMPILER (UINT64_C(2) << 30)
 

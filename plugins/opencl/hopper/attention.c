@@ -60,7 +60,9 @@ static tiling choose_tiling(const problem *self)
     const gpu_attention *work = self->work;
     int64_t depth = gpu_max(work->q->sizes[GPU_DEPTH], work->v->sizes[GPU_DEPTH]);
     tiling tiles = {.padded = depth > 64 ? 128 : 64};
-    tiles.step = self->side == GPU_ATTENTION_FORWARD || tiles.padded == 64 ? 128 : 64;
+    // The gradient holds two kinds of scores, and has registers for many only in the plainest case.
+    bool plain = tiles.padded == 64 && !work->mask && !work->bias && !work->capped && !work->stream;
+    tiles.step = self->side == GPU_ATTENTION_FORWARD || plain ? 128 : 64;
 
     int32_t own_bytes = (work->dy ? 2 : 1) * HOPPER_WORKERS * TEAM_ROWS * tiles.padded * 2;
     int32_t step_bytes = tiles.step * (2 * tiles.padded * 2 + STATISTICS_BYTES);
