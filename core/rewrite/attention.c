@@ -80,6 +80,7 @@ bool is_attention(const match *m)
 typedef struct source {
     node *matrices;
     bool is_transposed;
+    bool is_whole; // else only its elements are, in their order
 } source;
 
 static bool only_transposes(const node *subject)
@@ -96,9 +97,9 @@ static bool only_transposes(const node *subject)
 // `like` is the operand's shape in its product.
 static source source_of(match *m, int32_t name, const nn_shape *like)
 {
-    source found = {m->found.nodes[name], false};
-    bool is_whole = have_same_matrices(&found.matrices->type.shape, like);
-    while (is_whole && found.matrices->input_count > 0) {
+    source found = {.matrices = m->found.nodes[name]};
+    found.is_whole = have_same_matrices(&found.matrices->type.shape, like);
+    while (found.is_whole && found.matrices->input_count > 0) {
         node *earlier = found.matrices->inputs[0];
         if (only_transposes(found.matrices) && bypass(m, found.matrices))
             found.is_transposed = !found.is_transposed;
@@ -111,9 +112,10 @@ static source source_of(match *m, int32_t name, const nn_shape *like)
 }
 
 // How many neighbouring matrices are one, because they are a broadcast along the last batch axes.
-static int64_t count_repeats(const node *matrices)
+static int64_t count_repeats(source operand)
 {
-    if (matrices->op != &op_broadcast || matrices->variable ||
+    const node *matrices = operand.matrices;
+    if (!operand.is_whole || matrices->op != &op_broadcast || matrices->variable ||
         !have_same_matrices(&matrices->type.shape, input_shape(matrices, 0)))
         return 1;
     const nn_shape *small = input_shape(matrices, 0);
@@ -167,8 +169,8 @@ static void find_operands(match *m, attention_call *call)
     source v = source_of(m, V, input_shape(m->root, 1));
     call->scores = shape_of_scores(m, q);
     nn_shape key_batch = call->scores;
-    call->sharing = count_repeats(k.matrices);
-    if (call->sharing > 1 && call->sharing == count_repeats(v.matrices) &&
+    call->sharing = count_repeats(k);
+    if (call->sharing > 1 && call->sharing == count_repeats(v) &&
         size_from_end(&key_batch, 3) % call->sharing == 0 && bypass(m, k.matrices) &&
         bypass(m, v.matrices)) {
         k.matrices = k.matrices->inputs[0];

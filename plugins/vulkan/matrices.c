@@ -70,8 +70,9 @@ void vulkan_find_matrix_units(VkInstance instance, VkPhysicalDevice physical, su
             dtype_bit(result, shape));
     // NVIDIA's drivers have had two layouts. The one that came with bf16 is the guess.
     gpu_traits *traits = &description->traits;
-    traits->guesses_layout = traits->roomy && traits->matrix_dtypes >> NN_BF16 & 1 && traits->subgroup_size == 32 && traits->fragment.rows == 16 &&
-        traits->fragment.columns == 16 && traits->fragment.depth == 16;
+    traits->guesses_layout = traits->roomy && traits->matrix_dtypes >> NN_BF16 & 1 &&
+                             traits->subgroup_size == 32 && traits->fragment.rows == 16 &&
+                             traits->fragment.columns == 16 && traits->fragment.depth == 16;
     traits->register_dialect = traits->guesses_layout ? gpu_registers_source : NULL;
 }
 #else

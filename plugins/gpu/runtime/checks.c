@@ -3,7 +3,6 @@
 #include "runtime/checks.h"
 
 #include "codegen/part.h"
-#include "kernel_sources.h"
 #include "kernels/engine.h"
 #include "runtime/queue.h"
 #include "runtime/sample.h"

@@ -86,14 +86,17 @@ static void describe_later_rows(gpu_sample *self)
     nn_view *operands = self->operands;
     int64_t rows = operands[RESULT].sizes[0];
     nn_number distance = {.integer = operands[A].sizes[1]};
-    operands[RESULT] = gpu_dense(operands[RESULT], 4, (int64_t[]){1, rows, 1, operands[RESULT].sizes[1]});
+    operands[RESULT] =
+        gpu_dense(operands[RESULT], 4, (int64_t[]){1, rows, 1, operands[RESULT].sizes[1]});
     operands[A] = gpu_dense(operands[A], 4, operands[RESULT].sizes);
     operands[B] = gpu_dense(operands[B], 3, (int64_t[]){1, 1, rows});
-    const nn_view *views[] = {&operands[A], &operands[A], &operands[A], &operands[RESULT], &operands[B]};
+    const nn_view *views[] = {&operands[A], &operands[A], &operands[A], &operands[RESULT],
+                              &operands[B]};
     memcpy(self->attended, views, sizeof views);
     self->attributes[NN_ATTENTION_CAUSAL].integer = 1;
     self->attributes[NN_ATTENTION_FEATURES].integer = NN_ATTENTION_WINDOWED;
-    self->attributes[NN_ATTENTION_DIAGONAL] = self->attributes[NN_ATTENTION_FIRST_DIAGONAL] = distance;
+    self->attributes[NN_ATTENTION_DIAGONAL] = self->attributes[NN_ATTENTION_FIRST_DIAGONAL] =
+        distance;
     self->launch.input_count = 3;
     self->launch.inputs = self->attended;
     self->launch.output_count = 2;
@@ -109,7 +112,7 @@ static const struct {
 } kinds[] = {[GPU_PRODUCT] = {"matmul", describe_product},
              [GPU_ROW_SUMS] = {"reduce", describe_row_sums},
              [GPU_QUOTIENTS] = {"map", describe_quotients},
-[GPU_LATER_ROWS] = {"attention", describe_later_rows}};
+             [GPU_LATER_ROWS] = {"attention", describe_later_rows}};
 
 void gpu_sample_describe(gpu_sample *sample, gpu_problem problem)
 {

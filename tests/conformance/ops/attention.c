@@ -7,7 +7,8 @@
 
 enum { DROPOUT_SEED = 77, MASK = 3, BIAS, SEQUENCES };
 
-// The operands are q, k, v, the mask, the bias and the sequences.
+// The operands are q, k, v, the mask, the bias and the sequences. Each element of the last
+// stands for `stretch` positions.
 static nn_tensor build_attention(const call *call, const nn_tensor *x)
 {
     nn_attention_options options;
@@ -17,7 +18,11 @@ static nn_tensor build_attention(const call *call, const nn_tensor *x)
     options.causal = has_option(call->text, "causal");
     options.causal_offset = whole_option(call, "offset", 0);
     options.bias = x[BIAS];
-    options.sequences = x[SEQUENCES];
+    if (x[SEQUENCES].context) {
+        nn_shape shape = nn_shape_of(x[SEQUENCES]);
+        shape.sizes[shape.rank++] = whole_option(call, "stretch", 1);
+        options.sequences = nn_flatten(nn_broadcast(nn_unsqueeze(x[SEQUENCES], -1), shape), -2, -1);
+    }
     options.window = whole_option(call, "window", 0);
     options.soft_cap = option(call, "cap", 0);
     options.dropout = option(call, "dropout", 0);
@@ -47,12 +52,14 @@ static void find_keys_in_sight(query *self, const call *call, array sequences)
     int64_t own = self->place.at[self->place.shape.rank - 2];
     int64_t centre = own + whole_option(call, "offset", 0);
     int64_t window = whole_option(call, "window", 0);
+    int64_t stretch = whole_option(call, "stretch", 1);
     self->first = window ? centre - window + 1 : 0;
     self->end = has_option(call->text, "causal") ? centre + 1
                 : window                         ? centre + window
                                                  : self->key_count;
     for (int64_t j = 0; sequences.values && j < self->key_count; j++) {
-        if (sequence_at(sequences, self, j) == sequence_at(sequences, self, own))
+        if (sequence_at(sequences, self, j / stretch) ==
+            sequence_at(sequences, self, own / stretch))
             continue;
         self->first = j < own && j >= self->first ? j + 1 : self->first;
         self->end = j > own && j < self->end ? j : self->end;
@@ -220,18 +227,16 @@ static const char *const attention_calls[] = {
     "2x1x5x2 2x1x5x2 2x1x5x2 none none 2x5:i32=0,0,1,1,1,7,3,3,7,7",
     "1x1x2 1x1x2 1x1x2 none none 1:i32=4",
     "2x6x2 2x6x2 2x6x2 none none 6:i32=1,1,1,1,2,2 causal window=3",
-    "2x2x150x16 2x1x150x16 2x1x150x16 none none 2x150:i32:0~1 causal",
-    "2x1x70x16 2x1x70x16 2x1x70x16 none none "
-    "2x70:i32=0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,1,"
-    "1,1,2",
+    "2x2x150x16 2x1x150x16 2x1x150x16 none none 2x6:i32=0,0,0,0,1,2,5,6,6,6,6,6 stretch=25 causal",
+    "2x1x301x16 2x1x301x16 2x1x301x16 none none 2x7:i32=0,1,1,1,1,2,3,4,4 stretch=43 large",
+    "2x1x70x16 2x1x70x16 2x1x70x16 none none 2x70:i32:0~2",
     // A soft cap, dropout, and both with all the rest.
     "2x3x4 2x5x4 2x5x2 cap=0.7", "1x2x70x32:-3~3 1x2x70x32:-3~3 1x2x70x32 70x70 cap=5 causal",
     "1x1x40x16 1x1x40x16 1x1x40x16 cap=1e6 scale=-0.5", "1x1x70x16 1x1x200x16 1x1x200x16 scale=0",
     "2x3x4 2x5x4 2x5x2 dropout=0.3", "1x3x2 1x4x2 1x4x2 dropout=1",
     "2x2x70x32 2x1x136x32 2x1x136x32 dropout=0.1",
     "1x2x131x16 1x2x131x16 1x2x131x16 dropout=0.5 causal window=90",
-    "2x2x37x16 2x1x37x16 2x1x37x16 2x1x1x37:bool 2x37x37 "
-    "37:i32=0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,1,1,1,1,1 cap=2 dropout=0.2 window=9",
+    "2x2x39x16 2x1x39x16 2x1x39x16 2x1x1x39:bool 2x39x39 3:i32=0,0,1 stretch=13 cap=2 dropout=0.2",
     // Long enough for the largest tiles, and for f32 to be split for the matrix units.
     "3x90x33x8 3x45x520x8 3x45x520x8 causal offset=487 large",
     "1x4x530x64 1x1x530x64 1x1x530x64 causal large",
