@@ -159,6 +159,27 @@ static void a_greedy_kernel_runs_in_smaller_groups(void **state)
     nn_context_destroy(nn);
 }
 
+// Smaller groups would leave more partial sums than were planned.
+static void smaller_groups_still_sum_a_convolutions_channels(void **state)
+{
+    (void)state;
+    enum { SIDE = 40, CHANNELS = 8 };
+    driver.group_limit = 48;
+    nn_context *nn = nn_context_create(NULL);
+    nn_conv_options options;
+    nn_conv_options_init(&options, sizeof options);
+    options.groups = CHANNELS;
+    nn_tensor numbers = nn_reshape(nn_arange(nn, NN_F32, 0, CHANNELS, 1), NN_SHAPE(1, -1, 1, 1));
+    nn_tensor x = nn_broadcast(numbers, NN_SHAPE(1, CHANNELS, SIDE + 1, SIDE + 1));
+    nn_tensor y =
+        nn_conv2d(x, nn_ones(nn, NN_F32, NN_SHAPE(CHANNELS, 1, 2, 2)), NN_NO_TENSOR, &options);
+    double sums[CHANNELS];
+    for (int i = 0; i < CHANNELS; i++)
+        sums[i] = 4 * SIDE * SIDE * i;
+    assert_array(nn_sum(y, NN_AXES(0, 2, 3), false), 0, sums, CHANNELS);
+    nn_context_destroy(nn);
+}
+
 static void too_few_resources_are_no_lost_device(void **state)
 {
     (void)state;
@@ -236,6 +257,7 @@ int main(void)
         cmocka_unit_test_setup(intels_execution_units_are_counted_by_the_subslice, reset_driver),
         cmocka_unit_test_setup(rusticl_without_a_device_names_its_variable, reset_driver),
         cmocka_unit_test_setup(a_greedy_kernel_runs_in_smaller_groups, reset_driver),
+        cmocka_unit_test_setup(smaller_groups_still_sum_a_convolutions_channels, reset_driver),
         cmocka_unit_test_setup(too_few_resources_are_no_lost_device, reset_driver),
         cmocka_unit_test_setup(the_list_of_drivers_stays_whole_for_other_processes, reset_driver),
         cmocka_unit_test_setup(many_kernels_are_compiled_by_other_processes, reset_driver),

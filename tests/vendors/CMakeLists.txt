@@ -88,6 +88,11 @@ set_tests_properties(vendors_attention_planes PROPERTIES FAIL_REGULAR_EXPRESSION
 foreach(shape 8x8x16/8 8x16x16/16 16x16x16/64 8x16x16/32 16x8x8/32 16x32x32/16 64x64x16/64)
   fragment_test(vulkan ${shape} *f16 conv CONFIGURATIONS full)
 endforeach()
+foreach(shape 8x16x16/16 16x16x16/64)
+  string(REPLACE / _ name vendors_sums_${shape})
+  emulated_test(${name} vulkan ${shape} $<TARGET_FILE:nnconform>
+    --filter "batch norm 507x72 bf16" CONFIGURATIONS full)
+endforeach()
 emulated_test(vendors_tiles vulkan 8x16x16/16 $<TARGET_FILE:gpu_primitives> tiles CONFIGURATIONS full)
 foreach(shape 8x8x16/8 8x16x16/16)
   fragment_test(opencl ${shape} matmul_f16 matmul CONFIGURATIONS full)
