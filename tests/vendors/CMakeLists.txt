@@ -26,6 +26,14 @@ nn_test(vendors_large_arena cpu ${CMAKE_COMMAND} -E env NN_BACKEND=$<TARGET_FILE
   $<TARGET_FILE:nnbench> --seconds 0.001 --loop compiled --precision f16 gpt2)
 add_executable(vendors_admit admit.c ../../plugins/opencl/hopper/assembly.c ../../plugins/gpu/text.c)
 target_include_directories(vendors_admit PRIVATE $<TARGET_PROPERTY:nngrad-opencl,INCLUDE_DIRECTORIES>)
+# On matrix units a large product leaves GELU's gradient to a map, which sums for the bias.
+nn_test(vendors_costly_epilogue cpu ${CMAKE_COMMAND} -E env NN_BACKEND=$<TARGET_FILE:vendors_dry_vulkan>
+  DRY_FOLDER=${CMAKE_CURRENT_BINARY_DIR} "DRY_TRAITS=compute_units=32 subgroup_size=32 \
+  max_threads=1024 shared_bytes=65536 max_buffers=64 max_words=1024 max_groups=65535 registers=256 \
+  fragment_rows=16 fragment_columns=16 fragment_depth=16"
+  $<TARGET_FILE:nnbench> --seconds 0.001 --loop compiled --precision bf16 --depth 1 --profile gpt2)
+set_tests_properties(vendors_costly_epilogue PROPERTIES
+  PASS_REGULAR_EXPRESSION "map 8192x3072 {[^}]*exp[^}]*} [+] sums")
 add_executable(vendors_radv radv.c)
 target_include_directories(vendors_radv PRIVATE $<TARGET_PROPERTY:nngrad-vulkan,INCLUDE_DIRECTORIES>)
 target_link_libraries(vendors_radv PRIVATE vulkan-toolchain)

@@ -172,8 +172,8 @@ int64_t gpu_product_bytes(const gpu_traits *traits, const gpu_product *product)
 // The few threads that feed the matrix units hide no latency in an epilogue. So an activation takes
 // several times longer there than in a map, which repays that map's launch and bytes if it is
 // large.
-#define MOST_EPILOGUE_COST 256 // in simple instructions
-#define LEAST_MAP_ROUNDS 8     // results for each of the device's threads
+#define MOST_EPILOGUE_COST 16 // in simple instructions
+#define LEAST_MAP_ROUNDS 8    // results for each of the device's threads
 
 static int32_t cost_of(const nn_instruction *instruction)
 {
