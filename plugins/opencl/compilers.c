@@ -84,14 +84,14 @@ static bool start(char *const *arguments, compiler *started)
     return runs;
 }
 
-// The driver opens a device for one process at a time, which takes about as long as a source does.
-// So the best number of them is near the root of the number of sources.
+// The driver opens a device for one process at a time, which takes half as long as a source does.
+// So the best number of them is near the root of twice the number of sources.
 static int32_t count_wanted(const api_device *device, int32_t sources, int32_t threads)
 {
     cl_ulong memory = 0;
     clGetDeviceInfo(device->id, CL_DEVICE_GLOBAL_MEM_SIZE, sizeof memory, &memory, NULL);
     int32_t count = 1;
-    while (count < threads && count < MOST_COMPILERS && count * count < sources &&
+    while (count < threads && count < MOST_COMPILERS && count * count < 2 * sources &&
            (device->software || (cl_ulong)count < memory / MEMORY_PER_COMPILER))
         count++;
     return device->compiles_in_turn && sources >= FEWEST_SOURCES && count > 1 ? count : 0;

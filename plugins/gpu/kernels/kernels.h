@@ -72,6 +72,7 @@ int64_t gpu_define_mover(gpu_builder *builder, const nn_view *from, const nn_vie
 
 // Defines `$sums $epilogue(int index0, ..., $RESULT result0)`, which runs the launch's epilogue on
 // one result, or on four if `vectorized`. $RESULT is the first input's register type, or vec4.
+// In a part that has defined $STAGES_EPILOGUE, the program is staged: see gpu_program_form.
 // It returns what it yields, as in sums.kernel; a launch with sums must be vectorized.
 void gpu_define_epilogue(gpu_builder *builder, const nn_launch *launch, gpu_indexing indexing,
                          bool vectorized);

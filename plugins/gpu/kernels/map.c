@@ -217,7 +217,7 @@ int64_t gpu_define_mover(gpu_builder *builder, const nn_view *from, const nn_vie
 void gpu_define_epilogue(gpu_builder *builder, const nn_launch *launch, gpu_indexing indexing,
                          bool vectorized)
 {
-    bool staged = gpu_is_defined(builder, "STAGED");
+    bool staged = gpu_is_defined(builder, "STAGES_EPILOGUE");
     const char *value = vectorized ? "vec4" : gpu_type_name(launch->inputs[0]->dtype);
     gpu_define(builder, "RESULT", staged ? "staged@p *" : value);
     gpu_use_sums(builder, launch->sums);

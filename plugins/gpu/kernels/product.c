@@ -111,7 +111,7 @@ static void define_delivery(gpu_builder *builder, const gpu_product *product, gp
     gpu_constant(builder, "WIDTH", cut.vectorized ? 4 : 1);
     gpu_use_sums(builder, product->launch->sums);
     if (cut.staged)
-        gpu_constant(builder, "STAGED", true);
+        gpu_constant(builder, "STAGES_EPILOGUE", true);
     if (cut.splits == 1) {
         product->define_emit(builder, product, cut.vectorized);
     } else {

@@ -24,6 +24,7 @@ struct library_entry {
 
 typedef struct job {
     int32_t source;
+    size_t length; // of its text
     gpu_digest key;
     api_kernel *kernel;
     bool compiled;
@@ -114,9 +115,19 @@ static void run_in_parallel(build *all, int wanted)
         pthread_join(threads[--started], NULL);
 }
 
+// The longest sources first, so that no thread is left alone with one at the end.
+static int by_length(const void *left, const void *right)
+{
+    const job *a = left;
+    const job *b = right;
+    return a->length != b->length ? (a->length < b->length) - (a->length > b->length)
+                                  : a->source - b->source;
+}
+
 static void load_or_compile(build *all)
 {
     const gpu_library *library = all->library;
+    qsort(all->jobs, (size_t)all->count, sizeof *all->jobs, by_length);
     all->attempt = load;
     run_in_parallel(all, count_builders(library->host, all->count));
     int missing = 0;
@@ -184,7 +195,7 @@ nn_status gpu_library_acquire(gpu_library *library, const gpu_schedule *schedule
         gpu_digest key = gpu_digest_add(library->identity, text, strlen(text));
         kernels[i] = use_entry(library, key);
         if (!kernels[i])
-            all.jobs[all.count++] = (job){.source = i, .key = key};
+            all.jobs[all.count++] = (job){.source = i, .length = strlen(text), .key = key};
     }
     load_or_compile(&all);
     int64_t trims = library->compiled / KERNELS_PER_TRIM;
