@@ -55,6 +55,18 @@ static nn_tensor attention(const nn_tensor *x, int64_t offset)
     return nn_attention(x[0], x[1], x[2], &options);
 }
 
+// The variant is the window. x[3] is a bias.
+static nn_tensor dropped_attention(const nn_tensor *x, int64_t window)
+{
+    nn_attention_options options = {.size = sizeof options,
+                                    .scale = 0.5,
+                                    .dropout = 0.25,
+                                    .bias = x[3],
+                                    .window = window,
+                                    .soft_cap = 2};
+    return nn_attention(x[0], x[1], x[2], &options);
+}
+
 static nn_tensor product(const nn_tensor *x, int64_t transposed)
 {
     return transposed ? nn_affine(x[0], x[1], x[2]) : nn_matmul(x[0], x[1]);
@@ -83,6 +95,10 @@ static const sample samples[] = {
     {"attention_causal", attention, 0, NN_F32, {S(1, 1, 70, 8), S(1, 1, 70, 8), S(1, 1, 70, 8)}},
     {"attention_masked", attention, -1, NN_F32,
      {S(2, 2, 5, 3), S(2, 1, 35, 3), S(2, 1, 35, 34), S(5, 35)}},
+    {"attention_dropped", dropped_attention, 12, NN_F32,
+     {S(1, 2, 37, 8), S(1, 1, 37, 8), S(1, 1, 37, 8), S(37, 37)}},
+    {"attention_wide", dropped_attention, 0, NN_F32,
+     {S(1, 1, 5, 132), S(1, 1, 18, 132), S(1, 1, 18, 8)}},
     {"attention_f16", attention, 9, NN_F16, {S(1, 4, 66, 16), S(1, 2, 75, 16), S(1, 2, 75, 24)}},
     {"attention_bf16", attention, -1, NN_BF16,
      {S(1, 1, 40, 64), S(1, 1, 33, 64), S(1, 1, 33, 64), S(40, 33)}},

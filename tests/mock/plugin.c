@@ -2,6 +2,7 @@
 //   discrete, integrated, software, closed   each is a device; the last is a GPU that will not open
 //   abi, small, hollow, primitive, null      a table that is wrong in that way
 //   newer                                    a longer table, of a later contract
+//   dated                                    a kernel for attention of version 1, which is the map
 //   limits, wrong, garbled                   bad limits, wrong results, details that are not JSON
 //   processor                                a device that is the CPU
 //   single                                   no f64
@@ -120,6 +121,17 @@ static void read_words(void)
     }
 }
 
+static void add_dated_attention(nn_plugin *table)
+{
+    static const nn_kernel *kernels[32];
+    static nn_kernel attention;
+    memcpy(kernels, table->kernels, (size_t)table->kernel_count * sizeof(nn_kernel *));
+    attention = *kernels[0];
+    attention.name = "attention";
+    kernels[table->kernel_count++] = &attention;
+    table->kernels = kernels;
+}
+
 const nn_plugin *nn_plugin_entry(void)
 {
     static struct {
@@ -142,6 +154,8 @@ const nn_plugin *nn_plugin_entry(void)
     table->run = says("hollow") ? NULL : table->run;
     table->read = says("wrong") ? read_wrongly : table->read;
     table->kernel_count = says("primitive") ? 3 : table->kernel_count;
+    if (says("dated"))
+        add_dated_attention(table);
     if (says("gflops=")) {
         table->prepare = prepare_product;
         table->run = run_product;

@@ -174,6 +174,26 @@ static void a_trace_that_fails_changes_nothing(void **state)
     assert_values(v, 0, 1);
 }
 
+// Adds a constant's last element. With `user`, it tries the input's instead.
+static void add_last(void *user, const nn_tensor *inputs, nn_tensor *outputs)
+{
+    nn_context *nn = inputs[0].context;
+    nn_tensor doubled = nn_add(inputs[0], inputs[0]);
+    float read[2] = {0};
+    nn_constant_to_f32(user ? doubled : nn_neg(FLOATS(nn, 1, 2)), read, 2);
+    outputs[0] = nn_add(doubled, nn_scalar(nn, read[1]));
+}
+
+static void a_trace_may_read_a_constant(void **state)
+{
+    nn_context *nn = *state;
+    nn_compiled *step = nn_compile(nn, add_last, NULL, 1, 1);
+    assert_values(call_with(step, FLOATS(nn, 3, 4)), 0, 4, 6);
+    assert_values(call_with(step, FLOATS(nn, 5, 6)), 0, 8, 10);
+    call_with(nn_compile(nn, add_last, nn, 1, 1), FLOATS(nn, 3, 4));
+    assert_error(nn, NN_ERROR_STATE, "constant_to_f32", "compiled step");
+}
+
 static void raise_to(void *user, const nn_tensor *inputs, nn_tensor *outputs)
 {
     (void)user;
@@ -203,6 +223,7 @@ int main(void)
         CONTEXT_TEST(replays_draw_what_plain_calls_would),
         CONTEXT_TEST(a_step_inside_a_step_becomes_part_of_it),
         CONTEXT_TEST(a_trace_that_fails_changes_nothing),
+        CONTEXT_TEST(a_trace_may_read_a_constant),
         CONTEXT_TEST(a_trace_never_holds_the_first_value_of_a_number),
     };
     return RUN_TESTS(tests);

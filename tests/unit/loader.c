@@ -156,6 +156,17 @@ static void a_plugin_that_breaks_the_contract_is_refused(void **state)
     assert_chooses("newer", "newer:0");
 }
 
+static void a_kernel_of_an_older_version_is_passed_over(void **state)
+{
+    (void)state;
+    add_mock("dated", "discrete dated");
+    nn_context *nn = open_backend("dated");
+    nn_tensor keys = nn_zeros(nn, NN_F32, NN_SHAPE(2, 1));
+    nn_tensor values = nn_from_f32(nn, (const float[]){2, 4}, NN_SHAPE(2, 1));
+    assert_values(nn_attention(keys, keys, values, NULL), 1e-6, 3, 3);
+    nn_context_destroy(nn);
+}
+
 static void a_variable_that_makes_no_sense_is_an_error(void **state)
 {
     (void)state;
@@ -203,6 +214,7 @@ int main(void)
         MOCK_TEST(the_search_path_comes_first_and_never_means_the_working_directory),
         MOCK_TEST(a_file_that_is_no_plugin_is_named_with_its_reason),
         MOCK_TEST(a_plugin_that_breaks_the_contract_is_refused),
+        MOCK_TEST(a_kernel_of_an_older_version_is_passed_over),
         MOCK_TEST(a_variable_that_makes_no_sense_is_an_error),
         MOCK_TEST(a_memory_limit_takes_units),
     };
