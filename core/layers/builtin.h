@@ -70,7 +70,7 @@ struct layer_kind {
 // Each file's kinds, up to one with no name.
 extern const layer_kind activation_kinds[], attention_kinds[], convolution_kinds[], linear_kinds[],
     norm_kinds[], pooling_kinds[], recurrent_kinds[];
-extern const layer_kind sequential_kind, residual_kind, lora_kind;
+extern const layer_kind sequential_kind, residual_kind, lora_kind, blocks_kind;
 
 // A complete layer, or one without its variables and children. The config is copied.
 nn_layer *builtin_create(nn_context *nn, const layer_kind *kind, const void *config);
@@ -93,7 +93,16 @@ nn_tensor optional_weight(nn_layer *layer, int32_t index);
 // x times the transpose of the layer's weight, plus the bias. It never builds an adapted weight.
 nn_tensor project(nn_layer *layer, nn_tensor x, int32_t weight, nn_tensor bias);
 
-// The index of the variable that an adapter of this name belongs to, or -1.
-int32_t adapted_variable(const nn_layer *layer, const char *adapter_name);
+// nn_embedding of the layer's weight. It unpacks only those rows of a quantised one.
+nn_tensor weight_rows(nn_layer *layer, int32_t weight, nn_tensor indices);
+
+// ---- companions.c
+
+// The index of the variable that a companion of this name and kind belongs to, or -1.
+int32_t accompanied_variable(const nn_layer *layer, const char *name, const layer_kind *kind);
+nn_layer *companion_of(const nn_layer *layer, int32_t index, const layer_kind *kind); // or NULL
+
+// As add_child. False if the context has failed.
+bool add_companion(nn_layer *layer, int32_t index, nn_layer *companion);
 
 #endif

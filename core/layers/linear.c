@@ -76,7 +76,7 @@ static void embedding_fill(nn_layer *self)
 static void embedding_forward(nn_layer *self, const nn_tensor *inputs, nn_tensor *outputs)
 {
     const embedding_config *config = self->config;
-    nn_tensor rows = nn_embedding(nn_weight(self, 0), inputs[0]);
+    nn_tensor rows = weight_rows(self, 0, inputs[0]);
     if (config->options.padding_index >= 0)
         rows = nn_where(is_padding(config, inputs[0]), nn_detach(rows), rows);
     outputs[0] = rows;

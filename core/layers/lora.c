@@ -1,12 +1,8 @@
 // Low-rank adapters, and the weights that forward functions see through them.
 #include "graph/variable.h"
-#include "layers/builtin.h"
+#include "layers/blocks.h"
 #include "layers/state.h"
 #include "ops/internal.h"
-
-#include <stdio.h>
-
-#define ADAPTER_SUFFIX "_lora"
 
 typedef struct lora_config {
     int64_t rows;
@@ -50,30 +46,9 @@ const layer_kind lora_kind = {"lora", lora_forward, lora_fill, CONFIG(defaults, 
 
 // ---- Adapted weights ----------------------------------------------------------------------------
 
-static bool adapts(const char *adapter_name, const char *variable_name)
-{
-    size_t length = strlen(variable_name);
-    return strncmp(adapter_name, variable_name, length) == 0 &&
-           strcmp(adapter_name + length, ADAPTER_SUFFIX) == 0;
-}
-
-int32_t adapted_variable(const nn_layer *layer, const char *adapter_name)
-{
-    for (int32_t i = 0; i < layer->variables.count; i++)
-        if (adapts(adapter_name, layer->variables.items[i].name))
-            return i;
-    return -1;
-}
-
 static nn_layer *adapter_of(const nn_layer *layer, int32_t index)
 {
-    for (int32_t i = 0; i < layer->children.count; i++) {
-        const named_layer *child = &layer->children.items[i];
-        if (child->layer->builtin == &lora_kind &&
-            adapts(child->name, layer->variables.items[index].name))
-            return child->layer;
-    }
-    return NULL;
+    return companion_of(layer, index, &lora_kind);
 }
 
 nn_tensor nn_weight(nn_layer *layer, int32_t index)
@@ -85,11 +60,13 @@ nn_tensor nn_weight(nn_layer *layer, int32_t index)
              layer->kind, layer->variables.count, index);
         return invalid_tensor(layer->nn);
     }
-    nn_tensor weight = layer->variables.items[index].variable;
     nn_layer *adapter = adapter_of(layer, index);
+    if (!adapter && !blocks_of(layer, index))
+        return layer->variables.items[index].variable;
+    call c = call_begin(layer->nn, adapter ? "lora" : "blocks");
+    nn_tensor weight = plain_weight(layer, index);
     if (!adapter)
-        return weight;
-    call c = call_begin(layer->nn, "lora");
+        return call_return(c, weight);
     nn_tensor change =
         exact_matmul(nn_weight(adapter, UP), scaled(adapter, nn_weight(adapter, DOWN)));
     change = nn_cast(nn_reshape(change, nn_shape_of(weight)), nn_dtype_of(weight));
@@ -98,9 +75,17 @@ nn_tensor nn_weight(nn_layer *layer, int32_t index)
 
 nn_tensor project(nn_layer *layer, nn_tensor x, int32_t weight, nn_tensor bias)
 {
-    nn_tensor y = nn_affine(x, layer->variables.items[weight].variable, bias);
+    nn_layer *blocks = blocks_of(layer, weight);
+    nn_tensor y = blocks ? blocks_affine(blocks, x, bias)
+                         : nn_affine(x, layer->variables.items[weight].variable, bias);
     nn_layer *adapter = adapter_of(layer, weight);
     return adapter ? nn_add(y, nn_forward(adapter, x)) : y;
+}
+
+nn_tensor weight_rows(nn_layer *layer, int32_t weight, nn_tensor indices)
+{
+    nn_layer *blocks = adapter_of(layer, weight) ? NULL : blocks_of(layer, weight);
+    return blocks ? nn_forward(blocks, indices) : nn_embedding(nn_weight(layer, weight), indices);
 }
 
 // ---- Attaching ----------------------------------------------------------------------------------
@@ -117,23 +102,13 @@ static nn_layer *existing_adapter(const layer_list *layers, nn_tensor weight)
     return NULL;
 }
 
-static nn_layer *new_adapter(nn_tensor weight, int32_t rank, double alpha)
+static nn_layer *new_adapter(const nn_layer *owner, int32_t index, int32_t rank, double alpha)
 {
-    int64_t rows = nn_size(weight, 0);
-    lora_config config = {rows, rows ? nn_element_count(weight) / rows : 0, rank, alpha};
-    nn_layer *adapter = builtin_create(weight.context, &lora_kind, &config);
-    nn_layer_convert(adapter, nn_dtype_of(weight));
+    nn_shape shape = weight_shape(owner, index);
+    lora_config config = {shape.sizes[0], sizes_product(&shape, 1, shape.rank), rank, alpha};
+    nn_layer *adapter = builtin_create(owner->nn, &lora_kind, &config);
+    nn_layer_convert(adapter, nn_dtype_of(owner->variables.items[index].variable));
     return adapter;
-}
-
-static void attach(nn_layer *owner, const char *weight_name, nn_layer *adapter)
-{
-    size_t bytes = strlen(weight_name) + sizeof ADAPTER_SUFFIX;
-    char *name = heap_allocate(heap_of(owner->nn), bytes, 1);
-    if (name)
-        snprintf(name, bytes, "%s" ADAPTER_SUFFIX, weight_name);
-    add_child(owner, name, adapter);
-    heap_free(heap_of(owner->nn), name);
 }
 
 // Returns how many of the owner's variables it adapted.
@@ -146,8 +121,7 @@ static int32_t adapt_layer(nn_layer *owner, const layer_list *layers, const nn_s
         if (!state_holds(chosen, weight) || nn_rank(weight) < 2 || adapter_of(owner, i))
             continue;
         nn_layer *adapter = existing_adapter(layers, weight);
-        attach(owner, owner->variables.items[i].name,
-               adapter ? adapter : new_adapter(weight, rank, alpha));
+        add_companion(owner, i, adapter ? adapter : new_adapter(owner, i, rank, alpha));
         count++;
     }
     return count;
@@ -207,7 +181,12 @@ nn_status nn_lora_merge(nn_layer *model)
         nn_layer *owner = layers.items[i].layer;
         for (int32_t j = 0; j < owner->variables.count; j++) {
             nn_tensor weight = owner->variables.items[j].variable;
-            if (adapter_of(owner, j) && !state_holds(merged, weight)) {
+            if (adapter_of(owner, j) && blocks_of(owner, j)) {
+                fail(c.nn, NN_ERROR_STATE,
+                     "the %s of \"%s\" is quantised, and would lose its adapter's change; merge "
+                     "that into the unquantised model",
+                     owner->variables.items[j].name, layers.items[i].name);
+            } else if (adapter_of(owner, j) && !state_holds(merged, weight)) {
                 state_add(merged, "", "", weight, true);
                 nn_assign(weight, nn_weight(owner, j));
             }

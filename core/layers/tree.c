@@ -1,6 +1,6 @@
 // A model as a tree of named layers: paths, patterns, adding and replacing children.
 #include "graph/variable.h"
-#include "layers/builtin.h"
+#include "layers/blocks.h"
 
 #include <fnmatch.h>
 #include <stdio.h>
@@ -148,8 +148,8 @@ static int32_t find_child(const nn_layer *layer, const char *name)
 // A child that nothing would ever run is a slip in the path.
 static bool takes_new_child(const nn_layer *layer, const char *name, const nn_layer *child)
 {
-    if (child && child->builtin == &lora_kind)
-        return adapted_variable(layer, name) >= 0;
+    if (child && (child->builtin == &lora_kind || child->builtin == &blocks_kind))
+        return accompanied_variable(layer, name, child->builtin) >= 0;
     if (!*name || strchr(name, '.'))
         return false;
     if (layer->builtin == &residual_kind)
@@ -163,6 +163,11 @@ static void set_own_child(nn_layer *layer, const char *name, nn_layer *child, co
     if (old < 0 && !takes_new_child(layer, name, child)) {
         fail(layer->nn, NN_ERROR_ARGUMENT, "no layer is at \"%s\", and %s has no place for \"%s\"",
              path, layer->kind, name);
+    } else if (old < 0 && child && child->builtin == &blocks_kind &&
+               !make_room_for_blocks(layer, accompanied_variable(layer, name, &blocks_kind),
+                                     child)) {
+        fail(layer->nn, NN_ERROR_SHAPE, "the blocks \"%s\" have other sizes than their weight",
+             path);
     } else if (layer_adopt(layer, name, child) == NN_OK && old >= 0) {
         named_layer *children = layer->children.items;
         int32_t last = layer->children.count - 1;

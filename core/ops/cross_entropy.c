@@ -3,7 +3,7 @@
 
 // ---- The kernel: logits [rows, classes] and targets [rows] --------------------------------------
 
-static nn_tensor is_counted(nn_tensor targets, int64_t ignored)
+nn_tensor is_counted(nn_tensor targets, int64_t ignored)
 {
     return nn_not_equal(targets, integer_literal(targets, ignored));
 }
@@ -29,25 +29,38 @@ static void cross_entropy_decompose(const op_args *a, nn_tensor *outputs)
     outputs[1] = nn_where(nn_isnan(picked), picked, logsumexp);
 }
 
-// upstream * (softmax - one_hot): a map, since the softmax is exp(logits - logsumexp).
-static void cross_entropy_gradient(const op_args *g, nn_tensor *gradients)
+nn_tensor gradient_of_logits(nn_tensor logits, nn_tensor targets, nn_tensor logsumexp,
+                             nn_tensor of_loss, nn_tensor of_logsumexp)
 {
-    nn_tensor logits = g->input[0];
-    nn_tensor targets = g->input[1];
-    nn_tensor of_loss = is_given(g->upstream[0]) ? g->upstream[0] : nn_zeros_like(g->output[0]);
-    of_loss = as_column(masked(of_loss, is_counted(targets, g->attribute[0].integer)));
+    of_loss = as_column(of_loss);
     nn_tensor of_softmax =
-        is_given(g->upstream[1]) ? nn_add(of_loss, as_column(g->upstream[1])) : of_loss;
-    nn_tensor softmax = nn_exp(nn_sub(upcast(logits), as_column(g->output[1])));
-    nn_tensor classes = positions(g->nn, NN_SHAPE(type_of(logits).shape.sizes[1]));
+        is_given(of_logsumexp) ? nn_add(of_loss, as_column(of_logsumexp)) : of_loss;
+    nn_tensor softmax = nn_exp(nn_sub(upcast(logits), as_column(logsumexp)));
+    nn_tensor classes = positions(logits.context, NN_SHAPE(type_of(logits).shape.sizes[1]));
     nn_tensor at_target =
         masked(of_loss, nn_equal(classes, as_column(cast_like(targets, classes))));
-    gradients[0] = cast_like(nn_sub(nn_mul(of_softmax, softmax), at_target), logits);
+    return cast_like(nn_sub(nn_mul(of_softmax, softmax), at_target), logits);
+}
+
+static void cross_entropy_gradient(const op_args *g, nn_tensor *gradients)
+{
+    nn_tensor of_loss = is_given(g->upstream[0]) ? g->upstream[0] : nn_zeros_like(g->output[0]);
+    of_loss = masked(of_loss, is_counted(g->input[1], g->attribute[0].integer));
+    gradients[0] =
+        gradient_of_logits(g->input[0], g->input[1], g->output[1], of_loss, g->upstream[1]);
 }
 
 const op_def op_cross_entropy = {KERNEL_OP("cross_entropy", "d"), .can_fault = true,
                                  .decompose = cross_entropy_decompose,
                                  .gradient = cross_entropy_gradient};
+
+void add_cross_entropy(nn_tensor logits, nn_tensor targets, int64_t ignored, nn_tensor *outputs)
+{
+    tensor_type per_row = {dtype_register(type_of(logits).dtype), type_of(targets).shape};
+    add_node_with_results(logits.context, &op_cross_entropy, (tensor_type[]){per_row, per_row}, 2,
+                          (nn_tensor[]){logits, targets}, 2, (nn_number[]){integer(ignored)}, 1,
+                          outputs);
+}
 
 // ---- Public losses ------------------------------------------------------------------------------
 
@@ -134,11 +147,8 @@ static nn_tensor finish_indexed(const classification *self, nn_tensor losses, nn
 static nn_tensor entropy_of_indices(nn_context *nn, classification *self, nn_tensor target)
 {
     nn_tensor targets = read_class_indices(nn, self, target);
-    tensor_type per_row = {dtype_register(self->type.dtype), NN_SHAPE(shape_count(&self->samples))};
     nn_tensor outputs[2];
-    add_node_with_results(nn, &op_cross_entropy, (tensor_type[]){per_row, per_row}, 2,
-                          (nn_tensor[]){self->scores, targets}, 2,
-                          (nn_number[]){integer(self->options.ignore_index)}, 1, outputs);
+    add_cross_entropy(self->scores, targets, self->options.ignore_index, outputs);
     nn_tensor spread = NN_NO_TENSOR;
     if (self->options.label_smoothing != 0)
         spread = nn_mean(class_weighted(self, nn_sub(as_column(outputs[1]), self->scores)),

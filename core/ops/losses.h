@@ -12,4 +12,16 @@ bool read_loss_options(nn_context *nn, const nn_loss_options *given, uint32_t ta
 
 nn_tensor reduced_loss(nn_tensor losses, nn_loss_reduction reduction);
 
+// ---- cross_entropy.c, for logits [rows, classes] and targets [rows]
+
+nn_tensor is_counted(nn_tensor targets, int64_t ignored);
+
+// The two outputs are each row's loss and logsumexp.
+void add_cross_entropy(nn_tensor logits, nn_tensor targets, int64_t ignored, nn_tensor *outputs);
+
+// From those of the outputs: `of_loss` is zero in rows that do not count, and `of_logsumexp` is
+// optional. It is a map, since the softmax is exp(logits - logsumexp).
+nn_tensor gradient_of_logits(nn_tensor logits, nn_tensor targets, nn_tensor logsumexp,
+                             nn_tensor of_loss, nn_tensor of_logsumexp);
+
 #endif
