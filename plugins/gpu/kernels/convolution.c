@@ -41,7 +41,7 @@ static gpu_factor weight_factor(nn_view weights, int32_t lines, int32_t depth)
 {
     bool along_depth = weights.strides[lines] != 1;
     return (gpu_factor){weights, along_depth, gpu_run_along(&weights, along_depth ? depth : lines),
-                        lines, true};
+                        lines, .solid = true};
 }
 
 static bool packs_weights(const gpu_product *product)
@@ -283,7 +283,7 @@ static gpu_product describe_weight_grad(const nn_launch *launch)
     int64_t channels = x->sizes[3] / groups;
     int64_t outputs = dy->sizes[3] / groups;
     gpu_factor patches = {.view = *x, .run = run_of(x, channels)};
-    gpu_factor pixels = {.view = *dy, .solid = true, .run = run_of(dy, outputs)};
+    gpu_factor pixels = {.view = *dy, .solid = true, .strided = true, .run = run_of(dy, outputs)};
     const int64_t *weights = launch->epilogue->domain.sizes;
     bool by_output = has_output_rows(launch);
     return (gpu_product){.name = "conv_weight_grad",

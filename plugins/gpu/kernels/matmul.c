@@ -49,7 +49,7 @@ static gpu_factor factor_of(const nn_view *input, bool transpose)
 {
     int32_t lines = input->rank - 2;
     int32_t depth = input->rank - 1;
-    gpu_factor factor = {.view = *input, .solid = true};
+    gpu_factor factor = {.view = *input, .solid = true, .strided = true};
     nn_view *view = &factor.view;
     if (transpose) {
         view->sizes[lines] = input->sizes[depth];

@@ -11,6 +11,7 @@ typedef struct gpu_factor {
     int32_t run;       // 8, 4 or 1: they come in aligned runs this long, all inside or all OUTSIDE
     int32_t line_axis; // of a convolution's weights: the view's axis that counts the lines
     bool solid;        // no element is OUTSIDE
+    bool strided;      // an address is k times a stride, plus a term without k
 } gpu_factor;
 
 typedef struct gpu_product gpu_product;

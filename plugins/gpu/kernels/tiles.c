@@ -22,6 +22,7 @@ static void define_factor(gpu_builder *builder, const char *side, const gpu_fact
     bool vectors = factor->run >= (matrices && tiling.planes == 1 ? GPU_VECTOR_HALVES : 4);
     gpu_constant(builder, gpu_format("VECTOR_%s", side).text, vectors);
     gpu_constant(builder, gpu_format("SOLID_%s", side).text, factor->solid);
+    gpu_constant(builder, gpu_format("STRIDED_%s", side).text, factor->strided);
     if (matrices)
         gpu_operand(builder, gpu_format("raw_%s", side).text, &factor->view, GPU_LOAD | GPU_RAW);
     else

@@ -21,8 +21,10 @@
 #define MOST_SPLITS 512
 #define SOFTWARE_SPLIT_DEPTH 2048 // keeps a thread within GPU_MAX_ROUNDS
 
-// The last tiles hold less in each thread. They are for devices that are not roomy.
-#define FIRST_LEAN_TILE 34
+// After the tiles for all devices come those for devices that are not roomy, which hold less in
+// each thread, and then those for roomy ones.
+#define FIRST_LEAN_TILE 20
+#define FIRST_ROOMY_TILE 25
 
 static const gpu_tile tiles[] = {
     {128, 128, 16, 2, 2, 1, false},
@@ -45,26 +47,27 @@ static const gpu_tile tiles[] = {
     {64, 64, 64, 2, 2, 1, true},
     {64, 32, 64, 2, 1, 1, true},
     {32, 32, 32, 2, 1, 1, true},
-    {128, 256, 32, 4, 4, 1, true},
-    {128, 128, 16, 4, 4, 1, true},
-    {128, 128, 16, 4, 2, 1, true},
-    {256, 128, 16, 4, 4, 1, true},
-    {128, 64, 16, 4, 2, 1, true},
-    {256, 64, 16, 4, 4, 1, true},
-    {64, 64, 32, 2, 2, 1, true},
-    {64, 128, 32, 2, 4, 1, true},
-    {128, 128, 64, 4, 4, 1, true},
-    {128, 64, 64, 2, 4, 1, true},
-    {96, 128, 64, 3, 4, 1, true},
-    {96, 128, 32, 3, 4, 1, true},
-    {192, 64, 64, 3, 4, 1, true},
-    {192, 64, 32, 3, 4, 1, true},
     // From FIRST_LEAN_TILE on.
     {128, 64, 16, 2, 1, 1, false},
     {128, 64, 32, 2, 2, 1, true},
     {64, 64, 32, 2, 1, 1, true},
     {64, 64, 32, 1, 1, 1, true},
     {32, 32, 32, 1, 1, 1, true},
+    // From FIRST_ROOMY_TILE on. Deep steps suit products so small that they only wait for loads.
+    {32, 32, 128, 1, 1, 4, false},
+    {32, 16, 128, 1, 1, 8, false},
+    {16, 16, 128, 1, 1, 16, false},
+    {16, 16, 256, 1, 1, 16, false},
+    {8, 8, 256, 1, 1, 64, false},
+    {8, 8, 512, 1, 1, 64, false},
+    // Two groups fill a compute unit. Where 128 rows leave the last of them idle, 96 may not.
+    {128, 128, 64, 4, 4, 1, true},
+    {96, 128, 64, 3, 4, 1, true},
+    {192, 64, 64, 3, 4, 1, true},
+    {96, 128, 32, 3, 4, 1, true},
+    {192, 64, 32, 3, 4, 1, true},
+    {128, 128, 16, 4, 4, 1, true},
+    {64, 64, 32, 2, 2, 1, true},
 };
 
 const int32_t gpu_tile_count = sizeof tiles / sizeof *tiles;
@@ -119,6 +122,16 @@ static double matrix_step_cycles(gpu_fragment shape, const gpu_product *product,
     return busiest + bytes / 16 * product->locate_cost / MULTIPLIES_PER_CYCLE;
 }
 
+// A step of a group that has nothing to overlap with. Its loads come after each other, as do the
+// matrix tile's multiplications and copies.
+static double lone_step_cycles(const gpu_tile *tile, double busy_cycles)
+{
+    if (tile->matrices)
+        return LOAD_CYCLES + 1.3 * busy_cycles;
+    double bytes = 4 * (tile->rows + tile->columns) * tile->depth;
+    return 0.75 * LOAD_CYCLES + 0.5 * (busy_cycles + bytes / CACHE_BYTES_PER_CYCLE);
+}
+
 static double tiled_cycles(const gpu_traits *traits, const gpu_product *product, gpu_tiling tiling)
 {
     const gpu_tile *tile = tiling.tile;
@@ -135,10 +148,9 @@ static double tiled_cycles(const gpu_traits *traits, const gpu_product *product,
                                  : plain_step_cycles(product, tile);
     double steps = (double)gpu_divide_up(tiling.split_depth, tile->depth);
     double waves = ceil(turns / resident);
-    double cycles =
-        steps * fmax(turns * step, waves * (LOAD_CYCLES + step * (tile->matrices ? 1.3 : 0.5))) +
-        waves * LOAD_CYCLES * (1 + (tile->matrices ? tile->row_blocks : blocks)) +
-        turns * 4 * tile->rows * tile->columns / CACHE_BYTES_PER_CYCLE;
+    double cycles = steps * fmax(turns * step, waves * lone_step_cycles(tile, step)) +
+                    waves * LOAD_CYCLES * (1 + (tile->matrices ? tile->row_blocks : blocks)) +
+                    turns * 4 * tile->rows * tile->columns / CACHE_BYTES_PER_CYCLE;
     if (tiling.splits == 1)
         return cycles;
     double partial_bytes = 4.0 * (double)(tiling.splits * product->batches) *
@@ -293,9 +305,9 @@ gpu_tiling gpu_choose_tiling(const gpu_traits *traits, const gpu_product *produc
     if (list.count)
         return list.ways[0];
     consider(&list, (gpu_tiling){0}, reduction_cycles(traits, product));
-    int32_t known = traits->roomy ? FIRST_LEAN_TILE : gpu_tile_count;
-    for (const gpu_tile *tile = tiles; tile < tiles + known; tile++)
-        consider_tile(&list, traits, product, tile);
+    for (int32_t i = 0; i < gpu_tile_count; i++)
+        if (i < FIRST_LEAN_TILE || (i >= FIRST_ROOMY_TILE) == traits->roomy)
+            consider_tile(&list, traits, product, &tiles[i]);
     if (!gpu_is_tuned(traits) || product->launch->sums) // whose number follows from the tile
         return list.ways[0];
 
