@@ -17,25 +17,13 @@ void gpu_row_operand(gpu_builder *builder, const char *name, const nn_view *view
 
 // A thread for each vector gives the shortest wait. Once the device is full, fewer lanes save
 // exchanges.
-static int64_t choose_lanes(const gpu_traits *traits, int64_t rows, int64_t vectors, int64_t burst)
+static int64_t choose_lanes(const gpu_traits *traits, int64_t rows, int64_t vectors)
 {
     int64_t lanes = gpu_min(INT64_C(1) << gpu_log2_up(vectors), gpu_usual_threads(traits));
     while (lanes > 8 && rows * lanes / 2 >= gpu_busy_threads(traits) &&
-           vectors <= lanes / 2 * burst)
+           vectors <= lanes / 2 * MAX_BURST)
         lanes /= 2;
     return lanes;
-}
-
-static void define_rows(gpu_builder *builder, const nn_view *view, int64_t lanes, int64_t burst)
-{
-    int64_t length = view->sizes[view->rank - 1];
-    gpu_constant(builder, "LANES", lanes);
-    gpu_constant(builder, "BURST", burst);
-    gpu_constant(builder, "WHOLE", 4 * lanes * burst >= length);
-    gpu_argument(builder, "rows", gpu_element_count(view) / length);
-    gpu_argument(builder, "length", length);
-    gpu_use_lanes(builder);
-    gpu_paste(builder, gpu_rows_source);
 }
 
 int64_t gpu_use_rows(gpu_builder *builder, const nn_view *view)
@@ -43,12 +31,16 @@ int64_t gpu_use_rows(gpu_builder *builder, const nn_view *view)
     const gpu_traits *traits = gpu_traits_of(builder);
     int64_t length = view->sizes[view->rank - 1];
     int64_t rows = gpu_element_count(view) / length;
-    int64_t lanes = choose_lanes(traits, rows, gpu_divide_up(length, 4), MAX_BURST);
+    int64_t lanes = choose_lanes(traits, rows, gpu_divide_up(length, 4));
     int64_t rounds = gpu_divide_up(length, 4 * lanes);
-    define_rows(builder, view, lanes,
-                traits->software      ? 1
-                : rounds <= MAX_BURST ? rounds
-                                      : LONG_ROW_BURST);
+    int64_t burst = traits->software ? 1 : rounds <= MAX_BURST ? rounds : LONG_ROW_BURST;
+    gpu_constant(builder, "LANES", lanes);
+    gpu_constant(builder, "BURST", burst);
+    gpu_constant(builder, "WHOLE", burst == rounds);
+    gpu_argument(builder, "rows", rows);
+    gpu_argument(builder, "length", length);
+    gpu_use_lanes(builder);
+    gpu_paste(builder, gpu_rows_source);
     return gpu_divide_up(rows * lanes, gpu_usual_threads(traits));
 }
 
@@ -96,14 +88,20 @@ void gpu_finish_rows(gpu_builder *builder, const nn_launch *launch, const char *
 
 // ---- With sums down the columns -----------------------------------------------------------------
 
-#define SUMMING_BURST 3     // a lane holds sums for each of its vectors, so it takes fewer
-#define MAX_SUM_VECTORS 16  // that a lane holds for all accumulators, 64 registers
-#define MAX_SUMMED_ROWS 128 // by one thread, which bounds the rounding error
-#define SUMMING_GROUPS 3    // that a compute unit has registers for
+#define MAX_SUM_VECTORS 12  // that a thread holds for all accumulators, 48 registers
+#define MAX_SUMMED_ROWS 256 // by one thread, which bounds the rounding error
+#define SUMMING_GROUPS 4    // that a compute unit has registers for
+#define ROW_BURST 4         // rows whose loads are in flight at once
 
-static int64_t summing_lanes(const gpu_traits *traits, const nn_view *x)
+static int64_t thread_vectors(const gpu_traits *traits, const nn_view *x)
 {
-    return choose_lanes(traits, x->sizes[0], gpu_divide_up(x->sizes[1], 4), SUMMING_BURST);
+    return gpu_divide_up(x->sizes[1] / 4, gpu_usual_threads(traits));
+}
+
+// The rows that a group's lanes take at once.
+static int64_t block_rows(const gpu_traits *traits, const nn_view *x)
+{
+    return gpu_usual_threads(traits) / choose_lanes(traits, x->sizes[0], x->sizes[1] / 4);
 }
 
 // One for each group. There are as few as fill the device, and each gets equally many rows.
@@ -111,22 +109,29 @@ int64_t gpu_count_row_sums(nn_queue *queue, const nn_launch *launch)
 {
     const gpu_traits *traits = gpu_queue_traits(queue);
     const nn_view *x = launch->inputs[0];
-    int64_t lanes = summing_lanes(traits, x);
-    int64_t vectors = gpu_divide_up(x->sizes[1], 4 * lanes);
-    if (!gpu_can_vectorize(launch->epilogue, NN_AXES(1)) || vectors > MAX_BURST ||
-        vectors * launch->sums->sizes[0] > MAX_SUM_VECTORS)
+    if (!gpu_can_vectorize(launch->epilogue, NN_AXES(1)) ||
+        thread_vectors(traits, x) * launch->sums->sizes[0] > MAX_SUM_VECTORS)
         return 0;
-    int64_t blocks = gpu_divide_up(x->sizes[0] * lanes, gpu_usual_threads(traits));
+    int64_t blocks = gpu_divide_up(x->sizes[0], block_rows(traits, x));
     int64_t turns = gpu_divide_up(blocks, (int64_t)SUMMING_GROUPS * traits->compute_units);
-    return gpu_divide_up(blocks, gpu_min(turns, MAX_SUMMED_ROWS));
+    return gpu_divide_up(blocks, gpu_min(turns, MAX_SUMMED_ROWS / block_rows(traits, x)));
 }
 
 void gpu_finish_summing_rows(gpu_builder *builder, const nn_launch *launch, const char *name,
                              const char *source)
 {
+    const gpu_traits *traits = gpu_traits_of(builder);
     const nn_view *x = launch->inputs[0];
-    int64_t lanes = summing_lanes(gpu_traits_of(builder), x);
-    define_rows(builder, x, lanes, gpu_divide_up(x->sizes[1], 4 * lanes));
+    int64_t threads = gpu_usual_threads(traits);
+    int64_t block = block_rows(traits, x);
+    int64_t across = gpu_even_share(x->sizes[1] / 4, threads);
+    int64_t teams = gpu_min(threads >> gpu_log2_up(across), block);
+    gpu_use_rows(builder, x);
+    gpu_use_shared(builder, 4 * (threads + 2 * block));
+    gpu_constant(builder, "VECTORS", thread_vectors(traits, x));
+    gpu_constant(builder, "TEAMS", teams);
+    gpu_constant(builder, "ROW_BURST", traits->software ? 1 : gpu_min(block / teams, ROW_BURST));
+    gpu_divisor(builder, "across", across);
     gpu_define_epilogue(builder, launch, (gpu_indexing){2, {NN_AXES(0), NN_AXES(1)}}, true);
     gpu_paste(builder, source);
     gpu_finish_part(builder, name, launch->sums->sizes[1],
