@@ -141,6 +141,7 @@ static void run_passes(planner *p)
         return;
     lower_graph(p);
     find_uses(p);
+    find_patches(p);
     fuse_values(p);
     store_targets(p);
     schedule_tasks(p);

@@ -2,6 +2,7 @@
 //
 // That stage holds only maps. Each keeps the variable's old value if the device has met a bad
 // index, and none is skipped by an interrupt, so variables change all together or not at all.
+// patch.c has the one exception, and keeps that promise in its own way.
 #include "plan/planner.h"
 
 static int32_t store_output(planner *p, value *subject)
@@ -26,8 +27,7 @@ static bool loads_elsewhere(const program *formula, const access *place)
     return false;
 }
 
-static task *guarded_store(planner *p, const program *fresh, const program *old,
-                           const access *place)
+task *guarded_store(planner *p, const program *fresh, const program *old, const access *place)
 {
     task *map = task_create(p, TASK_MAP, 0);
     program *tail = &map->parts[PART_TAIL];
@@ -73,6 +73,10 @@ static task *merge_or_add(planner *p, task *commit)
 
 static int32_t add_commit(planner *p, value *fresh, value *old, bool in_place)
 {
+    if (fresh->patched == old) {
+        commit_patch(p, fresh);
+        return NN_NONE;
+    }
     const access *place = in_place ? value_in_memory(old)
                                    : access_create(p, old->type.dtype, &old->type.shape, row_major);
     if (old->formula.count > 1)

@@ -165,10 +165,12 @@ program fuse_kernel(planner *p, value *subject)
         work->parts[PART_OPERANDS + i] = formula_of_access(
             p, &input->type.shape, operand_access(p, input, layout_of(subject->op, i)));
     }
+    if (subject->patched)
+        aim_patch(p, subject, work);
     const program *tail = &work->parts[PART_TAIL];
     program formula = tail->count ? formula_of_access(p, &tail->shape, tail->steps[1].place)
                                   : kernel_output(p, work, 0);
-    if (subject->op == &op_scatter) {
+    if (subject->op == &op_scatter && !subject->patched) {
         store_formula(p, &subject->inputs[2]->formula, formula_as_load(&formula), false);
         work->overwrites = true;
     }

@@ -29,6 +29,8 @@ typedef struct value {
 
     // Who uses it.
     const void *group; // the one expression that does, or itself if `is_shared`; NULL if none
+    int32_t use_count;
+    struct value *patched; // NULL, or the variable into which this scatter writes; see patch.c
     bool is_shared;
     bool needs_memory;              // a kernel reads it, or a view of it
     bool needs_dense;               // row-major, for a kernel or as an output
@@ -66,7 +68,8 @@ typedef struct task {
     bool rough;
     bool can_fault;
     bool reads_fault;
-    bool overwrites; // stores on top of what earlier tasks stored
+    bool overwrites;          // stores on top of what earlier tasks stored
+    const struct task *saver; // of a patch: keeps what that overwrites, and so comes first
     int32_t stage;
 } task;
 
@@ -178,6 +181,13 @@ bool formula_fits(planner *p, const program *formula, int32_t more_stores);
 
 // commit.c: stores the targets.
 void store_targets(planner *p);
+// A map that stores `old` if the device has met a bad index, and else `fresh`.
+task *guarded_store(planner *p, const program *fresh, const program *old, const access *place);
+
+// patch.c: small scatters that write straight into a variable.
+void find_patches(planner *p);
+void aim_patch(planner *p, value *subject, task *scatter);
+void commit_patch(planner *p, const value *subject);
 
 // schedule.c: drops dead work, and sorts the rest into stages.
 void schedule_tasks(planner *p);

@@ -56,7 +56,7 @@ static bool prune_task(planner *p, task *self)
 
 static int32_t earliest_stage(const task *self, int32_t newest_stage)
 {
-    int32_t stage = 0;
+    int32_t stage = self->saver ? self->saver->stage + 1 : 0;
     int64_t written = 0;
     const step *here;
     for (cursor at = {.subject = self}; (here = next_access(&at));) {
@@ -252,6 +252,16 @@ static void sort_by_stage(planner *p, int32_t stage_count)
         p->tasks.items[starts[unsorted[i]->stage]++] = unsorted[i];
 }
 
+// Variables change from this stage on, or from that of the first patch.
+static void find_first_commit(planner *p, int32_t stage)
+{
+    for (int32_t i = 0; i < p->tasks.count; i++)
+        if (p->tasks.items[i]->saver && p->tasks.items[i]->stage < stage)
+            stage = p->tasks.items[i]->stage;
+    while (p->first_commit < p->tasks.count && p->tasks.items[p->first_commit]->stage < stage)
+        p->first_commit++;
+}
+
 void schedule_tasks(planner *p)
 {
     for (int32_t i = 0; i < p->commits.count; i++)
@@ -262,14 +272,16 @@ void schedule_tasks(planner *p)
     if (p->nn->options.fuse)
         move_column_sums(p);
     int32_t newest_stage = assign_stages(p);
-    p->first_commit = p->tasks.count;
-    for (int32_t i = 0; i < p->commits.count; i++)
-        set_stage(p, p->commits.items[i], newest_stage + 1);
+    for (int32_t i = 0; i < p->commits.count; i++) {
+        task *commit = p->commits.items[i];
+        set_stage(p, commit, newest_stage + (commit->saver ? 2 : 1)); // a patch's needs a map first
+    }
     if (p->nn->options.fuse && !p->nn->options.separate_buffers)
         reuse_dying_buffers(p);
     if (!p->limits.host_memory && p->nn->options.fuse)
-        hoist_independent_maps(p, newest_stage + 2);
-    sort_by_stage(p, newest_stage + 1);
+        hoist_independent_maps(p, newest_stage + 3);
     for (int32_t i = 0; i < p->commits.count; i++)
         PUSH(p, p->tasks, p->commits.items[i]);
+    sort_by_stage(p, newest_stage + 3);
+    find_first_commit(p, newest_stage + 1);
 }

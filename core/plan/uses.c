@@ -21,6 +21,7 @@ char layout_of(const op_def *op, int32_t input)
 
 static void add_use(value *used, const void *group, bool needs_memory)
 {
+    used->use_count++;
     used->is_shared = used->is_shared || (used->group && used->group != group);
     used->group = used->is_shared ? used : group;
     used->needs_memory = used->needs_memory || needs_memory;

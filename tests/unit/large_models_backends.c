@@ -1,4 +1,5 @@
-// What lets a large model fit: quantised weights, and an output layer's loss in chunks.
+// What lets a large model fit: quantised weights, a loss in chunks, and a cache that is written in
+// place.
 #include "layer_helpers.h"
 
 static double distance(nn_tensor a, nn_tensor b)
@@ -226,6 +227,66 @@ static void bad_arguments_of_the_loss_are_named(void **state)
         0);
 }
 
+// ---- A cache that is written in place -----------------------------------------------------------
+
+enum { ROOM = 4096, KEY_WIDTH = 16 };
+
+// Writes a row, sums the cache's columns, and then looks one sum up, which may fail.
+static void remember(void *cache, const nn_tensor *inputs, nn_tensor *outputs)
+{
+    nn_tensor keys = *(nn_tensor *)cache;
+    nn_assign(keys,
+              nn_scatter(keys, 0, nn_broadcast(inputs[0], NN_SHAPE(1, KEY_WIDTH)), inputs[1]));
+    outputs[0] = nn_gather(nn_sum(keys, NN_AXES(0), false), 0, inputs[2]);
+}
+
+static double sum_after(nn_compiled *step, nn_context *nn, int32_t place, int seed, int32_t column)
+{
+    const nn_tensor inputs[] = {INTEGERS(nn, NN_SHAPE(1), place),
+                                wave(nn, seed, NN_SHAPE(1, KEY_WIDTH)),
+                                INTEGERS(nn, NN_SHAPE(1), column)};
+    nn_tensor sum;
+    nn_call(step, inputs, &sum);
+    return nn_item(sum);
+}
+
+static void a_cache_is_written_in_place_and_a_failed_step_leaves_it_alone(void **state)
+{
+    (void)state;
+    nn_context *nn = context_within(ROOM * KEY_WIDTH * sizeof(float) * 3 / 2);
+    nn_scope scope = nn_scope_begin(nn);
+    nn_tensor cache = nn_variable(nn_zeros(nn, NN_F32, NN_SHAPE(ROOM, KEY_WIDTH)));
+    nn_scope_end(scope);
+    nn_compiled *step = nn_compile(nn, remember, &cache, 3, 1);
+    assert_close(sum_after(step, nn, 7, 1, 3), wave_at(1, 3), 1e-6);
+    assert_close(sum_after(step, nn, ROOM - 1, 2, 5), wave_at(1, 5) + wave_at(2, 5), 1e-6);
+    sum_after(step, nn, 7, 3, KEY_WIDTH);
+    assert_error(nn, NN_ERROR_INDEX, "gather");
+    sum_after(step, nn, ROOM, 3, 0);
+    assert_error(nn, NN_ERROR_INDEX, "scatter");
+    assert_close(sum_after(step, nn, ROOM - 1, 4, 2), wave_at(1, 2) + wave_at(4, 2), 1e-6);
+    nn_context_destroy(nn);
+}
+
+static void what_reads_the_cache_before_sees_the_old_rows(void **state)
+{
+    nn_context *nn = *state;
+    nn_tensor cache = nn_variable(nn_ones(nn, NN_F32, NN_SHAPE(8, 2)));
+    nn_tensor places = INTEGERS(nn, NN_SHAPE(1, 2), 3, 3);
+    for (int held = 0; held < 2; held++) {
+        nn_tensor before = held ? nn_keep(nn_detach(cache)) : NN_NO_TENSOR;
+        nn_scope scope = nn_scope_begin(nn);
+        nn_tensor old = nn_reshape(cache, NN_SHAPE(16));
+        nn_assign(cache,
+                  nn_scatter(cache, 0, places, nn_full(nn, NN_F32, NN_SHAPE(1, 2), 5 + held)));
+        nn_tensor change = nn_keep(total(nn_sub(nn_reshape(cache, NN_SHAPE(16)), old)));
+        nn_scope_end(scope);
+        assert_close(nn_item(change), held ? 2 : 8, 0);
+        if (held)
+            assert_close(nn_item(total(before)), 24, 0);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -240,6 +301,8 @@ int main(void)
         cmocka_unit_test(so_it_is_in_several_chunks),
         cmocka_unit_test(the_logits_never_exist_whole),
         CONTEXT_TEST(bad_arguments_of_the_loss_are_named),
+        cmocka_unit_test(a_cache_is_written_in_place_and_a_failed_step_leaves_it_alone),
+        CONTEXT_TEST(what_reads_the_cache_before_sees_the_old_rows),
     };
     return RUN_TESTS(tests);
 }
