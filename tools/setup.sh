@@ -3,7 +3,7 @@
 
 build_packages=(build-essential cmake ninja-build pkg-config libhwloc-dev libsleef-dev
     zlib1g-dev libjansson-dev libzip-dev libexpat1-dev libutf8proc-dev libuchardet-dev
-    libstb-dev libpng-dev libjpeg-dev libwebp-dev libtiff-dev)
+    libpcre2-dev libstb-dev libpng-dev libjpeg-dev libwebp-dev libtiff-dev)
 # Each turns on one part: OpenCL, Vulkan, ONNX, DLPack, MPI. PoCL and lavapipe stand in for a GPU.
 optional_packages=(libxxhash-dev ocl-icd-opencl-dev pocl-opencl-icd
     libvulkan-dev libshaderc-dev glslang-dev spirv-tools mesa-vulkan-drivers ca-certificates

@@ -4,6 +4,7 @@
 #include "common/outputs.h"
 #include "nnrun/describe.h"
 #include "nnrun/raw.h"
+#include "nnrun/tokenize.h"
 
 #include <nngrad/io.h>
 
@@ -13,6 +14,7 @@ typedef struct arguments {
     const char *model;
     const char *data;
     const char *output;
+    const char *tokenize;
     tool_list inputs;
     bool gradients;
     bool probabilities;
@@ -28,6 +30,11 @@ static void take_files(arguments *given, int count, char **argv)
     if (!count)
         tool_usage_error("MODEL is missing");
     given->model = argv[1];
+    if (given->tokenize) {
+        if (count > 1 || given->output || given->inputs.count || given->describe)
+            tool_usage_error("--tokenize prints its ids, and takes only MODEL and one FILE");
+        return;
+    }
     // One --input may be followed by several NAME=FILE.
     int used = 1;
     while (used < count && given->inputs.count && given->inputs.count < TOOL_LIST_ROOM &&
@@ -64,6 +71,8 @@ static void parse_arguments(arguments *given, int argc, char **argv)
          .flag = &given->dataset.labelled},
         {"describe", NULL, "list the model's inputs, outputs and parameters",
          .flag = &given->describe},
+        {"tokenize", "FILE", "print this text's token ids as JSON; MODEL is a Hugging Face folder",
+         .text = &given->tokenize},
         CSV_OPTIONS(given->csv),
         {"input", "NAME=FILE", "run the bare network, with an .npy file for each of its inputs",
          .list = &given->inputs},
@@ -139,7 +148,9 @@ int main(int argc, char **argv)
     parse_arguments(&given, argc, argv);
     tool_respect_limits();
     nn_context *nn = nn_context_create(&given.context);
-    if (given.describe)
+    if (given.tokenize)
+        tokenize_file(nn, given.model, given.tokenize);
+    else if (given.describe)
         describe_file(nn, given.model);
     else if (given.data)
         predict(nn, &given);

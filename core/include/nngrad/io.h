@@ -12,6 +12,7 @@
 #include <nngrad/io/model.h>
 #include <nngrad/io/onnx.h>
 #include <nngrad/io/table.h>
+#include <nngrad/io/tokenizer.h>
 #include <nngrad/io/weights.h>
 #include <nngrad/nn.h>
 
