@@ -6,7 +6,9 @@
 #define NNGRAD_IO_H
 
 #include <nngrad/io/arrays.h>
+#include <nngrad/io/chat.h>
 #include <nngrad/io/checkpoint.h>
+#include <nngrad/io/corpus.h>
 #include <nngrad/io/dataset.h>
 #include <nngrad/io/fit.h>
 #include <nngrad/io/model.h>
