@@ -32,18 +32,21 @@ static size_t read_text(nn_context *nn, const char *path, char **text)
     return bytes;
 }
 
-static void print_ids(nn_tokenizer *tokenizer, const char *text, size_t bytes)
+static void print_ids(const nn_tokens *tokens)
 {
-    size_t mark =
-        strncmp(text, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0 ? strlen(BYTE_ORDER_MARK) : 0;
-    nn_tokens tokens;
-    if (nn_tokenizer_encode(tokenizer, text + mark, bytes - mark, NULL, &tokens, sizeof tokens) !=
-        NN_OK)
-        return;
     putchar('[');
-    for (int64_t i = 0; i < tokens.count; i++)
-        printf("%s%d", i ? ", " : "", tokens.ids[i]);
+    for (int64_t i = 0; i < tokens->count; i++)
+        printf("%s%d", i ? ", " : "", tokens->ids[i]);
     puts("]");
+}
+
+static void name_file_in_error(nn_context *nn, const char *path)
+{
+    char message[1024];
+    snprintf(message, sizeof message, "%s", nn_error_message(nn));
+    nn_status code = nn_error_code(nn);
+    nn_clear_error(nn);
+    tool_fail(nn, code, "%s: %s", path, message);
 }
 
 void tokenize_file(nn_context *nn, const char *model, const char *path)
@@ -51,7 +54,15 @@ void tokenize_file(nn_context *nn, const char *model, const char *path)
     nn_tokenizer *tokenizer = nn_tokenizer_read(nn, model);
     char *text = NULL;
     size_t bytes = tokenizer ? read_text(nn, path, &text) : 0;
-    if (text && !nn_failed(nn))
-        print_ids(tokenizer, text, bytes);
+    if (text && !nn_failed(nn)) {
+        size_t mark = strlen(BYTE_ORDER_MARK);
+        size_t start = strncmp(text, BYTE_ORDER_MARK, mark) == 0 ? mark : 0;
+        nn_tokens tokens;
+        if (nn_tokenizer_encode(tokenizer, text + start, bytes - start, NULL, &tokens,
+                                sizeof tokens) == NN_OK)
+            print_ids(&tokens);
+        else
+            name_file_in_error(nn, path);
+    }
     free(text);
 }

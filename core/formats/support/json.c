@@ -2,11 +2,14 @@
 #include "formats/support/json.h"
 
 // jansson reads the decimal mark from the thread's locale, and mishandles one of several bytes.
-json_t *parse_json(const reporter *to, span text, const char *what)
+static json_t *parse(const reporter *to, span text, const char *what, bool takes_huge_integers)
 {
     json_error_t error = {0};
     locale_t callers = uselocale(c_locale());
     json_t *value = json_loadb(text.text, text.length, JSON_REJECT_DUPLICATES, &error);
+    if (!value && takes_huge_integers && json_error_code(&error) == json_error_numeric_overflow)
+        value = json_loadb(text.text, text.length, JSON_REJECT_DUPLICATES | JSON_DECODE_INT_AS_REAL,
+                           &error);
     uselocale(callers);
     if (!value && (!error.text[0] || json_error_code(&error) == json_error_out_of_memory))
         report(to, NN_ERROR_MEMORY, "out of memory");
@@ -14,6 +17,16 @@ json_t *parse_json(const reporter *to, span text, const char *what)
         report(to, NN_ERROR_FORMAT, "%s is not valid JSON: %s, at byte %d", what, error.text,
                error.position);
     return value;
+}
+
+json_t *parse_json(const reporter *to, span text, const char *what)
+{
+    return parse(to, text, what, false);
+}
+
+json_t *parse_json_settings(const reporter *to, span text, const char *what)
+{
+    return parse(to, text, what, true);
 }
 
 char *dump_json(const reporter *to, json_t *value)

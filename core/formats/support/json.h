@@ -9,6 +9,10 @@
 // NULL on failure. `what` names the text in the message.
 json_t *parse_json(const reporter *to, span text, const char *what);
 
+// For a tokenizer_config.json, where "no limit" is an integer of 31 digits. In a text with one that
+// does not fit in 64 bits, all numbers are reals.
+json_t *parse_json_settings(const reporter *to, span text, const char *what);
+
 // Takes the value over, which may be NULL if making it failed. The caller frees the text.
 char *dump_json(const reporter *to, json_t *value);
 

@@ -130,6 +130,7 @@ static bool index_tokens(nn_tokenizer *self, int32_t count, trie_key *keys, bool
         if (normalized) {
             passage plain = {.text = text.text, .length = text.length};
             text = tokenizer_keep_span(self, passage_span(normalize_passage(self, plain)));
+            self->entries.items[token->id].decoded = text;
         }
         keys[used++] = (trie_key){text, i};
     }

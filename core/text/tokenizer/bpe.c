@@ -92,33 +92,46 @@ static void add_symbol(merger *self, int32_t id, size_t start, size_t end)
     self->count++;
 }
 
-// A character that has no token becomes its bytes, or the unknown token, or else nothing.
+static int32_t character_id(const word_model *model, passage word, size_t start, size_t end)
+{
+    int32_t node = start ? trie_walk(&model->tokens, TRIE_ROOT, model->prefix) : TRIE_ROOT;
+    node = trie_walk(&model->tokens, node, (span){word.text + start, end - start});
+    if (end == word.length)
+        node = trie_walk(&model->tokens, node, model->suffix);
+    return model->tokens.nodes[node].value;
+}
+
+static void add_unknown(merger *self, origin *waiting)
+{
+    if (waiting->end && self->owner->model.unknown >= 0)
+        add_symbol(self, self->owner->model.unknown, waiting->start, waiting->end);
+    waiting->end = 0;
+}
+
+// A character that has no token becomes its bytes, or the unknown token, or else nothing. As in
+// `tokenizers`, an unknown token waits until after any bytes that follow it.
 static bool add_characters(merger *self, passage word)
 {
     const word_model *model = &self->owner->model;
-    bool after_unknown = false;
+    origin waiting = {0};
     for (size_t start = 0, end; start < word.length; start = end) {
         end = start + character_bytes(word.text[start]);
-        span letter = {word.text + start, end - start};
-        int32_t node = start ? trie_walk(&model->tokens, TRIE_ROOT, model->prefix) : TRIE_ROOT;
-        node = trie_walk(&model->tokens, node, letter);
-        if (end == word.length)
-            node = trie_walk(&model->tokens, node, model->suffix);
-        int32_t id = model->tokens.nodes[node].value;
-        bool is_unknown = id < 0 && !has_byte_tokens(model, letter);
-        if (id >= 0)
+        int32_t id = character_id(model, word, start, end);
+        if (id >= 0) {
+            add_unknown(self, &waiting);
             add_symbol(self, id, start, end);
-        else if (!is_unknown)
+        } else if (has_byte_tokens(model, (span){word.text + start, end - start})) {
             for (size_t i = start; i < end; i++)
                 add_symbol(self, model->byte_ids[(uint8_t)word.text[i]], start, end);
-        else if (after_unknown && model->fuse_unknown && model->unknown >= 0)
-            self->symbols[self->count - 1].end = (uint32_t)end;
-        else if (model->unknown >= 0)
-            add_symbol(self, model->unknown, start, end);
-        else if (model->lacks_unknown)
+        } else if (model->lacks_unknown) {
             return report_unknown(self->owner, word, start, end);
-        after_unknown = is_unknown;
+        } else {
+            if (!model->fuse_unknown)
+                add_unknown(self, &waiting);
+            waiting = (origin){waiting.end ? waiting.start : (uint32_t)start, (uint32_t)end};
+        }
     }
+    add_unknown(self, &waiting);
     return true;
 }
 

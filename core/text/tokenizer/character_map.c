@@ -6,8 +6,6 @@
 #include "text/tokenizer/tokenizer.h"
 #include "text/tokenizer/unicode.h"
 
-#include <utf8proc.h>
-
 // `tokenizers` looks a grapheme up as a whole if it is shorter than this, else by its characters.
 enum { LONG_GRAPHEME_BYTES = 6, UNIT_BYTES = 4 };
 
@@ -75,13 +73,12 @@ static void map_characters(const text_step *step, passage text, passage_writer *
 {
     size_t start = 0;
     int32_t state = 0;
-    int32_t previous = 0;
+    uint32_t previous = 0;
     for (size_t at = 0, next = 0; at < text.length; at = next) {
-        int32_t code = (int32_t)unicode_stand_in(take_character(text.text, &next));
-        if (at && utf8proc_grapheme_break_stateful(previous, code, &state)) {
+        uint32_t code = take_character(text.text, &next);
+        if (at && unicode_breaks_grapheme(previous, code, &state)) {
             map_grapheme(step->data, passage_part(text, start, at), out);
             start = at;
-            state = 0;
         }
         previous = code;
     }
@@ -95,7 +92,7 @@ static size_t decode_base64(span text, uint8_t *bytes)
     size_t count = 0;
     uint32_t bits = 0;
     for (size_t i = 0; i < text.length && text.text[i] != '='; i++) {
-        const char *digit = memchr(digits, text.text[i], strlen(digits));
+        const char *digit = text.text[i] ? strchr(digits, text.text[i]) : NULL;
         if (!digit)
             return 0;
         bits = bits << 6 | (uint32_t)(digit - digits);

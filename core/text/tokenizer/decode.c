@@ -368,18 +368,30 @@ const char *nn_text_stream_add(nn_text_stream *stream, const int32_t *ids, int64
         const nn_tokenizer *tokenizer = stream->tokenizer;
         if (nn_tokenizer_token(tokenizer, ids[i]) &&
             (stream->keep_special || !nn_tokenizer_is_special(tokenizer, ids[i])))
-            give(stream->stages, tokenizer->entries.items[ids[i]].text);
+            give(stream->stages, tokenizer->entries.items[ids[i]].decoded);
     }
     return take_output(stream, bytes);
 }
 
+static void release_held(nn_text_stream *stream)
+{
+    for (int32_t i = 0; stream && i < stream->count - 1; i++)
+        if (stream->stages[i].step->finish)
+            stream->stages[i].step->finish(&stream->stages[i]);
+}
+
+nn_status nn_text_stream_skip(nn_text_stream *stream, const int32_t *ids, int64_t count)
+{
+    nn_text_stream_add(stream, ids, count, NULL);
+    release_held(stream);
+    take_output(stream, NULL);
+    return STATUS_OF(stream);
+}
+
 const char *nn_text_stream_finish(nn_text_stream *stream, size_t *bytes)
 {
-    for (int32_t i = 0; stream && i < stream->count - 1; i++) {
-        decoder_stage *stage = &stream->stages[i];
-        if (stage->step->finish)
-            stage->step->finish(stage);
-        stage->seen = stage->stripped = 0;
-    }
+    release_held(stream);
+    for (int32_t i = 0; stream && i < stream->count; i++)
+        stream->stages[i].seen = stream->stages[i].stripped = 0;
     return take_output(stream, bytes);
 }

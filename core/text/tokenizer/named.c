@@ -2,7 +2,7 @@
 #include "text/tokenizer/tokenizer.h"
 
 #include <stdlib.h>
-#include <unistd.h>
+#include <sys/stat.h>
 
 // Older folders name none, and leave that to their class in transformers.
 static const char *const usual_spellings[][2] = {
@@ -37,7 +37,7 @@ static bool read_file_if_there(nn_tokenizer *self, const char *folder, const cha
 {
     enum { NO_LIMIT = 1 << 30 }; // transformers writes 1e30 for none
     char *path = path_inside(&self->to, folder, name);
-    if (path && access(path, F_OK) == 0) {
+    if (path && lstat(path, &(struct stat){0}) == 0) {
         reporter to = {.nn = self->to.nn, .subject = path};
         json_t *json = load_tokenizer_json(self, &to, path);
         double length = json_number_value(json_object_get(json, "model_max_length"));

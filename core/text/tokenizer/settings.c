@@ -38,7 +38,7 @@ static json_t *parse_with_zeros(nn_tokenizer *self, const reporter *to, span tex
     for (char *at = copy; (at = strchr(at, '\\')) && at[1]; at += 2)
         if (has_prefix(at, "\\u0000"))
             memcpy(at, escape.text, strlen("\\u0000"));
-    json_t *json = parse_json(to, (span){copy, text.length}, "it");
+    json_t *json = parse_json_settings(to, (span){copy, text.length}, "it");
     free(copy);
     return json;
 }
@@ -57,8 +57,8 @@ json_t *load_tokenizer_json(nn_tokenizer *self, const reporter *to, const char *
     else if (take_start(&text, "\xFF\xFE") || take_start(&text, "\xFE\xFF"))
         report(to, NN_ERROR_FORMAT, "it is in UTF-16: save it as UTF-8");
     else
-        json =
-            holds(text, "\\u0000") ? parse_with_zeros(self, to, text) : parse_json(to, text, "it");
+        json = holds(text, "\\u0000") ? parse_with_zeros(self, to, text)
+                                      : parse_json_settings(to, text, "it");
     spool_close(&file);
     if (json && !json_is_object(json)) {
         report(to, NN_ERROR_FORMAT, "it is not a JSON object");

@@ -5,7 +5,6 @@
 
 #include <stdlib.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 static const part_type model_types[] = {
     {"BPE", read_bpe,
@@ -54,7 +53,7 @@ static bool read_parts(nn_tokenizer *self, const json_t *file)
 static bool is_in_folder(const reporter *to, const char *folder, const char *name)
 {
     char *path = path_inside(to, folder, name);
-    bool found = path && access(path, F_OK) == 0;
+    bool found = path && lstat(path, &(struct stat){0}) == 0;
     free(path);
     return found;
 }

@@ -63,6 +63,7 @@ bool encode_words(nn_tokenizer *self, passage text);
 
 typedef struct token_entry {
     span text;    // with a zero after it; NULL if the id has no token
+    span decoded; // what the decoder gets: an added token's is normalised, if it is matched so
     double score; // Unigram's
     bool special;
     bool merges_whole; // BPE has been seen to make this one token of its text

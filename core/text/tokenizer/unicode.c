@@ -1,9 +1,9 @@
 // Properties of characters, as the `tokenizers` library has them.
 //
 // Its parts were built on different versions of Unicode: BERT's classes on 8, normal forms on 9,
-// regular expressions on 16, and case and digits on 17. Models were trained with those ids, so the
-// tables here correct the system's, of version 14 or later, in both directions.
-// tests/slow/tokenizers compares every character.
+// regular expressions on 16, and case, digits and graphemes on 17.
+// Models were trained with those ids, so the tables here correct the system's, of version 14 or
+// later, in both directions. tests/slow/tokenizers compares every character.
 #include "text/tokenizer/unicode.h"
 
 #include "base/memory.h"
@@ -36,7 +36,7 @@ static const code_range recent[] = {
     {0x113CC, 0x113CD, 0x11363}, {0x113CE, 0x113CE, 0x11374}, {0x113CF, 0x113CF, 0x11435},
     {0x113D0, 0x113D0, 0x11374}, {0x113D1, 0x113D1, 0x11400}, {0x113D2, 0x113D2, 0x11374},
     {0x113D3, 0x113D3, 0x11400}, {0x113D4, 0x113D5, 0x1144B}, {0x113D7, 0x113D8, 0x1144B},
-    {0x113E1, 0x113E2, 0x11438}, {0x116D0, 0x116E3, 0x116C9}, {0x1171E, 0x1171E, 0x11720},
+    {0x113E1, 0x113E2, 0x11438}, {0x116D0, 0x116E3, 0x116C9}, {0x1171E, 0x1171E, 0x11726},
     {0x11B00, 0x11B09, 0x11C41}, {0x11BC0, 0x11BE0, 0x11C00}, {0x11BE1, 0x11BE1, 0x11C41},
     {0x11BF0, 0x11BF9, 0x11C50}, {0x11F00, 0x11F01, 0x11CB6}, {0x11F02, 0x11F02, 0x12000},
     {0x11F03, 0x11F03, 0x11CB4}, {0x11F04, 0x11F10, 0x12000}, {0x11F12, 0x11F33, 0x12000},
@@ -97,6 +97,9 @@ static const code_range recent_capitals[] = {
     {0xA7DA, 0xA7DA, 0xA7DB},   {0xA7DC, 0xA7DC, 0x019B}, {0x10D50, 0x10D65, 0x10D70},
     {0x16EA0, 0x16EB8, 0x16EBB}};
 
+static const code_range marks_of_17[] = {
+    {0x1ACF, 0x1ADD, 0},   {0x1AE0, 0x1AEB, 0},   {0x10EFA, 0x10EFB, 0}, {0x11B60, 0x11B67, 0},
+    {0x1E6E3, 0x1E6E3, 0}, {0x1E6E6, 0x1E6E6, 0}, {0x1E6EE, 0x1E6EF, 0}, {0x1E6F5, 0x1E6F5, 0}};
 static const code_range numbers_of_17[] = {{0x11DE0, 0x11DE9, 0}, {0x16FF4, 0x16FF6, 0}};
 
 // Letters in circles and squares, which are symbols and yet parts of words, and the two joiners.
@@ -157,6 +160,21 @@ uint32_t unicode_stand_in(uint32_t code)
 {
     const code_range *range = FIND(recent, code);
     return range ? range->value : code;
+}
+
+static int32_t grapheme_stand_in(uint32_t code)
+{
+    enum { GRAVE_ACCENT = 0x300 };
+    return FIND(marks_of_17, code) ? GRAVE_ACCENT : (int32_t)unicode_stand_in(code);
+}
+
+bool unicode_breaks_grapheme(uint32_t before, uint32_t after, int32_t *state)
+{
+    bool breaks = utf8proc_grapheme_break_stateful(grapheme_stand_in(before),
+                                                   grapheme_stand_in(after), state);
+    if (breaks)
+        *state = 0;
+    return breaks;
 }
 
 bool unicode_is_past_forms(uint32_t code)

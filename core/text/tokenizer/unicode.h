@@ -8,6 +8,9 @@
 // A character that older tables know, of the same category and length; most are their own.
 uint32_t unicode_stand_in(uint32_t code);
 
+// A grapheme is what a reader takes for one character. `state` starts as 0.
+bool unicode_breaks_grapheme(uint32_t before, uint32_t after, int32_t *state);
+
 // Whether it is newer than the tables for normal forms, which therefore leave it alone.
 bool unicode_is_past_forms(uint32_t code);
 

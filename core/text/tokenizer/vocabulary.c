@@ -1,6 +1,9 @@
 // The tokens of a model, and finding a token by its text or its id.
 #include "text/tokenizer/tokenizer.h"
 
+#include <float.h>
+#include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 bool set_token(nn_tokenizer *self, int32_t id, span text)
@@ -9,7 +12,7 @@ bool set_token(nn_tokenizer *self, int32_t id, span text)
         return false;
     while (self->entries.count <= id)
         self->entries.items[self->entries.count++] = (token_entry){0};
-    self->entries.items[id].text = text;
+    self->entries.items[id].text = self->entries.items[id].decoded = text;
     return true;
 }
 
@@ -30,6 +33,26 @@ static bool read_ids(nn_tokenizer *self, const json_t *vocabulary, trie_key *key
     return true;
 }
 
+// `tokenizers` reads a number as its digits, rounded to a double, over a power of ten. That may be
+// off in the last bit, which decides between the spellings of a run such as "----------". Its files
+// have the fewest digits that give the number back.
+static double score_as_they_read_it(double score)
+{
+    char text[40];
+    int decimals = DBL_DIG - 1;
+    do
+        snprintf(text, sizeof text, "%.*e", decimals, score);
+    while (strtod(text, NULL) != score && ++decimals < DBL_DECIMAL_DIG);
+    uint64_t digits = 0;
+    const char *at = text;
+    for (; *at != 'e'; at++)
+        digits = is_digit(*at) ? 10 * digits + (uint64_t)(*at - '0') : digits;
+    long places = decimals - strtol(at + 1, NULL, 10);
+    if (decimals < DBL_DIG || places < 0 || places > DBL_MAX_10_EXP)
+        return score;
+    return copysign((double)digits / pow(10, (double)places), score);
+}
+
 static bool read_scores(nn_tokenizer *self, const json_t *vocabulary, trie_key *keys)
 {
     for (int32_t id = 0; id < self->model.count; id++) {
@@ -40,7 +63,7 @@ static bool read_scores(nn_tokenizer *self, const json_t *vocabulary, trie_key *
         keys[id] = (trie_key){tokenizer_keep_text(self, text), id};
         if (!set_token(self, id, keys[id].text))
             return false;
-        self->entries.items[id].score = json_number_value(score);
+        self->entries.items[id].score = score_as_they_read_it(json_number_value(score));
     }
     return true;
 }

@@ -89,11 +89,14 @@ NN_API void nn_text_stream_destroy(nn_text_stream *stream);
 // Each gives the text that has become certain: whole UTF-8 characters, perhaps none, and "" after a
 // failure. It ends with a zero, and lasts until the stream's next call; `bytes`, unless NULL, gets
 // its length. Bytes that make no character give U+FFFD, and an id with no token gives nothing.
-// Some tokenizers drop a text's first space: to continue a prompt, add its ids first.
 NN_API const char *nn_text_stream_add(nn_text_stream *stream, const int32_t *ids, int64_t count,
                                       size_t *bytes);
 // Gives what was held back, and starts a new text.
 NN_API const char *nn_text_stream_finish(nn_text_stream *stream, size_t *bytes);
+
+// Takes ids whose text is not wanted, such as a prompt's. What follows continues them, and so keeps
+// the first space that some tokenizers drop from a new text.
+NN_API nn_status nn_text_stream_skip(nn_text_stream *stream, const int32_t *ids, int64_t count);
 
 #ifdef __cplusplus
 }
