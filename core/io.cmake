@@ -1,5 +1,5 @@
-# libnngrad-io: formats/, text/, onnx/ and fit/. It has its own copy of base/, and reaches the rest
-# of the core through the public API.
+# libnngrad-io: formats/, text/, onnx/, models/ and fit/. It has its own copy of base/, and reaches
+# the rest of the core through the public API.
 pkg_check_modules(IO IMPORTED_TARGET zlib jansson libzip expat libutf8proc uchardet
   libpcre2-8)
 nn_optional_part("libnngrad-io, nntrain and nnrun" IO_FOUND
@@ -9,7 +9,7 @@ if(NOT IO_FOUND)
   return()
 endif()
 
-file(GLOB sources CONFIGURE_DEPENDS base/*.c formats/*/*.c text/*.c text/*/*.c fit/*/*.c)
+file(GLOB sources CONFIGURE_DEPENDS base/*.c formats/*/*.c text/*.c text/*/*.c models/*.c fit/*/*.c)
 nn_add_library(nngrad-io ${sources})
 target_include_directories(nngrad-io PRIVATE .)
 target_link_libraries(nngrad-io PUBLIC nngrad PRIVATE PkgConfig::IO Threads::Threads m)

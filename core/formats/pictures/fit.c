@@ -87,9 +87,14 @@ typedef struct stretch {
     float shift;
 } stretch;
 
+static bool is_bicubic(const picture_form *form)
+{
+    return (form->crop != 0) != form->other_filter;
+}
+
 static stretch stretch_of(const fitting *fit, const axis *along, int32_t first, int32_t count)
 {
-    double reach = fit->resized * (fit->form->crop ? 2 : 1) * fmax(along->step, 1);
+    double reach = fit->resized * (is_bicubic(fit->form) ? 2 : 1) * fmax(along->step, 1);
     double begin = along->start + first * along->step;
     double low = fmax(floor(begin - reach), 0);
     double high = fmin(ceil(begin + count * along->step + reach), along->size);
@@ -161,7 +166,7 @@ static bool resize_band(const fitting *fit, stretch rows, stretch columns, const
                         float *resized)
 {
 #ifdef HAVE_STB
-    stbir_filter filter = fit->form->crop ? STBIR_FILTER_CATMULLROM : STBIR_FILTER_TRIANGLE;
+    stbir_filter filter = is_bicubic(fit->form) ? STBIR_FILTER_CATMULLROM : STBIR_FILTER_TRIANGLE;
     return stbir_resize_subpixel(band, columns.source_count, rows.source_count, 0, resized,
                                  columns.count, rows.count, 0, STBIR_TYPE_FLOAT, fit->channels + 1,
                                  STBIR_ALPHA_CHANNEL_NONE, 0, STBIR_EDGE_ZERO, STBIR_EDGE_ZERO,

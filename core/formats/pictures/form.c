@@ -18,7 +18,7 @@ bool picture_forms_equal(const picture_form *a, const picture_form *b)
 {
     return a->crop == b->crop && a->black == b->black && a->white == b->white &&
            a->shade == b->shade && a->opacity == b->opacity && a->aligned == b->aligned &&
-           a->resizes_arrays == b->resizes_arrays;
+           a->resizes_arrays == b->resizes_arrays && a->other_filter == b->other_filter;
 }
 
 json_t *picture_form_to_json(const picture_form *form)

@@ -13,6 +13,7 @@ typedef struct picture_form {
     // 0 stretches the picture, bilinearly. Otherwise it is resized bicubically, in its own
     // proportions, until the sample spans this share of its tighter side; the middle is kept.
     double crop;
+    bool other_filter; // it is stretched bicubically, or cropped bilinearly
     // The levels that become 0 and 255, with fractions kept. If equal, samples are whole levels.
     double black;
     double white;

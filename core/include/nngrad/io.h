@@ -13,6 +13,7 @@
 #include <nngrad/io/fit.h>
 #include <nngrad/io/model.h>
 #include <nngrad/io/onnx.h>
+#include <nngrad/io/pretrained.h>
 #include <nngrad/io/table.h>
 #include <nngrad/io/tokenizer.h>
 #include <nngrad/io/weights.h>
