@@ -138,7 +138,7 @@ static void multiply_unpacked(void *blocks, const nn_tensor *inputs, nn_tensor *
     const blocks_config *config = ((nn_layer *)blocks)->config;
     nn_tensor weight =
         nn_reshape(unpacked(blocks, NN_NO_TENSOR), NN_SHAPE(config->rows, config->columns));
-    outputs[0] = nn_affine(inputs[0], weight, inputs[1]);
+    outputs[0] = widened_affine(inputs[0], weight, inputs[1]);
 }
 
 // A product would use each number once, so the unpacking is fused into a sum, and nothing is

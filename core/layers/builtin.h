@@ -90,6 +90,9 @@ void add_uniform(nn_layer *layer, const char *name, nn_shape shape, double fan);
 // nn_weight, or NN_NO_TENSOR if the layer has no such variable.
 nn_tensor optional_weight(nn_layer *layer, int32_t index);
 
+// nn_affine, for a weight that may be held in other 16 bits than the product's dtype.
+nn_tensor widened_affine(nn_tensor x, nn_tensor weight, nn_tensor bias);
+
 // x times the transpose of the layer's weight, plus the bias. It never builds an adapted weight.
 nn_tensor project(nn_layer *layer, nn_tensor x, int32_t weight, nn_tensor bias);
 

@@ -1,4 +1,5 @@
 // Linear and embedding layers.
+#include "graph/precision.h"
 #include "layers/builtin.h"
 #include "ops/pointwise.h"
 
@@ -26,6 +27,12 @@ static void linear_fill(nn_layer *self)
     add_uniform(self, "weight", NN_SHAPE(config->outputs, config->inputs), config->inputs);
     if (config->options.bias)
         add_uniform(self, "bias", NN_SHAPE(config->outputs), config->inputs);
+}
+
+nn_tensor widened_affine(nn_tensor x, nn_tensor weight, nn_tensor bias)
+{
+    nn_dtype product = nn_dtype_of(x) == NN_F32 ? product_dtype(x.context) : nn_dtype_of(x);
+    return nn_affine(x, nn_dtype_of(weight) == product ? weight : upcast(weight), bias);
 }
 
 static void linear_forward(nn_layer *self, const nn_tensor *inputs, nn_tensor *outputs)

@@ -38,8 +38,8 @@ static nn_tensor scaled(const nn_layer *adapter, nn_tensor x)
 // What the adapter adds to x times the transposed weight.
 static void lora_forward(nn_layer *self, const nn_tensor *inputs, nn_tensor *outputs)
 {
-    nn_tensor narrow = nn_affine(inputs[0], nn_weight(self, DOWN), NN_NO_TENSOR);
-    outputs[0] = nn_affine(scaled(self, narrow), nn_weight(self, UP), NN_NO_TENSOR);
+    nn_tensor narrow = widened_affine(inputs[0], nn_weight(self, DOWN), NN_NO_TENSOR);
+    outputs[0] = widened_affine(scaled(self, narrow), nn_weight(self, UP), NN_NO_TENSOR);
 }
 
 const layer_kind lora_kind = {"lora", lora_forward, lora_fill, CONFIG(defaults, fields)};
@@ -77,7 +77,7 @@ nn_tensor project(nn_layer *layer, nn_tensor x, int32_t weight, nn_tensor bias)
 {
     nn_layer *blocks = blocks_of(layer, weight);
     nn_tensor y = blocks ? blocks_affine(blocks, x, bias)
-                         : nn_affine(x, layer->variables.items[weight].variable, bias);
+                         : widened_affine(x, layer->variables.items[weight].variable, bias);
     nn_layer *adapter = adapter_of(layer, weight);
     return adapter ? nn_add(y, nn_forward(adapter, x)) : y;
 }

@@ -72,7 +72,9 @@ nn_tensor nn_pretrained_output_matrix(nn_pretrained *model)
 {
     if (!model_is_decoder(model, "pretrained_output_matrix"))
         return (nn_tensor){.context = model ? model->to.nn : NULL};
-    return nn_weight(nn_layer_find(model->network, "lm_head"), 0);
+    nn_scope scope = nn_scope_begin(model->to.nn);
+    nn_tensor matrix = nn_weight(nn_layer_find(model->network, "lm_head"), 0);
+    return nn_scope_return(scope, nn_reshape(widened(matrix), nn_shape_of(matrix))); // a new handle
 }
 
 // ---- The cache ----------------------------------------------------------------------------------

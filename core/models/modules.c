@@ -196,7 +196,7 @@ static void embedding_forward(nn_layer *self, const nn_tensor *inputs, nn_tensor
         nn_tensor is_padding = nn_equal(inputs[INPUT], nn_integer(rows.context, *padding));
         rows = nn_where(nn_unsqueeze(is_padding, -1), nn_detach(rows), rows);
     }
-    outputs[0] = as_hidden_state(rows);
+    outputs[0] = widened(rows);
 }
 
 void add_embedding(site parent, const char *name, int64_t count, int64_t width, int64_t padding)
@@ -214,7 +214,8 @@ static void convolution_forward(nn_layer *self, const nn_tensor *inputs, nn_tens
 {
     const convolution *config = nn_layer_user(self);
     nn_tensor bias = config->bias ? nn_weight(self, 1) : NN_NO_TENSOR;
-    outputs[0] = nn_conv2d(inputs[INPUT], nn_weight(self, 0), bias, &config->options);
+    outputs[0] =
+        nn_conv2d(widened(inputs[INPUT]), widened(nn_weight(self, 0)), bias, &config->options);
 }
 
 void add_convolution(site parent, const char *name, nn_shape weight, bool bias,
@@ -310,7 +311,7 @@ nn_tensor run_in_pass(nn_layer *self, const char *path, nn_tensor x, const nn_te
     return y;
 }
 
-nn_tensor as_hidden_state(nn_tensor x)
+nn_tensor widened(nn_tensor x)
 {
     nn_dtype dtype = nn_dtype_of(x);
     bool stays = nn_dtype_size(dtype) >= sizeof(float) ||

@@ -78,8 +78,8 @@ void add_convolution(site parent, const char *name, nn_shape weight, bool bias,
 nn_tensor run(nn_layer *self, const char *path, nn_tensor x);
 nn_tensor run_in_pass(nn_layer *self, const char *path, nn_tensor x, const nn_tensor *pass);
 
-// Widens embeddings to f32, unless they are in the 16 bits that the context computes in.
-nn_tensor as_hidden_state(nn_tensor x);
+// 16 bits become f32, unless they are bf16 and the context computes in that.
+nn_tensor widened(nn_tensor x);
 
 // 0, 1, ... as [1, T] for ids [N, T]. Fails if T is past the limit, unless that is 0.
 nn_tensor count_positions(nn_tensor ids, int64_t limit);

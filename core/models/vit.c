@@ -43,7 +43,7 @@ static void block_forward(nn_layer *self, const nn_tensor *pass, nn_tensor *outp
 static nn_tensor encode(nn_layer *network, const spelling *names, nn_tensor pictures)
 {
     nn_layer *embeddings = nn_layer_find(network, names->embeddings);
-    nn_tensor positions = as_hidden_state(nn_weight(embeddings, POSITION_TABLE));
+    nn_tensor positions = widened(nn_weight(embeddings, POSITION_TABLE));
     nn_tensor patches =
         nn_transpose(nn_flatten(run(network, names->patches, pictures), 2, 3), 1, 2);
     if (nn_size(patches, 1) + 1 != nn_size(positions, 1))

@@ -28,7 +28,8 @@ typedef struct nn_linear_options {
 
 NN_API void nn_linear_options_init(nn_linear_options *options, size_t size);
 
-// [..., inputs] to [..., outputs], with "weight" [outputs, inputs] and "bias" [outputs].
+// [..., inputs] to [..., outputs], with "weight" [outputs, inputs] and "bias" [outputs]. A weight
+// that is held in 16 bits takes f32 inputs too.
 NN_API nn_layer *nn_linear(nn_context *nn, int64_t inputs, int64_t outputs,
                            const nn_linear_options *options);
 

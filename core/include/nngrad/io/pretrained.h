@@ -112,8 +112,8 @@ NN_API nn_status nn_pretrained_set_recompute(nn_pretrained *model, bool recomput
 NN_API nn_tensor nn_pretrained_hidden(nn_pretrained *model, const nn_tensor *inputs,
                                       int32_t input_count);
 
-// A decoder's matrix [vocabulary, width], as nn_weight gives it. The logits are the hidden states
-// times its transpose, capped if `logit_cap` says so.
+// A decoder's matrix [vocabulary, width], in a dtype that suits the hidden states. The logits are
+// those times its transpose, capped if `logit_cap` says so.
 NN_API nn_tensor nn_pretrained_output_matrix(nn_pretrained *model);
 
 // ---- Generating ---------------------------------------------------------------------------------
