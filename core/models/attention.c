@@ -65,8 +65,7 @@ static void attention_forward(nn_layer *self, const nn_tensor *pass, nn_tensor *
         options.causal = config->causal;
         options.window = config->window < nn_size(pass[INPUT], 1) ? config->window : 0;
         options.mask = pass[MASK];
-        if (is_given(pass[SEQUENCES]))
-            options.sequences = nn_unsqueeze(pass[SEQUENCES], 1);
+        options.sequences = pass[SEQUENCES];
     }
     nn_tensor mixed = nn_attention(parts[QUERY], parts[KEY], parts[VALUE], &options);
     outputs[0] = run(self, config->output, nn_flatten(nn_transpose(mixed, 1, 2), 2, 3));

@@ -99,6 +99,12 @@ nn_tensor weight_file_take(weight_file *file, int32_t index, nn_shape shape, boo
 
 // ---- Weights ------------------------------------------------------------------------------------
 
+bool is_stored(const loader *from, const char *name)
+{
+    return weight_file_find(&from->adapter, from->model->family, name) >= 0 ||
+           weight_file_find(&from->base, from->model->family, name) >= 0;
+}
+
 nn_shape stored_shape(const loader *from, const char *name)
 {
     const weight_file *files[] = {&from->adapter, &from->base};

@@ -36,6 +36,8 @@ int32_t weight_file_find(const weight_file *file, const family *of, const char *
 // gives its pages back to the system.
 nn_tensor weight_file_take(weight_file *file, int32_t index, nn_shape shape, bool transposed);
 
+bool is_stored(const loader *from, const char *name); // in either file
+
 // The shape in whichever file has the weight; of rank 0 if none has.
 nn_shape stored_shape(const loader *from, const char *name);
 

@@ -241,9 +241,7 @@ static void load_norm(site norm, int64_t width, int32_t count)
     enum { FIRST_BUFFER = 2, COUNTER = 4 };
     for (int32_t i = 0; i < count; i++) {
         model_weight weight = {norm.path, names[i], .is_buffer = i >= FIRST_BUFFER};
-        const weight_file *base = &norm.from->base;
-        if (i == COUNTER && // older files lack it
-            weight_file_find(base, norm.from->model->family, full_name(&weight).text) < 0) {
+        if (i == COUNTER && !is_stored(norm.from, full_name(&weight).text)) { // as in older files
             note_weight(norm.from, weight);
             break;
         }
