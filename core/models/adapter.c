@@ -38,9 +38,11 @@ nn_status nn_pretrained_add_lora(nn_pretrained *model, const char *pattern, int3
     nn_lora_attach(model->network, pattern ? pattern : blocks.text, rank, alpha);
     free(blocks.text);
     for (int32_t i = 0; i < model->weights.count; i++) {
-        nn_layer *adapter = adapter_of(model, &model->weights.items[i]);
-        if (adapter)
-            nn_layer_convert(adapter, adapter_dtype(model));
+        const model_weight *weight = &model->weights.items[i];
+        if (adapter_of(model, weight))
+            nn_layer_convert(adapter_of(model, weight), adapter_dtype(model));
+        if (weight->is_buffer) // a batch norm changes anyway, and so is saved whole
+            nn_freeze(nn_layer_find(model->network, weight->module.text), NULL, false);
     }
     thaw_the_rest(model);
     return STATUS_OF(model);

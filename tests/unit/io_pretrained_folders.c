@@ -200,7 +200,8 @@ static const char *write_picture(void)
         'B', 'M', [10] = HEADER, [14] = 40, [18] = WIDTH, [22] = HEIGHT, [26] = 1, [28] = 24};
     for (size_t i = 0; i < (size_t)WIDTH * HEIGHT; i++) {
         bool is_inside = i % WIDTH >= 11 && i % WIDTH < 29;
-        memcpy(file + HEADER + 3 * i, is_inside ? "\0\x33\xFF" : "\xFF\0\0", 3);
+        memcpy(file + HEADER + 3 * i, is_inside ? (uint8_t[]){0, 51, 255} : (uint8_t[]){255, 0, 0},
+               3);
     }
     return write_file("picture.bmp", file, sizeof file);
 }

@@ -99,8 +99,9 @@ NN_API nn_layer *nn_pretrained_network(const nn_pretrained *model);
 NN_API nn_status nn_pretrained_set_classes(nn_pretrained *model, const char *const *names,
                                            int32_t count);
 
-// nn_lora_attach as PEFT does it: the adapters are f32, and a classifier's head is trained too. A
-// NULL pattern stands for every linear layer of the blocks, or a ResNet's convolutions there.
+// nn_lora_attach as PEFT does it: the adapters are f32, and a classifier's head is trained too,
+// as are batch norms. A NULL pattern stands for every linear layer of the blocks, or a ResNet's
+// convolutions there.
 NN_API nn_status nn_pretrained_add_lora(nn_pretrained *model, const char *pattern, int32_t rank,
                                         double alpha);
 
