@@ -65,8 +65,8 @@ static bool add_part(gpu_bundle *bundle, const gpu_traits *traits, const gpu_par
 // On software a dispatch is cheap next to compiling one more combination of parts.
 static bool may_share(const gpu_traits *traits, const gpu_part *part)
 {
-    return !traits->software && !part->whole_unit && part->duration <= SHARING_SECONDS &&
-           part->groups <= traits->max_groups / GPU_MAX_PARTS;
+    return !traits->software && !part->whole_unit && !part->unit_groups &&
+           part->duration <= SHARING_SECONDS && part->groups <= traits->max_groups / GPU_MAX_PARTS;
 }
 
 // Adds the later parts that can go with the bundle's first, and takes them out of the queue.

@@ -51,6 +51,7 @@ typedef struct gpu_traits {
     bool shortcuts;         // the dialect may use its ways for NVIDIA, such as conversions
     bool strong_matrices;   // its matrix units do ten times the arithmetic of the others, or more
     bool guesses_layout;    // no specification backs register_dialect, so it needs its check
+    bool budgets_registers; // the API heeds a source's UNIT_GROUPS; see gpu_expect_groups
     uint32_t matrix_dtypes; // bit (1 << dtype): subgroups multiply fragments, summing in f32
     gpu_fragment fragment;
     int32_t forced_tile; // from 1: products take this one of their tiles where they can; or 0

@@ -30,6 +30,7 @@ static void find_nvidia_units(cl_device_id id, gpu_traits *traits)
     traits->roomy = true;
     traits->subgroup_size = number(id, QUERY_NVIDIA_SUBGROUP);
     traits->matrix_dialect = gpu_matrices_source;
+    traits->budgets_registers = true;
     traits->shortcuts = number(id, QUERY_NVIDIA_MAJOR) >= FIRST_MATRIX_GENERATION;
     traits->register_dialect = gpu_registers_source;
     if (number(id, QUERY_NVIDIA_MAJOR) >= FIRST_MATRIX_GENERATION)

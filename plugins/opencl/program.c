@@ -85,9 +85,39 @@ static cl_program complete(const api_device *device, cl_program draft, gpu_text 
     return program;
 }
 
+// NVIDIA's assembler saves registers by waiting for each load before it issues the next, unless the
+// PTX says how many groups a unit is to hold. OpenCL C has no word for that. If the changed PTX is
+// refused, the draft serves.
+static cl_program with_budget(const api_device *device, cl_program draft, int groups)
+{
+    gpu_blob assembly = opencl_binary_of(draft);
+    const char *start = (const char *)assembly.bytes;
+    const char *place = start ? strstr(start, ".reqntid") : NULL;
+    gpu_text meant = {0};
+    cl_program program = NULL;
+    if (place)
+        text_add(&meant, "%.*s.minnctapersm %d\n%s", (int)(place - start), start, groups, place);
+    if (place && !meant.failed)
+        program = opencl_load(device, (gpu_blob){(unsigned char *)meant.bytes, meant.length}, NULL);
+    text_free(&meant);
+    free(assembly.bytes);
+    if (program)
+        clReleaseProgram(draft);
+    return program ? program : draft;
+}
+
+static int unit_groups(const char *text)
+{
+    static const char definition[] = "#define UNIT_GROUPS ";
+    const char *found = strstr(text, definition);
+    return found ? (int)strtol(found + strlen(definition), NULL, 10) : 0;
+}
+
 cl_program opencl_build(const api_device *device, const char *text, gpu_text *log)
 {
     cl_program program =
         build(device, clCreateProgramWithSource(device->context, 1, &text, NULL, NULL), log);
-    return program && hopper_is_needed(text) ? complete(device, program, log) : program;
+    if (program && hopper_is_needed(text))
+        return complete(device, program, log);
+    return program && unit_groups(text) ? with_budget(device, program, unit_groups(text)) : program;
 }

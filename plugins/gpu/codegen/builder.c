@@ -33,6 +33,11 @@ void gpu_set_threads(gpu_builder *builder, int32_t threads)
     builder->part.threads = threads;
 }
 
+void gpu_expect_groups(gpu_builder *builder, int32_t groups)
+{
+    builder->part.unit_groups = builder->traits->budgets_registers ? groups : 0;
+}
+
 void gpu_take_whole_unit(gpu_builder *builder)
 {
     builder->part.whole_unit = true;

@@ -64,6 +64,11 @@ void gpu_set_threads(gpu_builder *builder, int32_t threads);
 // dispatch.
 void gpu_take_whole_unit(gpu_builder *builder);
 
+// For a large part whose speed comes from loads in flight: a compute unit is to hold this many of
+// its groups, and the compiler may use the registers that that leaves. Where the API can tell it
+// so, the part shares no dispatch.
+void gpu_expect_groups(gpu_builder *builder, int32_t groups);
+
 // SHARED(i) and SHARED4(i / 4) are the same 32-bit words. The largest request counts.
 void gpu_use_shared(gpu_builder *builder, int64_t words);
 

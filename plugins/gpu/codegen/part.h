@@ -32,6 +32,7 @@ typedef struct gpu_part {
     int32_t shared_words;
     bool shuffles;
     bool whole_unit;
+    int32_t unit_groups; // 0 unless gpu_expect_groups says
     int64_t groups;
     double duration;
     char *text;

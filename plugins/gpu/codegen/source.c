@@ -21,6 +21,7 @@ static void write_switches(gpu_text *text, const gpu_traits *traits, const gpu_b
         {"WORD_COUNT", gpu_divide_up(bundle->word_count, 4) * 4},
         {"SHARED_VECTORS", gpu_divide_up(shared_words, 4)},
         {"SUBGROUP_SIZE", source->full_subgroups ? traits->subgroup_size : 0},
+        {"UNIT_GROUPS", bundle->parts[0]->unit_groups},
         {"HAS_F64", traits->f64},
         {"HAS_I64", traits->i64},
         {"NARROW_STORAGE", traits->narrow_storage},

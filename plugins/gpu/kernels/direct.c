@@ -3,16 +3,17 @@
 #include "kernels/reduction.h"
 
 #define MOST_MEMBERS 8   // channels of a group; wider ones fill enough of a product's tile
-#define SHALLOW 32       // terms of a result; a product would pad them to a step or two
+#define SHALLOW 32       // terms of a result, which a product would pad to a step or two
+#define FEW_WEIGHTS 512  // of a single group: with more, a product wins even so
 #define MOST_PIECES 2048 // keeps a thread within GPU_MAX_ROUNDS
 #define MOST_TAPS 8      // in a piece
 #define DEEP_TAPS 3      // with more, the sums for four members outgrow the registers
+#define WIDE_TAPS 7 // with the longest strip, a span from memory then costs a unit its third group
 #define LONGEST_STRIP 8
 #define SHORTEST_STRIP 4
 #define LONGEST_PERIOD 16 // a strip and a piece are made of whole periods
 #define MOST_LANES 16     // a cache line of 16-bit vectors
-#define UNIT_GROUPS 12    // that a compute unit runs in all, so that the units end together
-#define MOST_TURNS 16
+#define WEIGHT_GROUPS 2   // that a compute unit has registers for, with a strip's loads in flight
 #define MOST_THREAD_STRIPS 128 // that a thread adds up, which bounds the rounding error
 #define LEAST_THREAD_STRIPS 4  // that are worth the sums at the end
 
@@ -36,6 +37,7 @@ typedef struct direct {
     int64_t group_results; // result channels in a group
     int64_t width;         // channels of a thread
     int64_t threads;
+    int64_t most_lanes;
     int64_t lanes;
     int64_t channel_blocks;
     int64_t taps;  // in a piece
@@ -43,6 +45,7 @@ typedef struct direct {
     int64_t pieces;
     int64_t strip;
     int64_t strips;
+    bool shares_spans;
 } direct;
 
 // ---- Strips and pieces --------------------------------------------------------------------------
@@ -58,20 +61,29 @@ static axis axis_of(const nn_launch *launch, gpu_pass pass, int32_t side)
     return (axis){size, stride, dilation, -pad, 1};
 }
 
+static int64_t phase_of(axis along)
+{
+    return (along.shift % along.period + along.period) % along.period;
+}
+
 // An even share of `count` that is made of whole periods.
 static int64_t share_of_periods(int64_t count, int64_t most, int64_t period)
 {
     return gpu_even_share(gpu_divide_up(count, period), most / period) * period;
 }
 
+static bool is_lean(const gpu_traits *traits)
+{
+    return !traits->roomy && traits->registers <= GPU_USUAL_REGISTERS;
+}
+
 // Software compiles for longer than it runs, and so is better off with few shapes of strip.
-static int64_t strip_length(const gpu_traits *traits, const direct *self)
+static int64_t strip_length(const gpu_traits *traits, const direct *self, int64_t longest)
 {
     int64_t period = self->across.period;
     if (traits->software)
         return gpu_divide_up(SHORTEST_STRIP, period) * period;
-    bool lean = !traits->roomy && traits->registers <= GPU_USUAL_REGISTERS;
-    return share_of_periods(self->result[2], lean ? SHORTEST_STRIP : LONGEST_STRIP, period);
+    return share_of_periods(self->result[2], is_lean(traits) ? SHORTEST_STRIP : longest, period);
 }
 
 static bool is_depthwise(const direct *self)
@@ -79,13 +91,48 @@ static bool is_depthwise(const direct *self)
     return self->members == 1 && self->group_results == 1;
 }
 
-static int64_t staged_pieces(const gpu_traits *traits, const direct *self)
+// The columns from a span's first to its last.
+static int64_t span_columns(const direct *self)
 {
-    int64_t room = traits->shared_bytes / 3 / (4 * MOST_LANES * self->width) - 1;
-    return gpu_even_share(self->pieces, room / (self->taps * self->depth));
+    axis across = self->across;
+    int64_t reach = (self->strip - 1) * across.step + (self->taps - 1) * across.dilation;
+    return (reach + phase_of(across)) / across.period + 1;
 }
 
-// Offsets are left out, since they are not final when the workspace is sized.
+static int64_t span_slots(const direct *self)
+{
+    return gpu_min(span_columns(self), self->strip * self->taps);
+}
+
+// The shared memory for so many pieces' weights, and for the spans if the group shares those.
+static int64_t image_words(const direct *self, int64_t staged)
+{
+    int64_t weights = self->most_lanes * self->width * (staged * self->taps * self->depth | 1);
+    int64_t spans = self->threads + (self->down.size - 1) * self->most_lanes;
+    return weights +
+           (self->shares_spans ? 4 * spans * (gpu_divide_up(span_slots(self), 2) | 1) : 0);
+}
+
+// Fewer lanes may make room for the spans.
+static void try_sharing_spans(const gpu_traits *traits, direct *self)
+{
+    axis down = self->down;
+    direct changed = *self;
+    changed.shares_spans =
+        self->pass != GPU_WEIGHT_GRAD && is_depthwise(self) && self->width == 4 &&
+        gpu_dtype_bytes(self->source->dtype) == 2 && down.size > 1 && self->pieces == down.size &&
+        down.step * down.dilation * down.period == 1 && self->source->sizes[1] == self->result[1];
+    for (changed.most_lanes = MOST_LANES;
+         changed.shares_spans && changed.most_lanes >= MOST_LANES / 2; changed.most_lanes -= 4) {
+        if ((down.size - 1) * changed.most_lanes <= self->threads &&
+            4 * image_words(&changed, self->pieces) <= gpu_modest_shared_bytes(traits)) {
+            *self = changed;
+            return;
+        }
+    }
+}
+
+// Nothing here depends on offsets, which are not final when the workspace is sized.
 static direct describe(const gpu_traits *traits, const nn_launch *launch, gpu_pass pass)
 {
     int64_t groups = gpu_window_attribute(launch, NN_WINDOW_GROUPS);
@@ -100,16 +147,23 @@ static direct describe(const gpu_traits *traits, const nn_launch *launch, gpu_pa
     self.members = self.source->sizes[3] / groups;
     self.group_results = self.result[3] / groups;
     self.width = (is_depthwise(&self) ? groups : self.group_results) % 4 == 0 ? 4 : 1;
-    self.lanes = gpu_even_share(self.result[3] / self.width, MOST_LANES);
-    self.channel_blocks = gpu_divide_up(self.result[3] / self.width, self.lanes);
 
     int64_t size = self.across.size;
     int64_t most_taps = gpu_min(MOST_TAPS, gpu_modest_shared_bytes(traits) / 16 / self.threads);
-    self.depth = self.members % 4 == 0 && size <= DEEP_TAPS ? 4 : 1;
+    bool deep =
+        self.members % 4 == 0 && size <= DEEP_TAPS && !(is_lean(traits) && pass == GPU_WEIGHT_GRAD);
+    self.depth = deep ? 4 : 1;
     self.taps = size <= most_taps ? size : share_of_periods(size, most_taps, self.across.period);
     self.pieces = self.down.size * gpu_divide_up(size, self.taps) * self.members / self.depth;
-    self.strip = strip_length(traits, &self);
+    self.strip = strip_length(traits, &self, LONGEST_STRIP);
+
+    self.most_lanes = MOST_LANES;
+    try_sharing_spans(traits, &self);
+    if (!self.shares_spans && pass != GPU_WEIGHT_GRAD && self.taps >= WIDE_TAPS)
+        self.strip = strip_length(traits, &self, LONGEST_STRIP - 1);
     self.strips = self.result[0] * self.result[1] * gpu_divide_up(self.result[2], self.strip);
+    self.lanes = gpu_even_share(self.result[3] / self.width, self.most_lanes);
+    self.channel_blocks = gpu_divide_up(self.result[3] / self.width, self.lanes);
     return self;
 }
 
@@ -135,30 +189,35 @@ static void define_fetch(gpu_builder *builder, const char *name, const nn_view *
                   (gpu_item){.name = name, .type = type, .flag = packed});
 }
 
+// A span starts at column `shift` or later. Software checks all its columns, to compile less.
+static void define_safe_columns(gpu_builder *builder, const direct *self, int64_t shift,
+                                int64_t columns)
+{
+    axis across = self->across;
+    int64_t last_strip = (self->result[2] - 1) / self->strip * self->strip;
+    int64_t last_piece = (across.size - 1) / self->taps * self->taps;
+    int64_t latest =
+        (last_strip * across.step + last_piece * across.dilation) / across.period + shift;
+    int64_t last = gpu_min(self->source->sizes[2] - 1 - latest, columns);
+    bool none = gpu_traits_of(builder)->software || last < -shift;
+    gpu_argument(builder, "shift_w", shift);
+    gpu_constant(builder, "FIRST_SAFE", none ? 1 : gpu_max(-shift, 0));
+    gpu_constant(builder, "LAST_SAFE", none ? 0 : last);
+}
+
 static void define_spans(gpu_builder *builder, const direct *self)
 {
     axis across = self->across;
-    int64_t phase = (across.shift % across.period + across.period) % across.period;
-    int64_t reach = (self->strip - 1) * across.step + (self->taps - 1) * across.dilation + phase;
-    int64_t columns = reach / across.period + 1;
+    int64_t phase = phase_of(across);
+    int64_t columns = span_columns(self);
     bool vector = self->depth == 4 || (self->width == 4 && is_depthwise(self));
     gpu_constant(builder, "STEP", across.step);
     gpu_constant(builder, "DILATION", across.dilation);
     gpu_constant(builder, "PERIOD", across.period);
     gpu_constant(builder, "PHASE", phase);
-    gpu_constant(builder, "SPARSE", columns > self->strip * self->taps);
-    gpu_constant(builder, "SLOTS", gpu_min(columns, self->strip * self->taps));
-    int64_t shift = (across.shift - phase) / across.period;
-    gpu_argument(builder, "shift_w", shift);
-    // The columns of a span that lie inside the image wherever it starts.
-    int64_t latest = ((self->result[2] - 1) / self->strip * self->strip * across.step +
-                      (across.size - 1) / self->taps * self->taps * across.dilation) /
-                         across.period +
-                     shift;
-    bool checks_all = gpu_traits_of(builder)->software;
-    gpu_constant(builder, "FIRST_SAFE", checks_all ? 1 : gpu_min(-shift, columns));
-    gpu_constant(builder, "LAST_SAFE",
-                 checks_all ? 0 : gpu_min(self->source->sizes[2] - 1 - latest, columns));
+    gpu_constant(builder, "SPARSE", columns > span_slots(self));
+    gpu_constant(builder, "SLOTS", span_slots(self));
+    define_safe_columns(builder, self, (across.shift - phase) / across.period, columns);
     gpu_setting(builder, "step_h", self->down.step);
     gpu_setting(builder, "dilation_h", self->down.dilation);
     gpu_argument(builder, "shift_h", self->down.shift);
@@ -221,38 +280,33 @@ static void define_weights(gpu_builder *builder, const direct *self)
                                 NN_AXES(mirrored ? OUTPUT : CHANNEL), NN_AXES(KH, KW)}});
 }
 
-// Several turns share the staging of the weights and the joining of the sums.
-static int64_t turns_of(const gpu_traits *traits, const direct *self)
+static int64_t strip_blocks(const direct *self)
 {
-    int64_t groups =
-        gpu_divide_up(self->strips, self->threads / self->lanes) * self->channel_blocks;
-    int64_t turns = gpu_divide_up(groups, (int64_t)UNIT_GROUPS * traits->compute_units);
-    return staged_pieces(traits, self) == self->pieces ? gpu_min(turns, MOST_TURNS) : 1;
-}
-
-static int64_t strip_blocks(const gpu_traits *traits, const direct *self)
-{
-    return gpu_divide_up(self->strips, self->threads / self->lanes * turns_of(traits, self));
+    return gpu_divide_up(self->strips, self->threads / self->lanes);
 }
 
 static void add_image(gpu_builder *builder, const direct *self)
 {
     const gpu_traits *traits = gpu_traits_of(builder);
-    int64_t staged = staged_pieces(traits, self);
-    gpu_use_shared(builder, MOST_LANES * self->width * (staged * self->taps * self->depth + 1));
+    int64_t room = traits->shared_bytes / 3 / (4 * MOST_LANES * self->width) - 1;
+    int64_t staged = self->shares_spans
+                         ? self->pieces
+                         : gpu_even_share(self->pieces, room / (self->taps * self->depth));
+    gpu_use_shared(builder, image_words(self, staged));
     gpu_constant(builder, "STAGED", staged);
-    gpu_constant(builder, "ALL_STAGED", staged == self->pieces);
-    gpu_argument(builder, "turns", turns_of(traits, self));
+    gpu_constant(builder, "SHARES_SPANS", self->shares_spans && gpu_is_aligned(self->source, 3, 4));
+    gpu_constant(builder, "MOST_LANES", self->most_lanes);
     gpu_argument(builder, "teams", self->threads / self->lanes);
-    gpu_constant(builder, "STAGING_TURNS",
-                 gpu_divide_up(MOST_LANES * staged * self->taps * self->depth, self->threads));
-    gpu_define(builder, "STAGE_LOOP", !traits->software ? "UNROLL" : "NO_UNROLL");
+    gpu_constant(
+        builder, "STAGING_TURNS",
+        gpu_divide_up(self->most_lanes * staged * self->taps * self->depth, self->threads));
+    gpu_define(builder, "STAGE_LOOP", traits->software ? "NO_UNROLL" : "UNROLL");
     define_strips(builder, self);
     define_weights(builder, self);
     gpu_define_epilogue(builder, self->launch, gpu_by_pixel(), self->width == 4);
     gpu_paste(builder, gpu_direct_image_source);
     gpu_finish_part(builder, self->pass == GPU_FORWARD ? "conv_direct" : "conv_direct_input_grad",
-                    strip_blocks(traits, self) * self->channel_blocks, operations_of(self));
+                    strip_blocks(self) * self->channel_blocks, operations_of(self));
 }
 
 // ---- The gradient for the weights ---------------------------------------------------------------
@@ -272,7 +326,7 @@ static sharing share_out(const gpu_traits *traits, const direct *self)
     made.piece_blocks = gpu_divide_up(self->pieces, made.pieces);
     made.slices = teams / made.pieces;
 
-    int64_t groups = gpu_busy_threads(traits) / self->threads * 4 / 4;
+    int64_t groups = gpu_busy_threads(traits) / self->threads;
     int64_t splits = gpu_max(groups / (self->channel_blocks * made.piece_blocks), 1);
     int64_t strips = gpu_divide_up(self->strips, splits * made.slices);
     made.split_strips =
@@ -304,6 +358,9 @@ static void add_weight_grad(gpu_builder *builder, const direct *self, sharing sh
     const nn_launch *launch = self->launch;
     nn_view sums = split_sums(launch, shares.splits);
     gpu_use_shared(builder, self->taps * self->width * self->threads);
+    if (self->depth == 1 && self->strips * self->lanes * self->channel_blocks >=
+                                gpu_busy_threads(gpu_traits_of(builder)))
+        gpu_expect_groups(builder, WEIGHT_GROUPS);
     gpu_divisor(builder, "group_pieces", shares.pieces);
     gpu_divisor(builder, "piece_blocks", shares.piece_blocks);
     gpu_argument(builder, "slices", shares.slices);
@@ -324,28 +381,37 @@ static void add_weight_grad(gpu_builder *builder, const direct *self, sharing sh
 
 // ---- Entry points -------------------------------------------------------------------------------
 
+static int64_t workspace_bytes(const gpu_traits *traits, const direct *self)
+{
+    return self->pass == GPU_WEIGHT_GRAD
+               ? 4 * share_out(traits, self).splits * weight_count(self->launch)
+               : 0;
+}
+
 bool gpu_convolves_directly(const gpu_traits *traits, const nn_launch *launch, gpu_pass pass)
 {
     direct self = describe(traits, launch, pass);
     int64_t terms = self.members * self.down.size * self.across.size;
     bool thin = gpu_window_attribute(launch, NN_WINDOW_GROUPS) > 1
                     ? self.members <= MOST_MEMBERS || self.group_results == 1
-                    : self.members <= MOST_MEMBERS && terms <= SHALLOW;
+                    : self.members <= MOST_MEMBERS && terms <= SHALLOW &&
+                          terms * self.group_results <= FEW_WEIGHTS;
     return thin && self.source->dtype != NN_F64 && self.pieces <= MOST_PIECES &&
-           self.across.period <= LONGEST_PERIOD;
+           self.across.period <= LONGEST_PERIOD &&
+           workspace_bytes(traits, &self) <= traits->max_buffer_bytes / 4;
 }
 
 int64_t gpu_direct_bytes(const gpu_traits *traits, const nn_launch *launch, gpu_pass pass)
 {
     direct self = describe(traits, launch, pass);
-    return pass == GPU_WEIGHT_GRAD ? 4 * share_out(traits, &self).splits * weight_count(launch) : 0;
+    return workspace_bytes(traits, &self);
 }
 
 // One for each group of a block of channels.
 int64_t gpu_direct_sums(const gpu_traits *traits, const nn_launch *launch, gpu_pass pass)
 {
     direct self = describe(traits, launch, pass);
-    return self.width == 4 ? strip_blocks(traits, &self) : 0;
+    return self.width == 4 ? strip_blocks(&self) : 0;
 }
 
 void gpu_add_direct(gpu_builder *builder, const nn_launch *launch, gpu_pass pass)

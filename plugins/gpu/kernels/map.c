@@ -12,6 +12,7 @@ void gpu_finish_elements(gpu_builder *builder, const char *name, int64_t count, 
 {
     gpu_argument(builder, "element_count", count);
     int64_t groups = gpu_divide_up(count, gpu_usual_threads(gpu_traits_of(builder)));
+    gpu_argument(builder, "last_group", groups - 1);
     gpu_paste(builder, gpu_map_elements_source);
     gpu_finish_part(builder, name, groups, operations);
 }

@@ -33,8 +33,8 @@ static void build_max_pool(gpu_builder *builder, const nn_launch *launch)
     const char *type = gpu_type_name(x->dtype);
     int64_t count = gpu_element_count(launch->outputs[1]);
     const gpu_traits *traits = gpu_traits_of(builder);
-    bool vectorized = count >= 2 * gpu_busy_threads(traits) && x->dtype != NN_F64 && gpu_is_aligned(x, 3, 4) &&
-                      gpu_is_aligned(launch->outputs[1], 3, 4) &&
+    bool vectorized = count >= 2 * gpu_busy_threads(traits) && x->dtype != NN_F64 &&
+                      gpu_is_aligned(x, 3, 4) && gpu_is_aligned(launch->outputs[1], 3, 4) &&
                       (launch->epilogue || gpu_is_aligned(launch->outputs[0], 3, 4));
     gpu_constant(builder, "WIDTH", vectorized ? 4 : 1);
     bool hasty = vectorized && !traits->software && tap_count(launch) <= UNROLLED_TAPS;
@@ -52,7 +52,8 @@ static void build_max_pool(gpu_builder *builder, const nn_launch *launch)
         gpu_operand(builder, "y", launch->outputs[0], vectorized ? GPU_STORE4 : GPU_STORE);
     gpu_operand(builder, "places", launch->outputs[1], GPU_STORE | (vectorized ? GPU_RAW : 0));
     gpu_paste(builder, gpu_pooling_source);
-    gpu_finish_elements(builder, "max_pool", vectorized ? count / 4 : count, TAP_COST * (double)(count * tap_count(launch)));
+    gpu_finish_elements(builder, "max_pool", vectorized ? count / 4 : count,
+                        TAP_COST * (double)(count * tap_count(launch)));
 }
 
 // Cells of more than a pixel are for the usual stride of 2, once the device is full. Returns how
@@ -62,8 +63,10 @@ static int64_t define_cells(gpu_builder *builder, const nn_launch *launch, int64
     const gpu_traits *traits = gpu_traits_of(builder);
     const nn_number *attributes = launch->attributes;
     const int64_t *image = launch->epilogue->domain.sizes;
-    bool unrolled = !traits->software && tap_count(launch) <= UNROLLED_TAPS && overlap(launch, 0) * overlap(launch, 1) <= UNROLLED_TAPS;
-    bool halves = attributes[NN_WINDOW_STRIDE_H].integer == 2 && attributes[NN_WINDOW_STRIDE_W].integer == 2;
+    bool unrolled = !traits->software && tap_count(launch) <= UNROLLED_TAPS &&
+                    overlap(launch, 0) * overlap(launch, 1) <= UNROLLED_TAPS;
+    bool halves =
+        attributes[NN_WINDOW_STRIDE_H].integer == 2 && attributes[NN_WINDOW_STRIDE_W].integer == 2;
     int64_t cell = unrolled && halves && elements >= 4 * gpu_busy_threads(traits) ? 2 : 1;
     int64_t down = gpu_divide_up(image[1] + attributes[NN_WINDOW_PAD_TOP].integer % cell, cell);
     int64_t across = gpu_divide_up(image[2] + attributes[NN_WINDOW_PAD_LEFT].integer % cell, cell);

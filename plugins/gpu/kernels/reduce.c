@@ -14,11 +14,12 @@ static void define_term(gpu_builder *builder, const gpu_reduction *reduction)
     nn_axes kept = gpu_axis_range(0, kept_rank(launch));
     nn_axes reduced = gpu_axis_range(kept.count, launch->body->domain.rank);
     bool across = reduction->vectorized && !reduction->along;
-    gpu_program(builder, launch->body,
-                (gpu_program_form){.name = "term",
-                                   .indexing = {2, {across ? reduced : kept, across ? kept : reduced}},
-                                   .vectorized = reduction->vectorized,
-                                   .returns = reduction->vectorized ? "$vectors" : "$totals"});
+    gpu_program(
+        builder, launch->body,
+        (gpu_program_form){.name = "term",
+                           .indexing = {2, {across ? reduced : kept, across ? kept : reduced}},
+                           .vectorized = reduction->vectorized,
+                           .returns = reduction->vectorized ? "$vectors" : "$totals"});
 }
 
 static nn_dtype yielded_type(const nn_program *body, int32_t accumulator)

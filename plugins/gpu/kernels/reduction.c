@@ -10,6 +10,7 @@
 #define SECTOR_THREADS 8   // and the smallest part of one that can be fetched
 #define LINE_VECTORS 24    // side by side: about a cache line of 16-bit elements
 #define LEAST_VECTOR_RUN 8 // terms for each thread that the device holds
+#define LARGE_RUN 64       // likewise: worth a dispatch of its own
 #define LONGEST_ROUND 8    // terms whose loads are in flight together
 #define MOST_VECTOR_ACCUMULATORS 4
 
@@ -87,8 +88,7 @@ static int64_t count_splits(const gpu_traits *traits, const gpu_reduction *self,
     int64_t busy = gpu_busy_threads(traits);
     int64_t splits = 1;
     if (owns_four_rows(self) && run > RUN_WORTH_CUTTING / 2)
-        splits =
-            gpu_min(busy * 4 / 4 / gpu_usual_threads(traits) / layout.blocks, run / LONGEST_ROUND);
+        splits = gpu_min(busy / gpu_usual_threads(traits) / layout.blocks, run / LONGEST_ROUND);
     else if (run > RUN_WORTH_CUTTING && 2 * self->rows * layout.lanes <= busy)
         splits = gpu_min(2 * busy / (self->rows * layout.lanes), run / SHORTEST_RUN);
     return gpu_max(splits, gpu_divide_up(run, LONGEST_RUN));
@@ -177,6 +177,8 @@ static void define_run(gpu_builder *builder, const gpu_reduction *self, layout l
     if (owns_four_rows(self)) {
         gpu_use_shared(builder, INT64_C(4) * self->accumulator_count *
                                     gpu_usual_threads(gpu_traits_of(builder)));
+        if (self->rows * self->length >= LARGE_RUN * gpu_busy_threads(gpu_traits_of(builder)))
+            gpu_expect_groups(builder, self->accumulator_count <= 2 ? 4 : 3);
         gpu_argument(builder, "lanes", layout.lanes);
         gpu_divisor(builder, "inner", layout.inner);
         paste_for_accumulators(builder, self, gpu_reduction_run_across_source);

@@ -39,7 +39,8 @@ static inline bool gpu_finds_position(nn_reduction kind)
 
 // The sum over the first axis of [splits, rows], which lies at the start of the launch's workspace.
 // The caller adds `define_finish` and `problem`.
-gpu_reduction gpu_sum_of_splits(const char *name, const nn_launch *launch, nn_dtype type, int64_t splits, int64_t rows);
+gpu_reduction gpu_sum_of_splits(const char *name, const nn_launch *launch, nn_dtype type,
+                                int64_t splits, int64_t rows);
 
 // It uses this many bytes at the start of the launch's workspace.
 int64_t gpu_reduction_bytes(const gpu_traits *traits, const gpu_reduction *reduction);

@@ -31,7 +31,8 @@ void gpu_use_subgroup_sums(gpu_builder *builder, const nn_view *sums)
 
 // ---- In strips of rows --------------------------------------------------------------------------
 
-#define MOST_LANES 32 // each with four columns: whole cache lines
+#define MOST_LANES 32  // each with four columns: whole cache lines
+#define STRIP_GROUPS 3 // that a compute unit has registers for
 #define ROWS_IN_FLIGHT 4
 #define MOST_THREAD_ROWS 64 // more would leave the last groups running alone
 #define DEVICE_FILLS 4      // likewise, with fewer
@@ -66,6 +67,7 @@ static void finish_strips(gpu_builder *builder, const char *name, const nn_view 
     gpu_argument(builder, "teams", gpu_usual_threads(traits) / lane_count(sums));
     gpu_divisor(builder, "lanes", lane_count(sums));
     gpu_divisor(builder, "column_blocks", blocks);
+    gpu_expect_groups(builder, STRIP_GROUPS);
     gpu_paste(builder, gpu_sums_strips_source);
     gpu_finish_part(builder, name, sums->sizes[1] * blocks,
                     (double)rows * (double)sums->sizes[2] * program->instruction_count);

@@ -32,7 +32,8 @@ bool gpu_has_instruction(const gpu_traits *traits, nn_opcode opcode, nn_dtype ty
 {
     if (traits->math_library)
         return opcode <= NN_INSTR_FMOD;
-    return type == NN_F32 && (opcode == NN_INSTR_EXP || opcode == NN_INSTR_TANH || opcode == NN_INSTR_ERF);
+    return type == NN_F32 &&
+           (opcode == NN_INSTR_EXP || opcode == NN_INSTR_TANH || opcode == NN_INSTR_ERF);
 }
 
 int64_t gpu_busy_threads(const gpu_traits *traits)

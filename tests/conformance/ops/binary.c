@@ -69,39 +69,14 @@ FORMULA(just_one, (a != 0) != (b != 0))
         "5:f16 scalar:f64 once", "5:i64 scalar:bf16 once", "5:i32 scalar:i64 once"
 
 // The map kernel's own shapes: around vector widths, tiles and workgroups, and in every rank.
-static const char *const map_calls[] = {"3x7 3x7",
-                                        "2x1x3 4x1",
-                                        "scalar scalar",
-                                        "scalar 5",
-                                        "1 1",
-                                        "0x3 3",
-                                        "2x0 1",
-                                        "15 15",
-                                        "16 16",
-                                        "17 17",
-                                        "63 63",
-                                        "65 1",
-                                        "255 255",
-                                        "256 256",
-                                        "257 257",
-                                        "1023 1023",
-                                        "1025 1025",
-                                        "4099 4099",
-                                        "*33x65 65",
-                                        "33x65 33x1",
-                                        "513x3 3",
-                                        "257x2 257x1",
-                                        "2x3x1x2x1x3x2x2 3x2x1x2x1x1x2",
-                                        "5x6x7x8 6x1x1",
-                                        "100003 100003",
-                                        "263x257 257",
-                                        "3x30011 3x1",
-                                        "4x19x31x33 19x1x1",
-// Large enough for copies on any device, with and without vectors.
-"2052x1060 1060", "1096x1021 1096x1",
-                                        EDGES,
-                                        MIXED,
-                                        NULL};
+static const char *const map_calls[] = {
+    "3x7 3x7", "2x1x3 4x1", "scalar scalar", "scalar 5", "1 1", "0x3 3", "2x0 1", "15 15", "16 16",
+    "17 17", "63 63", "65 1", "255 255", "256 256", "257 257", "1023 1023", "1025 1025",
+    "4099 4099", "*33x65 65", "33x65 33x1", "513x3 3", "257x2 257x1",
+    "2x3x1x2x1x3x2x2 3x2x1x2x1x1x2", "5x6x7x8 6x1x1", "100003 100003", "263x257 257", "3x30011 3x1",
+    "4x19x31x33 19x1x1",
+    // Large enough for copies on any device, with and without vectors.
+    "2052x1060 1060", "1096x1021 1096x1", EDGES, MIXED, NULL};
 static const char *const plain_calls[] = {"3x7 3x7", "2x1x3 4x1", "scalar 5", EDGES, MIXED, NULL};
 static const char *const ratio_calls[] = {"3x7:-9~9 3x7:1~3",
                                           "2x1x3:-9~9 4x1:-4~-1 floats",

@@ -97,7 +97,7 @@ static const op_row rows[] = {
     {"embedding", build_take, take_reference, FLOATS, 2, 0,
      CALLS("*5x4 2x6:index:0~5", "3x1 3:i32=1,1,0", "37x65 90:i32:0~37",
            "65x128 8x67:i32:0~65 large", "1031x33 2000:index:0~1031", "3x260 1100:i32:0~3 large",
-           "3x40 1100:i32=2 large"),
+           "5x16 70:i32:0~5", "3x16 70:i32=2"),
      .kernel = "scatter"},
     {"gather", build_gather, gather_reference, ANY_DTYPE, 2, 0,
      CALLS("5x3 7x3:index:0~5", "3x6 2x4:i32:0~6 axis=-1", "2x4x3 2x5x2:index:0~4 axis=1",

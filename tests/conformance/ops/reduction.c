@@ -147,7 +147,8 @@ static double all(group *self)
         "1031x3" kind " axes=0", "3x1031" kind " axes=0", "9x7x5x6" kind " axes=0,2,3",            \
         "4x37x9" kind " axes=1", "4099" kind, "131101" kind, "3x40009" kind " axes=1",             \
         "40009x3" kind " axes=0", "521x130" kind " axes=0", "521x130" kind " axes=1",              \
-        "8x19x23x21" kind " axes=0,2,3", "15013x72" kind " axes=0", "5x49x4500" kind " axes=1", "3x3x120004" kind " axes=1", "270x4004" kind " axes=1"
+        "8x19x23x21" kind " axes=0,2,3", "15013x72" kind " axes=0", "5x49x4500" kind " axes=1",    \
+        "3x3x120004" kind " axes=1", "270x4004" kind " axes=1"
 #define EDGES "31x31:edges axes=0 values", "15x2:edges axes=1 values floats"
 
 static const char *const sum_calls[] = {
