@@ -110,7 +110,7 @@ nn_layer *builtin_create(nn_context *nn, const layer_kind *kind, const void *con
 static const layer_kind *find_kind(const char *name)
 {
     static const layer_kind *const singles[] = {&sequential_kind, &residual_kind, &lora_kind,
-                                                &blocks_kind};
+                                                &blocks_kind, &bag_kind};
     static const layer_kind *const families[] = {
         activation_kinds, attention_kinds, convolution_kinds, linear_kinds,
         norm_kinds,       pooling_kinds,   recurrent_kinds};

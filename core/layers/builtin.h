@@ -70,7 +70,7 @@ struct layer_kind {
 // Each file's kinds, up to one with no name.
 extern const layer_kind activation_kinds[], attention_kinds[], convolution_kinds[], linear_kinds[],
     norm_kinds[], pooling_kinds[], recurrent_kinds[];
-extern const layer_kind sequential_kind, residual_kind, lora_kind, blocks_kind;
+extern const layer_kind sequential_kind, residual_kind, lora_kind, blocks_kind, bag_kind;
 
 // A complete layer, or one without its variables and children. The config is copied.
 nn_layer *builtin_create(nn_context *nn, const layer_kind *kind, const void *config);

@@ -100,7 +100,7 @@ static bool take_templates(nn_chat *chat, const reporter *file, json_t *listed)
 static bool take_settings(nn_chat *chat, const reporter *file, span text)
 {
     take_start(&text, "\xEF\xBB\xBF");
-    json_t *settings = parse_json(file, text, "it");
+    json_t *settings = parse_json_settings(file, text, "it");
     bool good = settings && take_special_tokens(chat, settings) &&
                 take_special_tokens(chat, json_object_get(settings, "extra_special_tokens")) &&
                 take_templates(chat, file, json_object_get(settings, "chat_template"));

@@ -54,7 +54,8 @@ static void each_style_renders_its_prompt(void **state)
                   "<start_of_turn>user\nV<end_of_turn>\n<start_of_turn>model\n"},
         {"mistral", "<s>[INST]  U  [/INST] <think>T</think>\nA</s>[INST] S V [/INST]"}};
     write_text("style/tokenizer_config.json",
-               "{\"bos_token\": {\"content\": \"<s>\"}, \"chat_template\": \"the file wins\"}");
+               "{\"bos_token\": {\"content\": \"<s>\"}, \"chat_template\": \"the file wins\","
+               "\"model_max_length\": 1000000000000000019884624838656}");
     write_text("style/special_tokens_map.json", "{\"eos_token\": \"</s>\"}");
     for (size_t i = 0; i < sizeof styles / sizeof *styles; i++) {
         write_text("style/chat_template.jinja",

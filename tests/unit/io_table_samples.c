@@ -249,7 +249,7 @@ static void text_that_teaches_nothing_gets_a_message(void **state)
 {
     static const char *const cases[][2] = {{"%d janv. 2024", "a date"},
                                            {"%d.5k", "a number with a unit"},
-                                           {"see page %d now", "an ID or free text"}};
+                                           {"www.page%d.org", "an ID"}};
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
         column extra = {"c", cases[i][0], counting};
         assert_null(with_column(*state, extra, NULL));

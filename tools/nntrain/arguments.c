@@ -25,7 +25,7 @@ static const char details[] =
     "  linear[:OUTPUTS]  conv:CHANNELS[:WINDOW[:STRIDE]]  maxpool[:WINDOW[:STRIDE]]\n"
     "  avgpool[:WINDOW[:STRIDE]]  globalpool  flatten  dropout[:PROBABILITY]\n"
     "  batchnorm  layernorm  groupnorm:GROUPS  relu  leaky_relu[:SLOPE]  prelu\n"
-    "  elu[:ALPHA]  gelu  silu  sigmoid  tanh  softplus\n"
+    "  elu[:ALPHA]  gelu  silu  sigmoid  tanh  softplus  bag[:WIDTH]\n"
     "\n"
     "Examples:\n"
     "  nntrain --data houses.csv --target price --out houses.safetensors\n"

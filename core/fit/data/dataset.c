@@ -79,12 +79,19 @@ static bool refuse_value(const nn_dataset *data, int64_t row, int64_t position, 
                     isnan(value) ? "NaN (see --missing)" : "an infinity");
 }
 
+// An empty cell of free text is a text with no words, unless such samples are to be dropped.
+static bool may_be_empty(const nn_dataset *data, int64_t position)
+{
+    return data->table && data->table->columns[data->inputs[position]].is_free_text &&
+           data->missing != NN_MISSING_DROP;
+}
+
 static bool count_gaps(const nn_dataset *data, int64_t row, const double *values, int64_t count,
                        bool are_targets, int64_t *gaps)
 {
     *gaps = 0;
     for (int64_t i = 0; i < count; i++) {
-        if (isfinite(values[i]))
+        if (isfinite(values[i]) || (!are_targets && may_be_empty(data, i)))
             continue;
         if (isinf(values[i]) || data->missing == NN_MISSING_ERROR)
             return refuse_value(data, row, are_targets ? -1 : i, values[i]);

@@ -122,7 +122,25 @@ static int32_t leave_out_indices(nn_dataset *data, int32_t count)
     return kept;
 }
 
-static bool choose_inputs(nn_dataset *data, const csv *source, int32_t target)
+// A model that will train on the data has decided already whether a column is free text.
+static bool judge_text(nn_dataset *data, int32_t column, const recipe *like)
+{
+    nn_table *table = data->table;
+    table_column *judged = &table->columns[column];
+    const char *name = nn_table_column_name(table, column);
+    const feature *known = NULL;
+    for (int32_t i = 0; like && like->kind == SAMPLES_TABLE && i < like->inputs.count; i++)
+        if (span_resembles(span_of(name), like->inputs.items[i].name))
+            known = &like->inputs.items[i];
+    judged->is_free_text = known ? known->buckets && !judged->full_at : is_free_text(table, column);
+    if (!judged->is_free_text)
+        return mark_gaps(data, column, NULL) && check_words(table, column);
+    dataset_warn(data, "column \"%.60s\" is read as free text (see --categorical and --ignore)",
+                 name);
+    return true;
+}
+
+static bool choose_inputs(nn_dataset *data, const csv *source, int32_t target, const recipe *like)
 {
     const nn_table *table = data->table;
     data->inputs = allocate(&data->to, (size_t)table->width, sizeof *data->inputs);
@@ -143,7 +161,7 @@ static bool choose_inputs(nn_dataset *data, const csv *source, int32_t target)
     for (int32_t i = 0; i < count; i++) {
         int32_t column = data->inputs[i];
         if (table->columns[column].kind == COLUMN_TEXT && !table->columns[column].declared &&
-            !(mark_gaps(data, column, NULL) && check_words(table, column)))
+            !judge_text(data, column, like))
             return false;
     }
     data->sample = NN_SHAPE(count);
@@ -216,7 +234,7 @@ static bool read_for_training(nn_dataset *data, csv *source, const request *aske
         source->headings[source->ids.position].role = ROLE_UNUSED;
     prepare_target(source, position, asked->options.task);
     return load(data, source) && choose_targets(data, target->column, keeps_all) &&
-           choose_inputs(data, source, position);
+           choose_inputs(data, source, position, asked->like);
 }
 
 static int compare_numbers(const void *left, const void *right)
@@ -257,7 +275,7 @@ static bool find_inputs(nn_dataset *data, csv *source, const features *inputs)
             continue;
         }
         heading *found = &source->headings[position];
-        found->role = input->categories.count ? ROLE_TEXT : (column_role)input->kind;
+        found->role = (column_role)input->kind;
         found->reading = input->reading;
     }
     return !*absent || csv_lacks(source, absent);
@@ -305,7 +323,9 @@ static bool read_for_model(nn_dataset *data, csv *source, const request *asked)
         return false;
     for (int32_t i = 0; i < form->inputs.count; i++) {
         data->inputs[i] = source->headings[data->inputs[i]].column;
-        if (!mark_gaps(data, data->inputs[i], &form->inputs.items[i].categories))
+        const feature *input = &form->inputs.items[i];
+        data->table->columns[data->inputs[i]].is_free_text = input->buckets > 0;
+        if (!input->buckets && !mark_gaps(data, data->inputs[i], &input->categories))
             return false;
     }
     if (target < 0)
@@ -342,7 +362,8 @@ bool read_table_samples(nn_dataset *data, spool file, const request *asked)
 static void count_unseen_in(nn_dataset *data, int32_t column, const feature *input)
 {
     const names *words = &data->table->columns[column].words;
-    int32_t *known = words->count ? names_match(&data->to, words, &input->categories) : NULL;
+    int32_t *known =
+        words->count && !input->buckets ? names_match(&data->to, words, &input->categories) : NULL;
     bool any = false;
     for (int32_t i = 0; known && i < words->count; i++)
         any |= known[i] < 0;

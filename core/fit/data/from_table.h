@@ -16,6 +16,9 @@ bool read_table_samples(nn_dataset *data, spool file, const request *asked);
 // Whether a column only tells the rows apart. With `by_name`, only if its heading says so too.
 bool is_index(const nn_table *table, int32_t column, bool by_name);
 
+// Whether a column of text holds sentences, or names of several words that hardly repeat.
+bool is_free_text(const nn_table *table, int32_t column);
+
 // Refuses a column of text that would train without complaint but teach nothing.
 bool check_words(const nn_table *table, int32_t column);
 

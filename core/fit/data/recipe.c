@@ -1,5 +1,6 @@
 // Learns a recipe's statistics and categories from the training samples.
-#include "fit/data/dataset.h"
+#include "fit/data/free_text.h"
+#include "fit/data/from_table.h"
 
 #include <complex.h>
 #include <float.h>
@@ -143,6 +144,8 @@ static bool list_categories(const reporter *to, const tally *total, bool are_cla
 static bool conclude(const reporter *to, const tally *total, bool is_output, feature *made)
 {
     const char *name = made->name ? made->name : "x";
+    if (made->buckets)
+        return true;
     if (total->count == 0)
         return BAD_FILE(to, "\"%s\" has no value in any training sample (see --ignore)", name);
     if (total->words)
@@ -176,9 +179,12 @@ static void take_kind(const table_column *column, feature *made, tally *total)
 }
 
 // The tallies are those of the inputs, then those of the outputs.
-static bool prepare_all(const nn_dataset *data, recipe *learned, tally *totals)
+static bool prepare_all(const nn_dataset *data, recipe *learned, bool takes_text, tally *totals)
 {
     const nn_table *table = data->table;
+    int32_t text_columns = 0;
+    for (int32_t i = 0; table && i < learned->inputs.count; i++)
+        text_columns += table->columns[data->inputs[i]].is_free_text;
     bool good = true;
     for (int32_t i = 0; good && table && i < learned->inputs.count; i++) {
         const table_column *column = &table->columns[data->inputs[i]];
@@ -186,6 +192,9 @@ static bool prepare_all(const nn_dataset *data, recipe *learned, tally *totals)
         take_kind(column, input, totals + i);
         good = prepare(&data->to, nn_table_column_name(table, data->inputs[i]), &column->words,
                        input, totals + i);
+        if (good && column->is_free_text)
+            good = takes_text ? learn_free_text(data, data->inputs[i], text_columns, input)
+                              : check_words(table, data->inputs[i]);
     }
     for (int32_t i = 0; good && i < learned->outputs.count; i++) {
         if (data->target_column)
@@ -246,7 +255,7 @@ static bool take_runs_recipe(nn_dataset *data, recipe *learned)
     return !nn_failed(data->to.nn);
 }
 
-bool recipe_learn(nn_dataset *data, recipe *learned)
+static bool learn(nn_dataset *data, bool takes_text, recipe *learned)
 {
     const reporter *to = &data->to;
     *learned = (recipe){.kind = data->kind,
@@ -266,7 +275,8 @@ bool recipe_learn(nn_dataset *data, recipe *learned)
     double *values = allocate(to, (size_t)shape_elements(data->sample), sizeof *values);
     bool good = totals && values && make_features(to, &learned->inputs, inputs) &&
                 make_features(to, &learned->outputs, data->target_count) &&
-                prepare_all(data, learned, totals) && measure(data, learned, totals, values);
+                prepare_all(data, learned, takes_text, totals) &&
+                measure(data, learned, totals, values);
     for (int32_t i = 0; good && i < inputs; i++)
         good = conclude(to, &totals[i], false, &learned->inputs.items[i]);
     for (int32_t i = 0; good && i < data->target_count; i++)
@@ -276,6 +286,16 @@ bool recipe_learn(nn_dataset *data, recipe *learned)
     free(totals);
     free(values);
     return good && recipe_scale_as_given(data, learned) && take_runs_recipe(data, learned);
+}
+
+bool recipe_learn(nn_dataset *data, recipe *learned)
+{
+    return learn(data, true, learned);
+}
+
+bool recipe_learn_plain(nn_dataset *data, recipe *learned)
+{
+    return learn(data, false, learned);
 }
 
 // What the given numbers are multiplied by.
@@ -318,12 +338,23 @@ bool recipe_scale_as_given(const nn_dataset *data, recipe *form)
     return true;
 }
 
+bag_size recipe_bag(const recipe *form)
+{
+    bag_size total = {0};
+    for (int32_t i = 0; i < form->inputs.count; i++) {
+        total.slots += form->inputs.items[i].slots;
+        total.buckets += form->inputs.items[i].buckets;
+    }
+    return total;
+}
+
 nn_shape recipe_input_shape(const recipe *form)
 {
     int64_t width = shape_elements(form->sample);
     for (int32_t i = 0; i < form->inputs.count; i++) {
         const feature *input = &form->inputs.items[i];
         width += input->categories.count ? input->categories.count - 1 : 2 * input->cycle_count;
+        width += input->buckets ? 2 * input->slots - 1 : 0;
     }
     return form->flatten || form->kind == SAMPLES_TABLE ? NN_SHAPE(width) : form->sample;
 }
@@ -342,6 +373,7 @@ static void free_features(features *list)
 {
     for (int32_t i = 0; i < list->count; i++) {
         free(list->items[i].name);
+        free(list->items[i].rarity);
         names_free(&list->items[i].categories);
     }
     free(list->items);

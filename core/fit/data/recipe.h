@@ -11,8 +11,8 @@
 
 enum { CYCLES = 3 };
 
-// A number to standardise; a word to encode one-hot; or a moment, which is standardised as a trend
-// and then has a sine and a cosine for each cycle.
+// A number to standardise; a word to encode one-hot; a moment, which is standardised as a trend and
+// then has a sine and a cosine for each cycle; or free text, whose pieces fall into buckets.
 typedef struct feature {
     char *name; // NULL in an array
     column_kind kind;
@@ -26,6 +26,9 @@ typedef struct feature {
     double latest;
     double periods[CYCLES]; // in seconds
     int32_t cycle_count;
+    int32_t buckets; // 0 unless it is free text
+    int32_t slots;   // for the buckets of one text
+    char *rarity;    // a character for each bucket, from '0' for one that is left out
 } feature;
 
 typedef struct features {
@@ -57,6 +60,9 @@ typedef struct given_scaling {
 // Takes the statistics and categories from the training samples.
 bool recipe_learn(nn_dataset *data, recipe *learned);
 
+// The same for a network from elsewhere, which takes no free text: that must do as categories.
+bool recipe_learn_plain(nn_dataset *data, recipe *learned);
+
 // Overrides the inputs' statistics as the dataset's options ask, if they do.
 bool recipe_scale_as_given(const nn_dataset *data, recipe *form);
 
@@ -64,6 +70,14 @@ static inline const names *recipe_classes(const recipe *form)
 {
     return &form->outputs.items[0].categories;
 }
+
+// Of all its free text. An encoded sample ends with a bucket for each slot, and then their factors.
+typedef struct bag_size {
+    int64_t slots;
+    int64_t buckets;
+} bag_size;
+
+bag_size recipe_bag(const recipe *form);
 
 // One encoded sample as the network takes it, and a batch of them.
 nn_shape recipe_input_shape(const recipe *form);

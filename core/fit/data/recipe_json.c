@@ -6,7 +6,10 @@
 #include <zlib.h>
 
 // Beyond any sample that fits in a batch, and small enough to allocate on a file's word.
-enum { MAX_SAMPLE_VALUES = 1 << 27 };
+enum { MAX_SAMPLE_VALUES = 1 << 27, MAX_SLOTS = 1 << 20 };
+
+// Their numbers travel as floats.
+enum { MAX_BUCKETS = 1 << 24 };
 
 static const char *const kind_names[] = {"table", "array", "pixels"};
 static const char *const missing_names[] = {"", "error", "drop", "mean"};
@@ -46,6 +49,9 @@ static json_t *describe_feature(const feature *item)
     json_t *described = item->name ? json_pack("{s:s}", "name", item->name) : json_object();
     if (*item->reading)
         described = json_with_member(described, "reading", json_string(item->reading));
+    if (item->buckets)
+        return json_with_member(json_with_member(described, "slots", json_integer(item->slots)),
+                                "rarity", json_string(item->rarity));
     if (!item->categories.count)
         return describe_number(described, item);
     json_t *list = json_array();
@@ -98,6 +104,17 @@ static bool read_number(json_t *described, feature *item)
            (position != COLUMN_NUMBERS || !periods);
 }
 
+static bool read_free_text(const reporter *to, json_t *described, feature *item)
+{
+    const char *rarity;
+    if (json_unpack(described, "{s:s, s:i}", "rarity", &rarity, "slots", &item->slots) ||
+        !*rarity || strlen(rarity) > MAX_BUCKETS || item->slots < 1 || item->slots > MAX_SLOTS)
+        return false;
+    item->kind = COLUMN_TEXT;
+    item->buckets = (int32_t)strlen(rarity);
+    return (item->rarity = copy_text(to, rarity)) != NULL;
+}
+
 static bool read_feature(const reporter *to, json_t *described, feature *item)
 {
     const char *name = json_string_value(json_object_get(described, "name"));
@@ -107,6 +124,8 @@ static bool read_feature(const reporter *to, json_t *described, feature *item)
     if (json_unpack(described, "{s?s}", "reading", &reading) || strlen(reading) >= READING_BYTES)
         return false;
     memcpy(item->reading, reading, strlen(reading) + 1);
+    if (json_object_get(described, "rarity"))
+        return read_free_text(to, described, item);
     json_t *list;
     if (json_unpack(described, "{s:o, s:i}", "categories", &list, "commonest", &item->commonest))
         return read_number(described, item);
@@ -141,6 +160,7 @@ static bool is_consistent(const recipe *form)
     int32_t rank = form->sample.rank;
     int64_t values = shape_elements(form->sample);
     return rank > 0 && rank < NN_MAX_RANK && values > 0 && values <= MAX_SAMPLE_VALUES &&
+           recipe_bag(form).buckets <= MAX_BUCKETS && recipe_bag(form).slots <= MAX_SLOTS &&
            form->sample.sizes[0] == form->inputs.count &&
            (form->kind != SAMPLES_TABLE || rank == 1) &&
            (form->kind != SAMPLES_PIXELS || rank == 3);
@@ -174,6 +194,8 @@ static uLong add_statistics(uLong checksum, const features *list)
         // As floats, so that machines that round a sum differently agree.
         float numbers[] = {(float)item->mean, (float)item->deviation};
         checksum = crc32_z(checksum, (const Bytef *)numbers, sizeof numbers);
+        if (item->buckets)
+            checksum = crc32_z(checksum, (const Bytef *)item->rarity, (size_t)item->buckets);
         if (item->categories.count)
             checksum = crc32_z(checksum, (const Bytef *)item->categories.text,
                                item->categories.text_bytes);

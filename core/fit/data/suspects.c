@@ -1,4 +1,5 @@
 // Columns that would train without complaint but teach nothing, and words that stand for no value.
+#include "fit/data/free_text.h"
 #include "fit/data/from_table.h"
 
 #include <inttypes.h>
@@ -186,6 +187,18 @@ bool check_spellings(const nn_table *table, int32_t column)
     return good;
 }
 
+// The worse the texts would do as categories, the fewer words they need.
+bool is_free_text(const nn_table *table, int32_t column)
+{
+    const names *texts = &table->columns[column].words;
+    bool several = texts->count > FEW_WORDS;
+    if (table->columns[column].full_at ||
+        (several && (most_words(texts, looks_like_date) || most_words(texts, looks_like_quantity))))
+        return false;
+    bool too_many = nearly_all_differ(table, column) || texts->count > MAX_CATEGORIES;
+    return mean_word_count(&table->to, texts) >= (too_many ? 2 : several ? 3 : 5);
+}
+
 bool check_words(const nn_table *table, int32_t column)
 {
     const names *words = &table->columns[column].words;
@@ -197,7 +210,7 @@ bool check_words(const nn_table *table, int32_t column)
         cause = "looks like a number with a unit, but not all cells have the same known one: keep "
                 "only the numbers, or see --ignore and --categorical";
     else if (nearly_all_differ(table, column))
-        cause = "looks like an ID or free text, since nearly every row differs (see --ignore)";
+        cause = "looks like an ID, since nearly every row differs (see --ignore)";
     else if (words->count > MAX_CATEGORIES)
         cause = "is one of over 1000 different texts (see --ignore, --categorical and --numeric)";
     return cause ? refuse_word(table, column, 0, cause) : check_spellings(table, column);

@@ -84,10 +84,10 @@ static bool learn_for_graph(nn_model *model, nn_dataset *data, const reporter *t
     if (data->table && !order_columns(data, NULL))
         return false;
     if (!is_onnx(network))
-        return recipe_learn(data, &model->form);
+        return recipe_learn_plain(data, &model->form);
     if (nn_layer_input_count(network) != 1 && !check_stacked(network, data->sample, to))
         return false;
-    if (!fit_pictures_to(data, network) || !recipe_learn(data, &model->form))
+    if (!fit_pictures_to(data, network) || !recipe_learn_plain(data, &model->form))
         return false;
     model->form.flatten = nn_onnx_input_shape(network, 0).rank == 2;
     model->form.integers =

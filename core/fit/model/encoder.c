@@ -1,5 +1,6 @@
 // Turns a dataset's raw samples into a model's inputs and targets.
 #include "fit/model/encoder.h"
+#include "fit/data/free_text.h"
 
 #include <float.h>
 #include <inttypes.h>
@@ -38,7 +39,7 @@ static bool bind_columns(encoder *bound)
         if (column->kind != input->kind)
             return BAD_FILE(&data->to, "column \"%s\" held %s in training, but holds %s here",
                             input->name, contents[input->kind], contents[column->kind]);
-        if (column->kind == COLUMN_TEXT &&
+        if (column->kind == COLUMN_TEXT && !input->buckets &&
             !(from->categories = names_match(&data->to, &column->words, &input->categories)))
             return false;
     }
@@ -86,7 +87,8 @@ static bool bind_targets(encoder *bound)
 
 bool encoder_bind(const recipe *form, const nn_dataset *data, bool with_targets, encoder *bound)
 {
-    *bound = (encoder){form, data, .width = shape_elements(recipe_input_shape(form))};
+    *bound = (encoder){form, data, .width = shape_elements(recipe_input_shape(form)),
+                       .slots = recipe_bag(form).slots};
     bound->sources = allocate(&data->to, (size_t)form->inputs.count, sizeof *bound->sources);
     if (data->table && form->kind != SAMPLES_TABLE)
         return BAD_FILE(&data->to, "is a table, but the model was not trained on one");
@@ -127,6 +129,13 @@ static float *encode_moment(const feature *input, double seconds, float *inputs)
     return inputs;
 }
 
+static const char *text_at(const encoder *bound, const source *from, double word)
+{
+    const nn_dataset *data = bound->data;
+    const names *texts = &data->table->columns[data->inputs[from->position]].words;
+    return isnan(word) ? "" : names_at(texts, (int32_t)word);
+}
+
 // They travel as floats.
 static bool check_integers(const reporter *to, int64_t row, const double *values, int64_t count)
 {
@@ -153,15 +162,22 @@ bool encode_sample(const encoder *bound, const reporter *to, int64_t row, double
         (form->integers && !check_integers(to, row, raw, count)))
         return false;
     int64_t run = count / form->inputs.count;
+    float *slots = inputs + bound->width - 2 * bound->slots;
+    int32_t buckets = 0;
     for (int32_t i = 0; i < form->inputs.count; i++) {
         const feature *input = &form->inputs.items[i];
         const source *from = &bound->sources[i];
         const double *values = raw + from->position * run;
+        if (input->buckets && !encode_free_text(to, input, text_at(bound, from, *values), buckets,
+                                                slots, slots + bound->slots))
+            return false;
+        slots += input->slots;
+        buckets += input->buckets;
         if (from->categories)
             inputs = encode_word(input, from, *values, inputs);
         else if (input->kind == COLUMN_NUMBERS)
             inputs = encode_numbers(input, values, run, inputs);
-        else
+        else if (!input->buckets)
             inputs = encode_moment(input, *values, inputs);
     }
     return true;

@@ -16,6 +16,7 @@ typedef struct encoder {
     source *sources;
     int32_t *classes; // the model's class for each of the dataset's
     int64_t width;    // of an encoded sample
+    int64_t slots;    // of its free text
     int32_t target_width;
 } encoder;
 

@@ -258,6 +258,7 @@ static bool end_epoch(run *fit)
         at->best_epoch = at->epoch;
         nn_copy_weights(fit->best, model->network);
     }
+    release_text_when_due(fit);
     if (!checkpoint_write(fit))
         return false;
     return is_finished(fit) ? report_results(fit, &scores)
@@ -330,6 +331,7 @@ static bool prepare(run *fit)
         fit->step = nn_compile(fit->to.nn, whole_step, fit, 2, 1);
     if (fit->options.patience)
         fit->best = nn_layer_clone(fit->model->network);
+    hold_text(fit);
     fit->batches = feed_create(fit->model, fit->data, true, fit->options.group);
     return !nn_failed(fit->to.nn) && checkpoint_prepare(fit) && join_group(fit);
 }
@@ -338,6 +340,7 @@ static void clean_up(run *fit)
 {
     for (int i = 0; i < fit->unread_count; i++)
         nn_release(fit->unread[i].loss);
+    release_text(fit);
     feed_destroy(fit->batches);
     nn_arrays_destroy(fit->saved);
     json_decref(fit->saved_settings);

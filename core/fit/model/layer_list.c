@@ -17,6 +17,7 @@ typedef struct item {
     int count;
     nn_shape shape;  // of a sample: before the layer, and then after it
     int64_t outputs; // that the data needs
+    bag_size text;   // until a layer has taken it
 } item;
 
 static int64_t argument(const item *layer, int index, int64_t otherwise)
@@ -52,6 +53,28 @@ static nn_layer *make_linear(item *layer)
     layer->arguments[0] = (double)layer->shape.sizes[0];
     layer->count = 1;
     return nn_linear(layer->to.nn, inputs, layer->shape.sizes[0], NULL);
+}
+
+static nn_layer *make_bag(item *layer)
+{
+    enum { USUAL_WIDTH = 16, WIDE = 32 };
+    bag_size text = layer->text;
+    if (!text.slots) {
+        report(&layer->to, NN_ERROR_ARGUMENT,
+               "can only come first, and needs a column of free text");
+        return NULL;
+    }
+    int64_t passed = layer->shape.sizes[0] - 2 * text.slots;
+    int64_t width = argument(layer, 0, layer->outputs > USUAL_WIDTH ? WIDE : USUAL_WIDTH);
+    layer->shape.sizes[0] = passed + width;
+    layer->arguments[0] = (double)width;
+    layer->count = 1;
+    layer->text = (bag_size){0};
+    nn_setting settings[] = {{"passed", (double)passed},
+                             {"slots", (double)text.slots},
+                             {"count", (double)text.buckets},
+                             {"width", (double)width}};
+    return nn_layer_build(layer->to.nn, "bag", settings, COUNT_OF(settings));
 }
 
 static nn_layer *make_conv(item *layer)
@@ -139,6 +162,7 @@ static const struct layer_rule {
     bool real; // its arguments are no sizes
 } rules[] = {
     {"linear", make_linear, "[:OUTPUTS]", 0, 1, false},
+    {"bag", make_bag, "[:WIDTH]", 0, 1, false},
     {"conv", make_conv, ":CHANNELS[:WINDOW[:STRIDE]]", 1, 3, false},
     {"maxpool", make_pool, "[:WINDOW[:STRIDE]]", 0, 2, false},
     {"avgpool", make_pool, "[:WINDOW[:STRIDE]]", 0, 2, false},
@@ -215,6 +239,8 @@ static const char *choose_list(const recipe *form, const char *list, int64_t sam
         return mlp;
     if (list)
         return span_resembles(span_of(list), "cnn") ? cnn : list;
+    if (recipe_bag(form).slots)
+        return "bag,linear:64,relu,dropout:0.2,linear";
     nn_shape shape = recipe_input_shape(form);
     int64_t side =
         shape.rank == 3 ? (int64_t)fmin((double)shape.sizes[1], (double)shape.sizes[2]) : 0;
@@ -288,16 +314,19 @@ nn_layer *build_layer_list(nn_model *model, const char *list, const nn_dataset *
     span rest = span_of(choose_list(&model->form, list, count_rows(data, USES_LEARNING)));
     // With no layer for it, an MLP's weights have the names that they have in PyTorch.
     span first = next_part(&(span){rest.text, rest.length}, ',');
-    model->form.flatten = span_resembles(next_part(&first, ':'), "linear");
+    first = next_part(&first, ':');
+    model->form.flatten = span_resembles(first, "linear");
     short_text subject;
     item layer = {.to = {.nn = nn},
                   .name = "",
                   .shape = recipe_input_shape(&model->form),
-                  .outputs = recipe_output_count(&model->form)};
+                  .outputs = recipe_output_count(&model->form),
+                  .text = recipe_bag(&model->form)};
+    bool implies_bag = layer.text.slots && !span_resembles(first, "bag");
     nn_layer *network = nn_sequential(nn);
     text_buffer full = {0};
-    for (int position = 1; rest.text && !nn_failed(nn); position++) {
-        span text = next_part(&rest, ',');
+    for (int position = !implies_bag; rest.text && !nn_failed(nn); position++) {
+        span text = position ? next_part(&rest, ',') : span_of("bag");
         if (!rest.text && is_implied_at_end(model, &layer, text))
             break;
         subject = format_short("layer %d, \"%.*s\"", position, SHOWN(text));
@@ -307,7 +336,7 @@ nn_layer *build_layer_list(nn_model *model, const char *list, const nn_dataset *
             nn_layer_destroy(made);
             break;
         }
-        buffer_print(&model->to, &full, "%s%s", position > 1 ? "," : "", layer.name);
+        buffer_print(&model->to, &full, "%s%s", full.length ? "," : "", layer.name);
         for (int i = 0; i < layer.count; i++)
             buffer_print(&model->to, &full, ":%s", exact_text(layer.arguments[i]).text);
     }

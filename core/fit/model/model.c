@@ -82,7 +82,7 @@ nn_model *nn_model_wrap(nn_dataset *data, nn_layer *network)
         return NULL;
     if (!network)
         report(&model->to, NN_ERROR_ARGUMENT, "the network is NULL");
-    else if (recipe_learn(data, &model->form))
+    else if (recipe_learn_plain(data, &model->form))
         count_unseen(data, &model->form);
     model->network = network;
     if (!nn_failed(model->to.nn))
@@ -180,6 +180,10 @@ static void summarize_features(nn_model *model, const features *list)
         if (item->categories.count)
             buffer_print(&model->to, &model->summary, "one of %d: %s\n", item->categories.count,
                          words);
+        else if (item->buckets)
+            buffer_print(&model->to, &model->summary,
+                         "free text, as up to %d pieces in %d buckets\n", item->slots,
+                         item->buckets);
         else if (item->deviation == 0)
             buffer_print(&model->to, &model->summary,
                          "always %g in training, so it has no effect\n", item->mean);

@@ -143,6 +143,16 @@ static void steady_early_stopping(run *fit)
         options->weight_decay = fmax(decay_by_samples / (double)fit->training_count, 0.01);
 }
 
+// A network with many buckets of text soon knows its samples by heart, and does not recover.
+static int64_t usual_patience(const run *fit)
+{
+    enum { MANY_BUCKETS = 1 << 15, UPDATES_WITH_TEXT = 200 };
+    int64_t epochs = fit->options.epochs / PATIENCE_SHARE;
+    int64_t with_text = UPDATES_WITH_TEXT / updates_per_epoch(fit);
+    bool has_text = recipe_bag(&fit->model->form).buckets >= MANY_BUCKETS;
+    return 2 + (has_text && with_text < epochs ? with_text : epochs);
+}
+
 bool choose_options(run *fit)
 {
     nn_fit_options *options = &fit->options;
@@ -161,7 +171,7 @@ bool choose_options(run *fit)
     if (!options->epochs)
         options->epochs = (int64_t)fmin(fmax(epochs, length->fewest_epochs), length->most_epochs);
     if (stops_early && !options->patience) {
-        options->patience = options->epochs / PATIENCE_SHARE + 2;
+        options->patience = usual_patience(fit);
         if (options->rate == NN_FIT_CHOOSE && fit->model->layers)
             steady_early_stopping(fit);
     }

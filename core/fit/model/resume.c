@@ -51,8 +51,9 @@ static json_t *describe_settings(const run *fit)
         fit->head_rate, "weight decay", given->weight_decay, "momentum", given->momentum, "clip",
         given->clip, "label smoothing", given->label_smoothing, "precision",
         precisions[nn_context_precision(fit->to.nn)], TRAINED_SETTING,
-        (json_int_t)nn_layer_parameter_count(fit->model->network, true), COUNT_SETTING,
-        (json_int_t)fit->training_count, CHECKSUM_SETTING, (json_int_t)fit->data_checksum);
+        (json_int_t)nn_layer_parameter_count(fit->model->network, true) + held_text_parameters(fit),
+        COUNT_SETTING, (json_int_t)fit->training_count, CHECKSUM_SETTING,
+        (json_int_t)fit->data_checksum);
 }
 
 static json_int_t saved_integer(const run *fit, const char *name)

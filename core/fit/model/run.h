@@ -49,7 +49,8 @@ typedef struct run {
     uint32_t data_checksum;
     nn_optimizer *optimizer;
     nn_compiled *step;
-    nn_layer *best; // with early stopping, a copy of the network
+    nn_layer *best;       // with early stopping, a copy of the network
+    nn_layer *text_layer; // if it waits for the other columns
     nn_checkpoint *checkpoint;
     nn_arrays *saved; // the checkpoint to resume from, while the run is prepared
     json_t *saved_settings;
@@ -79,6 +80,13 @@ bool checkpoint_open(run *fit);
 // Works out the split of a checkpoint of format 1, which stored none, and brings its settings up
 // to date.
 bool migrate_first_format(run *fit);
+
+// Freezes the layer that takes free text, if other columns should train first; thaws it at the end
+// of an epoch once they have; and thaws it whatever happened.
+void hold_text(run *fit);
+void release_text_when_due(run *fit);
+void release_text(run *fit);
+int64_t held_text_parameters(const run *fit);
 
 // Goes on with a checksum, over a sample's targets.
 uint32_t sum_targets(uint32_t checksum, const nn_dataset *data, int64_t row);

@@ -28,6 +28,15 @@ static number number_of(double value)
 
 // ---- Text ---------------------------------------------------------------------------------------
 
+// Whether it has a space, or a byte of another script, for every other text.
+static bool may_be_sentences(const names *texts)
+{
+    size_t signs = 0;
+    for (size_t i = 0; i < texts->text_bytes; i++)
+        signs += texts->text[i] == ' ' || texts->text[i] & 0x80;
+    return 2 * signs >= (size_t)texts->count;
+}
+
 static bool read_word(loader *load, int32_t column, field cell)
 {
     nn_table *table = load->table;
@@ -44,6 +53,9 @@ static bool read_word(loader *load, int32_t column, field cell)
     bool full = into->most_words && into->words.count == into->most_words;
     int32_t code =
         full ? names_find(&into->words, text) : names_add(&table->to, &into->words, text);
+    if (!full && into->words.count == into->most_words && !into->declared &&
+        may_be_sentences(&into->words))
+        into->most_words = 0;
     if (full && code < 0) {
         into->full_at = into->full_at ? into->full_at : table->rows;
         code = into->most_words - 1;

@@ -29,10 +29,11 @@ typedef enum column_role {
 typedef struct heading {
     column_role role;
     const char *reading; // how training read this column, or NULL
-    int32_t most_words;  // if it is text, no more different ones are kept; 0 for all
-    bool unnamed;        // so it is named by its position
-    int32_t twin;        // the position, from 1, of another column with its name; or 0
-    int32_t column;      // in the table, once it is loaded
+    int32_t
+        most_words; // if it is text, no more different ones are kept, sentences aside; 0 for all
+    bool unnamed;   // so it is named by its position
+    int32_t twin;   // the position, from 1, of another column with its name; or 0
+    int32_t column; // in the table, once it is loaded
 } heading;
 
 // A column that is loaded as written, beside whatever its role makes of it.
@@ -97,6 +98,7 @@ typedef struct table_column {
     int64_t full_at; // if not 0, the row whose word was one too many; such cells hold the last word
     bool spooled;    // its cells hold offsets in the table's `texts` instead
     bool declared;   // the caller chose its kind
+    bool is_free_text; // the caller takes its cells for sentences, and not for categories
     bool unnamed;
     int32_t name;     // in the table's `names`
     int32_t position; // in the file, from 0
