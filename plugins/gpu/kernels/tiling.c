@@ -12,7 +12,9 @@
 #define MATRIX_MULTIPLIES_PER_CYCLE 1200.0
 #define SHARED_BYTES_PER_CYCLE 100.0
 #define REGISTERS 65536
+#define THREAD_REGISTERS 255
 #define LOAD_CYCLES 600.0      // until a load arrives
+#define SLICE_CYCLES 20.0      // to add one slice's sum from shared memory
 #define DISPATCH_CYCLES 5000.0 // for one more dispatch and its barrier
 
 #define RIVAL_FACTOR 3.0        // ways whose estimate is within this of the best are worth timing
@@ -54,12 +56,9 @@ static const gpu_tile tiles[] = {
     {64, 64, 32, 1, 1, 1, true},
     {32, 32, 32, 1, 1, 1, true},
     // From FIRST_ROOMY_TILE on. Deep steps suit products so small that they only wait for loads.
-    {32, 32, 128, 1, 1, 4, false},
     {32, 16, 128, 1, 1, 8, false},
     {16, 16, 128, 1, 1, 16, false},
-    {16, 16, 256, 1, 1, 16, false},
     {8, 8, 256, 1, 1, 64, false},
-    {8, 8, 512, 1, 1, 64, false},
     // Two groups fill a compute unit. Where 128 rows leave the last of them idle, 96 may not.
     {128, 128, 64, 4, 4, 1, true},
     {96, 128, 64, 3, 4, 1, true},
@@ -132,6 +131,14 @@ static double lone_step_cycles(const gpu_tile *tile, double busy_cycles)
     return 0.75 * LOAD_CYCLES + 0.5 * (busy_cycles + bytes / CACHE_BYTES_PER_CYCLE);
 }
 
+static double likely_registers(const gpu_tile *tile)
+{
+    int32_t blocks = tile->row_blocks * tile->column_blocks;
+    if (tile->matrices)
+        return fmin(64 + 12 * blocks + 0.5 * tile->depth, THREAD_REGISTERS);
+    return blocks > 1 ? 128 : 64;
+}
+
 static double tiled_cycles(const gpu_traits *traits, const gpu_product *product, gpu_tiling tiling)
 {
     const gpu_tile *tile = tiling.tile;
@@ -140,16 +147,14 @@ static double tiled_cycles(const gpu_traits *traits, const gpu_product *product,
                     (double)gpu_divide_up(product->rows, tile->rows) *
                     (double)gpu_divide_up(product->columns, tile->columns);
     double turns = ceil(groups / traits->compute_units);
-    double registers = tile->matrices ? fmin(64.0 + 12 * blocks + tile->depth / 2, 255)
-                       : blocks > 1   ? 128.0
-                                      : 64.0;
-    double resident = floor(REGISTERS / (gpu_tile_threads(traits, tile) * registers));
+    double resident = floor(REGISTERS / (gpu_tile_threads(traits, tile) * likely_registers(tile)));
     double step = tile->matrices ? matrix_step_cycles(traits->fragment, product, tiling)
                                  : plain_step_cycles(product, tile);
     double steps = (double)gpu_divide_up(tiling.split_depth, tile->depth);
     double waves = ceil(turns / resident);
     double cycles = steps * fmax(turns * step, waves * lone_step_cycles(tile, step)) +
                     waves * LOAD_CYCLES * (1 + (tile->matrices ? tile->row_blocks : blocks)) +
+                    waves * SLICE_CYCLES * tile->slices +
                     turns * 4 * tile->rows * tile->columns / CACHE_BYTES_PER_CYCLE;
     if (tiling.splits == 1)
         return cycles;
@@ -220,8 +225,9 @@ static int32_t stages_for(const gpu_traits *traits, const gpu_product *product, 
                                 : suits_threads(traits, tile, dtype);
     if (!suits || gpu_tile_threads(traits, tile) > gpu_usual_threads(traits))
         return 0;
+    // Not to the last byte, of which NVIDIA's OpenCL may want a few for itself.
     tiling.stages = 2;
-    if (4 * gpu_tile_shared_words(traits, tiling, dtype) <= gpu_modest_shared_bytes(traits))
+    if (4 * gpu_tile_shared_words(traits, tiling, dtype) < gpu_modest_shared_bytes(traits))
         return 2;
     tiling.stages = 1;
     return 4 * gpu_tile_shared_words(traits, tiling, dtype) <= traits->shared_bytes;
