@@ -60,6 +60,7 @@ static void define_tiles(gpu_builder *builder, const tiling *tiles, gpu_attentio
         {"STRIPS", tiles->strips},
         {"HOLDS", tiles->holds},
         {"PREFETCHES", tiles->prefetches},
+        {"SKIPS", tiles->skips},
         {"PLANES", tiles->planes},
         {"DEPTH", tiles->depth},
         {"CHUNKS", tiles->chunks},
@@ -164,7 +165,6 @@ static void define_products(gpu_builder *builder, const gpu_attention *work, con
         {"LINES", in_registers ? 2 : places},
         {"STRIP_ROWS", strip_rows},
         {"TEAM_ROWS", tiles->strips * strip_rows},
-        {"HAS_TEAMS", !is_plain}, // smaller than the group
         {"IN_REGISTERS", in_registers},
         // A mask may be too large to be multiplied by log2(e), and exact f32 cannot spare the bit.
         {"BASE_TWO", in_registers && tiles->planes < 3 && !work->mask && !work->bias},

@@ -180,6 +180,7 @@ static tiling choose_through_shared(const problem *self, gpu_attention_method me
 {
     tiling chosen = {0};
     tiling start = {.method = method, .strips = 1, .stages = 1, .prefetches = true, .planes = 1};
+    start.skips = method == GPU_ATTENTION_MATRIX;
     int64_t least = method == GPU_ATTENTION_MATRIX ? MOST_DEPTH / 2 : LEAST_DEPTH;
     for (int64_t most = MOST_DEPTH; most >= least && !chosen.threads; most /= 2)
         chosen = choose_sides(self, with_chunks(self, start, most));
@@ -192,7 +193,6 @@ static tiling choose_through_shared(const problem *self, gpu_attention_method me
 #define FRAGMENT_SIDE 16
 #define MOST_SUBGROUPS 4      // one for each of a compute unit's schedulers
 #define MOST_REGISTERS 240    // of 255, where a few spills cost less than a smaller tile does
-#define EASY_REGISTERS 208    // below it, there is room for the next step too
 #define LEAST_LONG_STREAM 512 // a shorter one is better off with more groups on a compute unit
 
 typedef struct candidate {
@@ -239,8 +239,8 @@ static tiling with_candidate(const problem *self, tiling tiles, candidate shape)
     tiles.step = shape.step;
     tiles.stages = shape.stages;
     tiles.holds = shape.holds;
-    int64_t arriving = (tiles.planes > 1 ? 2 : 1) * tiles.step * tiles.depth / tiles.threads;
-    tiles.prefetches = count_registers(self, &tiles) + arriving <= EASY_REGISTERS;
+    // NVIDIA's compiler copies the sums at such a branch, which elsewhere costs more than it saves.
+    tiles.skips = self->side == GPU_ATTENTION_FORWARD && tiles.planes == 1;
     return laid_out(self, tiles);
 }
 

@@ -23,6 +23,7 @@ typedef struct gpu_attention_tiling {
     int64_t stages;
     bool holds;
     bool prefetches;
+    bool skips; // a subgroup branches around work that changes nothing
     int64_t planes;
     int64_t depth;
     int64_t chunks;
