@@ -103,7 +103,8 @@ bool nn_pretrained_recognize(const char *name)
     if (find_in_cache(name, &cached))
         return true;
     const char *slash = strchr(name, '/');
-    return slash && is_hub_name(name) &&
+    bool is_file_name = has_suffix(name, ".onnx") || has_suffix(name, ".safetensors");
+    return slash && is_hub_name(name) && !is_file_name &&
            !exists(format_short("%.*s", (int)(slash - name), name).text);
 }
 

@@ -38,7 +38,7 @@ def write_model(model, path):
         writer.add_rope_freq_base(config.rope_parameters["rope_theta"])
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("gpt-2")
-    writer.add_token_list([a + b for a in "abcdefghij" for b in "abcdefghij"])
+    writer.add_token_list([f"t{number}" for number in range(config.vocab_size)])
     writer.add_token_merges(["a b"])
     architecture = next(k for k, v in gguf.MODEL_ARCH_NAMES.items() if v == config.model_type)
     names = gguf.get_tensor_name_map(architecture, config.num_hidden_layers)

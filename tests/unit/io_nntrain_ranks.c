@@ -1,6 +1,7 @@
 // nntrain --distributed, with several ranks on this machine.
 #include "support/mpirun.h"
 #include "support/support.h"
+#include "support/tiny_models.h"
 
 #include <nngrad/io.h>
 
@@ -65,6 +66,28 @@ static void ranks_give_the_weights_and_metrics_of_one_process(void **state)
             lines += *letter == '\n';
         assert_int_equal(lines, 3); // rank 0 alone prints
     }
+}
+
+// Rows hold different numbers of tokens that count, and a rank may get none.
+static void ranks_share_out_the_tokens_of_a_language_model(void **state)
+{
+#define TUNE                                                                                       \
+    "nntrain --model llama --data pairs.jsonl --optimizer sgd --rate 0.1 --clip 0 --batch 4 "      \
+    "--epochs 2 --length 64 --json "
+    write_tiny_model("llama", "llama", NULL);
+    const char *text = "";
+    for (int i = 0; i < 23; i++)
+        text = formatted("%s{\"prompt\": \"%d?\", \"completion\": \"%.*s\"}\n", text, i, 1 + i,
+                         "abcdefghijklmnopqrstuvwxyz");
+    write_text("pairs.jsonl", text);
+    command_result one = run_command(TUNE "--out one");
+    command_result many = run_command(MPIRUN "-n 3 " TUNE "--distributed --out many");
+    assert_succeeded(one);
+    assert_succeeded(many);
+    assert_same_weights(*state, "many/adapter_model.safetensors", "one/adapter_model.safetensors");
+    assert_close(last_number(many.out, "loss"), last_number(one.out, "loss"), 1e-5);
+    assert_close(last_number(many.out, "validation_loss"), last_number(one.out, "validation_loss"),
+                 1e-5);
 }
 
 static void batch_norm_and_dropout_train_on_uneven_shares(void **state)
@@ -143,6 +166,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(ranks_give_the_weights_and_metrics_of_one_process),
+        TEST(ranks_share_out_the_tokens_of_a_language_model),
         TEST(batch_norm_and_dropout_train_on_uneven_shares),
         TEST(a_rank_with_other_options_or_data_ends_the_job),
         TEST(a_killed_job_resumes_with_another_number_of_ranks),

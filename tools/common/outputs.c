@@ -3,7 +3,9 @@
 
 #include <nngrad/io/arrays.h>
 
+#include <dirent.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <stdarg.h>
 #include <stdlib.h>
@@ -48,8 +50,53 @@ static void name_backup(const char *path, char *backup, size_t bytes)
     while (lstat(backup, &status) == 0);
 }
 
+static bool holds_model(int folder)
+{
+    return faccessat(folder, "config.json", F_OK, 0) == 0 ||
+           faccessat(folder, "adapter_config.json", F_OK, 0) == 0;
+}
+
+// A new result replaces files, and does not write into them, so second names keep the old ones.
+static bool link_files(DIR *folder, const char *backup)
+{
+    int target = open(backup, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    bool linked = target >= 0;
+    struct stat status;
+    for (const struct dirent *entry; linked && (entry = readdir(folder));)
+        if (fstatat(dirfd(folder), entry->d_name, &status, 0) == 0 && S_ISREG(status.st_mode))
+            linked =
+                linkat(dirfd(folder), entry->d_name, target, entry->d_name, AT_SYMLINK_FOLLOW) == 0;
+    if (target >= 0)
+        close(target);
+    return linked;
+}
+
+static void keep_folder(nn_context *nn, const char *path, DIR *folder, FILE *notes)
+{
+    int length = (int)strlen(path);
+    while (length > 1 && path[length - 1] == '/')
+        length--;
+    char backup[PATH_MAX + 16];
+    int number = 0;
+    int made;
+    do
+        snprintf(backup, sizeof backup, "%.*s.%d", length, path, ++number);
+    while ((made = mkdir(backup, 0777)) != 0 && errno == EEXIST);
+    // Not every disk has links.
+    if (made == 0 && (link_files(folder, backup) || rename(path, backup) == 0))
+        fprintf(notes, "the earlier %s is kept as %s\n", path, backup);
+    else
+        tool_fail(nn, NN_ERROR_FILE, "%s: cannot keep it as %s: %s (see --force)", path, backup,
+                  strerror(errno));
+}
+
 bool tool_keep_earlier(nn_context *nn, const char *path, FILE *notes)
 {
+    DIR *folder = path && !nn_failed(nn) ? opendir(path) : NULL;
+    if (folder && holds_model(dirfd(folder)))
+        keep_folder(nn, path, folder, notes);
+    if (folder)
+        closedir(folder);
     // A write goes through a link, so the file that it points to is the one to keep.
     char target[PATH_MAX];
     struct stat status;

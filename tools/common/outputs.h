@@ -19,7 +19,7 @@ typedef struct tool_output {
 bool tool_check_output(nn_context *nn, const tool_output *output);
 
 // Just before writing: keeps a file NAME.SUFFIX that is there as NAME.N.SUFFIX, with the first N
-// that is free, and says so.
+// that is free, and says so. The files of a model's folder NAME are kept in NAME.N.
 bool tool_keep_earlier(nn_context *nn, const char *path, FILE *notes);
 
 // Copies the start of a file, and ends it with a zero.

@@ -22,6 +22,9 @@ typedef struct bench_settings {
     bool silent;   // prints no results
     int loop;      // a loop_kind
     int precision; // an nn_precision
+    bool precision_given;
+    int64_t lora_rank; // these two for a language model
+    int bits;
     double seconds;
     workload_sizes sizes;
     const char *export_path;
@@ -30,9 +33,13 @@ typedef struct bench_settings {
 // Each returns the exit status, and has printed any error.
 int bench_training(const bench_settings *settings, const char *name);
 int bench_matmul(const bench_settings *settings, const char *shape); // NULL: the usual ones
+int bench_language_model(const bench_settings *settings, const char *name);
 int bench_point(const bench_settings *settings);
 int bench_csv(const bench_settings *settings, int64_t megabytes);
 int bench_phases(const bench_settings *settings);
+
+// Whether the name is a Hugging Face folder's, or is meant as one.
+bool is_model_folder(const char *name);
 
 // ---- measure.c
 

@@ -8,9 +8,10 @@
 #define MATMUL_PREFIX "matmul:"
 #define LARGEST_SIZE 1e8
 
-static bench_settings settings = {.seconds = 2};
+static bench_settings settings = {.seconds = 2, .lora_rank = -1};
 static bool phases;
 static bool tune;
+static int quantize = -1;
 static int64_t csv_megabytes = 1000;
 
 static const tool_option options[] = {
@@ -19,7 +20,11 @@ static const tool_option options[] = {
     {"tune", NULL, "on a GPU, first time other tiles and keep the winners", .flag = &tune},
     {"phases", NULL, "time the phases of the linear workload on every device", .flag = &phases},
     {"precision", "NAME", "of the operands of matrix products", .choice = &settings.precision,
-     .choices = "fp32|bf16|f16|tf32"},
+     .choices = "fp32|bf16|f16|tf32", .given = &settings.precision_given},
+    {"lora", "RANK", "of a language model's adapters, or 0 to train all (default: 16)",
+     .integer = &settings.lora_rank, .maximum = 4096},
+    {"quantize", "BITS", "hold a language model's frozen weights in so many", .choice = &quantize,
+     .choices = "8|4"},
     {"loop", "KIND", "a compiled step, the plain loop, or both in turn", .choice = &settings.loop,
      .choices = "compiled|plain|both"},
     {"seconds", "S", "to spend on timing each workload", .real = &settings.seconds,
@@ -53,6 +58,9 @@ static const tool_description tool = {
         "  FILE.onnx\n"
         "      The same for any model, with AdamW and a made-up batch. --batch and --length\n"
         "      set its free axes.\n"
+        "  FOLDER\n"
+        "      The same for a Hugging Face language model, on --batch rows (default: 1) of\n"
+        "      --length tokens (512). With only a config.json, it gets random weights.\n"
         "  matmul, matmul:MxKxN\n"
         "      Products of square, thin and odd shapes, or of one shape.\n"
         "  point\n"
@@ -73,12 +81,19 @@ static bool is_matmul(const char *name)
     return strcmp(name, "matmul") == 0 || matmul_shape(name);
 }
 
+static bool is_built_in(const char *name)
+{
+    return find_workload(name) || is_onnx_path(name) || is_matmul(name) ||
+           strcmp(name, "point") == 0 || strcmp(name, "csv") == 0;
+}
+
 static void check_name(const char *name)
 {
     const workload *found = find_workload(name);
-    if (!found && !is_onnx_path(name) && !is_matmul(name) && strcmp(name, "point") != 0 &&
-        strcmp(name, "csv") != 0)
+    if (!is_built_in(name) && !is_model_folder(name))
         tool_usage_error("there is no workload \"%s\"", name);
+    if (!is_built_in(name) && (settings.sizes.width || settings.sizes.depth || settings.loop))
+        tool_usage_error("--width, --depth and --loop do not apply to a folder");
     if (settings.vary && !(found && found->takes_sequences))
         tool_usage_error("--vary needs sequences, which %s does not take", name);
     if (settings.export_path && !found)
@@ -87,6 +102,8 @@ static void check_name(const char *name)
 
 static int bench(const bench_settings *chosen, const char *name)
 {
+    if (!is_built_in(name))
+        return bench_language_model(chosen, name);
     if (is_matmul(name))
         return bench_matmul(chosen, matmul_shape(name));
     if (strcmp(name, "csv") == 0)
@@ -124,8 +141,14 @@ int main(int argc, char **argv)
         tool_usage_error("--export needs exactly one workload");
     if (settings.vary && (count == 0 || settings.profile))
         tool_usage_error("--vary needs lstm, gpt_small or gpt2, and no --profile");
-    for (int i = 1; i <= count; i++)
+    settings.bits = quantize < 0 ? 0 : 8 >> quantize;
+    bool any_built_in = count == 0;
+    for (int i = 1; i <= count; i++) {
         check_name(argv[i]);
+        any_built_in |= is_built_in(argv[i]);
+    }
+    if (any_built_in && (settings.bits || settings.lora_rank >= 0))
+        tool_usage_error("--lora and --quantize need a language model's folder");
     int status = 0;
     for (int i = 1; i <= count; i++)
         status |= run(argv[i]);

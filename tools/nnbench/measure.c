@@ -114,7 +114,7 @@ static void print_row(nn_context *nn, const result *found, const char *precision
     printf("%-22s %-9s %11.5g %14.5g %12s", found->workload, precision_name, found->ms,
            found->first_step_ms, format_bytes(peak_bytes).text);
     for (const extra_figure *extra = found->extras; extra->name; extra++)
-        printf("  %s %.4g", extra->name, extra->value);
+        printf("  %s %.*g", extra->name, extra->value < 1e4 ? 4 : 7, extra->value);
     printf("\n");
 }
 
@@ -124,7 +124,8 @@ void print_result(const bench_settings *settings, nn_context *nn, const result *
         return;
     nn_counters counters;
     nn_get_counters(nn, &counters, sizeof counters);
-    const char *name = found->precision ? found->precision : precision_names[settings->precision];
+    const char *name =
+        found->precision ? found->precision : precision_names[nn_context_precision(nn)];
     (settings->json ? print_json : print_row)(nn, found, name, counters.peak_device_bytes);
     fflush(stdout);
 }

@@ -2,6 +2,7 @@
 #include "common/csv_options.h"
 #include "common/limits.h"
 #include "common/outputs.h"
+#include "nnrun/answer.h"
 #include "nnrun/describe.h"
 #include "nnrun/raw.h"
 #include "nnrun/tokenize.h"
@@ -15,6 +16,8 @@ typedef struct arguments {
     const char *data;
     const char *output;
     const char *tokenize;
+    const char *prompt;
+    bool shapes_answer; // an option for --prompt is given
     tool_list inputs;
     bool gradients;
     bool probabilities;
@@ -23,6 +26,8 @@ typedef struct arguments {
     csv_arguments csv;
     nn_context_options context;
     nn_dataset_options dataset;
+    nn_open_options folder;
+    nn_answer_options answer;
 } arguments;
 
 static void take_files(arguments *given, int count, char **argv)
@@ -35,6 +40,16 @@ static void take_files(arguments *given, int count, char **argv)
             tool_usage_error("--tokenize prints its ids, and takes only MODEL and one FILE");
         return;
     }
+    if ((given->folder.adapter || given->folder.bits) &&
+        (given->describe || !nn_pretrained_recognize(given->model)))
+        tool_usage_error("--adapter and --quantize are for running a Hugging Face folder");
+    if (given->shapes_answer && !given->prompt)
+        tool_usage_error("--system, --raw, --temperature and --max-tokens need --prompt");
+    if (given->prompt) {
+        if (count > 1 || given->output || given->inputs.count || given->describe)
+            tool_usage_error("--prompt prints its answer, and takes no DATA, --input or --output");
+        return;
+    }
     // One --input may be followed by several NAME=FILE.
     int used = 1;
     while (used < count && given->inputs.count && given->inputs.count < TOOL_LIST_ROOM &&
@@ -45,7 +60,9 @@ static void take_files(arguments *given, int count, char **argv)
     if (used < count)
         tool_usage_error("unexpected argument \"%s\"", argv[used + 1]);
     if (!given->describe && !given->data && !given->output)
-        tool_usage_error(given->inputs.count ? "--input needs --output" : "DATA is missing");
+        tool_usage_error(given->inputs.count                     ? "--input needs --output"
+                         : nn_pretrained_recognize(given->model) ? "DATA or --prompt is missing"
+                                                                 : "DATA is missing");
     if (given->data && given->gradients)
         tool_usage_error("--grad needs --input in place of DATA");
     if (given->dataset.labelled && given->output)
@@ -59,6 +76,11 @@ static void parse_arguments(arguments *given, int argc, char **argv)
     *given = (arguments){.csv = csv_defaults()};
     nn_context_options_init(&given->context, sizeof given->context);
     nn_dataset_options_init(&given->dataset, sizeof given->dataset);
+    nn_open_options_init(&given->folder, sizeof given->folder);
+    nn_answer_options_init(&given->answer, sizeof given->answer);
+    nn_answer_options *answer = &given->answer;
+    int64_t seed = 0;
+    int quantize = -1;
     int precision = NN_PRECISION_FP32;
     const tool_option options[] = {
         {"probabilities", NULL, "add a column for each class", .flag = &given->probabilities},
@@ -73,6 +95,20 @@ static void parse_arguments(arguments *given, int argc, char **argv)
          .flag = &given->describe},
         {"tokenize", "FILE", "print this text's token ids as JSON; MODEL is a Hugging Face folder",
          .text = &given->tokenize},
+        {"prompt", "TEXT", "print a language model's answer to this", .text = &given->prompt},
+        {"system", "TEXT", "the system message before it", .text = &answer->system,
+         .given = &given->shapes_answer},
+        {"raw", NULL, "continue the prompt as it is, with no chat template", .flag = &answer->raw,
+         .given = &given->shapes_answer},
+        {"temperature", "X", "draw the tokens (default: 0, the likeliest each time)",
+         .real = &answer->temperature, .given = &given->shapes_answer},
+        {"seed", "N", "of those draws", .integer = &seed},
+        {"max-tokens", "N", "of the answer (default: 512)", .integer = &answer->max_tokens,
+         .minimum = 1, .maximum = 1e9, .given = &given->shapes_answer},
+        {"adapter", "FOLDER", "a LoRA adapter for the model of a Hugging Face folder",
+         .text = &given->folder.adapter},
+        {"quantize", "BITS", "hold such a model's linear layers in so many", .choice = &quantize,
+         .choices = "8|4"},
         CSV_OPTIONS(given->csv),
         {"input", "NAME=FILE", "run the bare network, with an .npy file for each of its inputs",
          .list = &given->inputs},
@@ -86,7 +122,8 @@ static void parse_arguments(arguments *given, int argc, char **argv)
     const tool_description tool = {
         .name = "nnrun",
         .arguments = "MODEL [DATA]",
-        .summary = "Predict with a model from nntrain, or run an ONNX file.",
+        .summary =
+            "Predict with a model from nntrain or a Hugging Face folder, or run an ONNX file.",
         .options = options,
         .details =
             "DATA is a CSV or .xlsx file, with columns matched by name; an .npy, .npz or IDX "
@@ -96,8 +133,12 @@ static void parse_arguments(arguments *given, int argc, char **argv)
             "\n"
             "Examples:\n"
             "  nnrun houses.safetensors new-houses.csv > prices.csv\n"
+            "  nnrun SmolLM2-135M-Instruct --adapter adapter --prompt 'Who are you?'\n"
             "  nnrun model.onnx --input ids=ids.npy --input mask=mask.npy --output results\n"};
-    take_files(given, tool_parse(&tool, argc, argv), argv);
+    int count = tool_parse(&tool, argc, argv);
+    given->folder.bits = quantize < 0 ? 0 : 8 >> quantize;
+    take_files(given, count, argv);
+    given->context.seed = (uint64_t)seed;
     given->context.precision = (nn_precision)precision;
     csv_apply(&given->csv, &given->dataset);
     given->context.log = tool_log;
@@ -124,9 +165,22 @@ static bool is_predictions(nn_context *nn, const char *path, const void *user)
     return found;
 }
 
+static nn_model *load_model(nn_context *nn, const arguments *given)
+{
+    return given->prompt || nn_pretrained_recognize(given->model)
+               ? nn_model_open(nn, given->model, &given->folder)
+               : nn_model_load(nn, given->model);
+}
+
+static nn_layer *load_network(nn_context *nn, const arguments *given)
+{
+    return nn_pretrained_recognize(given->model) ? nn_model_network(load_model(nn, given))
+                                                 : nn_load_network(nn, given->model);
+}
+
 static void predict(nn_context *nn, const arguments *given)
 {
-    nn_model *model = nn_model_load(nn, given->model);
+    nn_model *model = load_model(nn, given);
     if (model)
         tool_check_output(nn, &(tool_output){"--output", given->output,
                                              "file of this target's predictions", is_predictions,
@@ -152,10 +206,12 @@ int main(int argc, char **argv)
         tokenize_file(nn, given.model, given.tokenize);
     else if (given.describe)
         describe_file(nn, given.model);
+    else if (given.prompt)
+        print_answer(load_model(nn, &given), given.prompt, given.answer);
     else if (given.data)
         predict(nn, &given);
     else
-        run_network(nn, given.model,
+        run_network(load_network(nn, &given),
                     &(raw_request){&given.inputs, given.output, given.gradients, given.force});
     int status = nn_failed(nn) ? tool_error("%s", nn_error_message(nn)) : 0;
     nn_context_destroy(nn);

@@ -161,11 +161,11 @@ static void write_results(nn_layer *network, results *found, const raw_request *
     }
 }
 
-void run_network(nn_context *nn, const char *path, const raw_request *asked)
+void run_network(nn_layer *network, const raw_request *asked)
 {
-    nn_layer *network = nn_load_network(nn, path);
     if (!network)
         return;
+    nn_context *nn = nn_layer_context(network);
     int32_t input_count = nn_layer_input_count(network);
     int32_t output_count = nn_layer_output_count(network);
     size_t most = (size_t)input_count + (size_t)output_count + 1;

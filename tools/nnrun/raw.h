@@ -15,6 +15,7 @@ typedef struct raw_request {
     bool force;
 } raw_request;
 
-void run_network(nn_context *nn, const char *path, const raw_request *asked);
+// The network may be NULL, if reading it failed.
+void run_network(nn_layer *network, const raw_request *asked);
 
 #endif

@@ -12,6 +12,9 @@ typedef struct raw_values {
     int task;
     int optimizer;
     int precision;
+    bool precision_given;
+    int64_t length;
+    int quantize;
 } raw_values;
 
 static const char details[] =
@@ -20,16 +23,38 @@ static const char details[] =
     "  an .npz file with the arrays x and y\n"
     "  a folder of MNIST-style IDX files, gzipped or not\n"
     "  a folder with one subfolder of pictures for each class\n"
+    "  for a language model: plain text, or JSON lines with \"messages\", with\n"
+    "    \"prompt\" and \"completion\", or with \"text\"\n"
     "\n"
-    "MODEL is mlp, cnn, an .onnx or model file to fine-tune, or a list of layers:\n"
+    "MODEL is a Hugging Face folder, or a name such as org/model in its cache; an\n"
+    ".onnx or model file to fine-tune; mlp or cnn; or a list of layers:\n"
     "  linear[:OUTPUTS]  conv:CHANNELS[:WINDOW[:STRIDE]]  maxpool[:WINDOW[:STRIDE]]\n"
     "  avgpool[:WINDOW[:STRIDE]]  globalpool  flatten  dropout[:PROBABILITY]\n"
     "  batchnorm  layernorm  groupnorm:GROUPS  relu  leaky_relu[:SLOPE]  prelu\n"
     "  elu[:ALPHA]  gelu  silu  sigmoid  tanh  softplus  bag[:WIDTH]\n"
     "\n"
     "Examples:\n"
+    "  nntrain --model SmolLM2-135M-Instruct --data chats.jsonl --out adapter\n"
     "  nntrain --data houses.csv --target price --out houses.safetensors\n"
     "  nntrain --data fashion-mnist --model conv:32:3,relu,maxpool:2,flatten,linear:10\n";
+
+// clang-format off
+#define FOLDER_OPTIONS(given, raw) \
+    {"alpha", "X", "scale a folder's adapters by X / RANK (default: twice the rank)", \
+     .real = &(given)->folder.lora_alpha}, \
+    {"quantize", "BITS", "hold a folder's frozen linear layers in so many", \
+     .choice = &(raw)->quantize, .choices = "8|4"}, \
+    {"merge", NULL, "write a whole language model, with its adapters added", \
+     .flag = &(given)->folder.merge}, \
+    {"length", "N", \
+     "tokens in a row (default: the longest sample's, up to 2048), or of a text to classify", \
+     .integer = &(raw)->length, .minimum = 2, .maximum = 1e7}, \
+    {"special-tokens", NULL, "read a spelling such as <|im_end|> in the data as that token", \
+     .flag = &(given)->special_tokens}, \
+    {"preview", NULL, \
+     "train nothing; show a language model's first samples, and what it learns", \
+     .flag = &(given)->preview}
+// clang-format on
 
 static void read_command_line(arguments *given, raw_values *raw, int argc, char **argv)
 {
@@ -39,7 +64,9 @@ static void read_command_line(arguments *given, raw_values *raw, int argc, char 
         {"data", "DATA", "what to learn from", .text = &given->data},
         {"target", "COLUMN", "the column to predict", .text = &given->dataset.target},
         {"model", "MODEL", "the network (default: one that suits the data)", .text = &given->model},
-        {"out", "FILE", "the model file to write, or an .onnx file (default: model.safetensors)",
+        {"out", "PATH",
+         "a model or .onnx file (default: model.safetensors); from a folder, a folder "
+         "(default: adapter or tuned-model) or a .gguf adapter",
          .text = &given->out},
         {"force", NULL, "replace earlier outputs, in place of keeping them under numbered names",
          .flag = &given->force},
@@ -56,7 +83,8 @@ static void read_command_line(arguments *given, raw_values *raw, int argc, char 
 
         {"task", "TASK", "what the target is", .choice = &raw->task,
          .choices = "detect|classification|regression"},
-        {"validation", "SHARE", "of the samples to hold out (default: the data's own part, or 0.2)",
+        {"validation", "SHARE",
+         "of the samples to hold out (default: the data's own part, or 0.2; 0.05 of text)",
          .real = &given->dataset.validation, .maximum = 0.999},
         {"ignore", "COLUMNS", "to leave out, with commas between them", .text = &table->ignore},
         {"categorical", "COLUMNS", "that are categories, whatever they look like",
@@ -77,7 +105,8 @@ static void read_command_line(arguments *given, raw_values *raw, int argc, char 
          .choices = "sgd|adam|adamw|adagrad|rmsprop"},
         {"rate", "X", "the learning rate (default: 0.001; less for pretrained weights)",
          .real = &fit->rate},
-        {"batch", "N", "samples in a batch (default: 128; 16 or 32 for pretrained weights)",
+        {"batch", "N",
+         "samples in a batch (default: 128; 16 or 32 for pretrained weights), or rows of tokens",
          .integer = &fit->batch, .minimum = 1, .maximum = 1e9},
         {"accumulate", "N", "batches in an update", .integer = &fit->accumulate, .minimum = 1,
          .maximum = 1e9},
@@ -90,7 +119,8 @@ static void read_command_line(arguments *given, raw_values *raw, int argc, char 
         {"weight-decay", "X", "(default: 0.01 for adamw, else 0)", .real = &fit->weight_decay},
         {"momentum", "X", "(default: 0.9 for sgd, 0 for rmsprop)", .real = &fit->momentum,
          .maximum = 1},
-        {"clip", "X", "the largest norm of the gradients", .real = &fit->clip},
+        {"clip", "X", "the largest norm of the gradients (default: none; 1 for a folder)",
+         .real = &fit->clip},
         {"label-smoothing", "X", "the share of a label that goes to all classes",
          .real = &fit->label_smoothing, .maximum = 1},
 
@@ -99,19 +129,24 @@ static void read_command_line(arguments *given, raw_values *raw, int argc, char 
          .text = &given->freeze},
         {"train", "PATTERN", "train these tensors of an ONNX file too, whatever their role",
          .text = &given->train},
-        {"lora", "RANK", "train low-rank adapters, and merge them at the end",
-         .integer = &given->lora_rank, .minimum = 1, .maximum = 4096},
+        {"lora", "RANK",
+         "train low-rank adapters; 0 trains the weights (default: 16 for a language model)",
+         .integer = &given->lora_rank, .maximum = 4096},
+        FOLDER_OPTIONS(given, raw),
 
         {"backend", "NAME", "use this in place of NN_BACKEND", .text = &given->context.backend},
         {"threads", "N", "use this in place of NN_THREADS", .integer = &raw->threads, .minimum = 1,
          .maximum = 4096},
-        {"precision", "TYPE", "of the operands of matrix products", .choice = &raw->precision,
+        {"precision", "TYPE",
+         "of the operands of matrix products (default: fp32; for a folder, bf16 where it is "
+         "faster)",
+         .choice = &raw->precision, .given = &raw->precision_given,
          .choices = "fp32|bf16|f16|tf32"},
         {0},
     };
     const tool_description tool = {
         .name = "nntrain",
-        .summary = "Train a network on a table, arrays or pictures, and save it for nnrun.",
+        .summary = "Train a network on a table, arrays, pictures or text, and save it for nnrun.",
         .options = options,
         .details = details};
     tool_parse(&tool, argc, argv);
@@ -147,19 +182,48 @@ static bool names_a_file(const char *model)
     return model && (strchr(model, '/') || model[strcspn(model, ".:")] == '.');
 }
 
+// The presets keep their meaning beside a folder of that name.
+static bool names_a_folder(const char *model)
+{
+    return model && strcmp(model, "mlp") != 0 && strcmp(model, "cnn") != 0 &&
+           (nn_pretrained_recognize(model) || (*model && model[strlen(model) - 1] == '/'));
+}
+
+static void take_folder_options(arguments *given, const raw_values *raw)
+{
+    nn_open_options *folder = &given->folder;
+    folder->lora_rank = (int32_t)given->lora_rank;
+    folder->bits = raw->quantize < 0 ? 0 : 8 >> raw->quantize;
+    folder->length = (int32_t)raw->length;
+    folder->choose_precision = !raw->precision_given;
+    if (given->model_is_folder && (given->weights || given->train))
+        tool_usage_error("--weights and --train do not apply to a Hugging Face folder");
+    if (given->model_is_folder)
+        return;
+    if (folder->bits || folder->length || folder->merge || folder->lora_alpha > 0 ||
+        given->preview || given->special_tokens)
+        tool_usage_error("--alpha, --quantize, --merge, --length, --special-tokens and --preview "
+                         "need a Hugging Face folder as --model");
+    given->lora_rank = given->lora_rank < 0 ? 0 : given->lora_rank;
+    given->out = given->out ? given->out : "model.safetensors";
+}
+
 void parse_arguments(arguments *given, int argc, char **argv)
 {
-    *given = (arguments){.out = "model.safetensors", .csv = csv_defaults()};
+    *given = (arguments){.lora_rank = NN_FIT_CHOOSE, .csv = csv_defaults()};
     nn_context_options_init(&given->context, sizeof given->context);
     nn_dataset_options_init(&given->dataset, sizeof given->dataset);
     nn_fit_options_init(&given->fit, sizeof given->fit);
-    raw_values raw = {.optimizer = given->fit.rule};
+    nn_open_options_init(&given->folder, sizeof given->folder);
+    raw_values raw = {.optimizer = given->fit.rule, .quantize = -1};
     read_command_line(given, &raw, argc, argv);
     if (!given->data)
         tool_usage_error("--data is missing");
     if (given->fit.resume && !given->fit.checkpoint)
         tool_usage_error("--resume needs --checkpoint");
-    given->model_is_file = names_a_file(given->model);
+    given->model_is_folder = names_a_folder(given->model);
+    given->model_is_file = !given->model_is_folder && names_a_file(given->model);
+    take_folder_options(given, &raw);
     given->resumes = given->fit.resume && access(given->fit.checkpoint, F_OK) == 0;
     given->dataset.like = given->resumes         ? given->fit.checkpoint
                           : given->model_is_file ? given->model

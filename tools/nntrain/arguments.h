@@ -12,10 +12,13 @@ typedef struct arguments {
     const char *weights;
     const char *freeze;
     const char *train;
-    const char *out;
+    const char *out; // NULL until a folder's model is known
     const char *plot;
     int64_t lora_rank;
     bool model_is_file;
+    bool model_is_folder; // of Hugging Face's kind
+    bool preview;
+    bool special_tokens;
     bool resumes; // and the checkpoint exists
     bool json;
     bool force;
@@ -23,6 +26,7 @@ typedef struct arguments {
     csv_arguments csv;
     nn_context_options context;
     nn_dataset_options dataset;
+    nn_open_options folder;
     nn_fit_options fit;
 } arguments;
 

@@ -23,6 +23,12 @@ void display_clear(display *shown)
     shown->bar_shown = false;
 }
 
+// As opposed to classes or numbers.
+static bool predicts_tokens(const display *shown)
+{
+    return nn_model_task(shown->model) == NN_TASK_DETECT;
+}
+
 static void draw_bar(display *shown, const nn_progress *progress)
 {
     double epochs_left = (double)(progress->epochs - progress->epoch);
@@ -32,12 +38,15 @@ static void draw_bar(display *shown, const nn_progress *progress)
                                      (epochs_left + 1) * shown->validation_seconds,
                                  1e9);
     int filled = (int)(BAR_CELLS * progress->samples_done / progress->samples);
+    bool has_tokens = progress->tokens_per_second > 0;
     char line[160];
     snprintf(line, sizeof line,
-             "epoch %" PRId64 "/%" PRId64 " [%.*s%*s] loss %.4f  %.0f samples/s  %" PRId64
-             ":%02" PRId64 " left",
+             "epoch %" PRId64 "/%" PRId64 " [%.*s%*s] loss %.4f  %.0f %s/s  %" PRId64 ":%02" PRId64
+             " left",
              progress->epoch, progress->epochs, filled, "====================", BAR_CELLS - filled,
-             "", progress->loss, progress->samples_per_second, left / 60, left % 60);
+             "", progress->loss,
+             has_tokens ? progress->tokens_per_second : progress->samples_per_second,
+             has_tokens ? "tokens" : "samples", left / 60, left % 60);
     // A line that wrapped could not be drawn over.
     struct winsize window;
     bool known = ioctl(STDERR_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_col > 1;
@@ -65,12 +74,13 @@ static void add_results(json_t *line, const nn_model *model, const nn_scores *re
     set_number(line, "test_loss", results->loss);
     if (results->actual) {
         set_number(line, "test_accuracy", results->accuracy);
-    } else {
+    } else if (nn_model_task(model) == NN_TASK_REGRESSION) {
         set_number(line, "test_rmse", results->rmse);
         set_number(line, "test_r2", results->r2);
     }
     set_number(line, "test_baseline", results->baseline);
-    json_object_set_new(line, "beats_guessing", json_boolean(results->beats_guessing));
+    if (nn_model_task(model) != NN_TASK_DETECT)
+        json_object_set_new(line, "beats_guessing", json_boolean(results->beats_guessing));
     json_object_set_new(line, "held_out", json_boolean(results->held_out));
     if (results->actual)
         json_object_set_new(line, "classes", describe_classes(model, results));
@@ -85,7 +95,9 @@ static void print_epoch_json(const display *shown, const nn_progress *progress)
     set_number(line, "accuracy", scores->accuracy);
     set_number(line, "seconds", progress->seconds);
     set_number(line, "validation_loss", scores->loss);
-    if (!scores->actual) {
+    if (predicts_tokens(shown)) {
+        set_number(line, "tokens_per_second", progress->tokens_per_second);
+    } else if (!scores->actual) {
         set_number(line, "rmse", scores->rmse);
         set_number(line, "r2", scores->r2);
     }
@@ -97,12 +109,14 @@ static void print_epoch_json(const display *shown, const nn_progress *progress)
     print_json_line(line, 0);
 }
 
-static void print_epoch_text(const nn_progress *progress)
+static void print_epoch_text(const display *shown, const nn_progress *progress)
 {
     const nn_scores *scores = progress->scores;
     printf("epoch %" PRId64 "/%" PRId64 "  loss %.4f  validation loss %.4f  ", progress->epoch,
            progress->epochs, progress->loss, scores->loss);
-    if (scores->actual)
+    if (predicts_tokens(shown))
+        printf("%.0f tokens/s", progress->tokens_per_second);
+    else if (scores->actual)
         printf("accuracy %.2f%%", 100 * scores->accuracy);
     else
         printf("RMSE %.6g", scores->rmse);
@@ -130,6 +144,6 @@ void display_progress(display *shown, const nn_progress *progress)
     if (shown->json)
         print_epoch_json(shown, progress);
     else
-        print_epoch_text(progress);
+        print_epoch_text(shown, progress);
     fflush(stdout);
 }

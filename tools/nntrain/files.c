@@ -43,7 +43,7 @@ void check_outputs(nn_context *nn, const arguments *given)
     // Resuming says more exactly what is wrong with a file.
     const char *fresh = given->fit.resume ? NULL : given->fit.checkpoint;
     const tool_output outputs[] = {
-        {"--out", given->out, "model", .recognise = is_model},
+        {"--out", given->model_is_folder ? NULL : given->out, "model", .recognise = is_model},
         {"--checkpoint", fresh, "checkpoint", .recognise = is_checkpoint},
         {"--plot", given->plot, "plot", .recognise = is_plot}};
     for (size_t i = 0; i < sizeof outputs / sizeof *outputs; i++)

@@ -3,9 +3,11 @@
 #include "common/outputs.h"
 #include "nntrain/display.h"
 #include "nntrain/files.h"
+#include "nntrain/folders.h"
 #include "nntrain/ranks.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <signal.h>
 #include <stdio.h>
 
@@ -44,9 +46,12 @@ static bool make_way(nn_context *nn, const arguments *given, const char *path)
 typedef struct watcher {
     nn_context *nn;
     const arguments *given;
-    const nn_dataset *data;
+    material read;
     display shown;
     bool began;
+    bool recomputes; // as was last said
+    int64_t split_to;
+    nn_scores results;
 } watcher;
 
 // Only now is it sure that the run starts, and on which device, and no checkpoint has been written
@@ -57,11 +62,15 @@ static void begin(watcher *watch, const nn_progress *progress)
                                          ", falling linearly"};
     const nn_fit_options *chosen = progress->options;
     FILE *out = notes(watch->given);
-    int64_t set_aside = nn_dataset_training_count(watch->data) - progress->samples;
-    fprintf(out, "device: %s, %s\n", nn_context_device_id(watch->nn),
-            nn_context_device_name(watch->nn));
-    fprintf(out, "training: batches of %" PRId64 ", rate %g%s", chosen->batch, chosen->rate,
-            decays[chosen->decay]);
+    const material *read = &watch->read;
+    int64_t set_aside = read->data ? nn_dataset_training_count(read->data) - progress->samples : 0;
+    bool chose_bf16 = nn_context_precision(watch->nn) != watch->given->context.precision;
+    fprintf(out, "device: %s, %s%s\n", nn_context_device_id(watch->nn),
+            nn_context_device_name(watch->nn), chose_bf16 ? ", in bf16" : "");
+    fprintf(out, "training: batches of %" PRId64, chosen->batch);
+    if (read->corpus)
+        fprintf(out, " × %d tokens", nn_corpus_length(read->corpus));
+    fprintf(out, ", rate %g%s", chosen->rate, decays[chosen->decay]);
     if (progress->last_layer_rate > 0)
         fprintf(out, "; %g for the last layer", progress->last_layer_rate);
     if (set_aside)
@@ -73,13 +82,32 @@ static void begin(watcher *watch, const nn_progress *progress)
     watch->began = true;
 }
 
+static void tell_of_memory(watcher *watch, const nn_progress *progress)
+{
+    if (progress->recomputes == watch->recomputes && progress->split_to == watch->split_to)
+        return;
+    watch->recomputes = progress->recomputes;
+    watch->split_to = progress->split_to;
+    FILE *out = notes(watch->given);
+    display_clear(&watch->shown);
+    fputs("memory: a step did not fit, so the backward pass recomputes each block", out);
+    if (progress->split_to)
+        fprintf(out, ", and a batch is accumulated from passes of %" PRId64, progress->split_to);
+    fputs("\n", out);
+    fflush(out);
+}
+
 static bool on_progress(void *user, const nn_progress *progress)
 {
     watcher *watch = user;
-    if (watch && !watch->began)
+    if (!watch)
+        return !stop_signal;
+    if (!watch->began)
         begin(watch, progress);
-    if (watch)
-        display_progress(&watch->shown, progress);
+    tell_of_memory(watch, progress);
+    display_progress(&watch->shown, progress);
+    if (progress->results)
+        watch->results = *progress->results;
     return !stop_signal;
 }
 
@@ -141,17 +169,43 @@ static nn_model *make_model(nn_context *nn, const arguments *given, nn_dataset *
     return model;
 }
 
-static void introduce(const arguments *given, nn_dataset *data, nn_model *model)
+static nn_model *prepare(nn_context *nn, arguments *given, material *read)
+{
+    if (!given->model_is_folder) {
+        read->data = nn_dataset_read(nn, given->data, &given->dataset);
+        return make_model(nn, given, read->data);
+    }
+    nn_model *model = open_folder(nn, given, read);
+    if (model && given->freeze)
+        freeze_adapters(nn_model_network(model), given->freeze);
+    if (nn_model_new_head(model))
+        nn_freeze(nn_model_network(model), nn_model_new_head(model), false);
+    return model;
+}
+
+static void print_lines(FILE *out, const char *text)
+{
+    fprintf(out, "%s%s", text, *text && text[strlen(text) - 1] != '\n' ? "\n" : "");
+    fflush(out);
+}
+
+static void introduce(const arguments *given, const material *read, nn_model *model)
 {
     FILE *out = notes(given);
     nn_layer *network = nn_model_network(model);
-    fprintf(out, "data: %s", nn_dataset_summary(data));
-    fflush(out);
-    fputs(nn_dataset_warnings(data), stderr);
+    fputs("data: ", out);
+    print_lines(out,
+                read->corpus ? nn_corpus_summary(read->corpus) : nn_dataset_summary(read->data));
+    print_lines(stderr,
+                read->corpus ? nn_corpus_warnings(read->corpus) : nn_dataset_warnings(read->data));
     fprintf(out, "model: %s (%" PRId64 " parameters",
             *nn_model_layers(model) ? nn_model_layers(model) : given->model,
             nn_layer_parameter_count(network, false));
-    if (given->freeze || given->lora_rank)
+    if (given->folder.bits)
+        fputs(" beside the quantised ones", out);
+    if (given->freeze || given->lora_rank > 0 ||
+        (given->model_is_folder &&
+         nn_layer_parameter_count(network, true) < nn_layer_parameter_count(network, false)))
         fprintf(out, ", %" PRId64 " of them trained", nn_layer_parameter_count(network, true));
     if (nn_model_new_head(model))
         fprintf(out, "; a new last layer with %d output%s", nn_model_output_count(model),
@@ -169,7 +223,7 @@ static void introduce(const arguments *given, nn_dataset *data, nn_model *model)
 
 static bool save(nn_context *nn, const arguments *given, nn_model *model, const char *what)
 {
-    if (given->lora_rank)
+    if (given->lora_rank && !given->model_is_folder)
         nn_lora_merge(nn_model_network(model));
     if (!make_way(nn, given, given->out) || nn_model_save(model, given->out) != NN_OK)
         return false;
@@ -177,14 +231,28 @@ static bool save(nn_context *nn, const arguments *given, nn_model *model, const 
     return true;
 }
 
-static void conclude(nn_context *nn, const arguments *given, nn_dataset *data, nn_model *model)
+static void print_token_loss(const arguments *given, const char *when, const nn_scores *scores)
 {
+    fprintf(notes(given),
+            "%s: loss %.4f, perplexity %.4g, on %" PRId64 " tokens of the %s samples\n", when,
+            scores->loss, exp(scores->loss), scores->count,
+            scores->held_out ? "validation" : "training");
+    fflush(notes(given));
+}
+
+static void conclude(const watcher *watch, nn_model *model)
+{
+    nn_context *nn = watch->nn;
+    const arguments *given = watch->given;
+    nn_dataset *data = watch->read.data;
     if (!save(nn, given, model, ""))
         return;
     if (given->plot && make_way(nn, given, given->plot))
         nn_model_plot(model, given->plot);
+    if (!data && watch->results.count)
+        print_token_loss(given, "after training", &watch->results);
     nn_scores scores;
-    if (nn_model_score(model, data, &scores, sizeof scores) != NN_OK)
+    if (!data || nn_model_score(model, data, &scores, sizeof scores) != NN_OK)
         return;
     if (scores.held_out)
         fputs("results, on samples that neither trained nor chose the model:\n", notes(given));
@@ -210,17 +278,31 @@ static void train(nn_context *nn, arguments *given)
     bool leads = nn_group_rank(given->fit.group) == 0; // the others print and write nothing
     if (leads)
         check_outputs(nn, given);
-    nn_dataset *data = nn_dataset_read(nn, given->data, &given->dataset);
-    nn_model *model = make_model(nn, given, data);
+    material read = {0};
+    nn_model *model = prepare(nn, given, &read);
     if (nn_failed(nn))
         return;
-    catch_signals();
+    if (!read.corpus)
+        catch_signals();
     if (leads)
-        introduce(given, data, model);
-    watcher watch = {nn, given, data, .shown = display_begin(model, given->json)};
+        introduce(given, &read, model);
+    if (leads && given->preview)
+        preview(read.corpus);
+    if (given->preview)
+        return;
+    nn_scores first;
+    if (leads && read.corpus && !given->resumes &&
+        nn_model_score_corpus(model, read.corpus, &first, sizeof first) == NN_OK)
+        print_token_loss(given, "before training", &first);
+    if (read.corpus) // until now there was nothing to lose
+        catch_signals();
+    watcher watch = {nn, given, read, .shown = display_begin(model, given->json)};
     given->fit.progress = on_progress;
     given->fit.user = leads ? &watch : NULL;
-    nn_fit(model, data, &given->fit);
+    if (read.corpus)
+        nn_fit_corpus(model, read.corpus, &given->fit);
+    else
+        nn_fit(model, read.data, &given->fit);
     nn_group_leave(given->fit.group);
     if (!leads)
         return;
@@ -228,7 +310,7 @@ static void train(nn_context *nn, arguments *given)
     if (nn_error_code(nn) == NN_ERROR_INTERRUPTED && !given->fit.checkpoint)
         rescue(nn, given, model);
     else if (!nn_failed(nn))
-        conclude(nn, given, data, model);
+        conclude(&watch, model);
 }
 
 int main(int argc, char **argv)

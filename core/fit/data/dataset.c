@@ -2,6 +2,7 @@
 #include "fit/data/dataset.h"
 #include "fit/data/from_arrays.h"
 #include "fit/data/from_table.h"
+#include "fit/data/token_samples.h"
 #include "formats/weights/weights.h"
 
 #include <inttypes.h>
@@ -26,6 +27,7 @@ static void free_dataset(void *object)
     names_free(&data->paths);
     names_free(&data->classes);
     free(data->inputs);
+    token_samples_free(data->tokens);
     spool_close(&data->targets);
     free(data->target_scratch);
     free(data->target_name);
@@ -252,15 +254,14 @@ static bool read_stored_recipe(nn_dataset *data, const char *path, recipe *form)
     return found;
 }
 
-nn_dataset *dataset_read(nn_context *nn, const char *path, spool memory,
-                         const nn_dataset_options *options, const recipe *form)
+static nn_dataset *read_as_asked(nn_context *nn, const char *path, spool memory,
+                                 const nn_dataset_options *options, request asked)
 {
-    request asked = {.form = form};
     nn_dataset *data = begin(nn, path ? path : "data in memory", options, &asked);
     if (!data)
         return NULL;
     recipe like = {0};
-    if (!form && asked.options.like && read_stored_recipe(data, asked.options.like, &like))
+    if (!asked.form && asked.options.like && read_stored_recipe(data, asked.options.like, &like))
         asked.like = &like;
     if (!nn_failed(nn))
         read_samples(data, path, memory, &asked);
@@ -269,6 +270,17 @@ nn_dataset *dataset_read(nn_context *nn, const char *path, spool memory,
         reshape_pictures(data, like.sample, &like.pictures);
     recipe_free(&like);
     return data;
+}
+
+nn_dataset *dataset_read(nn_context *nn, const char *path, spool memory,
+                         const nn_dataset_options *options, const recipe *form)
+{
+    return read_as_asked(nn, path, memory, options, (request){.form = form});
+}
+
+nn_dataset *dataset_read_texts(nn_context *nn, const char *path, const nn_dataset_options *options)
+{
+    return read_as_asked(nn, path, (spool){0}, options, (request){.only_texts = true});
 }
 
 nn_dataset *nn_dataset_read(nn_context *nn, const char *path, const nn_dataset_options *options)

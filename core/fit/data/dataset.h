@@ -20,6 +20,8 @@ typedef struct sample_source {
     bool may_lack; // a value may be NaN or infinite, so all are looked through once
 } sample_source;
 
+typedef struct token_samples token_samples;
+
 struct nn_dataset {
     reporter to;
     sample_kind kind;
@@ -32,6 +34,7 @@ struct nn_dataset {
     nn_table *table; // if the samples are its rows
     int32_t *inputs; // the table's column for each of a sample's values
     int32_t id_column;
+    token_samples *tokens; // its texts, if it was read for a pretrained encoder
     bool raw_inputs;
     given_scaling given;
     names paths; // if the samples are picture files
@@ -66,11 +69,15 @@ typedef struct request {
     const recipe *like; // of a model that will train on this data; or NULL
     const recipe *form; // of a trained model; NULL for data to train on
     bool wants_targets;
+    bool only_texts; // of a table's columns
 } request;
 
 // From the path, or if that is NULL from memory. The context owns the result.
 nn_dataset *dataset_read(nn_context *nn, const char *path, spool memory,
                          const nn_dataset_options *options, const recipe *form);
+
+// As nn_dataset_read, but a table's inputs are only the one or two columns with its texts.
+nn_dataset *dataset_read_texts(nn_context *nn, const char *path, const nn_dataset_options *options);
 
 static inline bool dataset_sample(const nn_dataset *data, const reporter *to, int64_t row,
                                   double *values)

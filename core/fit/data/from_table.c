@@ -1,5 +1,6 @@
 // Samples from the columns of a table.
 #include "fit/data/from_table.h"
+#include "fit/data/token_samples.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -140,7 +141,7 @@ static bool judge_text(nn_dataset *data, int32_t column, const recipe *like)
     return true;
 }
 
-static bool choose_inputs(nn_dataset *data, const csv *source, int32_t target, const recipe *like)
+static bool choose_inputs(nn_dataset *data, const csv *source, int32_t target, const request *asked)
 {
     const nn_table *table = data->table;
     data->inputs = allocate(&data->to, (size_t)table->width, sizeof *data->inputs);
@@ -158,10 +159,12 @@ static bool choose_inputs(nn_dataset *data, const csv *source, int32_t target, c
                          nn_table_column_name(table, column));
     }
     count = leave_out_indices(data, count);
-    for (int32_t i = 0; i < count; i++) {
+    if (asked->only_texts)
+        count = keep_text_columns(data, count);
+    for (int32_t i = 0; !asked->only_texts && i < count; i++) {
         int32_t column = data->inputs[i];
         if (table->columns[column].kind == COLUMN_TEXT && !table->columns[column].declared &&
-            !judge_text(data, column, like))
+            !judge_text(data, column, asked->like))
             return false;
     }
     data->sample = NN_SHAPE(count);
@@ -228,13 +231,13 @@ static bool read_for_training(nn_dataset *data, csv *source, const request *aske
     if (asked->like)
         read_as_first_format(source, &asked->like->inputs);
     for (int32_t i = 0; i < source->names.count; i++)
-        if (source->headings[i].role == ROLE_DETECT)
+        if (source->headings[i].role == ROLE_DETECT && (!asked->only_texts || i == position))
             source->headings[i].most_words = MOST_JUDGED_WORDS;
     if (source->ids.position >= 0)
         source->headings[source->ids.position].role = ROLE_UNUSED;
     prepare_target(source, position, asked->options.task);
     return load(data, source) && choose_targets(data, target->column, keeps_all) &&
-           choose_inputs(data, source, position, asked->like);
+           choose_inputs(data, source, position, asked);
 }
 
 static int compare_numbers(const void *left, const void *right)
@@ -264,12 +267,32 @@ bool order_columns(nn_dataset *data, const features *model_inputs)
 
 // ---- For a trained model ------------------------------------------------------------------------
 
-static bool find_inputs(nn_dataset *data, csv *source, const features *inputs)
+// Beside the ID, and the target if that is wanted; -1 if there are several.
+static int32_t only_column(const csv *source, const request *asked)
 {
+    const char *name =
+        asked->options.target ? asked->options.target : asked->form->outputs.items[0].name;
+    int32_t target = csv_find(source, span_of(name), true);
+    int32_t found = -1;
+    int32_t count = 0;
+    for (int32_t i = 0; i < source->names.count; i++) {
+        if (source->headings[i].role == ROLE_UNUSED && i != target && i != source->ids.position) {
+            found = i;
+            count++;
+        }
+    }
+    return count == 1 ? found : -1;
+}
+
+static bool find_inputs(nn_dataset *data, csv *source, const request *asked)
+{
+    const features *inputs = &asked->form->inputs;
     char absent[400] = "";
     for (int32_t i = 0; i < inputs->count; i++) {
         const feature *input = &inputs->items[i];
         int32_t position = data->inputs[i] = csv_find(source, span_of(input->name), false);
+        if (position < 0 && asked->form->guesses_column)
+            position = data->inputs[i] = only_column(source, asked);
         if (position < 0 || source->headings[position].role != ROLE_UNUSED) {
             append_text(absent, sizeof absent, "%s\"%s\"", *absent ? ", " : "", input->name);
             continue;
@@ -316,7 +339,7 @@ static bool read_for_model(nn_dataset *data, csv *source, const request *asked)
     source->keeps_blank_rows = !asked->wants_targets;
     data->sample = NN_SHAPE(form->inputs.count);
     data->inputs = allocate(&data->to, (size_t)form->inputs.count, sizeof *data->inputs);
-    if (!data->inputs || !find_inputs(data, source, &form->inputs))
+    if (!data->inputs || !find_inputs(data, source, asked))
         return false;
     int32_t target = asked->wants_targets ? find_target(source, asked) : -1;
     if (nn_failed(data->to.nn) || !load(data, source))
@@ -324,8 +347,9 @@ static bool read_for_model(nn_dataset *data, csv *source, const request *asked)
     for (int32_t i = 0; i < form->inputs.count; i++) {
         data->inputs[i] = source->headings[data->inputs[i]].column;
         const feature *input = &form->inputs.items[i];
-        data->table->columns[data->inputs[i]].is_free_text = input->buckets > 0;
-        if (!input->buckets && !mark_gaps(data, data->inputs[i], &input->categories))
+        bool is_free_text = input->buckets || form->tokens;
+        data->table->columns[data->inputs[i]].is_free_text = is_free_text;
+        if (!is_free_text && !mark_gaps(data, data->inputs[i], &input->categories))
             return false;
     }
     if (target < 0)
@@ -402,7 +426,8 @@ static void count_far_dates(nn_dataset *data, int32_t column, const feature *inp
 
 void count_unseen(nn_dataset *data, const recipe *form)
 {
-    for (int32_t i = 0; data->table && !data->unseen_counted && i < form->inputs.count; i++)
+    for (int32_t i = 0;
+         data->table && !form->tokens && !data->unseen_counted && i < form->inputs.count; i++)
         (form->inputs.items[i].kind == COLUMN_DATES ? count_far_dates : count_unseen_in)(
             data, data->inputs[i], &form->inputs.items[i]);
     data->unseen_counted = true;

@@ -1,6 +1,7 @@
 // Learns a recipe's statistics and categories from the training samples.
 #include "fit/data/free_text.h"
 #include "fit/data/from_table.h"
+#include "fit/data/token_samples.h"
 
 #include <complex.h>
 #include <float.h>
@@ -350,6 +351,8 @@ bag_size recipe_bag(const recipe *form)
 
 nn_shape recipe_input_shape(const recipe *form)
 {
+    if (form->tokens)
+        return NN_SHAPE(TOKEN_ROWS, form->tokens);
     int64_t width = shape_elements(form->sample);
     for (int32_t i = 0; i < form->inputs.count; i++) {
         const feature *input = &form->inputs.items[i];

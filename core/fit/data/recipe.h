@@ -39,10 +39,12 @@ typedef struct features {
 typedef enum sample_kind { SAMPLES_TABLE, SAMPLES_ARRAY, SAMPLES_PIXELS } sample_kind;
 
 typedef struct recipe {
-    sample_kind kind; // pixels run from 0 to 255
-    nn_shape sample;  // with one feature for each place on its first axis
-    bool flatten;     // the network takes it as a vector
-    bool integers;    // it takes whole numbers, such as token ids
+    sample_kind kind;    // pixels run from 0 to 255
+    nn_shape sample;     // with one feature for each place on its first axis
+    bool flatten;        // the network takes it as a vector
+    bool integers;       // it takes whole numbers, such as token ids
+    int32_t tokens;      // above 0: the inputs are texts, which it takes as up to so many tokens
+    bool guesses_column; // its one text has no name, so a table's only column will do
     picture_form pictures;
     nn_missing missing;
     features inputs;

@@ -1,6 +1,7 @@
 // Turns a dataset's raw samples into a model's inputs and targets.
 #include "fit/model/encoder.h"
 #include "fit/data/free_text.h"
+#include "fit/data/token_samples.h"
 
 #include <float.h>
 #include <inttypes.h>
@@ -29,6 +30,9 @@ static bool bind_columns(encoder *bound)
                                            [COLUMN_DATES] = "dates",
                                            [COLUMN_TIMES] = "times"};
     const nn_dataset *data = bound->data;
+    if (bound->form->tokens)
+        return has_token_samples(data, bound->form->tokens) ||
+               BAD_ARGUMENT(&data->to, "was not read by this model, so it lacks its tokens");
     for (int32_t i = 0; i < bound->form->inputs.count; i++) {
         const feature *input = &bound->form->inputs.items[i];
         source *from = &bound->sources[i];
@@ -154,6 +158,10 @@ bool encode_sample(const encoder *bound, const reporter *to, int64_t row, double
 {
     const recipe *form = bound->form;
     int64_t count = shape_elements(form->sample);
+    if (form->tokens) {
+        encode_token_sample(bound->data, row, inputs);
+        return true;
+    }
     if (bound->data->dropped[row]) {
         memset(inputs, 0, (size_t)bound->width * sizeof *inputs);
         return true;

@@ -1,7 +1,10 @@
 // Batches of encoded samples. While one chunk of batches is used, threads fill the other.
 #include "fit/model/feed.h"
+#include "fit/data/token_samples.h"
 #include "fit/model/encoder.h"
 #include "formats/support/memory.h"
+
+#include <nngrad/ops.h>
 
 #include <pthread.h>
 #include <stdlib.h>
@@ -188,8 +191,11 @@ bool feed_next(feed *batches, batch *next)
 
 nn_tensor feed_inputs(const feed *batches, const batch *next)
 {
-    return nn_from_f32(batches->to->nn, next->inputs,
-                       recipe_batch_shape(batches->bound.form, next->count));
+    const recipe *form = batches->bound.form;
+    nn_tensor x = nn_from_f32(batches->to->nn, next->inputs, recipe_batch_shape(form, next->count));
+    return form->tokens
+               ? nn_slice(x, 2, 0, needed_length(next->inputs, next->count, form->tokens), 1)
+               : x;
 }
 
 nn_tensor feed_targets(const feed *batches, const batch *next)
@@ -231,6 +237,24 @@ static int64_t evaluation_batch(int64_t width)
     return size;
 }
 
+// `most` is the number of samples that fit in one pass, as far as is known.
+static bool compute_outputs(nn_model *model, const feed *batches, const batch *next, int64_t *most,
+                            float *outputs)
+{
+    int64_t width = recipe_output_count(&model->form);
+    for (int64_t first = 0; first < next->count && !nn_failed(model->to.nn);) {
+        batch part = {.count = next->count - first < *most ? next->count - first : *most,
+                      .inputs = next->inputs + first * batches->bound.width};
+        nn_scope scope = nn_scope_begin(model->to.nn);
+        nn_to_f32(model_outputs(model, feed_inputs(batches, &part)), outputs + first * width,
+                  part.count * width);
+        nn_scope_end(scope);
+        if (!try_fewer(model, part.count, most))
+            first += part.count;
+    }
+    return !nn_failed(model->to.nn);
+}
+
 void run_forward(nn_model *model, row_walk rows, int64_t count, bool with_targets,
                  output_function take, void *user)
 {
@@ -243,13 +267,10 @@ void run_forward(nn_model *model, row_walk rows, int64_t count, bool with_target
                               (size_t)width * sizeof(float));
     nn_set_training(model->network, false);
     feed_start(batches, rows, count, size);
-    for (batch next; feed_next(batches, &next);) {
-        nn_scope scope = nn_scope_begin(model->to.nn);
-        if (nn_to_f32(model_outputs(model, feed_inputs(batches, &next)), outputs,
-                      next.count * width) == NN_OK)
+    int64_t most = INT64_MAX;
+    for (batch next; feed_next(batches, &next);)
+        if (compute_outputs(model, batches, &next, &most, outputs))
             take(user, &next, outputs);
-        nn_scope_end(scope);
-    }
     free(outputs);
     feed_destroy(batches);
 }

@@ -1,5 +1,6 @@
 // The training loop.
 #include "fit/model/run.h"
+#include "fit/tuning/tuning.h"
 
 #include <nngrad/nn.h>
 
@@ -7,115 +8,13 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
-
-static const double READ_INTERVAL = 0.1; // seconds between reads of the loss, at most
-
-static double seconds_now(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
-}
-
-// ---- One update ---------------------------------------------------------------------------------
-
-static nn_tensor loss_of(run *fit, nn_tensor inputs, nn_tensor targets)
-{
-    nn_tensor outputs = model_outputs(fit->model, inputs);
-    if (!model_classifies(fit->model))
-        return nn_mse_loss(outputs, targets, NULL);
-    nn_loss_options options;
-    nn_loss_options_init(&options, sizeof options);
-    options.label_smoothing = fit->options.label_smoothing;
-    return nn_cross_entropy(outputs, nn_cast(nn_reshape(targets, NN_SHAPE(-1)), NN_I32), &options);
-}
-
-static void apply_gradients(run *fit)
-{
-    if (fit->options.clip > 0)
-        nn_clip_gradient_norm(fit->optimizer, fit->options.clip);
-    nn_apply_gradients(fit->optimizer);
-}
-
-static void whole_step(void *user, const nn_tensor *inputs, nn_tensor *outputs)
-{
-    run *fit = user;
-    outputs[0] = loss_of(fit, inputs[0], inputs[1]);
-    nn_accumulate(fit->optimizer, outputs[0]);
-    apply_gradients(fit);
-}
-
-static bool refuse_non_finite(const run *fit, const char *what)
-{
-    return FAIL(&fit->to, NN_ERROR_STATE,
-                "%s not finite in epoch %" PRId64 ": try a lower rate, or clipping%s", what,
-                fit->position.epoch + 1,
-                fit->checkpoint ? ". The checkpoint is left as it was" : "");
-}
-
-// The sum is the same however the reads are grouped.
-static bool read_losses(run *fit)
-{
-    double sums[UNREAD_LOSSES] = {0};
-    for (int i = 0; i < fit->unread_count; i++) {
-        if (fit->unread[i].samples > 0)
-            sums[i] = nn_item(fit->unread[i].loss) * (double)fit->unread[i].samples;
-        nn_release(fit->unread[i].loss);
-    }
-    nn_group_sum(fit->options.group, sums, fit->unread_count);
-    for (int i = 0; i < fit->unread_count; i++)
-        fit->losses.sum += sums[i];
-    fit->unread_count = 0;
-    fit->last_read = seconds_now();
-    fit->progress.loss = fit->losses.sum / (double)fit->position.samples;
-    return isfinite(fit->losses.sum) ? !nn_failed(fit->to.nn)
-                                     : refuse_non_finite(fit, "the loss is");
-}
-
-// `share` is the part that the batch's loss has in its update.
-static void learn_from(run *fit, const batch *next, double share, bool ends_update)
-{
-    nn_scope scope = nn_scope_begin(fit->to.nn);
-    nn_tensor inputs[] = {feed_inputs(fit->batches, next), feed_targets(fit->batches, next)};
-    nn_tensor loss = NN_NO_TENSOR;
-    if (fit->step) {
-        nn_call(fit->step, inputs, &loss);
-        loss = nn_keep(loss);
-    } else if (next->count > 0) {
-        nn_tensor built = loss_of(fit, inputs[0], inputs[1]);
-        loss = nn_keep(built);
-        nn_accumulate(fit->optimizer, nn_mul_scalar(built, share));
-    }
-    nn_group_set_weight(fit->options.group, 1); // the shares are in the losses already
-    if (!fit->step && ends_update)
-        apply_gradients(fit);
-    nn_scope_end(scope);
-    fit->unread[fit->unread_count++] = (unread_loss){loss, next->count};
-    fit->position.samples += next->whole;
-    // A group reads together, so it cannot go by the clock.
-    bool is_due = fit->options.group ? ends_update : seconds_now() - fit->last_read > READ_INTERVAL;
-    if (fit->unread_count == UNREAD_LOSSES || is_due)
-        read_losses(fit);
-}
-
-static bool update(run *fit)
-{
-    int64_t remaining = fit->training_count - fit->position.samples;
-    int64_t samples = next_batch_size(remaining, fit->options.batch * fit->options.accumulate);
-    double per_process = (double)samples / nn_group_size(fit->options.group);
-    batch next;
-    for (int64_t done = 0; done < samples && feed_next(fit->batches, &next); done += next.whole)
-        learn_from(fit, &next, (double)next.count / per_process, done + next.whole >= samples);
-    return !nn_failed(fit->to.nn);
-}
 
 // ---- One epoch ----------------------------------------------------------------------------------
 
 // The last update can spoil the weights with no loss to show it.
 static bool check_weights(run *fit)
 {
-    nn_state *state = nn_layer_state(fit->model->network);
+    nn_state *state = nn_layer_state(fit->changing);
     float *values = NULL;
     size_t capacity = 0;
     bool finite = true;
@@ -138,8 +37,7 @@ static bool check_weights(run *fit)
 // Leaves sound weights, the same in every process, for a checkpoint or an evaluation.
 static bool settle(run *fit)
 {
-    return read_losses(fit) &&
-           nn_group_synchronize(fit->options.group, fit->model->network) == NN_OK &&
+    return read_losses(fit) && nn_group_synchronize(fit->options.group, fit->changing) == NN_OK &&
            check_weights(fit);
 }
 
@@ -156,13 +54,13 @@ static bool wants_more(run *fit, const nn_scores *scores)
 
 static nn_scores score_watched(run *fit)
 {
-    return score_uses(fit->model, fit->data, fit->watched_uses, fit->options.group);
+    return fit->course->score(fit, fit->watched_uses);
 }
 
 static void keep_best(run *fit)
 {
     if (fit->position.best_epoch)
-        nn_copy_weights(fit->model->network, fit->best);
+        nn_copy_weights(fit->changing, fit->best);
 }
 
 // With no checkpoint to go on from, the model is all that is left of the run.
@@ -190,21 +88,22 @@ static bool train_epoch(run *fit)
 {
     int64_t count = fit->training_count;
     run_position *at = &fit->position;
-    row_walk rows = walk_shuffled(fit->data, fit->training_uses,
-                                  fit->options.seed + 0x9E3779B97F4A7C15U * (uint64_t)at->epoch);
-    skip_rows(&rows, at->samples);
-    feed_start(fit->batches, rows, count - at->samples, fit->options.batch);
+    fit->course->start_epoch(fit);
     nn_set_training(fit->model->network, true);
     hold_frozen_statistics(fit->model->network);
     fit->started = seconds_now();
     fit->last_read = 0;
+    fit->tokens = 0;
     fit->progress.epoch = at->epoch + 1;
     for (int64_t first = at->samples; at->samples < count;) {
-        if (!update(fit))
+        int64_t size = fit->options.batch * fit->options.accumulate;
+        fit->course->update(fit, next_batch_size(count - at->samples, size));
+        if (nn_failed(fit->to.nn))
             return false;
+        double seconds = seconds_now() - fit->started;
         fit->progress.samples_done = at->samples;
-        fit->progress.samples_per_second =
-            (double)(at->samples - first) / (seconds_now() - fit->started);
+        fit->progress.samples_per_second = (double)(at->samples - first) / seconds;
+        fit->progress.tokens_per_second = (double)fit->tokens / seconds;
         if (!wants_more(fit, NULL))
             return settle(fit) && checkpoint_write(fit) && report_stop(fit);
     }
@@ -220,14 +119,14 @@ static bool is_finished(const run *fit)
 
 static bool report_results(run *fit, const nn_scores *scores)
 {
-    unsigned scored = scored_uses(fit->data);
+    unsigned scored = fit->data ? scored_uses(fit->data) : fit->watched_uses;
     nn_scores results = *scores;
     int64_t *epochs_counts = NULL; // which scoring again would free
     keep_best(fit);
     if (fit->best || scored != fit->watched_uses) {
         epochs_counts = fit->model->class_counts;
         fit->model->class_counts = NULL;
-        results = score_uses(fit->model, fit->data, scored, fit->options.group);
+        results = fit->course->score(fit, scored);
     }
     fit->progress.last = true;
     fit->progress.results = &results;
@@ -248,15 +147,17 @@ static bool end_epoch(run *fit)
         return false;
     if (!isfinite(scores.loss))
         return refuse_non_finite(fit, "the validation loss is");
-    model->history[at->epoch] = (epoch_record){
-        fit->progress.loss, scores.loss, model_classifies(model) ? scores.accuracy : scores.rmse};
+    double score = fit->corpus               ? exp(scores.loss)
+                   : model_classifies(model) ? scores.accuracy
+                                             : scores.rmse;
+    model->history[at->epoch] = (epoch_record){fit->progress.loss, scores.loss, score};
     model->epochs_done = ++at->epoch;
     at->samples = 0;
     fit->losses.sum = 0;
     if (fit->best && at->epoch > fit->epochs_too_early && scores.loss < fit->losses.best) {
         fit->losses.best = scores.loss;
         at->best_epoch = at->epoch;
-        nn_copy_weights(fit->best, model->network);
+        nn_copy_weights(fit->best, fit->changing);
     }
     release_text_when_due(fit);
     if (!checkpoint_write(fit))
@@ -301,24 +202,13 @@ static nn_optimizer *make_optimizer(const run *fit)
     return optimizer;
 }
 
-static void suit_device(run *fit)
-{
-    nn_context *nn = fit->to.nn;
-    if (nn_context_device_kind(nn) != NN_DEVICE_GPU || fit->options.group)
-        return;
-    int64_t samples = next_batch_size(fit->training_count, fit->options.batch);
-    nn_scope scope = nn_scope_begin(nn);
-    nn_set_training(fit->model->network, false); // so that it assigns and draws nothing
-    nn_tensor inputs = nn_zeros(nn, NN_F32, recipe_batch_shape(&fit->model->form, samples));
-    nn_suit_device(model_outputs(fit->model, inputs));
-    nn_scope_end(scope);
-}
-
 static bool prepare(run *fit)
 {
     if (!checkpoint_open(fit) || !choose_options(fit))
         return false;
-    suit_device(fit);
+    fit->changing = fit->model->tuned ? changing_variables(fit->model) : fit->model->network;
+    fit->pass_samples = INT64_MAX;
+    fit->course->prepare(fit);
     fit->model->epochs_done = 0;
     fit->losses.best = INFINITY;
     fit->progress = (nn_progress){.size = sizeof fit->progress,
@@ -327,12 +217,10 @@ static bool prepare(run *fit)
                                   .options = &fit->options,
                                   .last_layer_rate = fit->head_rate};
     fit->optimizer = make_optimizer(fit);
-    if (fit->options.accumulate == 1 && !fit->options.group)
-        fit->step = nn_compile(fit->to.nn, whole_step, fit, 2, 1);
+    compile_steps(fit);
     if (fit->options.patience)
-        fit->best = nn_layer_clone(fit->model->network);
+        fit->best = nn_layer_clone(fit->changing);
     hold_text(fit);
-    fit->batches = feed_create(fit->model, fit->data, true, fit->options.group);
     return !nn_failed(fit->to.nn) && checkpoint_prepare(fit) && join_group(fit);
 }
 
@@ -346,15 +234,17 @@ static void clean_up(run *fit)
     json_decref(fit->saved_settings);
     nn_checkpoint_destroy(fit->checkpoint);
     nn_layer_destroy(fit->best);
-    nn_compiled_destroy(fit->step);
+    if (fit->model->tuned)
+        nn_layer_destroy(fit->changing);
+    nn_compiled_destroy(fit->whole_step);
+    nn_compiled_destroy(fit->partial_step);
     nn_optimizer_destroy(fit->optimizer);
 }
 
-nn_status nn_fit(nn_model *model, nn_dataset *data, const nn_fit_options *options)
+void run_course(run fit, const nn_fit_options *options)
 {
-    if (!model_can_use(model, data))
-        return STATUS_OF(model);
-    run fit = {.to = {model->to.nn, "training", NULL}, .model = model, .data = data};
+    nn_model *model = fit.model;
+    fit.to = (reporter){model->to.nn, "training", NULL};
     nn_fit_options_init(&fit.options, sizeof fit.options);
     sized_read(&fit.options, sizeof fit.options, options);
     bool good = check_options(&fit) && prepare(&fit);
@@ -364,5 +254,11 @@ nn_status nn_fit(nn_model *model, nn_dataset *data, const nn_fit_options *option
         keep_best(&fit);
     nn_set_training(model->network, false);
     clean_up(&fit);
+}
+
+nn_status nn_fit(nn_model *model, nn_dataset *data, const nn_fit_options *options)
+{
+    if (model_can_use(model, data))
+        run_course((run){.model = model, .data = data, .course = &samples_course}, options);
     return STATUS_OF(model);
 }

@@ -1,4 +1,5 @@
 // Runs a model's network on encoded samples, whatever form it takes them in and answers in.
+#include "fit/data/token_samples.h"
 #include "fit/model/model.h"
 
 #include <nngrad/inspect.h>
@@ -96,11 +97,24 @@ static nn_tensor as_rows(nn_tensor outputs, int64_t batch)
     return is_rows ? nn_reshape(outputs, NN_SHAPE(batch, -1)) : outputs;
 }
 
+static nn_tensor run_on_tokens(nn_layer *network, nn_tensor x)
+{
+    nn_tensor inputs[TOKEN_ROWS];
+    for (int32_t i = 0; i < TOKEN_ROWS; i++)
+        inputs[i] = nn_cast(nn_select(x, 1, i), NN_I32);
+    nn_tensor logits = NN_NO_TENSOR;
+    nn_forward_many(network, inputs, TOKEN_ROWS, &logits, 1);
+    return logits;
+}
+
 nn_tensor model_outputs(nn_model *model, nn_tensor inputs)
 {
     // What a list of layers ends in was trained as a part of the network.
     bool as_scores = model_classifies(model) && !model->layers;
-    nn_tensor given = nn_cast(network_forward(model->network, inputs, as_scores), NN_F32);
+    nn_tensor given =
+        nn_cast(model->form.tokens ? run_on_tokens(model->network, inputs)
+                                   : network_forward(model->network, inputs, as_scores),
+                NN_F32);
     int64_t batch = nn_size(inputs, 0);
     nn_tensor outputs = as_rows(given, batch);
     // The softmax of (0, z) is the sigmoid of z.

@@ -1,6 +1,7 @@
 // Making a model, and what it tells of itself.
 #include "fit/model/model.h"
 #include "fit/data/from_arrays.h"
+#include "fit/tuning/tuning.h"
 
 #include <nngrad/ops.h>
 
@@ -10,6 +11,7 @@
 static void free_model(void *object)
 {
     nn_model *model = object;
+    tuning_free(model->tuned);
     recipe_free(&model->form);
     free(model->layers);
     free(model->new_head);
@@ -19,14 +21,33 @@ static void free_model(void *object)
     free(model->history);
 }
 
+nn_model *model_create_about(nn_context *nn, const char *subject)
+{
+    return object_give_to_context(object_create(nn, subject, sizeof(nn_model), free_model));
+}
+
 nn_model *model_create(nn_context *nn)
 {
-    return object_give_to_context(object_create(nn, "model", sizeof(nn_model), free_model));
+    return model_create_about(nn, "model");
 }
 
 void nn_model_destroy(nn_model *model)
 {
     object_destroy(model);
+}
+
+bool try_fewer(nn_model *model, int64_t count, int64_t *most)
+{
+    if (!model->tuned || count < 2 || nn_error_code(model->to.nn) != NN_ERROR_MEMORY)
+        return false;
+    nn_clear_error(model->to.nn);
+    *most = (count + 1) / 2;
+    return true;
+}
+
+bool is_language_model(const nn_model *model)
+{
+    return model->tuned && model->tuned->info.kind == NN_PRETRAINED_DECODER;
 }
 
 bool is_onnx(const nn_layer *network)
@@ -90,9 +111,14 @@ nn_model *nn_model_wrap(nn_dataset *data, nn_layer *network)
     return model_complete(model, network);
 }
 
+static bool takes_samples(nn_model *model)
+{
+    return STATUS_OF(model) == NN_OK && (model->form.outputs.count || refuse_samples(model));
+}
+
 bool model_can_use(nn_model *model, nn_dataset *data)
 {
-    if (STATUS_OF(model) != NN_OK)
+    if (!takes_samples(model))
         return false;
     if (!data || data->to.nn != model->to.nn)
         return BAD_ARGUMENT(&model->to, "the dataset is NULL, or of another context");
@@ -106,8 +132,13 @@ bool model_can_use(nn_model *model, nn_dataset *data)
 static nn_dataset *read_data(nn_model *model, const char *path, spool memory,
                              const nn_dataset_options *options)
 {
-    nn_dataset *data =
-        model ? dataset_read(model->to.nn, path, memory, options, &model->form) : NULL;
+    nn_dataset *data = takes_samples(model)
+                           ? dataset_read(model->to.nn, path, memory, options, &model->form)
+                           : NULL;
+    if (data && model->form.tokens && !tokenize_for(model, data)) {
+        nn_dataset_destroy(data);
+        return NULL;
+    }
     if (data)
         count_unseen(data, &model->form);
     return data;
@@ -133,7 +164,7 @@ nn_layer *nn_model_network(const nn_model *model)
 
 nn_task nn_model_task(const nn_model *model)
 {
-    if (!model)
+    if (!model || !model->form.outputs.count)
         return NN_TASK_DETECT;
     return model_classifies(model) ? NN_TASK_CLASSIFICATION : NN_TASK_REGRESSION;
 }
@@ -150,7 +181,7 @@ const char *nn_model_layers(const nn_model *model)
 
 int32_t nn_model_output_count(const nn_model *model)
 {
-    return model ? recipe_output_count(&model->form) : 0;
+    return model && model->form.outputs.count ? recipe_output_count(&model->form) : 0;
 }
 
 const char *nn_model_output_name(const nn_model *model, int32_t index)
@@ -163,7 +194,9 @@ const char *nn_model_output_name(const nn_model *model, int32_t index)
 
 const char *nn_model_target_name(const nn_model *model)
 {
-    return model ? model->form.outputs.items[0].name : "";
+    if (model && is_language_model(model))
+        return "the next token";
+    return model && model->form.outputs.count ? model->form.outputs.items[0].name : "";
 }
 
 static void summarize_features(nn_model *model, const features *list)
@@ -180,6 +213,9 @@ static void summarize_features(nn_model *model, const features *list)
         if (item->categories.count)
             buffer_print(&model->to, &model->summary, "one of %d: %s\n", item->categories.count,
                          words);
+        else if (item->kind == COLUMN_TEXT && model->form.tokens)
+            buffer_print(&model->to, &model->summary, "text, as up to %d tokens\n",
+                         model->form.tokens);
         else if (item->buckets)
             buffer_print(&model->to, &model->summary,
                          "free text, as up to %d pieces in %d buckets\n", item->slots,
@@ -200,7 +236,7 @@ static void summarize_features(nn_model *model, const features *list)
 const char *nn_model_summary(nn_model *model)
 {
     static const char *const kinds[] = {"columns of a table", "arrays", "pictures"};
-    if (STATUS_OF(model) != NN_OK)
+    if (STATUS_OF(model) != NN_OK || !model->form.outputs.count)
         return "";
     const recipe *form = &model->form;
     model->summary.length = 0;

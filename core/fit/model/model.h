@@ -7,17 +7,20 @@
 
 #include <nngrad/io/model.h>
 
-// What nn_fit keeps of each epoch. `score` is the accuracy or the RMSE.
+// What nn_fit keeps of each epoch. `score` is the accuracy, the RMSE or the perplexity.
 typedef struct epoch_record {
     double training_loss;
     double validation_loss;
     double score;
 } epoch_record;
 
+typedef struct tuning tuning;
+
 struct nn_model {
     reporter to;
     nn_layer *network; // a child of the object's layer
-    recipe form;
+    tuning *tuned;     // if it came from a Hugging Face folder
+    recipe form;       // which a language model lacks, as does a classifier with no head
     char *layers;
     char *new_head;
     char *untrained_head; // a pattern for a last layer that knows nothing of this data yet
@@ -30,6 +33,7 @@ struct nn_model {
 
 // With no recipe or network yet. The context owns it.
 nn_model *model_create(nn_context *nn);
+nn_model *model_create_about(nn_context *nn, const char *subject); // which starts its messages
 
 // Takes the network over and checks it against the recipe. On any failure, now or earlier, destroys
 // the model and returns NULL.
@@ -60,6 +64,11 @@ bool choose_scaling(nn_model *model, nn_dataset *data);
 // Reconciles a last sigmoid or softmax of the network with what the data needs.
 bool suit_ending(nn_model *model, const nn_dataset *data);
 
+// If a folder's model has just run out of memory in evaluating `count` samples, and fewer may fit,
+// clears the error and sets `most` to their number.
+bool try_fewer(nn_model *model, int64_t count, int64_t *most);
+
+bool is_language_model(const nn_model *model);
 bool is_onnx(const nn_layer *network);
 
 // Whether the two exist and belong together; if not, fails. Pictures that were read for another
@@ -73,9 +82,11 @@ nn_layer *build_layer_list(nn_model *model, const char *list, const nn_dataset *
 int32_t largest_at(const float *outputs, int32_t count);
 double log_sum_exp(const float *outputs, int32_t count);
 
+extern const nn_scores no_scores;
+
 static inline bool model_classifies(const nn_model *model)
 {
-    return recipe_classes(&model->form)->count > 0;
+    return model->form.outputs.count && recipe_classes(&model->form)->count > 0;
 }
 
 enum { MOST_INPUTS = 8 };

@@ -1,5 +1,6 @@
 // The options of nn_fit: checking them, and choosing those that the user left open.
 #include "fit/model/run.h"
+#include "fit/tuning/tuning.h"
 
 #include <math.h>
 #include <string.h>
@@ -11,6 +12,7 @@ static const nn_fit_options default_options = {.size = sizeof default_options,
                                                .rate = NN_FIT_CHOOSE,
                                                .weight_decay = -1,
                                                .momentum = -1,
+                                               .clip = NN_FIT_CHOOSE,
                                                .rule = NN_ADAMW,
                                                .decay = NN_FIT_CHOOSE};
 
@@ -32,8 +34,8 @@ bool check_options(const run *fit)
         !in_range(given->warmup_steps, NN_FIT_CHOOSE) || given->patience < 0)
         return BAD_ARGUMENT(&fit->to,
                             "epochs, batch, accumulation, warm-up or patience is out of range");
-    if (!((given->rate >= 0 || given->rate == NN_FIT_CHOOSE) && given->clip >= 0 &&
-          given->label_smoothing >= 0) ||
+    if (!((given->rate >= 0 || given->rate == NN_FIT_CHOOSE) &&
+          (given->clip >= 0 || given->clip == NN_FIT_CHOOSE) && given->label_smoothing >= 0) ||
         !isfinite(given->rate + given->clip + given->weight_decay + given->momentum))
         return BAD_ARGUMENT(&fit->to, "rate, clip, decay, momentum or smoothing is out of range");
     if ((unsigned)given->rule >= NN_LBFGS || given->decay < NN_FIT_CHOOSE ||
@@ -43,7 +45,7 @@ bool check_options(const run *fit)
         return BAD_ARGUMENT(&fit->to, "only SGD and RMSprop take a momentum");
     if (!nn_layer_parameter_count(fit->model->network, true))
         return BAD_ARGUMENT(&fit->to, "the model has no parameter that is not frozen");
-    return count_rows(fit->data, USES_LEARNING) ||
+    return fit->corpus || count_rows(fit->data, USES_LEARNING) ||
            BAD_ARGUMENT(&fit->to, "the data was not read for training");
 }
 
@@ -59,6 +61,7 @@ int64_t updates_per_epoch(const run *fit)
 static const double USUAL_RATE = 1e-3;
 static const double ADAPTER_RATE = 5e-4;
 static const double HEAD_RATE = 5e-3;
+static const double TEXT_HEAD_RATE = 1e-3; // such a head may have two layers
 
 // Adam moves every weight by about the rate, whatever its gradient. What pretrained weights bear
 // grows with their size, and falls with their number. This gives 5e-5 for torchvision's ResNet-18.
@@ -84,6 +87,8 @@ static double pretrained_rate(nn_layer *network, double typical_weight)
     if (has_adapters(network))
         return ADAPTER_RATE;
     double count = (double)nn_layer_parameter_count(network, false);
+    if (!(typical_weight > 0)) // they are too few to tell
+        return USUAL_RATE;
     return rounded(fmin(BEARABLE_CHANGE * typical_weight / sqrt(count), USUAL_RATE));
 }
 
@@ -95,7 +100,8 @@ static void choose_rate(run *fit, weight_survey weights)
     options->rate = USUAL_RATE;
     if (!weights.pretrained)
         return;
-    fit->head_rate = fit->model->untrained_head ? HEAD_RATE : 0;
+    if (fit->model->untrained_head)
+        fit->head_rate = fit->model->form.tokens ? TEXT_HEAD_RATE : HEAD_RATE;
     if (options->rule != NN_SGD)
         options->rate = pretrained_rate(fit->model->network, weights.typical);
 }
@@ -153,10 +159,58 @@ static int64_t usual_patience(const run *fit)
     return 2 + (has_text && with_text < epochs ? with_text : epochs);
 }
 
-bool choose_options(run *fit)
+static void choose_epochs(run *fit, const run_length *length)
+{
+    double epochs = ceil(length->updates / (double)updates_per_epoch(fit));
+    if (!fit->options.epochs)
+        fit->options.epochs =
+            (int64_t)fmin(fmax(epochs, length->fewest_epochs), length->most_epochs);
+}
+
+static void choose_schedule(run *fit, bool pretrained)
 {
     nn_fit_options *options = &fit->options;
+    if (options->warmup_steps == NN_FIT_CHOOSE)
+        options->warmup_steps = pretrained ? options->epochs * updates_per_epoch(fit) / 10 : 0;
+    if (options->decay == NN_FIT_CHOOSE)
+        options->decay = pretrained ? NN_DECAY_LINEAR : NN_DECAY_NONE;
+    if (options->clip == NN_FIT_CHOOSE)
+        options->clip = fit->model->tuned ? 1 : 0;
+}
+
+// ---- Language models ----------------------------------------------------------------------------
+
+// A small corpus gets small batches, so that it has its updates in three epochs: more would learn
+// it by heart. Adapters do best at 2e-4 in a model 4096 wide, and at more in a narrower one; the
+// weights themselves at a tenth of that.
+static bool choose_for_corpus(run *fit)
+{
+    enum { BATCH_TOKENS = 8192, EPOCH_UPDATES = 32 };
+    static const run_length length = {3 * EPOCH_UPDATES, 1, 10};
+    nn_fit_options *options = &fit->options;
+    int64_t rows = fit->training_count = nn_corpus_row_count(fit->corpus, NN_CORPUS_TRAINING);
+    double batch =
+        fmin((double)rows / EPOCH_UPDATES, (double)BATCH_TOKENS / nn_corpus_length(fit->corpus));
+    if (options->batch == NN_FIT_CHOOSE)
+        options->batch = (int64_t)fmax(batch, nn_group_size(options->group));
+    choose_epochs(fit, &length);
+    choose_schedule(fit, true);
+    double rate = fmin(2e-4 * sqrt(4096 / (double)fit->model->tuned->info.width), USUAL_RATE);
+    if (options->rate == NN_FIT_CHOOSE)
+        options->rate = rounded(has_adapters(fit->model->network) ? rate : rate / 10);
+    return !options->patience || nn_corpus_row_count(fit->corpus, NN_CORPUS_VALIDATION) ||
+           BAD_ARGUMENT(&fit->to, "early stopping needs validation samples (see --validation)");
+}
+
+// ---- Datasets -----------------------------------------------------------------------------------
+
+bool choose_options(run *fit)
+{
+    if (fit->corpus)
+        return choose_for_corpus(fit);
+    nn_fit_options *options = &fit->options;
     weight_survey weights = survey_weights(&fit->to, fit->model->network);
+    weights.pretrained |= fit->model->tuned != NULL;
     bool pretrained = weights.pretrained;
     int64_t samples = count_rows(fit->data, USES_LEARNING);
     bool stops_early =
@@ -166,19 +220,13 @@ bool choose_options(run *fit)
         return false;
     if (options->batch == NN_FIT_CHOOSE)
         options->batch = !pretrained ? 128 : samples < 2000 ? 16 : 32;
-    const run_length *length = pretrained ? &fine_tuning : &from_scratch;
-    double epochs = ceil(length->updates / (double)updates_per_epoch(fit));
-    if (!options->epochs)
-        options->epochs = (int64_t)fmin(fmax(epochs, length->fewest_epochs), length->most_epochs);
+    choose_epochs(fit, pretrained ? &fine_tuning : &from_scratch);
     if (stops_early && !options->patience) {
         options->patience = usual_patience(fit);
         if (options->rate == NN_FIT_CHOOSE && fit->model->layers)
             steady_early_stopping(fit);
     }
-    if (options->warmup_steps == NN_FIT_CHOOSE)
-        options->warmup_steps = pretrained ? options->epochs * updates_per_epoch(fit) / 10 : 0;
-    if (options->decay == NN_FIT_CHOOSE)
-        options->decay = pretrained ? NN_DECAY_LINEAR : NN_DECAY_NONE;
+    choose_schedule(fit, pretrained);
     choose_rate(fit, weights);
     return !nn_failed(fit->to.nn);
 }

@@ -123,8 +123,10 @@ static void draw(output *file, const nn_model *model)
     const curve lines[] = {
         {"training loss", "#0072b2", offsetof(epoch_record, training_loss)},
         {"validation loss", "#d55e00", offsetof(epoch_record, validation_loss)},
-        {model_classifies(model) ? "validation accuracy" : "validation RMSE", "#d55e00",
-         offsetof(epoch_record, score)},
+        {is_language_model(model)  ? "validation perplexity"
+         : model_classifies(model) ? "validation accuracy"
+                                   : "validation RMSE",
+         "#d55e00", offsetof(epoch_record, score)},
     };
     output_print(file,
                  "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"%d\" height=\"%d\" "
@@ -132,7 +134,7 @@ static void draw(output *file, const nn_model *model)
                  "<rect width=\"100%%\" height=\"100%%\" fill=\"white\"/>\n"
                  "<text x=\"%d\" y=\"24\" font-size=\"16\" text-anchor=\"middle\">Predicting ",
                  2 * PANEL_WIDTH, HEIGHT, 2 * PANEL_WIDTH, HEIGHT, PANEL_WIDTH);
-    span name = span_of(model->form.outputs.items[0].name);
+    span name = span_of(nn_model_target_name(model));
     write_escaped(file, (span){name.text, (size_t)span_shown(name)});
     output_print(file, "</text>\n");
     draw_panel(file, model, 0, lines, 2);

@@ -1,6 +1,7 @@
 // The checkpoint of nn_fit: a model file's content, the state of the run, and its settings.
 #include "fit/data/from_arrays.h"
 #include "fit/model/run.h"
+#include "fit/tuning/tuning.h"
 #include "formats/weights/weights.h"
 
 #include <errno.h>
@@ -23,6 +24,8 @@ uint32_t sum_targets(uint32_t checksum, const nn_dataset *data, int64_t row)
 
 static uint32_t data_checksum(const run *fit)
 {
+    if (fit->corpus)
+        return checksum_of_corpus(fit->corpus);
     uint32_t learned = fit->data->statistics_checksum;
     uint32_t checksum = learned ? learned : checksum_of_recipe(&fit->model->form);
     row_walk walk = walk_in_order(fit->data, USES_ALL & ~USE_DROPPED);
@@ -41,7 +44,7 @@ static json_t *describe_settings(const run *fit)
     static const char *const rules[] = {"sgd", "adam", "adamw", "adagrad", "rmsprop"};
     static const char *const precisions[] = {"fp32", "bf16", "f16", "tf32"};
     const nn_fit_options *given = &fit->options;
-    return json_pack(
+    json_t *settings = json_pack(
         "{s:s, s:I, s:s, s:s, s:I, s:I, s:I, s:I, s:f, s:f, s:f, s:f, s:f, s:f, s:s, s:I, s:I, "
         "s:I}",
         "model", nn_model_layers(fit->model), "seed", (json_int_t)given->seed, "optimizer",
@@ -54,6 +57,10 @@ static json_t *describe_settings(const run *fit)
         (json_int_t)nn_layer_parameter_count(fit->model->network, true) + held_text_parameters(fit),
         COUNT_SETTING, (json_int_t)fit->training_count, CHECKSUM_SETTING,
         (json_int_t)fit->data_checksum);
+    const tuning *tuned = fit->model->tuned;
+    return tuned ? json_with_member(settings, "checksum of the base model",
+                                    json_integer(tuned->origin))
+                 : settings;
 }
 
 static json_int_t saved_integer(const run *fit, const char *name)
@@ -73,6 +80,8 @@ static bool adopt_choices(run *fit)
     fit->epochs_too_early = saved_integer(fit, TOO_EARLY_SETTING);
     if (options->weight_decay < 0)
         options->weight_decay = json_number_value(json_object_get(saved, "weight decay"));
+    if (options->clip == NN_FIT_CHOOSE)
+        options->clip = json_number_value(json_object_get(saved, "clip"));
     if (options->batch == NN_FIT_CHOOSE)
         options->batch = saved_integer(fit, "batch");
     if (options->warmup_steps == NN_FIT_CHOOSE)
@@ -145,9 +154,11 @@ static bool refuse_other_data(const run *fit)
         "with the same data and options, or start from it with --model");
 }
 
-// The weights expect the encoding that they were trained with.
+// The weights expect the encoding that they were trained with. A folder states its own.
 static bool adopt_recipe(run *fit)
 {
+    if (fit->model->tuned)
+        return true;
     recipe saved = {0};
     json_t *description = metadata_json(fit->saved, DATA_KEY);
     bool good = description && recipe_from_json(&fit->saved->to, description, &saved);
@@ -165,8 +176,10 @@ static bool adopt_recipe(run *fit)
 static bool adopt_split(run *fit)
 {
     nn_dataset *data = fit->data;
+    if (!data)
+        return true;
     if (!nn_arrays_has(fit->saved, SPLIT))
-        return migrate_first_format(fit) || refuse_other_data(fit);
+        return (!fit->model->tuned && migrate_first_format(fit)) || refuse_other_data(fit);
     const nn_array *split = nn_arrays_get(fit->saved, SPLIT);
     bool fits = split && split->dtype == NN_U8 && shapes_equal(split->shape, NN_SHAPE(data->count));
     for (int64_t row = 0; fits && row < data->count; row++)
@@ -218,11 +231,11 @@ bool join_group(run *fit)
     }
     json_decref(settings);
     nn_group_agree(group, "epochs", &fit->options.epochs, sizeof(int64_t));
-    int64_t watched = count_rows(fit->data, fit->watched_uses);
+    int64_t watched = fit->data ? count_rows(fit->data, fit->watched_uses) : 0;
     nn_group_agree(group, "validation samples", &watched, sizeof watched);
     nn_group_agree(group, "where they resume: all must read the same checkpoint", &fit->position,
                    sizeof fit->position);
-    return nn_group_join(group, fit->model->network, fit->optimizer) == NN_OK;
+    return nn_group_join(group, fit->changing, fit->optimizer) == NN_OK;
 }
 
 static bool writes_files(const run *fit)
@@ -236,7 +249,7 @@ bool checkpoint_prepare(run *fit)
     if (!path)
         return true;
     nn_checkpoint *parts = fit->checkpoint = nn_checkpoint_create(fit->to.nn);
-    nn_checkpoint_add_layer(parts, "model", fit->model->network);
+    nn_checkpoint_add_layer(parts, "model", fit->changing);
     nn_checkpoint_add_optimizer(parts, "optimizer", fit->optimizer);
     if (fit->best)
         nn_checkpoint_add_layer(parts, "best", fit->best);
@@ -244,6 +257,8 @@ bool checkpoint_prepare(run *fit)
                            NN_SHAPE(sizeof fit->position / sizeof(int64_t)));
     nn_checkpoint_add_data(parts, "losses", &fit->losses, NN_F64,
                            NN_SHAPE(sizeof fit->losses / sizeof(double)));
+    if (fit->corpus)
+        nn_checkpoint_add_data(parts, "tokens", &fit->loss_tokens, NN_I64, NN_SCALAR_SHAPE);
     if (!check_safetensors_path(fit->to.nn, path) ||
         (writes_files(fit) && nn_check_writable(fit->to.nn, path) != NN_OK))
         return false;
@@ -259,9 +274,11 @@ bool checkpoint_write(run *fit)
                                             json_integer(fit->options.epochs));
         settings =
             json_with_member(settings, TOO_EARLY_SETTING, json_integer(fit->epochs_too_early));
-        model_describe(fit->model, arrays);
+        if (!fit->model->tuned)
+            model_describe(fit->model, arrays);
         metadata_set_json(arrays, SETTINGS_KEY, settings);
-        nn_arrays_add_data(arrays, SPLIT, fit->data->uses, NN_U8, NN_SHAPE(fit->data->count));
+        if (fit->data)
+            nn_arrays_add_data(arrays, SPLIT, fit->data->uses, NN_U8, NN_SHAPE(fit->data->count));
         nn_checkpoint_store(fit->checkpoint, arrays);
         nn_arrays_add_data(arrays, HISTORY, fit->model->history, NN_F64,
                            NN_SHAPE(fit->position.epoch, RECORD_NUMBERS));

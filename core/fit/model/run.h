@@ -6,7 +6,7 @@
 
 #include <nngrad/compile.h>
 #include <nngrad/io/checkpoint.h>
-#include <nngrad/io/fit.h>
+#include <nngrad/io/tuning.h>
 
 // Some members of a checkpoint's settings.
 #define EPOCHS_SETTING "epochs"
@@ -36,10 +36,38 @@ typedef struct unread_loss {
     int64_t samples;
 } unread_loss;
 
-typedef struct run {
+enum { MOST_LESSON_TENSORS = 4 };
+
+// This process's part of a batch.
+typedef struct lesson {
+    nn_tensor tensors[MOST_LESSON_TENSORS]; // each [count, ...]
+    int64_t count;
+    int64_t whole; // with the other processes' parts
+    double share;  // that the mean of its samples' losses has in the update
+    bool starts_update;
+    bool ends_update;
+} lesson;
+
+typedef struct run run;
+
+// What differs between a run on a dataset and one on a corpus, whose samples are its rows.
+typedef struct course {
+    int32_t tensor_count; // of a lesson
+    void (*prepare)(run *fit);
+    void (*start_epoch)(run *fit);             // or go on with it, from the run's position
+    void (*update)(run *fit, int64_t samples); // gives the next so many to learn_from
+    nn_tensor (*loss)(run *fit, const nn_tensor *tensors); // the mean of the samples' losses
+    nn_scores (*score)(run *fit, unsigned uses);
+} course;
+
+extern const course samples_course;
+
+struct run {
     reporter to;
     nn_model *model;
-    nn_dataset *data;
+    const course *course;
+    nn_dataset *data; // one of these two
+    nn_corpus *corpus;
     nn_fit_options options;
     double head_rate;         // of the model's untrained last layer; 0 if it has no rate of its own
     int64_t epochs_too_early; // to be kept as the best
@@ -48,22 +76,40 @@ typedef struct run {
     int64_t training_count;
     uint32_t data_checksum;
     nn_optimizer *optimizer;
-    nn_compiled *step;
-    nn_layer *best;       // with early stopping, a copy of the network
-    nn_layer *text_layer; // if it waits for the other columns
+    nn_compiled *whole_step;   // a batch's gradients, and the update
+    nn_compiled *partial_step; // only adds to the gradients
+    int64_t pass_samples;      // the most that either takes
+    nn_layer *changing;        // the network, or those of its variables that can change
+    nn_layer *best;            // with early stopping, a copy of that
+    nn_layer *text_layer;      // if it waits for the other columns
     nn_checkpoint *checkpoint;
     nn_arrays *saved; // the checkpoint to resume from, while the run is prepared
     json_t *saved_settings;
     feed *batches;
     run_position position;
     run_losses losses;
+    int64_t loss_tokens; // of a corpus, in the rows done
     unread_loss unread[UNREAD_LOSSES];
     int unread_count;
 
     double started; // this call's part of the epoch
+    int64_t tokens; // in that part
     double last_read;
     nn_progress progress;
-} run;
+};
+
+// The whole run, of which only the model, the course and its data are set.
+void run_course(run fit, const nn_fit_options *options);
+
+double seconds_now(void);
+void compile_steps(run *fit);
+
+// Adds the lesson's gradients, in as many passes as memory needs, and may apply them.
+void learn_from(run *fit, const lesson *given);
+
+// Brings the mean loss up to date.
+bool read_losses(run *fit);
+bool refuse_non_finite(const run *fit, const char *what);
 
 // Refuses options that are out of range.
 bool check_options(const run *fit);
@@ -87,6 +133,8 @@ void hold_text(run *fit);
 void release_text_when_due(run *fit);
 void release_text(run *fit);
 int64_t held_text_parameters(const run *fit);
+
+uint32_t checksum_of_corpus(nn_corpus *corpus);
 
 // Goes on with a checksum, over a sample's targets.
 uint32_t sum_targets(uint32_t checksum, const nn_dataset *data, int64_t row);

@@ -142,8 +142,8 @@ static void add_other_shares(const reporter *to, nn_group *group, scorer *score)
     free(counts);
 }
 
-static const nn_scores no_scores = {sizeof no_scores, .loss = NAN, .accuracy = NAN,
-                                    .rmse = NAN,      .r2 = NAN,   .baseline = NAN};
+const nn_scores no_scores = {sizeof no_scores, .loss = NAN, .accuracy = NAN,
+                             .rmse = NAN,      .r2 = NAN,   .baseline = NAN};
 
 nn_scores score_rows(nn_model *model, row_walk rows, int64_t count, nn_group *group)
 {

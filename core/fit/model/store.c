@@ -1,5 +1,6 @@
 // Model files: safetensors or ONNX, with the recipe as metadata.
 #include "fit/model/model.h"
+#include "fit/tuning/tuning.h"
 #include "formats/weights/weights.h"
 #include "onnx/encode.h"
 
@@ -78,6 +79,9 @@ static void save_onnx(nn_model *model, const char *path)
 
 nn_status nn_model_save(nn_model *model, const char *path)
 {
+    if (STATUS_OF(model) == NN_OK && model->tuned)
+        return model->form.outputs.count ? save_classifier(model, path)
+                                         : save_folder(model, path, true);
     if (STATUS_OF(model) == NN_OK && check_safetensors_path(model->to.nn, path))
         (path && has_suffix(path, ".onnx") ? save_onnx : save_safetensors)(model, path);
     return STATUS_OF(model);
@@ -165,6 +169,8 @@ nn_model *nn_arrays_model(nn_arrays *arrays)
 
 nn_model *nn_model_load(nn_context *nn, const char *path)
 {
+    if (nn_pretrained_recognize(path))
+        return nn_model_open(nn, path, NULL);
     if (path && has_suffix(path, ".onnx")) {
         nn_model *model = model_create(nn);
         return model ? finish_loading(model, read_network(nn, path, &model->form), path) : NULL;

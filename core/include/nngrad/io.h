@@ -16,6 +16,7 @@
 #include <nngrad/io/pretrained.h>
 #include <nngrad/io/table.h>
 #include <nngrad/io/tokenizer.h>
+#include <nngrad/io/tuning.h>
 #include <nngrad/io/weights.h>
 #include <nngrad/nn.h>
 

@@ -26,6 +26,10 @@ typedef struct nn_progress {
     const nn_scores *results;
     const struct nn_fit_options *options; // with all that was chosen filled in
     double last_layer_rate;               // if one was chosen apart from the others; else 0
+    double tokens_per_second;             // of a corpus, padding aside; else 0
+    // What was done because a step of a folder's model did not fit in memory.
+    bool recomputes;  // its blocks' values, in the backward pass
+    int64_t split_to; // a batch goes in passes of so many samples; or 0
 } nn_progress;
 
 // Called after every update and every epoch. Returning false writes the checkpoint and ends nn_fit
@@ -49,7 +53,7 @@ typedef struct nn_fit_options {
     double rate;            // chosen
     double weight_decay;    // default -1: the rule's own, or more if all is chosen for few samples
     double momentum;        // default -1: 0.9 for SGD, and 0 for RMSprop
-    double clip;            // the largest joint norm of the gradients; default 0: no limit
+    double clip;            // the largest joint norm of the gradients, or 0 for none. Chosen
     double label_smoothing; // default 0
     uint64_t seed;          // of the order of the samples
     nn_rule rule;           // any but L-BFGS; default NN_ADAMW

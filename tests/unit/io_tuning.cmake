@@ -1,0 +1,1 @@
+add_dependencies(${test} nntrain nnrun nnbench nngrad-cpu finetune_chat)

@@ -1,0 +1,1 @@
+add_dependencies(${test} nntrain nnrun nngrad-cpu finetune_classifier)
