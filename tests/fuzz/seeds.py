@@ -72,6 +72,12 @@ def graphs(folder: pathlib.Path, nntrain: str) -> list[bytes]:
         return []
 
 
+def templates() -> list[bytes]:
+    lines = (DATA / "chat/constructs.jsonl").read_bytes().splitlines()
+    whole = [path.read_bytes() for path in DATA.glob("chat/*.jinja")]
+    return whole + [json.loads(line)["template"].encode() for line in lines]
+
+
 def main() -> None:
     folder, nntrain = pathlib.Path(sys.argv[1]), sys.argv[2]
     folder.mkdir(parents=True, exist_ok=True)
@@ -80,6 +86,7 @@ def main() -> None:
     arrays += [npy(">U2", (1,), b"\0\0\0a\0\0\0b"), npy("<i2", (1, 2), b"abcd")]
     seeds = {
         "arrays": arrays + datasets(),
+        "chat": templates(),
         "table": TABLES,
         "dataset": TABLES + datasets(),
         "model": models(folder, nntrain),

@@ -134,6 +134,21 @@ static void calls_count_and_their_results_do_not(void **state)
                           "<|start_header_id|>assistant<|end_header_id|>\n\n«A<|eot_id|>»");
 }
 
+static void a_call_is_found_where_earlier_turns_change_and_is_never_lost(void **state)
+{
+    const char *line =
+        "{'tools': [1], 'messages': [{'role': 'user', 'content': 'U'},"
+        "{'role': 'assistant', 'tool_calls': [{'id': '7', 'function': {'name': 'f'}}]},"
+        "{'role': 'tool', 'content': 'R'}, {'role': 'user', 'content': 'V'}]}";
+    model with = model_with(*state, "mistral");
+    assert_marked(&with, line,
+                  "<s>[INST] U [/INST]«{\"name\": \"f\", \"id\": \"7\"}</s>»[RESULT] R[/RESULT]"
+                  "[TOOLS] [1][/TOOLS][INST] V [/INST]");
+    with = model_with(*state, "chatml");
+    assert_null(read_lines(&with, line));
+    assert_error(*state, NN_ERROR_FORMAT, "line 1", "leaves out the call of \"f\" in message 2");
+}
+
 static void prompts_and_unweighted_answers_do_not_count(void **state)
 {
     const char *want = "<s>[INST] U [/INST] A</s>[INST] V [/INST]« B</s>»";
@@ -331,6 +346,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         CONTEXT_TEST(the_loss_covers_answers_and_their_end_tokens),
         CONTEXT_TEST(calls_count_and_their_results_do_not),
+        CONTEXT_TEST(a_call_is_found_where_earlier_turns_change_and_is_never_lost),
         CONTEXT_TEST(prompts_and_unweighted_answers_do_not_count),
         CONTEXT_TEST(a_spelled_special_token_stays_text),
         CONTEXT_TEST(files_read_alike_however_they_were_saved),

@@ -127,10 +127,10 @@ static json_t *render_some(const reporter *to, nn_chat *chat, json_t *conversati
 }
 
 // `text` renders the first `count` messages. Finds what changes in it with another answer.
-static bool find_change(corpus_reader *reader, json_t *conversation, size_t count, size_t index,
-                        span text, answer *found)
+static bool find_change(const reporter *to, nn_chat *chat, json_t *conversation, size_t count,
+                        size_t index, span text, answer *found)
 {
-    json_t *rendered = render_some(&reader->to, reader->chat, conversation, count, index, false);
+    json_t *rendered = render_some(to, chat, conversation, count, index, false);
     if (!rendered)
         return false;
     span other = string_span(rendered);
@@ -141,7 +141,7 @@ static bool find_change(corpus_reader *reader, json_t *conversation, size_t coun
     *found = (answer){start, text.length - tail, tail};
     json_decref(rendered);
     return start < other.length ||
-           BAD_FILE(&reader->to, "the chat template leaves out message %zu", index + 1);
+           BAD_FILE(to, "the chat template leaves out message %zu", index + 1);
 }
 
 // The model writes all that follows its prompt, which may be more than the message's content. A
@@ -160,23 +160,74 @@ static bool start_at_prompt(corpus_reader *reader, json_t *conversation, size_t 
     return failure.code != NN_ERROR_MEMORY || OUT_OF_MEMORY(&reader->to);
 }
 
+static json_t *calls_of(json_t *conversation, size_t index)
+{
+    return json_object_get(json_array_get(json_object_get(conversation, "messages"), index),
+                           "tool_calls");
+}
+
+// Moves an answer from its place in `prefix` to that in the whole, which is not before `from`. A
+// template may insist on the call that a tool's result follows, and so refuse the stand-in. A
+// call's text is distinct enough to be searched for instead.
+static bool find_again(corpus_reader *reader, json_t *conversation, size_t index, span prefix,
+                       span whole, size_t from, answer *found)
+{
+    size_t count = json_array_size(json_object_get(conversation, "messages"));
+    error_state failure;
+    error_clear(&failure);
+    reporter trial = {.subject = reader->to.subject, .held = &failure};
+    answer changed;
+    if (find_change(&trial, reader->chat, conversation, count, index, whole, &changed)) {
+        *found = (answer){changed.start, changed.end, found->tail};
+        return true;
+    }
+    size_t length = found->end - found->start;
+    const char *same =
+        calls_of(conversation, index) && failure.code != NN_ERROR_MEMORY
+            ? memmem(whole.text + from, whole.length - from, prefix.text + found->start, length)
+            : NULL;
+    if (!same) {
+        nn_fail(reader->to.nn, failure.code, failure.message);
+        return false;
+    }
+    found->start = (size_t)(same - whole.text);
+    found->end = found->start + length;
+    return true;
+}
+
+// Otherwise the model would learn to answer with nothing.
+static bool check_calls(const reporter *to, json_t *calls, size_t index, span text)
+{
+    for (size_t i = 0; i < json_array_size(calls); i++) {
+        json_t *call = json_array_get(calls, i), *function = member_unless_null(call, "function");
+        span name = string_span(json_object_get(function ? function : call, "name"));
+        if (name.length && !memmem(text.text, text.length, name.text, name.length))
+            return BAD_FILE(to, "the chat template leaves out the call of \"%.*s\" in message %zu",
+                            SHOWN(name), index + 1);
+    }
+    return true;
+}
+
 // The conversation up to the answer usually renders as the start of the whole. Where the template
-// rewrites a turn once others follow it, the answer is looked for in the whole itself.
+// rewrites a turn once others follow it, the answer is looked for in the whole itself. `found`
+// holds the answer before, or zeros.
 static bool find_answer(corpus_reader *reader, json_t *conversation, size_t index, span whole,
                         answer *found)
 {
-    json_t *prefix =
-        render_some(&reader->to, reader->chat, conversation, index + 1, SIZE_MAX, false);
-    bool good =
-        prefix && find_change(reader, conversation, index + 1, index, string_span(prefix), found);
-    if (good && common_start(string_span(prefix), whole) < found->end) {
-        size_t count = json_array_size(json_object_get(conversation, "messages"));
-        size_t tail = found->tail;
-        good = find_change(reader, conversation, count, index, whole, found);
-        found->tail = tail;
-    }
-    json_decref(prefix);
-    return good && start_at_prompt(reader, conversation, index, whole, found);
+    const reporter *to = &reader->to;
+    size_t from = found->end;
+    json_t *rendered = render_some(to, reader->chat, conversation, index + 1, SIZE_MAX, false);
+    span prefix = string_span(rendered);
+    bool good = rendered &&
+                find_change(to, reader->chat, conversation, index + 1, index, prefix, found) &&
+                (common_start(prefix, whole) >= found->end ||
+                 find_again(reader, conversation, index, prefix, whole, from, found));
+    json_decref(rendered);
+    return good && start_at_prompt(reader, conversation, index, whole, found) &&
+           (found->start >= from ||
+            BAD_FILE(to, "cannot tell where the chat template puts message %zu", index + 1)) &&
+           check_calls(to, calls_of(conversation, index), index,
+                       (span){whole.text + found->start, found->end - found->start});
 }
 
 // ---- Conversations ------------------------------------------------------------------------------
@@ -197,7 +248,8 @@ static bool count_answer(nn_corpus *corpus, const nn_tokens *tokens, size_t star
         }
         nn_text_range range = tokens->ranges[at];
         ended = (size_t)range.end > found.end &&
-                nn_tokenizer_is_special(corpus->tokenizer, tokens->ids[at]);
+                (tokens->ids[at] == corpus->end_token ||
+                 nn_tokenizer_is_special(corpus->tokenizer, tokens->ids[at]));
         if (!ended && (size_t)range.start >= found.end + found.tail)
             break;
         corpus->counted[start + (size_t)at] = true;
@@ -230,8 +282,8 @@ static bool add_rendered(corpus_reader *reader, json_t *conversation, size_t fir
             return false;
     json_t *messages = json_object_get(conversation, "messages");
     int64_t next = 0;
+    answer found = {0};
     for (size_t i = first_answer; i < json_array_size(messages); i++) {
-        answer found;
         if (is_answer(json_array_get(messages, i)) &&
             !(find_answer(reader, conversation, i, whole, &found) &&
               count_answer(corpus, &tokens, start, found, &next)))
