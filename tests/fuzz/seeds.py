@@ -78,6 +78,39 @@ def templates() -> list[bytes]:
     return whole + [json.loads(line)["template"].encode() for line in lines]
 
 
+def tokenizers() -> list[bytes]:
+    vocabulary = {"[UNK]": 0, "a": 1, "aa": 2, "##a": 3, "<0xC3>": 4, "\0": 5}
+    words = {"type": "Split", "pattern": {"Regex": r"[^\s[a]]\p{L}{,2}|(?i:\w)"}}
+    mark = {"type": "Metaspace", "replacement": "_"}
+    kinds = [
+        (
+            {"vocab": vocabulary, "merges": ["a a"], "byte_fallback": True, "unk_token": "[UNK]"},
+            {"type": "NFKC"},
+            {"type": "Sequence", "pretokenizers": [words, {"type": "ByteLevel"}]},
+            {"type": "Sequence", "decoders": [{"type": "ByteFallback"}, {"type": "ByteLevel"}]},
+        ),
+        (
+            {"type": "WordPiece", "vocab": vocabulary},
+            {"type": "BertNormalizer"},
+            {"type": "BertPreTokenizer"},
+            {"type": "WordPiece"},
+        ),
+        (
+            {"vocab": [[token, -1.5] for token in vocabulary], "unk_id": 0},
+            {"type": "Precompiled", "precompiled_charsmap": "DAAAAAAAAAABDQAAAAAAgHh5AA=="},
+            mark,
+            mark,
+        ),
+    ]
+    shared = {
+        "added_tokens": [{"content": " a", "lstrip": True, "rstrip": True}],
+        "post_processor": {"type": "BertProcessing", "cls": ["a", 1], "sep": ["a", 2]},
+    }
+    roles = ("model", "normalizer", "pre_tokenizer", "decoder")
+    files = [shared | dict(zip(roles, kind, strict=True)) for kind in kinds]
+    return [json.dumps(file).encode() + "\0aaa \1\xe9\u0323 a 猫".encode() for file in files]
+
+
 def main() -> None:
     folder, nntrain = pathlib.Path(sys.argv[1]), sys.argv[2]
     folder.mkdir(parents=True, exist_ok=True)
@@ -91,6 +124,7 @@ def main() -> None:
         "dataset": TABLES + datasets(),
         "model": models(folder, nntrain),
         "onnx": graphs(folder, nntrain),
+        "tokenizer": tokenizers(),
     }
     for target, inputs in seeds.items():
         (folder / target).mkdir(exist_ok=True)

@@ -26,7 +26,8 @@ struct nn_text_stream {
 static void hold(decoder_stage *stage, span text)
 {
     text_buffer *held = &stage->held;
-    if (!RESERVE(&stage->stream->to, held->text, held->capacity, held->length + text.length + 1))
+    if (!reserve(&stage->stream->to, &held->text, &held->capacity, held->length + text.length + 1,
+                 1))
         return;
     memcpy(held->text + held->length, text.text, text.length);
     held->length += text.length;
