@@ -101,6 +101,25 @@ static void an_adapter_and_its_merged_model_give_the_same_logits(void **state)
     assert_memory_equal(read_file(temporary_path("lora.gguf"), NULL), "GGUF", 4);
 }
 
+static void merging_restores_what_quantising_rounded(void **state)
+{
+    nn_context *nn = *state;
+    write_tiny_model("mistral", "mistral", NULL);
+    const char *out = output_of(run_command(
+        TRAIN "--model mistral --quantize 4 --rate 0 --epochs 1 --lora 1 --merge --out exact"));
+    // Only the adapters, five norms and the output layer are left.
+    long trained = strtol(strstr(out, "quantised ones, ") + 16, NULL, 10);
+    assert_contains(out,
+                    formatted("(%ld parameters", trained + (5L + TINY_VOCABULARY) * TINY_WIDTH));
+    nn_arrays *got = nn_arrays_read(nn, temporary_path("exact/model.safetensors"));
+    nn_arrays *want = nn_arrays_read(nn, temporary_path("mistral/model.safetensors"));
+    assert_int_equal(nn_arrays_count(got), nn_arrays_count(want));
+    for (int32_t i = 0; i < nn_arrays_count(want); i++) {
+        const char *name = nn_arrays_name(want, i);
+        assert_tensors_close(nn_arrays_tensor(got, name), nn_arrays_tensor(want, name), 0);
+    }
+}
+
 // From the whole logits of one unpacked sample.
 static double loss_of_answer(nn_model *model, const char *question, const char *answer)
 {
@@ -287,6 +306,8 @@ static void mistakes_are_refused_before_training(void **state)
         {TRAIN "--lora 0 --quantize 4", "need a rank above 0"},
         {TRAIN "--lora 0 --out whole.gguf", "only for an adapter"},
         {TRAIN "--out llama --merge", "llama"},
+        {TRAIN "--out tuned.onnx", "is saved as a folder"},
+        {"mkdir -p empty && " TRAIN "--model empty", "config.json"},
         {TRAIN "--length 129", "at most 128 tokens"},
         {TRAIN "--target label", "predicts no column"},
         {TRAIN "--validation 0 --patience 1", "needs validation samples"},
@@ -319,6 +340,7 @@ int main(void)
         TEST(with_no_option_it_writes_an_adapter_that_lowers_the_loss),
         TEST(a_tuned_model_gives_the_answers_it_was_taught_and_stops),
         TEST(an_adapter_and_its_merged_model_give_the_same_logits),
+        TEST(merging_restores_what_quantising_rounded),
         TEST(the_loss_is_the_mean_over_the_answers_tokens),
         TEST(a_step_follows_the_gradient_of_that_mean),
         TEST(accumulating_or_running_short_of_memory_changes_nothing),

@@ -2,6 +2,7 @@
 #include "nntrain/arguments.h"
 
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 // Values that are converted before they go into the library's options.
@@ -182,11 +183,15 @@ static bool names_a_file(const char *model)
     return model && (strchr(model, '/') || model[strcspn(model, ".:")] == '.');
 }
 
-// The presets keep their meaning beside a folder of that name.
+// A preset or a layer keeps its meaning beside a folder of that name.
 static bool names_a_folder(const char *model)
 {
-    return model && strcmp(model, "mlp") != 0 && strcmp(model, "cnn") != 0 &&
-           (nn_pretrained_recognize(model) || (*model && model[strlen(model) - 1] == '/'));
+    if (!model || strcmp(model, "mlp") == 0 || strcmp(model, "cnn") == 0 ||
+        strcmp(model, "linear") == 0)
+        return false;
+    struct stat status;
+    return nn_pretrained_recognize(model) || (*model && model[strlen(model) - 1] == '/') ||
+           (stat(model, &status) == 0 && S_ISDIR(status.st_mode));
 }
 
 static void take_folder_options(arguments *given, const raw_values *raw)

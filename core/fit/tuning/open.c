@@ -82,6 +82,17 @@ static void quantize_linear(void *user, const char *path, nn_layer *linear)
     nn_quantize(linear, "weight", ((const nn_open_options *)user)->bits);
 }
 
+// An embedding unpacks only the rows that it needs, so 8 bits cost no time. That does not hold if
+// it is the output layer too. It is a language model's first weight.
+static void quantize_embedding(nn_model *model)
+{
+    const model_weight *table = model->tuned->pretrained->weights.items;
+    short_text name = full_name(table);
+    if (!table->is_foreign && !nn_is_same(nn_layer_variable(model->network, name.text),
+                                          nn_layer_variable(model->network, "lm_head.weight")))
+        nn_quantize(model->network, name.text, 8);
+}
+
 // Tells models of one size apart, by their first and last vectors.
 static uint32_t fingerprint(nn_model *model)
 {
@@ -188,6 +199,8 @@ static nn_model *open_model(nn_context *nn, const char *name, const nn_open_opti
         nn_set_precision(nn, NN_PRECISION_BF16);
     if (good && load(model, name)) {
         tuned->origin = fingerprint(model);
+        if (tuned->options.bits && is_language_model(model))
+            quantize_embedding(model);
         if (trains)
             choose_what_trains(model);
         describe(model);
@@ -231,6 +244,9 @@ nn_layer *changing_variables(nn_model *model)
 nn_status save_folder(nn_model *model, const char *path, bool writes)
 {
     const tuning *tuned = model->tuned;
+    if (path && (has_suffix(path, ".onnx") || has_suffix(path, ".safetensors")))
+        report(&model->to, NN_ERROR_ARGUMENT, "is saved as a folder or a .gguf adapter, not as %s",
+               path);
     nn_pretrained_save_options options;
     nn_pretrained_save_options_init(&options, sizeof options);
     options.merge = tuned->options.merge || tuned->info.kind != NN_PRETRAINED_DECODER;
