@@ -239,10 +239,10 @@ static void accumulating_or_running_short_of_memory_changes_nothing(void **state
                    "a single row does not fit");
 }
 
-static bool stop_after_three(void *user, const nn_progress *progress)
+static bool stop_in_second_epoch(void *user, const nn_progress *progress)
 {
-    (void)progress;
-    return ++*(int *)user != 3;
+    (void)user;
+    return progress->epoch < 2;
 }
 
 static void tune(nn_context *nn, const char *out, nn_fit_options *options)
@@ -268,8 +268,7 @@ static void a_stopped_run_resumes_to_the_same_bits_from_a_small_checkpoint(void 
     double straight = loss;
 
     nn_fit_options stopping = options;
-    stopping.progress = stop_after_three;
-    stopping.user = &(int){0};
+    stopping.progress = stop_in_second_epoch;
     stopping.checkpoint = options.checkpoint = temporary_path("run.safetensors");
     tune(nn, "resumed", &stopping);
     assert_error(nn, NN_ERROR_INTERRUPTED, "resume it from");
