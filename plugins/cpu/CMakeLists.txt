@@ -12,7 +12,7 @@ if(NOT found)
 endif()
 
 file(GLOB sources CONFIGURE_DEPENDS *.c kernels/*.c)
-nn_add_plugin(cpu ${sources})
+nn_add_plugin(cpu ${sources} units/unit.c units/emulated.c)
 target_include_directories(nngrad-cpu PRIVATE .)
 target_link_libraries(nngrad-cpu PRIVATE PkgConfig::HWLOC PkgConfig::SLEEF Threads::Threads m)
 # Tiles hold whichever type a program puts in them.
@@ -38,11 +38,23 @@ endfunction()
 # A result must not depend on which instructions the core happened to fuse.
 set_source_files_properties(simd/elements.c PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 
+# Adds the matrix units of a family of processors, if the compiler and its assembler know them.
+include(CheckCSourceCompiles)
+function(add_matrix_units family instruction)
+  check_c_source_compiles("int main(void) { __asm__(\"${instruction}\"); }" NN_HAVE_${family}_UNITS)
+  if(NN_HAVE_${family}_UNITS)
+    target_sources(nngrad-cpu PRIVATE units/${family}.c)
+    target_compile_definitions(nngrad-cpu PRIVATE HAVE_${family}_units)
+  endif()
+endfunction()
+
 add_instruction_set(portable)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
   add_instruction_set(avx2 -mavx2 -mfma)
   add_instruction_set(avx512 -mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma
                       -mprefer-vector-width=512)
+  add_matrix_units(x86 "tilerelease")
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
   add_instruction_set(neon)
+  add_matrix_units(arm ".arch armv8.2-a+bf16")
 endif()

@@ -21,14 +21,18 @@ nn_status out_of_memory(const nn_host *host)
 // ---- Describing ---------------------------------------------------------------------------------
 
 // `cpus` lists each thread's CPU if they are pinned, and otherwise those that all may run on.
-static void write_description(char *text, const instruction_set *isa, const placement *place,
-                              const int *pinned_cpus)
+static void write_description(char *text, const instruction_set *isa, const matrix_unit *unit,
+                              const placement *place, const int *pinned_cpus)
 {
     const topology *machine = machine_topology();
     char *end = text + DESCRIPTION_BYTES;
     text += snprintf(text, end - text, "{\"isa\":\"%s\",\"isas\":[", isa->name);
     for (int i = 0; available_isa(i); i++)
         text += snprintf(text, end - text, "%s\"%s\"", i ? "," : "", available_isa(i)->name);
+    text += snprintf(text, end - text, "],\"bf16\":\"%s\",\"bf16_units\":[",
+                     unit ? unit->name : "none");
+    for (int i = 0; available_unit(i); i++)
+        text += snprintf(text, end - text, "%s\"%s\"", i ? "," : "", available_unit(i)->name);
     text += snprintf(text, end - text, "],\"threads\":%d,\"pinned\":%s,\"cpus\":[", place->threads,
                      pinned_cpus ? "true" : "false");
     for (int i = 0; i < (pinned_cpus ? place->threads : place->cpu_count); i++)
@@ -45,14 +49,23 @@ static const char *describe(nn_queue *queue)
 {
     int cpus[MAX_CPUS];
     bool pinned = pool_pinned_cpus(queue->pool, cpus);
-    write_description(queue->description, queue->isa, &queue->place, pinned ? cpus : NULL);
+    write_description(queue->description, queue->isa, queue->unit, &queue->place,
+                      pinned ? cpus : NULL);
     return queue->description;
+}
+
+static nn_status choose_instructions(const nn_host *host, const instruction_set **isa,
+                                     const matrix_unit **unit)
+{
+    nn_status status = choose_isa(host, isa);
+    return status == NN_OK ? choose_unit(host, (*isa)->name, unit) : status;
 }
 
 static nn_status list_devices(const nn_host *host)
 {
     const instruction_set *isa;
-    nn_status status = choose_isa(host, &isa);
+    const matrix_unit *unit;
+    nn_status status = choose_instructions(host, &isa, &unit);
     if (status != NN_OK)
         return status;
     placement place;
@@ -61,7 +74,7 @@ static nn_status list_devices(const nn_host *host)
     for (int i = place.cpu_count; pinned && i < place.threads; i++)
         place.cpus[i] = place.cpus[i % place.cpu_count];
     char details[DESCRIPTION_BYTES];
-    write_description(details, isa, &place, pinned ? place.cpus : NULL);
+    write_description(details, isa, unit, &place, pinned ? place.cpus : NULL);
     host->add_device(host->self,
                      &(nn_device_entry){.size = sizeof(nn_device_entry),
                                         .name = machine_topology()->name,
@@ -82,13 +95,15 @@ static void close_device(nn_queue *queue)
     free(queue);
 }
 
-static nn_queue *create_queue(const nn_host *host, const instruction_set *isa)
+static nn_queue *create_queue(const nn_host *host, const instruction_set *isa,
+                              const matrix_unit *unit)
 {
     nn_queue *queue = calloc(1, sizeof *queue);
     if (!queue)
         return NULL;
     queue->host = host;
     queue->isa = isa;
+    queue->unit = unit;
     // Virtual machines report all sorts of sizes.
     queue->l1_bytes = clamp(machine_topology()->cache_bytes[0], 16 << 10, 64 << 10);
     queue->l2_bytes = clamp(machine_topology()->cache_bytes[1], 256 << 10, 2 << 20);
@@ -112,10 +127,11 @@ static nn_status open_device(const nn_host *host, int32_t index, nn_limits *limi
     if (index != 0)
         return host->fail(host->self, NN_ERROR_BACKEND, "the only CPU device is number 0");
     const instruction_set *isa;
-    nn_status status = choose_isa(host, &isa);
+    const matrix_unit *unit;
+    nn_status status = choose_instructions(host, &isa, &unit);
     if (status != NN_OK)
         return status;
-    if (!(*queue = create_queue(host, isa)))
+    if (!(*queue = create_queue(host, isa, unit)))
         return out_of_memory(host);
     for (nn_dtype dtype = 0; (int)dtype < NN_DTYPE_COUNT; dtype++)
         limits->dtypes |= (uint32_t)(!is_narrow(dtype) || isa->bits32->elements->loads[dtype])

@@ -4,6 +4,7 @@
 
 #include "isa.h"
 #include "pool.h"
+#include "units/unit.h"
 
 #include <stdatomic.h>
 
@@ -25,6 +26,7 @@ typedef struct thread_state {
 struct nn_queue {
     const nn_host *host;
     const instruction_set *isa;
+    const matrix_unit *unit; // for bf16, if it turns out to work; or NULL
     int64_t l1_bytes, l2_bytes;
     placement place;
     pool *pool;

@@ -58,10 +58,16 @@ void copy_block(const nn_queue *queue, int64_t bytes, matrix to, matrix from, in
             copy_narrow_row(bytes, corner(to, i, 0, bytes), corner(from, i, 0, bytes), columns);
 }
 
-// Goes through two small dense buffers, since element loops take only whole grains.
+// Element loops take only whole grains, so other rows go through two small dense buffers.
 static void convert_block(const nn_queue *queue, element_loop *convert, matrix to, int64_t to_bytes,
                           matrix from, int64_t from_bytes, int64_t rows, int64_t columns)
 {
+    if (to.column_stride == 1 && from.column_stride == 1 && columns % GRAIN == 0) {
+        for (int64_t i = 0; i < rows; i++)
+            convert(corner(to, i, 0, to_bytes).data, corner(from, i, 0, from_bytes).data, NULL,
+                    NULL, columns);
+        return;
+    }
     enum { PIECE = 512 };
     _Alignas(CACHE_LINE) char before[PIECE * 4] = {0};
     _Alignas(CACHE_LINE) char after[PIECE * 4];
@@ -82,6 +88,8 @@ static void convert_block(const nn_queue *queue, element_loop *convert, matrix t
 void load_block(const nn_queue *queue, nn_dtype dtype, matrix to, matrix from, int64_t rows,
                 int64_t columns)
 {
+    if (dtype == NN_BF16 && queue->isa->bits32->blocks->widen(&to, &from, rows, columns))
+        return;
     if (is_narrow(dtype))
         convert_block(queue, queue->isa->bits32->elements->loads[dtype], to, 4, from,
                       dtype_bytes(dtype), rows, columns);

@@ -45,8 +45,8 @@ void choose_bands(banding *bands, int64_t pixels, int64_t channels)
     bands->count = divide_up(bands->all_images, bands->images) * bands->per_image;
     bands->height = (bands->steps - 1) * down->advance + down->reach;
     bands->width = (across->steps - 1) * across->advance + across->reach;
-    int64_t bytes = dtype_bytes(compute_type(bands->dtype));
-    bool conflicts = channels * bytes % (4 * CACHE_LINE) == 0;
+    int64_t bytes = dtype_bytes(bands->staged_type);
+    bool conflicts = !is_narrow(bands->staged_type) && channels * bytes % (4 * CACHE_LINE) == 0;
     bands->pixel_stride = conflicts ? padded_stride(channels, bytes) : channels;
 }
 
@@ -54,7 +54,7 @@ int64_t staged_bytes(const banding *bands)
 {
     // Depthwise products read whole vectors, past the last channel.
     return (bands->images * bands->height * bands->width * bands->pixel_stride + GRAIN) *
-           dtype_bytes(compute_type(bands->dtype));
+           dtype_bytes(bands->staged_type);
 }
 
 band band_of(const banding *bands, int64_t number)
@@ -69,7 +69,7 @@ void stage_band(const banding *bands, const nn_queue *queue, char *staged, const
 {
     const sweep *down = &bands->down;
     const sweep *across = &bands->across;
-    int64_t pixel_bytes = bands->pixel_stride * dtype_bytes(compute_type(bands->dtype));
+    int64_t pixel_bytes = bands->pixel_stride * dtype_bytes(bands->staged_type);
     span columns = steps_inside(across->low, 1, bands->width, (span){0, across->sources});
     int64_t height = (band.steps.count - 1) * down->advance + down->reach;
     for (int64_t image = 0; image < band.images.count; image++) {
@@ -85,10 +85,13 @@ void stage_band(const banding *bands, const nn_queue *queue, char *staged, const
             int64_t pixel = ((band.images.first + image) * down->sources + h) * across->sources +
                             across->low + inside.first;
             matrix pixels = {(char *)source, bands->all_channels, 1};
-            load_block(queue, bands->dtype,
-                       (matrix){row + inside.first * pixel_bytes, bands->pixel_stride, 1},
-                       corner(pixels, pixel, channels.first, dtype_bytes(bands->dtype)),
-                       inside.count, channels.count);
+            matrix to = {row + inside.first * pixel_bytes, bands->pixel_stride, 1};
+            matrix from = corner(pixels, pixel, channels.first, dtype_bytes(bands->dtype));
+            if (bands->staged_type == bands->dtype)
+                copy_block(queue, dtype_bytes(bands->dtype), to, from, inside.count,
+                           channels.count);
+            else
+                load_block(queue, bands->dtype, to, from, inside.count, channels.count);
         }
     }
 }

@@ -4,6 +4,7 @@
 #ifndef CPU_BAND_H
 #define CPU_BAND_H
 
+#include "multiplier.h"
 #include "window.h"
 
 // Target position q * period + r reads, for each tap, source position q * advance + an offset.
@@ -27,7 +28,7 @@ bool tap_offset(const sweep *sweep, int64_t residue, int64_t tap, int64_t *offse
 typedef struct banding {
     sweep down, across;
     int64_t all_images, all_channels; // of the source
-    nn_dtype dtype;
+    nn_dtype dtype, staged_type;
     int64_t images, steps; // in a whole band
     int64_t per_image, count;
     int64_t height, width, pixel_stride; // of a staged image

@@ -20,14 +20,16 @@ typedef struct pixel_class {
     int64_t residue;       // down
     int64_t rows, columns; // of its pixels in a whole image
     int64_t taps, depth;
+    int64_t packed_depth;     // with its padding
     int64_t *weight_offsets;  // by tap
-    int64_t *a_steps;         // by source channel, then tap
+    int64_t *a_steps;         // by source channel, then tap; for a matrix unit the other way round
     int64_t *a_rows, *c_rows; // by pixel of a band
     int64_t packed;           // where its panels start among a group's, in elements
 } pixel_class;
 
 typedef struct convolution {
     const routines *simd;
+    multiplier way;
     banding bands;
     bool depthwise;                                     // then all channels form one group
     int64_t groups, sources, targets;                   // the last two count a group's channels
@@ -50,11 +52,35 @@ static bool taps_line_up(const convolution *plan, const pixel_class *class)
     return plan->source_stride == class->taps && !plan->depthwise;
 }
 
+// A matrix unit's depth runs through the channels of each tap, since those lie together in A.
+static void pack_pairs(const convolution *plan, const pixel_class *class, uint16_t *panel,
+                       const uint16_t *weights, int64_t columns)
+{
+    int64_t filled = columns < UNIT_SIDE ? 0 : class->depth - class->depth % 2;
+    memset(panel + filled * UNIT_SIDE, 0,
+           (size_t)(round_up(class->depth, UNIT_SIDE) - filled) * UNIT_SIDE * sizeof *panel);
+    for (int64_t source = 0; source < plan->sources; source++) {
+        for (int64_t tap = 0; tap < class->taps; tap++) {
+            int64_t k = tap * plan->sources + source;
+            uint16_t *to = panel + (k - k % 2) * UNIT_SIDE + k % 2;
+            const uint16_t *from =
+                weights + source * plan->source_stride + class->weight_offsets[tap];
+#pragma GCC unroll 4
+            for (int64_t j = 0, stride = plan->target_stride; j < columns; j++)
+                to[2 * j] = from[j * stride];
+        }
+    }
+}
+
 static void pack_panel(const convolution *plan, const task *task, const pixel_class *class,
                        char *panel, const char *weights, int64_t columns)
 {
     nn_dtype dtype = plan->bands.dtype;
     int64_t bytes = plan->simd->bytes;
+    if (plan->way.unit) {
+        pack_pairs(plan, class, (uint16_t *)panel, (const uint16_t *)weights, columns);
+        return;
+    }
     if (columns < plan->panel)
         memset(panel, 0, (size_t)(class->depth * plan->panel * bytes));
     if (taps_line_up(plan, class)) {
@@ -81,8 +107,9 @@ static void pack_weights(const void *state, const task *task)
         int64_t from = group * plan->group_stride + columns.first * plan->target_stride;
         for (const pixel_class *class = plan->classes; class < plan->classes + plan->class_count;
              class ++) {
-            int64_t to = group * plan->group_size + class->packed + columns.first * class->depth;
-            pack_panel(plan, task, class, workspace_of(task) + to * plan->simd->bytes,
+            int64_t to =
+                group * plan->group_size + class->packed + columns.first * class->packed_depth;
+            pack_panel(plan, task, class, workspace_of(task) + to * plan->way.bytes,
                        input_of(task, 1) + from * dtype_bytes(plan->bands.dtype), columns.count);
         }
     }
@@ -100,25 +127,30 @@ static void multiply_class(const convolution *plan, const task *task, const pixe
                  .columns = columns.count,
                  .a = task->scratch + plan->staged_offset,
                  .a_rows = class->a_rows,
-                 .b_panel = class->depth * plan->panel,
+                 .b_panel = class->packed_depth * plan->panel,
                  .b_stride = plan->panel,
                  .c = task->scratch + plan->c_offset,
-                 .c_rows = class->c_rows};
+                 .c_rows = plan->class_count > 1 ? class->c_rows : NULL,
+                 .c_stride = plan->c_stride};
     for (int64_t i = 0; class->depth == 0 && i < p.rows; i++)
-        memset(p.c + p.c_rows[i] * bytes, 0, (size_t)(columns.count * bytes));
+        memset(p.c + class->c_rows[i] * bytes, 0, (size_t)(columns.count * bytes));
     if (class->depth == 0 || p.rows == 0)
         return;
-    int64_t first = group * plan->group_size + class->packed + columns.first * class->depth;
-    int64_t most = min(MAX_DEPTH, task->queue->l2_bytes / 3 / (plan->c_stride * bytes));
-    int64_t step = even_block(class->depth, most, 1);
+    int64_t first = group * plan->group_size + class->packed + columns.first * class->packed_depth;
+    int64_t most = task->queue->l2_bytes / 3 / (plan->c_stride * plan->way.bytes);
+    int64_t step =
+        even_block(class->depth, plan->way.unit ? most : min(most, MAX_DEPTH), plan->way.step);
     for (int64_t k = 0; k < class->depth; k += step) {
         p.depth = min(step, class->depth - k);
         p.a_steps = class->a_steps + k;
-        p.b = workspace_of(task) + (first + k * plan->panel) * bytes;
+        p.b = workspace_of(task) + (first + k * plan->panel) * plan->way.bytes;
         p.accumulate = k > 0;
         p.ahead = areas;
         p.ahead_count = k + step >= class->depth ? area_count : 0;
-        (plan->depthwise ? plan->simd->products->depthwise : plan->simd->products->multiply)(&p);
+        if (plan->depthwise)
+            plan->simd->products->depthwise(&p);
+        else
+            multiply_panels(&plan->way, &p);
     }
 }
 
@@ -179,9 +211,11 @@ static void list_taps(builder *builder, const convolution *plan, pixel_class *cl
         }
     }
     class->depth = class->taps * (plan->depthwise ? 1 : plan->sources);
+    class->packed_depth = round_up(class->depth, plan->way.step);
     class->a_steps = plan_memory(builder, class->depth * (int64_t)sizeof(int64_t));
     for (int64_t k = 0; k < class->depth; k++)
-        class->a_steps[k] = offsets[k % class->taps] + k / class->taps;
+        class->a_steps[k] = plan->way.unit ? offsets[k / plan->sources] + k % plan->sources
+                                           : offsets[k % class->taps] + k / class->taps;
 }
 
 static void list_pixels(builder *builder, const convolution *plan, pixel_class *class,
@@ -221,9 +255,9 @@ static double plan_classes(builder *builder, convolution *plan)
         list_taps(builder, plan, class, i % across);
         list_pixels(builder, plan, class, i % across);
         class->packed = plan->group_size;
-        plan->group_size += class->depth * round_up(plan->targets, plan->panel);
-        cost += product_cost(plan->simd, bands->all_images * class->rows * class->columns,
-                             plan->targets, class->depth);
+        plan->group_size += class->packed_depth * round_up(plan->targets, plan->panel);
+        cost += multiplier_cost(&plan->way, bands->all_images * class->rows * class->columns,
+                                plan->targets, class->depth);
     }
     return cost * (double)plan->groups;
 }
@@ -235,8 +269,11 @@ static void choose_blocks(const builder *builder, convolution *plan)
     banding *bands = &plan->bands;
     const product_routines *products = plan->simd->products;
     int64_t room = builder->queue->l2_bytes / 4 / plan->simd->bytes;
+    // A matrix unit gathers A again for each block of columns, so its blocks are twice as wide.
+    int64_t scale = plan->way.unit ? 2 : 1;
+    int64_t narrowest = scale * plan->way.panel_columns;
     int64_t width =
-        min(plan->targets, even_block(plan->targets, MOST_WIDTH, products->panel_columns));
+        min(plan->targets, even_block(plan->targets, scale * MOST_WIDTH, plan->way.panel_columns));
     int64_t classes = bands->down.period * bands->across.period;
     int64_t spread = bands->down.advance * bands->across.advance;
     int64_t staged = spread * min(bands->all_channels, MOST_WIDTH);
@@ -247,17 +284,16 @@ static void choose_blocks(const builder *builder, convolution *plan)
         plan->column_blocks = divide_up(plan->targets, width);
         if (bands->count * plan->column_blocks * plan->groups >= enough)
             break;
-        if (pixels >= 4 * LEAST_PIXELS ||
-            (pixels >= 2 * LEAST_PIXELS && width < 2 * products->panel_columns))
+        if (pixels >= 4 * LEAST_PIXELS || (pixels >= 2 * LEAST_PIXELS && width < 2 * narrowest))
             pixels /= 2;
-        else if (width >= 2 * products->panel_columns)
-            width = round_up(width / 2, products->panel_columns);
+        else if (width >= 2 * narrowest)
+            width = round_up(width / 2, plan->way.panel_columns);
         else
             break;
     }
     plan->width = width;
     plan->c_stride = round_up(width, products->lanes);
-    plan->panel = plan->depthwise ? plan->c_stride : products->panel_columns;
+    plan->panel = plan->depthwise ? plan->c_stride : plan->way.panel_columns;
 }
 
 static void read_channels(const nn_launch *launch, convolution *plan, bool backward)
@@ -288,14 +324,20 @@ static void plan_direct(builder *builder, const geometry *shape, bool backward)
                             .all_images = shape->images,
                             .all_channels = source->sizes[3],
                             .dtype = source->dtype};
-    const banding *bands = &plan->bands;
+    banding *bands = &plan->bands;
     const program *epilogue = plan->epilogue = compile_epilogue(builder, 3, source->dtype);
     read_channels(builder->launch, plan, backward);
+    // A matrix unit gathers runs of channels.
+    bool has_runs = !plan->depthwise && plan->sources > 1;
+    plan->way =
+        choose_multiplier(builder->queue, source->dtype, has_runs ? epilogue->rows : 0,
+                          plan->targets, plan->sources * shape->axes[0].taps * shape->axes[1].taps);
+    bands->staged_type = plan->way.type;
     choose_blocks(builder, plan);
     double cost = plan_classes(builder, plan) + program_cost(epilogue);
 
     int64_t packed = plan->groups * plan->group_size;
-    reserve(&builder->workspace, max(packed, 1) * plan->simd->bytes);
+    reserve(&builder->workspace, max(packed, 1) * plan->way.bytes);
     add_job(
         builder, pack_weights, plan,
         count_tasks(builder, (double)packed, plan->groups * divide_up(plan->targets, plan->panel)),

@@ -11,6 +11,7 @@
 
 typedef struct weight_gradient {
     const routines *simd;
+    multiplier way;
     banding bands;
     bool depthwise; // then all channels form one group, with one input
     bool packs_dy;
@@ -27,20 +28,18 @@ typedef struct weight_gradient {
 
 static void find_dy(const weight_gradient *plan, const task *task, product *p, matrix dy)
 {
-    int64_t panel = plan->simd->products->panel_columns;
     char *packed = task->scratch + plan->b_offset;
     p->b = plan->packs_dy ? packed : dy.data;
     if (!plan->packs_dy) {
-        p->b_panel = panel;
+        p->b_panel = plan->way.panel_columns;
         p->b_stride = dy.row_stride;
     } else if (plan->depthwise) {
         p->b_stride = plan->c_stride;
         load_block(task->queue, plan->bands.dtype, (matrix){packed, p->b_stride, 1}, dy, p->depth,
                    p->columns);
     } else {
-        p->b_panel = p->depth * panel;
-        p->b_stride = panel;
-        pack_block(task->queue, plan->bands.dtype, packed, dy, p->depth, p->columns);
+        use_panels(&plan->way, p, packed, p->depth);
+        pack_panels(&plan->way, task->queue, plan->bands.dtype, packed, dy, p->depth, p->columns);
     }
 }
 
@@ -56,7 +55,10 @@ static void add_band(const weight_gradient *plan, const task *task, product *p, 
         p->depth = min(plan->depth, pixels - k);
         p->a_steps = plan->a_steps + k;
         find_dy(plan, task, p, corner(dy, first + k, first_output, dtype_bytes(bands->dtype)));
-        (plan->depthwise ? plan->simd->products->depthwise : plan->simd->products->multiply)(p);
+        if (plan->depthwise)
+            plan->simd->products->depthwise(p);
+        else
+            multiply_panels(&plan->way, p);
         p->accumulate = true;
     }
 }
@@ -130,8 +132,10 @@ static void choose_blocks(const builder *builder, weight_gradient *plan, double 
     enum { MOST_WIDTH = 128, MOST_ROWS = 600, PIXELS = 256 };
     banding *bands = &plan->bands;
     const product_routines *products = plan->simd->products;
+    // A matrix unit pays more to gather A and to add to C, so its blocks are wider and deeper.
+    int64_t scale = plan->way.unit ? 2 : 1;
     plan->width =
-        min(plan->outputs, even_block(plan->outputs, MOST_WIDTH, products->panel_columns));
+        min(plan->outputs, even_block(plan->outputs, scale * MOST_WIDTH, plan->way.panel_columns));
     plan->channels = min(plan->inputs, even_block(plan->inputs, MOST_ROWS / plan->taps, GRAIN));
     plan->channel_blocks = divide_up(plan->inputs, plan->channels);
     plan->column_blocks = divide_up(plan->outputs, plan->width);
@@ -139,8 +143,9 @@ static void choose_blocks(const builder *builder, weight_gradient *plan, double 
     plan->c_stride = round_up(plan->width, products->lanes);
 
     int64_t staged = plan->depthwise ? plan->width : plan->channels;
-    choose_bands(bands, PIXELS * (staged < GRAIN ? 4 : 1), staged);
-    plan->depth = even_block(bands->images * bands->steps * bands->across.steps, PIXELS, 1);
+    choose_bands(bands, PIXELS * (staged < GRAIN ? 4 : scale), staged);
+    plan->depth = even_block(bands->images * bands->steps * bands->across.steps, scale * PIXELS,
+                             plan->way.step);
     int64_t tasks = min(count_tasks(builder, cost, INT32_MAX), 2 * builder->threads);
     int64_t parts = builder->threads > 1 ? divide_up(tasks, plan->blocks) : 1;
     // Narrow groups share cache lines, so they take turns on a part that stays in L2.
@@ -177,16 +182,21 @@ static void plan_direct(builder *builder, const geometry *shape)
         plan->outputs = plan->groups;
         plan->groups = 1;
     }
-    double cost = product_cost(plan->simd, plan->groups * plan->inputs * plan->taps, plan->outputs,
-                               count_elements(launch->inputs[1], 0, 3));
+    // A matrix unit gathers runs of channels, and short ones cost more than it saves.
+    int64_t pixels = count_elements(launch->inputs[1], 0, 3);
+    int64_t rows = plan->inputs * plan->taps;
+    plan->way = choose_multiplier(builder->queue, dtype, plan->inputs >= GRAIN / 2 ? rows : 0,
+                                  plan->outputs, pixels);
+    plan->bands.staged_type = plan->way.type;
+    double cost = multiplier_cost(&plan->way, plan->groups * rows, plan->outputs, pixels);
     choose_blocks(builder, plan, cost);
     list_offsets(builder, plan);
 
     int64_t bytes = plan->simd->bytes;
     int64_t scratch = plan->writeback.epilogue->scratch_bytes;
     plan->staged_offset = reserve(&scratch, staged_bytes(&plan->bands));
-    plan->b_offset = reserve(
-        &scratch, plan->depth * round_up(plan->width, plan->simd->products->panel_columns) * bytes);
+    plan->b_offset =
+        reserve(&scratch, panels_size(&plan->way, plan->depth, plan->width) * plan->way.bytes);
     plan->c_offset = reserve(&scratch, plan->channels * plan->taps * plan->c_stride * bytes);
     add_job(builder, sum_blocks, plan,
             count_tasks(builder, cost, plan->blocks * plan->writeback.parts), cost, scratch);

@@ -13,6 +13,8 @@
 // B is the large one. Up to four rows take dot products instead, and a small B is read in place.
 // If C has too few blocks for the threads, the depth is split too (see writeback.h). Large operands
 // are prefetched during the arithmetic of the chunk before.
+//
+// A matrix unit takes bf16 through the same loops (see multiplier.h), and gathers A for itself.
 #include "matmul.h"
 
 // ---- Running ------------------------------------------------------------------------------------
@@ -34,21 +36,19 @@ static matrix operand_at(const matmul *plan, const task *task, const factor *fac
 
 static void find_b(const matmul *plan, const task *task, product *p, matrix b)
 {
-    int64_t panel = plan->simd->products->panel_columns;
     if (!plan->tiling.packs_b) {
         p->b = b.data;
-        p->b_panel = panel;
+        p->b_panel = plan->way.panel_columns;
         p->b_stride = plan->tiling.dots ? b.row_stride : b.column_stride;
         return;
     }
     char *panels = task->scratch + plan->b_offset;
     matrix *last = (matrix *)(task->scratch + plan->last_packed);
     if (last->data != b.data || last->row_stride != p->depth || last->column_stride != p->columns)
-        pack_block(task->queue, plan->dtype, panels, transposed(b), p->depth, p->columns);
+        pack_panels(&plan->way, task->queue, plan->dtype, panels, transposed(b), p->depth,
+                    p->columns);
     *last = (matrix){b.data, p->depth, p->columns};
-    p->b = panels;
-    p->b_panel = p->depth * panel;
-    p->b_stride = panel;
+    use_panels(&plan->way, p, panels, p->depth);
 }
 
 static void find_a(const matmul *plan, const task *task, product *p, matrix a)
@@ -90,6 +90,12 @@ static span depth_of(const matmul *plan, const block *block, int64_t k)
     return (span){block->depth.first + k, min(plan->tiling.depth, block->depth.count - k)};
 }
 
+// Then the microkernel fetches them itself.
+static bool reads_rows_in_place(const matmul *plan)
+{
+    return !plan->way.unit && !plan->tiling.packs_a && plan->a.depth_stride == 1;
+}
+
 // What to fetch while these rows are multiplied: the epilogue's operands, the next rows to be
 // packed, and a share of the next B, which may belong to the `next` block.
 static int32_t list_lookahead(const matmul *plan, const task *task, const block *block,
@@ -107,7 +113,7 @@ static int32_t list_lookahead(const matmul *plan, const task *task, const block 
     span later_depth = later ? depth_of(plan, later, last ? 0 : k + depth.count) : depth;
     int64_t end = rows.first + rows.count;
     int64_t left = block->rows.first + block->rows.count - end;
-    if (plan->far_a && plan->a.depth_stride != 1 && (left > 0 || later)) {
+    if (plan->far_a && !reads_rows_in_place(plan) && (left > 0 || later)) {
         matrix a = left > 0 ? operand_at(plan, task, &plan->a, block->batch, end, depth.first)
                             : operand_at(plan, task, &plan->a, later->batch, later->rows.first,
                                          later_depth.first);
@@ -132,10 +138,9 @@ static int32_t list_lookahead(const matmul *plan, const task *task, const block 
 static void multiply_block(const matmul *plan, const task *task, const block *block,
                            const struct block *next)
 {
-    const product_routines *products = plan->simd->products;
     lookahead areas[MOST_AREAS];
     product p = {.columns = block->columns.count, .a_steps = plan->a_steps, .ahead = areas};
-    p.prefetch = plan->far_a && !plan->tiling.packs_a && plan->a.depth_stride == 1;
+    p.prefetch = plan->far_a && reads_rows_in_place(plan);
     for (int64_t k = 0; k < block->depth.count; k += p.depth) {
         span depth = depth_of(plan, block, k);
         p.depth = depth.count;
@@ -152,7 +157,10 @@ static void multiply_block(const matmul *plan, const task *task, const block *bl
             p.c_stride = c.row_stride;
             if (plan->far_a || plan->far_b || plan->far_result)
                 p.ahead_count = list_lookahead(plan, task, block, next, k, rows, areas);
-            (plan->tiling.dots ? products->dot : products->multiply)(&p);
+            if (plan->tiling.dots)
+                plan->simd->products->dot(&p);
+            else
+                multiply_panels(&plan->way, &p);
             if (k + p.depth == block->depth.count && !plan->direct)
                 write_back(&plan->writeback, task, plan->tiling.swapped ? transposed(c) : c,
                            place_of(plan, block, rows), block->part);
@@ -225,7 +233,6 @@ static const program_view *direct_output(const matmul *plan)
 
 static int64_t lay_out_scratch(const builder *builder, matmul *plan)
 {
-
     const tiling *t = &plan->tiling;
     const product_routines *products = plan->simd->products;
     int64_t bytes = plan->simd->bytes;
@@ -235,7 +242,10 @@ static int64_t lay_out_scratch(const builder *builder, matmul *plan)
         plan->c_stride = padded_stride(plan->c_stride, bytes);
     int64_t fitting = builder->queue->l1_bytes / 3 / (plan->c_stride * bytes);
     plan->chunk = max(fitting - fitting % STRIP_ROWS, 2 * STRIP_ROWS);
-    if (t->swapped || t->packs_a || plan->direct)
+    if (plan->way.unit)
+        plan->chunk = round_up(plan->chunk,
+                               t->swapped || plan->a.depth_stride != 1 ? ALIGNED_ROWS : UNIT_SIDE);
+    else if (t->swapped || t->packs_a || plan->direct)
         plan->chunk = round_up(plan->chunk, ALIGNED_ROWS);
     plan->chunk = min(plan->chunk, t->height);
 
@@ -245,7 +255,7 @@ static int64_t lay_out_scratch(const builder *builder, matmul *plan)
     plan->c_offset = reserve(&total, c_rows * plan->c_stride * bytes);
     plan->a_offset = reserve(&total, t->packs_a ? plan->chunk * plan->a_stride * bytes : 0);
     plan->b_offset = reserve(
-        &total, t->packs_b ? t->depth * round_up(t->width, products->panel_columns) * bytes : 0);
+        &total, t->packs_b ? panels_size(&plan->way, t->depth, t->width) * plan->way.bytes : 0);
     return total;
 }
 
@@ -258,6 +268,8 @@ void plan_matmul(builder *builder)
     plan->writeback.epilogue = compile_epilogue(builder, a->rank - 1, a->dtype);
     plan->writeback.type = compute_type(a->dtype);
     read_factors(plan, a, builder->launch->inputs[1]);
+    plan->way =
+        choose_multiplier(builder->queue, a->dtype, plan->a.size, plan->b.size, plan->depth);
 
     const tiling *t = &plan->tiling;
     plan->threads = 1;

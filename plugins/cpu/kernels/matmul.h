@@ -2,6 +2,7 @@
 #ifndef CPU_MATMUL_H
 #define CPU_MATMUL_H
 
+#include "multiplier.h"
 #include "writeback.h"
 
 enum { ALIGNED_ROWS = 96 }; // rows: whole strips, and whole cache lines when transposed
@@ -24,6 +25,7 @@ typedef struct tiling {
 
 typedef struct matmul {
     const routines *simd;
+    multiplier way;
     nn_dtype dtype;
     factor a, b;
     int64_t batches, depth;

@@ -17,19 +17,26 @@ enum {
 static double read_cost(const builder *builder, const matmul *plan, const factor *factor,
                         bool packed, int64_t along, int64_t across)
 {
-    double bytes = (double)plan->simd->bytes;
-    bool far = factor->size * plan->depth * plan->simd->bytes > builder->queue->l2_bytes / 2;
-    double cost = bytes / (far ? 24 : 64);
+    int64_t bytes = dtype_bytes(plan->dtype);
+    bool far = factor->size * plan->depth * bytes > builder->queue->l2_bytes / 2;
+    // Beside a matrix unit, there is little arithmetic to hide the wait behind.
+    double cost = (double)bytes / (!far ? 64 : plan->way.unit ? 10 : 24);
     if (!packed)
         return cost;
-    return cost + (is_narrow(plan->dtype) ? 1.5
-                   : along == 1           ? bytes / 32
-                   : across == 1          ? 0.3
-                                          : 1.5);
+    return cost + (along == 1                             ? (double)plan->way.bytes / 32
+                   : across == 1 && plan->dtype != NN_F16 ? (plan->way.unit ? 0.2 : 0.3)
+                                                          : 1.5);
 }
 
 static void choose_packing(const builder *builder, const matmul *plan, tiling *t)
 {
+    if (plan->way.unit) {
+        int64_t depth = divide_up(plan->depth, t->parts);
+        int64_t most = builder->queue->l2_bytes * 3 / 8 / (max(t->width, 128) * plan->way.bytes);
+        t->packs_b = true;
+        t->depth = min(depth, even_block(depth, most, UNIT_SIDE));
+        return;
+    }
     const factor *a = t->swapped ? &plan->b : &plan->a;
     const factor *b = t->swapped ? &plan->a : &plan->b;
     int64_t bytes = plan->simd->bytes;
@@ -65,13 +72,14 @@ static double compute_cost(const matmul *plan, const tiling *t, int64_t depth)
     const program *epilogue = plan->writeback.epilogue;
     int64_t lanes = plan->simd->products->lanes;
     int64_t passes = divide_up(depth, t->depth);
-    double cost = (double)passes *
-                  (product_cost(plan->simd, round_up(t->height, 2), t->width, depth / passes + 2) +
-                   (double)(divide_up(t->height, STRIP_ROWS) * STRIP_OVERHEAD));
+    double cost =
+        (double)passes * (multiplier_cost(&plan->way, round_up(t->height, 2), t->width,
+                                          depth / passes + (plan->way.unit ? 0 : 2)) +
+                          (double)(divide_up(t->height, plan->way.strip_rows) * STRIP_OVERHEAD));
     if (t->dots)
         cost =
             (double)(t->height * round_up(t->width, 8)) * (0.6 * (double)depth / (double)lanes + 2);
-    else if (t->width <= lanes || t->height <= 2)
+    else if (!plan->way.unit && (t->width <= lanes || t->height <= 2))
         cost *= 1.5; // too few sums to hide their latency
 
     double area = (double)(t->height * t->width);
@@ -96,7 +104,8 @@ static void estimate(const builder *builder, const matmul *plan, tiling *t)
     int64_t blocks = columns * divide_up(a->size, t->height);
     // A thread keeps the last B that it packed.
     int64_t b_reads = t->depth < depth ? blocks : min(blocks, round_up(columns, plan->threads));
-    double a_cost = read_cost(builder, plan, a, t->packs_a, a->depth_stride, a->stride);
+    double a_cost =
+        read_cost(builder, plan, a, t->packs_a || plan->way.unit, a->depth_stride, a->stride);
     double b_cost = read_cost(builder, plan, b, t->packs_b, b->stride, b->depth_stride);
     t->cost =
         (double)blocks * (compute_cost(plan, t, depth) + a_cost * (double)(depth * t->height)) +
@@ -120,7 +129,9 @@ static void try_tilings(const builder *builder, const matmul *plan, bool swapped
 {
     int64_t rows = (swapped ? plan->b : plan->a).size;
     int64_t columns = (swapped ? plan->a : plan->b).size;
-    int64_t panel = plan->simd->products->panel_columns;
+    int64_t panel = plan->way.panel_columns;
+    // Swapped, the rows are the output's columns, and blocks should not share cache lines.
+    int64_t strip = swapped ? max(plan->way.strip_rows, GRAIN) : plan->way.strip_rows;
     int64_t threads = plan->threads;
     int64_t widest =
         builder->queue->l2_bytes / 2 / (min(plan->depth, USUAL_DEPTH) * plan->simd->bytes);
@@ -131,15 +142,14 @@ static void try_tilings(const builder *builder, const matmul *plan, bool swapped
     for (int64_t across = least_across;; across = finer(across, threads)) {
         int64_t others = plan->batches * parts * across;
         for (int64_t down = least_down;; down = finer(down, threads)) {
-            // Swapped, the rows are the output's columns, and blocks should not share cache lines.
             tiling t = {.swapped = swapped, .parts = parts};
-            t.height = min(rows, round_up(divide_up(rows, down), swapped ? GRAIN : STRIP_ROWS));
+            t.height = min(rows, round_up(divide_up(rows, down), strip));
             t.width = min(columns, round_up(divide_up(columns, across), panel));
             choose_packing(builder, plan, &t);
             estimate(builder, plan, &t);
             if (best->time == 0 || t.time < best->time)
                 *best = t;
-            if (others * down >= enough || divide_up(rows, down) <= STRIP_ROWS)
+            if (others * down >= enough || divide_up(rows, down) <= plan->way.strip_rows)
                 break;
         }
         if (others * least_down >= enough || across * panel >= columns)

@@ -1,6 +1,10 @@
 // Moving two-dimensional blocks of elements between layouts.
 #include "vector.h"
 
+#if BITS == 32
+#include "halves.h"
+#endif
+
 // A ragged end is covered by a last step that overlaps the one before.
 INLINE int64_t pulled_back(int64_t at, int64_t step, int64_t size)
 {
@@ -141,4 +145,53 @@ static void pack_panels(void *panels, const matrix *from, int64_t rows, int64_t 
     }
 }
 
-const block_routines NAMED(blocks) = {copy_block, pack_panels};
+#if BITS == 32
+static void widen_rows(real *to, int64_t to_stride, const uint16_t *from, int64_t from_stride,
+                       int64_t rows, int64_t columns)
+{
+    for (int64_t i = 0; i < rows; i++, to += to_stride, from += from_stride) {
+        int64_t j = 0;
+#pragma GCC unroll 2
+        for (; j + LANES <= columns; j += LANES)
+            store(to + j, (vector)(load_halves(from + j, LANES) << 16));
+        if (j < columns)
+            store_some(to + j, columns - j, (vector)(load_halves(from + j, columns - j) << 16));
+    }
+}
+
+// Transposes two elements as one word, and then parts them.
+static void widen_columns(real *to, int64_t to_stride, const uint16_t *from, int64_t from_stride,
+                          int64_t rows, int64_t columns)
+{
+    for (int64_t column = 0; column < columns; column += LANES) {
+        int64_t j = pulled_back(column, LANES, columns);
+        for (int64_t row = 0; row < rows; row += 2 * QUAD) {
+            int64_t i = pulled_back(row, 2 * QUAD, rows);
+            vector x[QUAD];
+            load_transposed(x, (const real *)(from + j * from_stride + i), from_stride / 2);
+            UNROLL
+            for (int64_t k = 0; k < QUAD; k++) {
+                store(to + (i + 2 * k) * to_stride + j, (vector)((vector_bits)x[k] << 16));
+                store(to + (i + 2 * k + 1) * to_stride + j,
+                      (vector)((vector_bits)x[k] & 0xffff0000));
+            }
+        }
+    }
+}
+
+static bool widen(const matrix *to, const matrix *from, int64_t rows, int64_t columns)
+{
+    real *out = (real *)to->data;
+    const uint16_t *in = (const uint16_t *)from->data;
+    if (from->column_stride == 1)
+        widen_rows(out, to->row_stride, in, from->row_stride, rows, columns);
+    else if (from->row_stride == 1 && from->column_stride % 2 == 0 && rows >= 2 * QUAD &&
+             columns >= LANES)
+        widen_columns(out, to->row_stride, in, from->column_stride, rows, columns);
+    else
+        return false;
+    return true;
+}
+#endif
+
+const block_routines NAMED(blocks) = {copy_block, pack_panels, BY_WIDTH(widen, NULL)};

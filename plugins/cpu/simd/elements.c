@@ -1,6 +1,10 @@
 // A loop for each instruction of the scalar programs, in plain C that the compiler vectorises.
 #include "vector.h"
 
+#if BITS == 32
+#include "halves.h"
+#endif
+
 #define LIBM(name) BY_WIDTH(name##f, name)
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments are types
@@ -155,11 +159,23 @@ LOOP(word_to_bool, int32_t, word, a[i] != 0)
 // ---- Loads and stores of the narrow dtypes ------------------------------------------------------
 
 #if BITS == 32
-INLINE uint16_t to_bf16(uint32_t bits)
+// The compiler would vectorise these two by their narrow side, with half the lanes.
+static void store_bf16(void *to, const void *from, const void *second, const void *third,
+                       int64_t count)
 {
-    uint32_t rounded = bits + 0x7fff + ((bits >> 16) & 1);
-    bool is_nan = (bits & 0x7fffffff) > 0x7f800000;
-    return (uint16_t)((is_nan ? bits | 0x400000 : rounded) >> 16);
+    (void)second, (void)third;
+#pragma GCC unroll 2
+    for (int64_t i = 0; i < count; i += LANES)
+        store_halves((uint16_t *)to + i, round_to_bf16(load((const real *)from + i)));
+}
+
+static void load_bf16(void *to, const void *from, const void *second, const void *third,
+                      int64_t count)
+{
+    (void)second, (void)third;
+#pragma GCC unroll 2
+    for (int64_t i = 0; i < count; i += LANES)
+        store((real *)to + i, (vector)(load_halves((const uint16_t *)from + i, LANES) << 16));
 }
 
 INLINE uint16_t to_f16(uint32_t bits)
@@ -182,10 +198,8 @@ INLINE uint32_t from_f16(uint32_t half)
     return (size < 0x400 ? subnormal : normal) | (half & 0x8000) << 16;
 }
 
-LOOP(store_bf16, uint16_t, uint32_t, to_bf16(a[i]))
 LOOP(store_f16, uint16_t, uint32_t, to_f16(a[i]))
 LOOP(store_byte, uint8_t, uint32_t, (uint8_t)a[i])
-LOOP(load_bf16, uint32_t, uint16_t, (uint32_t)a[i] << 16)
 LOOP(load_f16, uint32_t, uint16_t, from_f16(a[i]))
 LOOP(load_byte, uint32_t, uint8_t, a[i])
 #endif

@@ -63,6 +63,8 @@ typedef struct block_routines {
     void (*copy)(const matrix *to, const matrix *from, int64_t rows, int64_t columns);
     // Copies into panels of [rows][panel_columns], and pads the last one with zeros.
     void (*pack)(void *panels, const matrix *from, int64_t rows, int64_t columns);
+    // 32 bits only. Copies bf16 to rows of f32, or returns false if the layout allows no vectors.
+    bool (*widen)(const matrix *to, const matrix *from, int64_t rows, int64_t columns);
 } block_routines;
 
 // ---- products.c ---------------------------------------------------------------------------------
@@ -107,6 +109,16 @@ typedef struct product_routines {
     void (*depthwise)(const product *);
 } product_routines;
 
+// ---- pairs.c: 32 bits only ----------------------------------------------------------------------
+
+struct matrix_unit;
+
+// As `pack` and `multiply` above, but A and B hold bf16, and B's panels hold it in pairs.
+typedef struct pair_routines {
+    void (*pack)(void *panels, const matrix *from, int64_t rows, int64_t columns);
+    void (*multiply)(const struct matrix_unit *, const product *);
+} pair_routines;
+
 // ---- winograd.c: 32 bits only -------------------------------------------------------------------
 
 enum {
@@ -139,6 +151,7 @@ typedef struct routines {
     random_run_loop *random_run;
     const block_routines *blocks;
     const product_routines *products;
+    const pair_routines *pairs;
     const winograd_routines *winograd;
     planner *const *planners; // by row of KERNELS
 } routines;

@@ -8,6 +8,7 @@ extern random_loop NAMED(random);
 extern random_run_loop NAMED(random_run);
 extern const block_routines NAMED(blocks);
 extern const product_routines NAMED(products);
+extern const pair_routines NAMED(pairs);
 extern const winograd_routines NAMED(winograd);
 
 #define PLANNER(name, compiled, ...) compiled(plan_##name),
@@ -20,5 +21,6 @@ const routines NAMED(routines) = {.bytes = sizeof(real),
                                   .random_run = NAMED(random_run),
                                   .blocks = &NAMED(blocks),
                                   .products = &NAMED(products),
+                                  .pairs = BY_WIDTH(&NAMED(pairs), NULL),
                                   .winograd = BY_WIDTH(&NAMED(winograd), NULL),
                                   .planners = planners};
