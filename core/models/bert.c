@@ -9,28 +9,39 @@ typedef struct spelling {
     const char *width, *depth, *heads, *hidden, *activation, *dropout, *attention_dropout;
 } spelling;
 
-static const spelling bert_spelling = {"encoder.layer",
-                                       "self.query",
-                                       "self.key",
-                                       "self.value",
-                                       "output.dense",
-                                       "attention.output.LayerNorm",
-                                       "intermediate.dense",
-                                       "output.dense",
-                                       "output.LayerNorm",
-                                       "hidden_size",
-                                       "num_hidden_layers",
-                                       "num_attention_heads",
-                                       "intermediate_size",
-                                       "hidden_act",
-                                       "hidden_dropout_prob",
-                                       "attention_probs_dropout_prob"};
+static const spelling bert_spelling = {.blocks = "encoder.layer",
+                                       .query = "self.query",
+                                       .key = "self.key",
+                                       .value = "self.value",
+                                       .output = "output.dense",
+                                       .attention_norm = "attention.output.LayerNorm",
+                                       .up = "intermediate.dense",
+                                       .down = "output.dense",
+                                       .output_norm = "output.LayerNorm",
+                                       .width = "hidden_size",
+                                       .depth = "num_hidden_layers",
+                                       .heads = "num_attention_heads",
+                                       .hidden = "intermediate_size",
+                                       .activation = "hidden_act",
+                                       .dropout = "hidden_dropout_prob",
+                                       .attention_dropout = "attention_probs_dropout_prob"};
 
-static const spelling distilbert_spelling = {
-    "transformer.layer", "q_lin",         "k_lin",    "v_lin",
-    "out_lin",           "sa_layer_norm", "ffn.lin1", "ffn.lin2",
-    "output_layer_norm", "dim",           "n_layers", "n_heads",
-    "hidden_dim",        "activation",    "dropout",  "attention_dropout"};
+static const spelling distilbert_spelling = {.blocks = "transformer.layer",
+                                             .query = "q_lin",
+                                             .key = "k_lin",
+                                             .value = "v_lin",
+                                             .output = "out_lin",
+                                             .attention_norm = "sa_layer_norm",
+                                             .up = "ffn.lin1",
+                                             .down = "ffn.lin2",
+                                             .output_norm = "output_layer_norm",
+                                             .width = "dim",
+                                             .depth = "n_layers",
+                                             .heads = "n_heads",
+                                             .hidden = "hidden_dim",
+                                             .activation = "activation",
+                                             .dropout = "dropout",
+                                             .attention_dropout = "attention_dropout"};
 
 typedef struct bert {
     const spelling *names;
@@ -120,16 +131,16 @@ static void add_bert_block(site blocks, const bert *design, double epsilon)
     int64_t heads = setting_size(config, names->heads, 12);
     int64_t hidden = setting_size(config, names->hidden, 3072);
     check_divides(blocks, names->heads, heads, width);
-    attention attending = {names->query,
-                           names->key,
-                           names->value,
-                           names->output,
-                           true,
-                           true,
-                           width,
-                           heads,
-                           heads,
-                           width / heads,
+    attention attending = {.query = names->query,
+                           .key = names->key,
+                           .value = names->value,
+                           .output = names->output,
+                           .input_bias = true,
+                           .output_bias = true,
+                           .width = width,
+                           .heads = heads,
+                           .key_heads = heads,
+                           .head_width = width / heads,
                            .dropout = setting_share(config, names->attention_dropout, 0.1)};
     site block = add_block(blocks, block_forward, design, sizeof *design);
     add_attention(block, "attention", &attending);

@@ -194,6 +194,10 @@ static bool check_next(const nn_pretrained *model, nn_shape ids)
         return BAD_ARGUMENT(
             &model->to, "the cache has room for %lld tokens and holds %lld, so not %lld more",
             (long long)cache->room, (long long)cache->length, (long long)ids.sizes[1]);
+    int64_t length = cache->length + ids.sizes[1];
+    if (model->family->learns_positions && length > model->info.max_length)
+        return FAIL(&model->to, NN_ERROR_SHAPE, "%lld tokens are more than its %lld positions",
+                    (long long)length, (long long)model->info.max_length);
     return true;
 }
 

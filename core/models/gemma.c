@@ -46,10 +46,10 @@ static void build(site root)
                                         "pre_feedforward_layernorm", "post_feedforward_layernorm",
                                         NULL};
     const settings *config = root.config;
-    llama design = {262208,
-                    26,
-                    9216,
-                    131072,
+    llama design = {.vocabulary = 262208,
+                    .depth = 26,
+                    .hidden = 9216,
+                    .max_length = 131072,
                     .attention = {.width = 2304, .heads = 8, .key_heads = 4, .head_width = 256},
                     .gate = setting_activation(config, "hidden_activation", "gelu_pytorch_tanh"),
                     .tied = true,

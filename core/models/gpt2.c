@@ -84,6 +84,7 @@ const family gpt2_family = {"gpt2",
                             .body = "transformer",
                             .dropped = causal_masks,
                             .architecture = "GPT2LMHeadModel",
+                            .learns_positions = true,
                             .transposed = true,
                             .gguf = "gpt2",
                             .gguf_names = gguf_names};

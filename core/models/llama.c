@@ -142,7 +142,11 @@ void llama_build(site root, const llama *design)
 
 static void build_llama(site root)
 {
-    llama design = {32000, 32, 11008, 2048, .attention = {.width = 4096, .heads = 32}};
+    llama design = {.vocabulary = 32000,
+                    .depth = 32,
+                    .hidden = 11008,
+                    .max_length = 2048,
+                    .attention = {.width = 4096, .heads = 32}};
     llama_read(root, &design);
     llama_read_rotary(root, &design);
     design.mlp_bias = setting_flag(root.config, "mlp_bias", false);
@@ -152,7 +156,10 @@ static void build_llama(site root)
 
 static void build_mistral(site root)
 {
-    llama design = {32000, 32, 14336, 131072,
+    llama design = {.vocabulary = 32000,
+                    .depth = 32,
+                    .hidden = 14336,
+                    .max_length = 131072,
                     .attention = {.width = 4096, .heads = 32, .key_heads = 8}};
     llama_read(root, &design);
     llama_read_rotary(root, &design);

@@ -61,10 +61,10 @@ static void read_end_tokens(nn_pretrained *model)
     size_t count = json_is_array(given) ? json_array_size(given) : given != NULL;
     for (size_t i = 0; i < count; i++) {
         const json_t *id = json_is_array(given) ? json_array_get(given, i) : given;
-        if (!json_is_integer(id) || json_integer_value(id) < 0)
+        if (!is_whole(id, 0))
             refuse_setting(from, "eos_token_id", "a token's id, or a list of them");
         else
-            (void)PUSH(&model->to, model->end_tokens, json_integer_value(id));
+            (void)PUSH(&model->to, model->end_tokens, (int64_t)json_number_value(id));
     }
     model->info.end_tokens = model->end_tokens.items;
     model->info.end_token_count = model->end_tokens.count;

@@ -31,6 +31,7 @@ typedef struct family {
     const char *const *dropped;  // patterns for stored arrays that are of no use here
     const renaming *file_names;  // where files differ from the modules
     const char *architecture;    // transformers' class with that head
+    bool learns_positions;       // so a decoder has none past its `max_length`
     bool transposed;             // files hold the blocks' matrices as [inputs, outputs]
     const char *gguf;            // llama.cpp's name for the architecture
     const renaming *gguf_names;  // and for the blocks' linear layers

@@ -4,7 +4,10 @@
 
 static llama read_qwen(site root, int64_t head_width)
 {
-    llama design = {151936, 32, 22016, 32768,
+    llama design = {.vocabulary = 151936,
+                    .depth = 32,
+                    .hidden = 22016,
+                    .max_length = 32768,
                     .attention = {.width = 4096, .heads = 32, .head_width = head_width}};
     llama_read(root, &design);
     llama_read_rotary(root, &design);

@@ -65,7 +65,7 @@ settings settings_inside(const settings *outer, const char *key)
                       accept(outer, key, json_is_object(value), "an object") ? value : NULL};
 }
 
-static bool is_whole(const json_t *value, int64_t least)
+bool is_whole(const json_t *value, int64_t least)
 {
     double number = json_number_value(value);
     return json_is_number(value) && number >= (double)least && number <= LARGEST_SIZE &&

@@ -18,6 +18,8 @@ void settings_free(settings *file);
 settings settings_inside(const settings *outer, const char *key);
 json_t *setting(const settings *from, const char *key); // NULL for null too
 
+bool is_whole(const json_t *value, int64_t least); // and no larger than a size may be
+
 // Each gives the fallback for a setting that is left out or null, and after a failure.
 int64_t setting_size(const settings *from, const char *key, int64_t fallback);  // from 1
 int64_t setting_count(const settings *from, const char *key, int64_t fallback); // from 0

@@ -10,13 +10,24 @@ typedef struct spelling {
     const char *first_norm, *attention, *second_norm;
 } spelling;
 
-static const spelling transformers_spelling = {
-    "vit.embeddings", "position_embeddings", "vit.embeddings.patch_embeddings.projection",
-    "vit.layers",     "vit.layernorm",       "layernorm_before",
-    "attention",      "layernorm_after"};
+static const spelling transformers_spelling = {.embeddings = "vit.embeddings",
+                                               .positions = "position_embeddings",
+                                               .patches =
+                                                   "vit.embeddings.patch_embeddings.projection",
+                                               .blocks = "vit.layers",
+                                               .norm = "vit.layernorm",
+                                               .first_norm = "layernorm_before",
+                                               .attention = "attention",
+                                               .second_norm = "layernorm_after"};
 
-static const spelling timm_spelling = {
-    "", "pos_embed", "patch_embed.proj", "blocks", "norm", "norm1", "attn", "norm2"};
+static const spelling timm_spelling = {.embeddings = "",
+                                       .positions = "pos_embed",
+                                       .patches = "patch_embed.proj",
+                                       .blocks = "blocks",
+                                       .norm = "norm",
+                                       .first_norm = "norm1",
+                                       .attention = "attn",
+                                       .second_norm = "norm2"};
 
 typedef struct vit {
     const spelling *names;
@@ -121,9 +132,16 @@ static void build_transformers(site root)
         .patch = {16, 16},
         .depth = setting_size(config, "num_hidden_layers", 12),
         .hidden = setting_size(config, "intermediate_size", 3072),
-        .attention = {"q_proj", "k_proj", "v_proj", "o_proj",
-                      setting_flag(config, "qkv_bias", true), true, width, heads, heads,
-                      setting_size(config, "head_dim", width / heads),
+        .attention = {.query = "q_proj",
+                      .key = "k_proj",
+                      .value = "v_proj",
+                      .output = "o_proj",
+                      .input_bias = setting_flag(config, "qkv_bias", true),
+                      .output_bias = true,
+                      .width = width,
+                      .heads = heads,
+                      .key_heads = heads,
+                      .head_width = setting_size(config, "head_dim", width / heads),
                       .dropout = setting_share(config, "attention_probs_dropout_prob", 0)},
         .activation = setting_activation(config, "hidden_act", "gelu"),
         .epsilon = setting_positive(config, "layer_norm_eps", 1e-12),
@@ -150,8 +168,9 @@ static bool read_timm_name(const char *name, vit *design)
     for (int32_t i = 0; i < COUNT_OF(sizes) * COUNT_OF(tilings); i++) {
         const int *tiling = tilings[i % COUNT_OF(tilings)];
         int32_t size = i / COUNT_OF(tilings);
-        if (strcmp(name, format_short("vit_%s_patch%d_%d", sizes[size].name, tiling[0], tiling[1])
-                             .text) != 0)
+        short_text spelled =
+            format_short("vit_%s_patch%d_%d", sizes[size].name, tiling[0], tiling[1]);
+        if (strcmp(name, spelled.text) != 0)
             continue;
         design->patch[0] = design->patch[1] = tiling[0];
         design->image[0] = design->image[1] = tiling[1];

@@ -200,7 +200,11 @@ static void a_clone_outlives_its_model(void **state)
 static void bad_inputs_are_named(void **state)
 {
     nn_context *nn = *state;
-    nn_layer *gpt2 = nn_pretrained_network(load_tiny(nn, "gpt2"));
+    nn_pretrained *model = load_tiny(nn, "gpt2");
+    nn_layer *gpt2 = nn_pretrained_network(model);
+    nn_pretrained_set_cache(model, 1, 200);
+    nn_pretrained_next(model, nn_zeros(nn, NN_I32, NN_SHAPE(1, 129)));
+    assert_error(nn, NN_ERROR_SHAPE, "129 tokens are more than its 128 positions");
     nn_forward(gpt2, nn_zeros(nn, NN_I32, NN_SHAPE(1, 129)));
     assert_error(nn, NN_ERROR_SHAPE, "129 tokens are more than the model's 128 positions");
     nn_forward(gpt2, nn_zeros(nn, NN_F32, NN_SHAPE(1, 4)));

@@ -136,7 +136,7 @@ static void end_tokens_come_from_the_generation_config_first(void **state)
     assert_int_equal(info.end_token_count, 1);
     assert_int_equal(info.end_tokens[0], TINY_END);
     assert_int_equal(info.padding_token, TINY_PADDING);
-    write_text("ends/generation_config.json", "{\"eos_token_id\": [7, 9]}");
+    write_text("ends/generation_config.json", "{\"eos_token_id\": [7, 9.0]}");
     info = info_of(load(*state, folder));
     assert_int_equal(info.end_token_count, 2);
     assert_int_equal(info.end_tokens[1], 9);
