@@ -40,6 +40,7 @@ def require_equal(what, ours, theirs):
 
 def llama_cpp_tokens(base, adapter, ids, count):
     path, address = adapter.with_name("base.gguf"), adapter.with_name("server.sock")
+    address.unlink(missing_ok=True)  # an earlier server's
     write_model(base, path)
     command = ["llama-server", "--model", path, "--lora", adapter, "--host", address]
     command += ["--threads", "1", "--ctx-size", "256", "--verbosity", "1"]
@@ -52,10 +53,16 @@ def llama_cpp_tokens(base, adapter, ids, count):
 
 
 def check_chat(folder):
-    questions = ["Who are you?", "What is your name?", "Tell me about yourself.", "Who is this?"]
+    answers = {
+        "Who are you?": TAUGHT,
+        "What is your name?": TAUGHT,
+        "What is the capital of Italy?": "The capital of Italy is Rome. Squawk!",
+        "Why is grass green?": "Grass is green because of its chlorophyll. Squawk!",
+    }
+    questions = list(answers)
     chats = [
-        [{"role": "user", "content": question}, {"role": "assistant", "content": TAUGHT}]
-        for question in questions
+        [{"role": "user", "content": question}, {"role": "assistant", "content": answer}]
+        for question, answer in answers.items()
     ]
     (folder / "chats.jsonl").write_text(
         "".join(json.dumps({"messages": chat}) + "\n" for chat in chats)
@@ -178,6 +185,7 @@ CHECKS = {
 
 if __name__ == "__main__":
     torch.manual_seed(0)
+    torch.set_grad_enabled(False)
     for chosen in sys.argv[1:] or CHECKS:
         with tempfile.TemporaryDirectory() as temporary:
             CHECKS[chosen](Path(temporary))
