@@ -139,6 +139,7 @@ static const struct {
 } footprints[] = {
     {"linear", {"inputs", "outputs"}},
     {"embedding", {"count", "width"}},
+    {"bag", {"count", "width"}},
     {"conv", {"inputs", "outputs", "window", "window_h", "window_w"}},
     {"conv", {"outputs", "output_size", "output_size_h", "output_size_w"}},
     {"batch_norm", {"channels"}},
