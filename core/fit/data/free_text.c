@@ -239,7 +239,7 @@ bool encode_free_text(const reporter *to, const feature *input, const char *text
     weighted *list = good ? allocate(to, room, sizeof *list) : NULL;
     good = list != NULL;
     int32_t count = good ? weigh_buckets(input, &found, list, room) : 0;
-    if (count > input->slots) {
+    if (good && count > input->slots) {
         qsort(list, (size_t)count, sizeof *list, compare_weights);
         count = input->slots;
     }
