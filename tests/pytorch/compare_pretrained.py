@@ -142,12 +142,14 @@ def check_text(folder):
     )
 
 
-def check_pictures(folder, name):
-    """Two classes of noisy stripes. Resizing may round a level the other way than Pillow does."""
-    rows, columns = torch.meshgrid(torch.arange(260.0), torch.arange(340.0), indexing="ij")
+def check_pictures(folder, name, height, width):
+    """Two classes of noisy stripes. compare_families.py checks resizing, so these need none."""
+    rows, columns = torch.meshgrid(torch.arange(height), torch.arange(width), indexing="ij")
     for index in range(6):
         label, places = ("lying", rows) if index % 2 else ("standing", columns)
-        picture = (100 + 60 * torch.sin(places / (3 + index)) + 90 * torch.rand(3, 260, 340)).byte()
+        picture = (
+            100 + 60 * torch.sin(places / (3 + index)) + 90 * torch.rand(3, height, width)
+        ).byte()
         (folder / "stripes" / label).mkdir(parents=True, exist_ok=True)
         Image.fromarray(picture.permute(1, 2, 0).numpy()).save(
             folder / f"stripes/{label}/{index}.png"
@@ -172,15 +174,15 @@ def check_pictures(folder, name):
         [folder / "stripes"],
         "image-classification",
         lambda row: row["file"],
-        2e-3,
+        1e-5,
     )
 
 
 CHECKS = {
     "chat": check_chat,
     "text": check_text,
-    "resnet": lambda folder: check_pictures(folder, "microsoft/resnet-18"),
-    "vit": lambda folder: check_pictures(folder, "google/vit-base-patch16-224"),
+    "resnet": lambda folder: check_pictures(folder, "microsoft/resnet-18", 256, 340),
+    "vit": lambda folder: check_pictures(folder, "google/vit-base-patch16-224", 224, 224),
 }
 
 if __name__ == "__main__":
