@@ -9,6 +9,7 @@
 // by target channels. It transforms its part of the other operand, multiplies, and transforms back,
 // so those points stay in its cache.
 #include "winograd.h"
+#include "multiplier.h"
 
 // ---- Tiles --------------------------------------------------------------------------------------
 
@@ -16,7 +17,8 @@ bool cut_into_tiles(tile_grid *tiles, const builder *builder, const geometry *sh
                     int64_t width, int64_t outputs)
 {
     const nn_launch *launch = builder->launch;
-    if (launch->inputs[0]->dtype != NN_F32 || launch->attributes[NN_WINDOW_GROUPS].integer != 1)
+    nn_dtype dtype = launch->inputs[0]->dtype;
+    if ((dtype != NN_F32 && dtype != NN_BF16) || launch->attributes[NN_WINDOW_GROUPS].integer != 1)
         return false;
     for (const window_axis *axis = shape->axes; axis < shape->axes + 2; axis++) {
         // A window that holds only padding must give exactly zero, not its neighbours' rounding.
@@ -33,8 +35,10 @@ bool cut_into_tiles(tile_grid *tiles, const builder *builder, const geometry *sh
     int64_t transforms = tiles->count * (inputs + outputs) + inputs * outputs;
     double cost = WINOGRAD_POINTS * product_cost(simd, tiles->count, outputs, inputs) +
                   (double)transforms * TRANSFORM_COST / (double)simd->products->lanes;
-    double direct =
-        product_cost(simd, shape->images * height * width, outputs, inputs * FILTER_TAPS);
+    int64_t pixels = shape->images * height * width;
+    multiplier way =
+        choose_multiplier(builder->queue, dtype, pixels, outputs, inputs * FILTER_TAPS);
+    double direct = multiplier_cost(&way, pixels, outputs, inputs * FILTER_TAPS);
     return min(inputs, outputs) >= GRAIN && cost < 0.7 * direct;
 }
 
@@ -51,23 +55,25 @@ void transform_tiles(const tile_grid *tiles, const tiled_image *image, const tas
 {
     static const float zeros[WINOGRAD_DEPTH];
     const winograd_routines *transforms = task->queue->isa->bits32->winograd;
-    float *pixels = (float *)input_of(task, image->input) + channels.first;
+    nn_dtype dtype = task->launch->inputs[image->input]->dtype;
+    winograd_transform *transform =
+        (image->side == WINOGRAD_SIDE ? transforms->transform_input
+                                      : transforms->transform_output_grad)[dtype == NN_BF16];
+    char *pixels = input_of(task, image->input) + channels.first * dtype_bytes(dtype);
+    int64_t pixel_bytes = image->channels * dtype_bytes(dtype);
     for (int64_t i = 0; i < range.count; i++) {
         int64_t rest = range.first + i;
         int64_t left = take_coordinate(&rest, tiles->across) * WINOGRAD_TILE - image->left;
         int64_t top = take_coordinate(&rest, tiles->down) * WINOGRAD_TILE - image->top;
-        float *square[WINOGRAD_POINTS];
-        float **next = square;
+        void *square[WINOGRAD_POINTS];
+        void **next = square;
         for (int64_t h = top; h < top + image->side; h++) {
             uint64_t width = h >= 0 && h < image->height ? image->width : 0;
             int64_t row = (rest * image->height + h) * image->width;
             for (int64_t w = left; w < left + image->side; w++)
-                *next++ =
-                    (uint64_t)w < width ? pixels + (row + w) * image->channels : (float *)zeros;
+                *next++ = (uint64_t)w < width ? pixels + (row + w) * pixel_bytes : (char *)zeros;
         }
-        (image->side == WINOGRAD_SIDE ? transforms->transform_input
-                                      : transforms->transform_output_grad)(
-            points + i * layout.stride, layout.point_stride, square, channels.count);
+        transform(points + i * layout.stride, layout.point_stride, square, channels.count);
     }
 }
 
@@ -89,9 +95,10 @@ lookahead area_of_tiles(const tile_grid *tiles, const tiled_image *image, const 
     if (range.count <= 0)
         return (lookahead){0};
     span rows = rows_under(tiles, range, image->height);
+    int64_t bytes = dtype_bytes(task->launch->inputs[image->input]->dtype);
     matrix pixels = {input_of(task, image->input), image->channels, 1};
-    return area_of_block(corner(pixels, rows.first * image->width, channels.first, sizeof(float)),
-                         rows.count * image->width, channels.count, sizeof(float));
+    return area_of_block(corner(pixels, rows.first * image->width, channels.first, bytes),
+                         rows.count * image->width, channels.count, bytes);
 }
 
 void multiply_points(const task *task, product p, const int64_t point_strides[3],
@@ -121,6 +128,7 @@ void multiply_points(const task *task, product p, const int64_t point_strides[3]
 
 typedef struct winograd {
     const routines *simd;
+    nn_dtype dtype;
     tile_grid tiles;
     tiled_image source;
     int64_t height, width, channels; // of the target
@@ -140,7 +148,7 @@ static void transform_weights(const winograd *plan, const task *task, float *blo
 {
     enum { MOST_PANEL = 4 * GRAIN };
     _Alignas(CACHE_LINE) float taps[FILTER_TAPS][MOST_PANEL];
-    float *square[FILTER_TAPS];
+    void *square[FILTER_TAPS];
     for (int tap = 0; tap < FILTER_TAPS; tap++)
         square[tap] = taps[plan->backward ? FILTER_TAPS - 1 - tap : tap];
     int64_t panel = plan->simd->products->panel_columns;
@@ -148,10 +156,11 @@ static void transform_weights(const winograd *plan, const task *task, float *blo
     for (int64_t j = 0; j < targets.count; j += panel) {
         int64_t width = min(panel, targets.count - j);
         for (int64_t k = 0; k < sources.count; k++) {
-            matrix from = corner(weights, sources.first + k, targets.first + j, sizeof(float));
+            matrix from =
+                corner(weights, sources.first + k, targets.first + j, dtype_bytes(plan->dtype));
             from.row_stride = plan->tap_stride;
-            plan->simd->blocks->copy(&(matrix){(char *)taps, MOST_PANEL, 1}, &from, FILTER_TAPS,
-                                     width);
+            load_block(task->queue, plan->dtype, (matrix){(char *)taps, MOST_PANEL, 1}, from,
+                       FILTER_TAPS, width);
             plan->simd->winograd->transform_filter(block + j * plan->depth_block + k * panel,
                                                    plan->weight_point_stride, square, width);
         }
@@ -214,7 +223,7 @@ static lookahead next_weights(const winograd *plan, const task *task, int64_t co
         return (lookahead){0};
     span sources = block_of(plan->source.channels, depth_block, plan->depth_block);
     span targets = block_of(plan->channels, column_block, plan->column_block);
-    int64_t bytes = FILTER_TAPS * sizeof(float);
+    int64_t bytes = FILTER_TAPS * dtype_bytes(plan->dtype);
     matrix filters = {input_of(task, 1), plan->source_stride / FILTER_TAPS,
                       plan->target_stride / FILTER_TAPS};
     return area_of_block(corner(filters, sources.first, targets.first, bytes), sources.count,
@@ -233,7 +242,7 @@ static void output_tiles(const winograd *plan, const task *task, span tiles, int
     float *results = (float *)(task->scratch + plan->results_offset);
     float *sums = (float *)(task->scratch + plan->sums_offset) + first * plan->sums.stride;
     for (int64_t tile = 0; tile < tiles.count; tile++) {
-        float *square[WINOGRAD_TILE][WINOGRAD_TILE];
+        void *square[WINOGRAD_TILE][WINOGRAD_TILE];
         for (int64_t i = 0; i < WINOGRAD_TILE; i++)
             for (int64_t j = 0; j < WINOGRAD_TILE; j++)
                 square[i][j] = results + i * row_stride + (tile * WINOGRAD_TILE + j) * stride;
@@ -396,6 +405,7 @@ bool plan_winograd(builder *builder, const geometry *shape, bool backward)
     winograd *plan = plan_memory(builder, sizeof *plan);
     *plan =
         (winograd){.simd = builder->queue->isa->bits32,
+                   .dtype = weights->dtype,
                    .tiles = tiles,
                    .source = {0, source[1], source[2], source[3], pads[0], pads[1], WINOGRAD_SIDE},
                    .height = target[1],
@@ -405,7 +415,7 @@ bool plan_winograd(builder *builder, const geometry *shape, bool backward)
                    .tap_stride = weights->strides[3],
                    .source_stride = weights->strides[!backward],
                    .target_stride = weights->strides[backward],
-                   .epilogue = compile_epilogue(builder, 3, NN_F32)};
+                   .epilogue = compile_epilogue(builder, 3, weights->dtype)};
     choose_blocks(builder, plan);
     add_jobs(builder, plan);
     return true;

@@ -1,5 +1,5 @@
 // 3x3 convolution by Winograd's F(4x4, 3x3): 36 products, one for each point of a transformed tile,
-// do the work of 144. Only f32 takes this way, and only where it is clearly the faster.
+// do the work of 144. Only f32 and bf16 take this way, and only where it is clearly the faster.
 #ifndef CPU_WINOGRAD_H
 #define CPU_WINOGRAD_H
 

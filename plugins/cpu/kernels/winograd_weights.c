@@ -56,7 +56,7 @@ static void write_back_block(const weight_gradient *plan, const task *task, span
     for (int64_t done = 0; done < inputs.count; done += GRAIN) {
         int64_t count = min(GRAIN, inputs.count - done);
         for (int64_t i = 0; i < count; i++) {
-            float *square[FILTER_TAPS];
+            void *square[FILTER_TAPS];
             for (int tap = 0; tap < FILTER_TAPS; tap++)
                 square[tap] = taps + (i * FILTER_TAPS + tap) * stride;
             plan->simd->winograd->transform_filter_grad(
@@ -127,7 +127,8 @@ bool plan_winograd_weight_grad(builder *builder, const geometry *shape)
         .tiles = tiles,
         .x = {0, x[1], x[2], x[3], shape->axes[0].pad, shape->axes[1].pad, WINOGRAD_SIDE},
         .dy = {1, dy[1], dy[2], dy[3], 0, 0, WINOGRAD_TILE},
-        .writeback = {.epilogue = compile_epilogue(builder, 1, NN_F32), .type = NN_F32}};
+        .writeback = {.epilogue = compile_epilogue(builder, 1, builder->launch->inputs[0]->dtype),
+                      .type = NN_F32}};
     choose_blocks(builder, plan);
     plan->a_steps = steps_of(builder, plan->tile_block, plan->x_points.stride);
 

@@ -52,7 +52,7 @@ static void transpose(real *to, int64_t to_stride, const real *from, int64_t fro
             for (int k = 0; k < LANES && row % LINE == 0 && from_stride >= 32 * LINE; k++)
                 __builtin_prefetch(from + (j + k) * from_stride + i + 2 * LINE, 0, 2);
             vector x[QUAD];
-            load_transposed(x, from + j * from_stride + i, from_stride);
+            load_transposed(x, from + j * from_stride + i, from_stride * (int64_t)sizeof *from);
             UNROLL
             for (int k = 0; k < QUAD; k++)
                 store(to + (i + k) * to_stride + j, x[k]);
@@ -168,7 +168,7 @@ static void widen_columns(real *to, int64_t to_stride, const uint16_t *from, int
         for (int64_t row = 0; row < rows; row += 2 * QUAD) {
             int64_t i = pulled_back(row, 2 * QUAD, rows);
             vector x[QUAD];
-            load_transposed(x, (const real *)(from + j * from_stride + i), from_stride / 2);
+            load_transposed(x, from + j * from_stride + i, from_stride * (int64_t)sizeof *from);
             UNROLL
             for (int64_t k = 0; k < QUAD; k++) {
                 store(to + (i + 2 * k) * to_stride + j, (vector)((vector_bits)x[k] << 16));
@@ -185,8 +185,7 @@ static bool widen(const matrix *to, const matrix *from, int64_t rows, int64_t co
     const uint16_t *in = (const uint16_t *)from->data;
     if (from->column_stride == 1)
         widen_rows(out, to->row_stride, in, from->row_stride, rows, columns);
-    else if (from->row_stride == 1 && from->column_stride % 2 == 0 && rows >= 2 * QUAD &&
-             columns >= LANES)
+    else if (from->row_stride == 1 && rows >= 2 * QUAD && columns >= LANES)
         widen_columns(out, to->row_stride, in, from->column_stride, rows, columns);
     else
         return false;

@@ -130,11 +130,12 @@ enum {
 
 // Between a square of pixels or taps, each a row of channels, and points[point * stride + channel].
 // What is written is written in whole vectors.
-typedef void winograd_transform(float *points, int64_t stride, float *const *square,
+typedef void winograd_transform(float *points, int64_t stride, void *const *square,
                                 int64_t channels);
 
 typedef struct winograd_routines {
-    winograd_transform *transform_input, *transform_filter, *transform_output_grad;
+    winograd_transform *transform_input[2], *transform_output_grad[2]; // from f32, and from bf16
+    winograd_transform *transform_filter;
     winograd_transform *transform_filter_grad, *transform_output;
 } winograd_routines;
 

@@ -4,7 +4,7 @@
 
 #include "rows.h"
 
-enum { MOST_SCORE_ROWS = 3 * GRAIN };
+enum { MOST_SCORE_ROWS = 4 * GRAIN };
 
 // Rows that are padded to whole vectors. Row i sees the columns from first[i] to end[i] - 1, and
 // the others become zero.

@@ -174,8 +174,8 @@ INLINE real largest_lane(vector x)
     return x[0];
 }
 
-// Quad q of the result comes from from[q * stride].
-INLINE vector load_quads(const real *from, int64_t stride)
+// Quad q of the result lies q * stride bytes after `from`.
+INLINE vector load_quads(const char *from, int64_t stride)
 {
 #if defined(ISA_avx512)
     __m512 x = _mm512_castps128_ps512(_mm_loadu_ps((const float *)from));
@@ -186,7 +186,7 @@ INLINE vector load_quads(const real *from, int64_t stride)
     return (vector)_mm256_loadu2_m128((const float *)(from + stride), (const float *)from);
 #else
     (void)stride;
-    return load(from);
+    return *(const loose_vector *)from;
 #endif
 }
 
@@ -219,12 +219,12 @@ INLINE void transpose_quads(vector x[QUAD])
 #endif
 }
 
-// Lane j of x[i] is from[j * stride + i].
-INLINE void load_transposed(vector x[QUAD], const real *from, int64_t stride)
+// Lane j of x[i] is element i of the row that lies j * stride bytes after `from`.
+INLINE void load_transposed(vector x[QUAD], const void *from, int64_t stride)
 {
     UNROLL
     for (int i = 0; i < QUAD; i++)
-        x[i] = load_quads(from + i * stride, QUAD * stride);
+        x[i] = load_quads((const char *)from + i * stride, QUAD * stride);
     transpose_quads(x);
 }
 

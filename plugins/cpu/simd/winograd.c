@@ -6,6 +6,7 @@
 #include "vector.h"
 
 #if BITS == 32
+#include "halves.h"
 
 #define NEAR 0.625F
 #define FAR 1.5F
@@ -77,8 +78,14 @@ INLINE void to_results(vector *y, const vector *x)
     y[3] = NEAR2 * NEAR * near_difference + (FAR2 * FAR * far_difference + x[5]);
 }
 
-INLINE void to_points_vector(float *points, int64_t stride, float *const *square, int64_t channel,
-                             int64_t count, int side, line_transform *transform)
+INLINE vector load_channels(const void *pixel, int64_t first, int64_t count, nn_dtype dtype)
+{
+    return dtype == NN_BF16 ? (vector)(load_halves((const uint16_t *)pixel + first, count) << 16)
+                            : load_some((const float *)pixel + first, count, 0);
+}
+
+INLINE void to_points_vector(float *points, int64_t stride, void *const *square, int64_t channel,
+                             int64_t count, int side, line_transform *transform, nn_dtype dtype)
 {
     vector half[SIDE][SIDE];
     vector x[SIDE];
@@ -86,7 +93,7 @@ INLINE void to_points_vector(float *points, int64_t stride, float *const *square
     for (int i = 0; i < side; i++) {
         UNROLL
         for (int j = 0; j < side; j++)
-            x[j] = load_some(square[i * side + j] + channel, count, 0);
+            x[j] = load_channels(square[i * side + j], channel, count, dtype);
         transform(y, x);
         UNROLL
         for (int j = 0; j < SIDE; j++)
@@ -100,17 +107,17 @@ INLINE void to_points_vector(float *points, int64_t stride, float *const *square
     }
 }
 
-INLINE void to_points(float *points, int64_t stride, float *const *square, int64_t channels,
-                      int side, line_transform *transform)
+INLINE void to_points(float *points, int64_t stride, void *const *square, int64_t channels,
+                      int side, line_transform *transform, nn_dtype dtype)
 {
     int64_t c = 0;
     for (; c + LANES <= channels; c += LANES)
-        to_points_vector(points, stride, square, c, LANES, side, transform);
+        to_points_vector(points, stride, square, c, LANES, side, transform, dtype);
     if (c < channels)
-        to_points_vector(points, stride, square, c, channels % LANES, side, transform);
+        to_points_vector(points, stride, square, c, channels % LANES, side, transform, dtype);
 }
 
-INLINE void from_points(const float *points, int64_t stride, float *const *square, int64_t channels,
+INLINE void from_points(const float *points, int64_t stride, void *const *square, int64_t channels,
                         int side, line_transform *transform)
 {
     for (int64_t c = 0; c < channels; c += LANES) {
@@ -130,24 +137,29 @@ INLINE void from_points(const float *points, int64_t stride, float *const *squar
             transform(y, half[i]);
             UNROLL
             for (int j = 0; j < side; j++)
-                store(square[i * side + j] + c, y[j]);
+                store((float *)square[i * side + j] + c, y[j]);
         }
     }
 }
 
-#define TRANSFORM(name, direction, side, line)                                                     \
-    static void name(float *points, int64_t stride, float *const *square, int64_t channels)        \
+#define TRANSFORM(name, direction, ...)                                                            \
+    static void name(float *points, int64_t stride, void *const *square, int64_t channels)         \
     {                                                                                              \
-        direction(points, stride, square, channels, side, line);                                   \
+        direction(points, stride, square, channels, __VA_ARGS__);                                  \
     }
 
-TRANSFORM(transform_input, to_points, WINOGRAD_SIDE, from_pixels)
-TRANSFORM(transform_filter, to_points, WINOGRAD_TAPS, from_taps)
-TRANSFORM(transform_output_grad, to_points, WINOGRAD_TILE, from_results)
+TRANSFORM(transform_input, to_points, WINOGRAD_SIDE, from_pixels, NN_F32)
+TRANSFORM(transform_bf16_input, to_points, WINOGRAD_SIDE, from_pixels, NN_BF16)
+TRANSFORM(transform_filter, to_points, WINOGRAD_TAPS, from_taps, NN_F32)
+TRANSFORM(transform_output_grad, to_points, WINOGRAD_TILE, from_results, NN_F32)
+TRANSFORM(transform_bf16_output_grad, to_points, WINOGRAD_TILE, from_results, NN_BF16)
 TRANSFORM(transform_filter_grad, from_points, WINOGRAD_TAPS, to_taps)
 TRANSFORM(transform_output, from_points, WINOGRAD_TILE, to_results)
 
-const winograd_routines NAMED(winograd) = {transform_input, transform_filter, transform_output_grad,
-                                           transform_filter_grad, transform_output};
+const winograd_routines NAMED(winograd) = {{transform_input, transform_bf16_input},
+                                           {transform_output_grad, transform_bf16_output_grad},
+                                           transform_filter,
+                                           transform_filter_grad,
+                                           transform_output};
 
 #endif

@@ -17,7 +17,7 @@ static bool has_bfmmla(void)
 // In assembly, so that nothing else is compiled for a processor that has it.
 static inline float32x4_t add_product(float32x4_t sums, uint16x8_t rows, uint32x4_t columns)
 {
-    __asm__(".arch armv8.2-a+bf16\n bfmmla %0.4s, %1.8h, %2.8h"
+    __asm__(".arch armv8.6-a\n bfmmla %0.4s, %1.8h, %2.8h"
             : "+w"(sums)
             : "w"(rows), "w"(columns));
     return sums;

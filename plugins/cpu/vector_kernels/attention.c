@@ -12,7 +12,9 @@
 //     dq = ds k      dk += ds^T q      dv += p^T dy
 // There a task owns whole key heads, since every query of a head adds to its dk and dv; and
 // all the batches that add to one sum of the scores' gradient.
-#include "kernels/kernels.h"
+//
+// A matrix unit takes 64 queries at a time, and p and ds rounded to bf16.
+#include "kernels/multiplier.h"
 #include "simd/scores.h"
 
 // ---- Blocks of queries --------------------------------------------------------------------------
@@ -26,6 +28,7 @@ typedef enum area {
     ROW,     // of a mask, or of random words
     FACTORS, // of the dropout
     RESULT,  // y or dq
+    ROUNDED, // another area, for a matrix unit
     // Only backward:
     KEYS_DOWN, // panels of K
     UPSTREAM,
@@ -42,7 +45,8 @@ enum { MASK, BIAS, SPANS, STREAM, OPTIONAL_COUNT };
 
 typedef struct attention {
     const routines *simd;
-    nn_dtype dtype, type; // stored, and computed
+    multiplier way;
+    nn_dtype dtype;
     const nn_view *q, *k, *v, *optional[OPTIONAL_COUNT];
     int64_t batches, heads, key_heads, queries, keys, size, value_size;
     bool causal, windowed, capped, unguarded;
@@ -112,30 +116,43 @@ static void store_queries(const query_block *at, const nn_view *view)
 static void pack_head(const query_block *at, area area, const nn_view *view, bool across)
 {
     matrix head = head_of(at, view, key_head_of(at), 0);
-    pack_block(at->task->queue, at->plan->dtype, area_of(at, area).data,
-               across ? transposed(head) : head, view->sizes[across ? 3 : 1],
-               view->sizes[across ? 1 : 3]);
+    pack_panels(&at->plan->way, at->task->queue, at->plan->dtype, area_of(at, area).data,
+                across ? transposed(head) : head, view->sizes[across ? 3 : 1],
+                view->sizes[across ? 1 : 3]);
 }
 
-// c = a b for the block's rows of `a`. The panels `b` were packed with `packed` rows.
-static void multiply(const query_block *at, area c, area a, const real *b, int64_t packed,
+// The block's rows of an area, in the type that is multiplied. They last until the next call.
+static matrix factor_of(const query_block *at, area area, int64_t columns)
+{
+    matrix rows = area_of(at, area);
+    if (!at->plan->way.unit)
+        return rows;
+    matrix rounded = {area_of(at, ROUNDED).data, rows.row_stride, 1};
+    store_block(at->task->queue, NN_BF16, rounded, rows, at->queries.count,
+                round_up(columns, GRAIN));
+    return rounded;
+}
+
+// c = a b for the block's rows of `a`. The panels `b`, from this element on, were packed with
+// `packed` rows.
+static void multiply(const query_block *at, area c, area a, area b, int64_t first, int64_t packed,
                      int64_t depth, int64_t columns)
 {
-    const routines *simd = at->plan->simd;
+    const multiplier *way = &at->plan->way;
+    matrix rows = factor_of(at, a, depth);
     product p = {.rows = at->queries.count,
                  .columns = columns,
                  .a_steps = at->task->queue->unit_steps,
-                 .a_stride = area_of(at, a).row_stride,
-                 .b_panel = packed * PANEL_COLUMNS,
-                 .b_stride = PANEL_COLUMNS,
+                 .a_stride = rows.row_stride,
                  .c = area_of(at, c).data,
                  .c_stride = area_of(at, c).row_stride};
     for (int64_t k = 0; k < depth; k += MAX_DEPTH) {
         p.depth = min(MAX_DEPTH, depth - k);
-        p.a = area_of(at, a).data + k * (int64_t)sizeof(real);
-        p.b = (const char *)(b + k * PANEL_COLUMNS);
+        p.a = rows.data + k * way->bytes;
+        use_panels(way, &p, area_of(at, b).data + (first + k * way->panel_columns) * way->bytes,
+                   packed);
         p.accumulate = k > 0;
-        simd->products->multiply(&p);
+        multiply_panels(way, &p);
     }
 }
 
@@ -143,14 +160,14 @@ static void multiply(const query_block *at, area c, area a, const real *b, int64
 static void multiply_across(const query_block *at, area products, area rows, area head,
                             int64_t size)
 {
-    multiply(at, products, rows, row_of(at, head, 0) + at->keys.first * size, size, size,
-             at->keys.count);
+    multiply(at, products, rows, head, panels_size(&at->plan->way, size, at->keys.first), size,
+             size, at->keys.count);
 }
 
 // RESULT gets the sums of the rows of the block's keys, with these weights.
 static void multiply_down(const query_block *at, area weights, area head, int64_t size)
 {
-    multiply(at, RESULT, weights, row_of(at, head, 0) + at->keys.first * PANEL_COLUMNS,
+    multiply(at, RESULT, weights, head, at->keys.first * at->plan->way.panel_columns,
              at->plan->keys, at->keys.count, size);
 }
 
@@ -181,7 +198,8 @@ static void choose_block(query_block *at, int64_t block)
     at->queries = block_of(at->plan->queries, block, at->plan->block);
     for (int64_t i = 0; i < at->queries.count; i++)
         find_seen_keys(at, i);
-    int64_t first = min(at->first_seen[0], at->plan->keys - 1) / PANEL_COLUMNS * PANEL_COLUMNS;
+    int64_t panel = at->plan->way.panel_columns;
+    int64_t first = min(at->first_seen[0], at->plan->keys - 1) / panel * panel;
     at->keys = (span){first, max(at->end_seen[at->queries.count - 1] - first, 1)};
     for (int64_t i = 0; i < at->queries.count; i++) {
         at->first_seen[i] -= first;
@@ -307,20 +325,20 @@ static void attend(const void *state, const task *task)
 static void add_transposed(const query_block *at, area sum, area scores, area rows, int64_t columns)
 {
     const attention *plan = at->plan;
-    pack_block(at->task->queue, plan->type, area_of(at, PANELS).data, area_of(at, rows),
-               at->queries.count, columns);
-    plan->simd->products->multiply(&(product){.rows = at->keys.count,
-                                              .columns = columns,
-                                              .depth = at->queries.count,
-                                              .a = area_of(at, scores).data,
-                                              .a_steps = plan->column_steps,
-                                              .a_stride = 1,
-                                              .b = area_of(at, PANELS).data,
-                                              .b_panel = at->queries.count * PANEL_COLUMNS,
-                                              .b_stride = PANEL_COLUMNS,
-                                              .c = (char *)row_of(at, sum, at->keys.first),
-                                              .c_stride = plan->stride,
-                                              .accumulate = true});
+    char *panels = area_of(at, PANELS).data;
+    pack_panels(&plan->way, at->task->queue, plan->way.type, panels, factor_of(at, rows, columns),
+                at->queries.count, columns);
+    product p = {.rows = at->keys.count,
+                 .columns = columns,
+                 .depth = at->queries.count,
+                 .a = factor_of(at, scores, at->keys.count).data,
+                 .a_steps = plan->column_steps,
+                 .a_stride = 1,
+                 .c = (char *)row_of(at, sum, at->keys.first),
+                 .c_stride = plan->stride,
+                 .accumulate = true};
+    use_panels(&plan->way, &p, panels, p.depth);
+    multiply_panels(&plan->way, &p);
 }
 
 // Adds the scores' gradient to its sum over batches, and only then applies `scale`.
@@ -431,7 +449,6 @@ static attention *read_launch(builder *builder, int32_t first_input, int32_t nex
     for (int32_t i = 0; i < OPTIONAL_COUNT; i++)
         plan->optional[i] = features >> i & 1 ? launch->inputs[next_input++] : NULL;
     plan->dtype = plan->q->dtype;
-    plan->type = compute_type(plan->dtype);
     plan->simd = routines_for(builder->queue, plan->dtype);
     plan->batches = plan->q->sizes[0];
     plan->queries = plan->q->sizes[1];
@@ -445,7 +462,12 @@ static attention *read_launch(builder *builder, int32_t first_input, int32_t nex
     plan->capped = features & NN_ATTENTION_CAPPED;
     plan->unguarded = features & NN_ATTENTION_UNGUARDED;
     plan->score_sums = launch->attributes[NN_ATTENTION_SCORE_SUMS].integer;
-    plan->block = plan->causal && plan->keys < SHORT ? GRAIN : MOST_SCORE_ROWS;
+    plan->way =
+        choose_multiplier(builder->queue, plan->dtype, plan->queries, plan->keys, plan->size);
+    bool small = plan->causal && plan->keys < SHORT;
+    plan->block = plan->way.unit ? (small ? UNIT_SIDE : MOST_SCORE_ROWS)
+                  : small        ? GRAIN
+                                 : 8 * STRIP_ROWS;
     plan->blocks = divide_up(plan->queries, plan->block);
     plan->stride = round_up(max(plan->size, plan->value_size), GRAIN);
     plan->score_stride = padded_stride(round_up(plan->keys, GRAIN), (int64_t)sizeof(real));
@@ -456,14 +478,16 @@ static attention *read_launch(builder *builder, int32_t first_input, int32_t nex
 // Lays out the areas before `end`, and returns their size.
 static int64_t lay_out_scratch(attention *plan, area end)
 {
-    int64_t head = round_up(plan->keys, PANEL_COLUMNS) * round_up(plan->stride, PANEL_COLUMNS);
-    int64_t rows = plan->block * round_up(plan->stride, PANEL_COLUMNS);
+    int64_t panel = plan->way.panel_columns;
+    int64_t head = round_up(plan->keys, panel) * round_up(plan->stride, panel);
+    int64_t rows = plan->block * round_up(plan->stride, panel);
     int64_t scores = plan->block * plan->score_stride;
     const int64_t sizes[AREA_COUNT] = {[KEYS_ACROSS] = head,
                                        [VALUES] = head,
                                        [QUERIES] = rows,
                                        [SCORES] = scores,
                                        [RESULT] = rows,
+                                       [ROUNDED] = plan->way.unit ? max(rows, scores) / 2 : 0,
                                        [ROW] = plan->score_stride,
                                        [KEYS_DOWN] = head,
                                        [UPSTREAM] = rows,
@@ -481,9 +505,10 @@ static int64_t lay_out_scratch(attention *plan, area end)
 
 static double forward_cost(const attention *plan)
 {
-    enum { SOFTMAX_DEPTH = 30 }; // the depth of a product that costs as much
-    return product_cost(plan->simd, plan->batches * plan->heads * plan->queries, plan->keys,
-                        plan->size + plan->value_size + SOFTMAX_DEPTH);
+    enum { SOFTMAX_DEPTH = 26 }; // the depth of a product of vectors that costs as much
+    int64_t rows = plan->batches * plan->heads * plan->queries;
+    return multiplier_cost(&plan->way, rows, plan->keys, plan->size + plan->value_size) +
+           product_cost(plan->simd, rows, plan->keys, SOFTMAX_DEPTH);
 }
 
 void EACH_WIDTH(plan_attention)(builder *builder)
