@@ -72,6 +72,15 @@ static int16_t convert(draft *draft, int16_t value, nn_dtype to)
     return value;
 }
 
+// What a store to a dtype and a load as `type` would leave.
+static int16_t narrow(draft *draft, int16_t value, nn_dtype dtype, nn_dtype type)
+{
+    element_loop *rounding = draft->queue->isa->bits32->elements->roundings[dtype];
+    if (rounding && draft->steps[value].step.type == type && type == compute_type(dtype))
+        return add_unary(draft, rounding, type, value);
+    return convert(draft, convert(draft, value, dtype), type);
+}
+
 static bool is_still(const axis_run *run)
 {
     return run->count == 1 && run->strides[0] == 0;
@@ -190,7 +199,7 @@ static int16_t add_instruction(draft *draft, const nn_instruction *instruction)
                          loops_for(draft->queue, draft->steps[first].step.type)->casts[NN_BOOL],
                          type, first);
     case NN_INSTR_NARROW:
-        return convert(draft, convert(draft, first, (nn_dtype)number), type);
+        return narrow(draft, first, (nn_dtype)number, type);
     default:
         return pair_up(draft, instruction, &step) ? add_step(draft, step, ONCE, 3)
                                                   : add_operation(draft, instruction, step);

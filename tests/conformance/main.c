@@ -122,7 +122,8 @@ static void print_json_field(FILE *out, const char *before, const char *name, co
 
 static void write_repeat_command(FILE *out, const options *self, const test_case *item)
 {
-    static const char *const variables[] = {"NN_PLUGIN_PATH", "NN_CPU_ISA", "NN_THREADS"};
+    static const char *const variables[] = {"NN_PLUGIN_PATH", "NN_CPU_ISA", "NN_CPU_BF16",
+                                            "NN_THREADS"};
     for (int i = 0; i < COUNT(variables); i++)
         if (getenv(variables[i]))
             fprintf(out, "%s='%s' ", variables[i], getenv(variables[i]));

@@ -182,11 +182,13 @@ static void plan_direct(builder *builder, const geometry *shape)
         plan->outputs = plan->groups;
         plan->groups = 1;
     }
-    // A matrix unit gathers runs of channels, and short ones cost more than it saves.
+    // A matrix unit gathers runs of neighbours in the band, and short ones cost more than it saves.
+    int64_t run = plan->inputs * (shape->axes[1].dilation == 1 ? shape->axes[1].taps : 1);
+    bool has_runs = !plan->depthwise && run >= GRAIN / 2;
     int64_t pixels = count_elements(launch->inputs[1], 0, 3);
     int64_t rows = plan->inputs * plan->taps;
-    plan->way = choose_multiplier(builder->queue, dtype, plan->inputs >= GRAIN / 2 ? rows : 0,
-                                  plan->outputs, pixels);
+    plan->way =
+        choose_multiplier(builder->queue, dtype, has_runs ? rows : 0, plan->outputs, pixels);
     plan->bands.staged_type = plan->way.type;
     double cost = multiplier_cost(&plan->way, plan->groups * rows, plan->outputs, pixels);
     choose_blocks(builder, plan, cost);

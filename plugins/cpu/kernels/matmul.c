@@ -245,7 +245,7 @@ static int64_t lay_out_scratch(const builder *builder, matmul *plan)
     if (plan->way.unit)
         plan->chunk = round_up(plan->chunk,
                                t->swapped || plan->a.depth_stride != 1 ? ALIGNED_ROWS : UNIT_SIDE);
-    else if (t->swapped || t->packs_a || plan->direct)
+    else if (t->swapped || (t->packs_a ? plan->a.depth_stride != 1 : plan->direct != NULL))
         plan->chunk = round_up(plan->chunk, ALIGNED_ROWS);
     plan->chunk = min(plan->chunk, t->height);
 

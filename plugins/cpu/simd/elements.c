@@ -159,24 +159,21 @@ LOOP(word_to_bool, int32_t, word, a[i] != 0)
 // ---- Loads and stores of the narrow dtypes ------------------------------------------------------
 
 #if BITS == 32
-// The compiler would vectorise these two by their narrow side, with half the lanes.
-static void store_bf16(void *to, const void *from, const void *second, const void *third,
-                       int64_t count)
-{
-    (void)second, (void)third;
-#pragma GCC unroll 2
-    for (int64_t i = 0; i < count; i += LANES)
-        store_halves((uint16_t *)to + i, round_to_bf16(load((const real *)from + i)));
-}
+// The compiler would vectorise a loop over bf16 by its narrow side, with half the lanes.
+#define VECTOR_LOOP(name, statement)                                                               \
+    static void name(void *to, const void *from, const void *second, const void *third,            \
+                     int64_t count)                                                                \
+    {                                                                                              \
+        (void)second, (void)third;                                                                 \
+        _Pragma("GCC unroll 2") for (int64_t i = 0; i < count; i += LANES) statement;              \
+    }
 
-static void load_bf16(void *to, const void *from, const void *second, const void *third,
-                      int64_t count)
-{
-    (void)second, (void)third;
-#pragma GCC unroll 2
-    for (int64_t i = 0; i < count; i += LANES)
-        store((real *)to + i, (vector)(load_halves((const uint16_t *)from + i, LANES) << 16));
-}
+VECTOR_LOOP(store_bf16,
+            store_halves((uint16_t *)to + i, round_to_bf16(load((const real *)from + i)) >> 16))
+VECTOR_LOOP(load_bf16,
+            store((real *)to + i, (vector)(load_halves((const uint16_t *)from + i, LANES) << 16)))
+VECTOR_LOOP(round_bf16, store((real *)to + i,
+                              (vector)(round_to_bf16(load((const real *)from + i)) & 0xffff0000)))
 
 INLINE uint16_t to_f16(uint32_t bits)
 {
@@ -321,6 +318,7 @@ const element_routines NAMED(elements) = {
                [NN_F16] = store_f16,
                [NN_U8] = store_byte,
                [NN_BOOL] = store_byte},
+    .roundings = {[NN_BF16] = round_bf16},
 #endif
     .reals.folds = {sum_of_reals, product_of_reals, least_of_reals, most_of_reals},
     .words.folds = {sum_of_words, product_of_words, least_of_words, most_of_words},

@@ -40,7 +40,7 @@ INLINE void store_halves(uint16_t *to, vector_bits x)
     memcpy(to, &narrow, sizeof narrow);
 }
 
-// To the nearest, and from a tie to the even one. A NaN stays one.
+// Rounds the upper halves: to the nearest, and from a tie to the even one. A NaN stays one.
 INLINE vector_bits round_to_bf16(vector x)
 {
     vector_bits bits = (vector_bits)x;
@@ -48,11 +48,10 @@ INLINE vector_bits round_to_bf16(vector x)
 #if defined(ISA_avx512)
     __mmask16 is_nan = _mm512_cmp_ps_mask(x, x, _CMP_UNORD_Q);
     return (vector_bits)_mm512_mask_or_epi32((__m512i)rounded, is_nan, (__m512i)bits,
-                                             _mm512_set1_epi32(0x400000)) >>
-           16;
+                                             _mm512_set1_epi32(0x400000));
 #else
     mask is_nan = (mask)(bits & 0x7fffffff) > 0x7f800000;
-    return (vector_bits)choose(is_nan, (vector)(bits | 0x400000), (vector)rounded) >> 16;
+    return (vector_bits)choose(is_nan, (vector)(bits | 0x400000), (vector)rounded);
 #endif
 }
 

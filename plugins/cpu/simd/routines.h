@@ -42,6 +42,7 @@ typedef struct element_routines {
     // From each dtype of under 32 bits to f32 or i32, and back. The device lists those that are
     // here.
     element_loop *loads[NN_DTYPE_COUNT], *stores[NN_DTYPE_COUNT];
+    element_loop *roundings[NN_DTYPE_COUNT]; // a store and a load in one; optional
 } element_routines;
 
 // NN_INSTR_RANDOM, in random.c. The first argument has the routines' width. It takes any count,

@@ -14,15 +14,6 @@ static bool has_bfmmla(void)
     return getauxval(AT_HWCAP2) & BF16;
 }
 
-// In assembly, so that nothing else is compiled for a processor that has it.
-static inline float32x4_t add_product(float32x4_t sums, uint16x8_t rows, uint32x4_t columns)
-{
-    __asm__(".arch armv8.6-a\n bfmmla %0.4s, %1.8h, %2.8h"
-            : "+w"(sums)
-            : "w"(rows), "w"(columns));
-    return sums;
-}
-
 static void multiply_squares(unit_tile *tile, int64_t row, int64_t column)
 {
     const uint16_t *a = tile->a + row * UNIT_A_STRIDE;
@@ -38,7 +29,7 @@ static void multiply_squares(unit_tile *tile, int64_t row, int64_t column)
             uint16x8_t rows = vcombine_u16(vld1_u16(upper), vld1_u16(upper + UNIT_A_STRIDE));
             UNROLL
             for (int64_t j = 0; j < SQUARES; j++)
-                sums[i][j] = add_product(sums[i][j], rows, columns[j]);
+                sums[i][j] = vbfmmlaq_f32(sums[i][j], (bfloat16x8_t)rows, (bfloat16x8_t)columns[j]);
         }
     }
     UNROLL
