@@ -4,10 +4,10 @@
 
 #include "program.h"
 
-static inline bool takes_f32(nn_queue *queue, const nn_launch *launch)
+static inline bool takes_pools(nn_queue *queue, const nn_launch *launch)
 {
     (void)queue;
-    return launch->inputs[0]->dtype == NN_F32;
+    return launch->inputs[0]->dtype == NN_F32 || launch->inputs[0]->dtype == NN_BF16;
 }
 
 // The decompositions convert bf16 and f16 as they load them, and lose little. On many rows that are
@@ -26,26 +26,26 @@ static inline bool takes_rows(nn_queue *queue, const nn_launch *launch)
 //   the nn_kernel's `supports`, `workspace` and `takes_epilogue`.
 // clang-format off
 #define KERNELS(ROW)                                                                               \
-    ROW(map,              COMPILED_ONCE, NULL,       NULL,              false)                     \
-    ROW(reduce,           COMPILED_ONCE, NULL,       measure_workspace, false)                     \
-    ROW(scan,             COMPILED_ONCE, NULL,       NULL,              false)                     \
-    ROW(matmul,           COMPILED_ONCE, NULL,       measure_workspace, false)                     \
-    ROW(gather,           COMPILED_ONCE, NULL,       NULL,              false)                     \
-    ROW(scatter,          COMPILED_ONCE, NULL,       NULL,              false)                     \
-    ROW(unfold,           COMPILED_ONCE, NULL,       NULL,              false)                     \
-    ROW(fold,             COMPILED_ONCE, NULL,       NULL,              false)                     \
-    ROW(conv,             COMPILED_ONCE, NULL,       measure_workspace, false)                     \
-    ROW(conv_input_grad,  COMPILED_ONCE, NULL,       measure_workspace, false)                     \
-    ROW(conv_weight_grad, COMPILED_ONCE, NULL,       measure_workspace, false)                     \
-    ROW(max_pool,         ONLY_32_BITS,  takes_f32,  NULL,              true)                      \
-    ROW(max_pool_grad,    ONLY_32_BITS,  takes_f32,  NULL,              false)                     \
-    ROW(softmax,          EACH_WIDTH,    takes_rows, NULL,              true)                      \
-    ROW(softmax_grad,     EACH_WIDTH,    takes_rows, NULL,              true)                      \
-    ROW(cross_entropy,    EACH_WIDTH,    takes_rows, NULL,              false)                     \
-    ROW(layer_norm,       EACH_WIDTH,    takes_rows, NULL,              true)                      \
-    ROW(layer_norm_grad,  EACH_WIDTH,    takes_rows, NULL,              true)                      \
-    ROW(attention,        EACH_WIDTH,    NULL,       NULL,              false)                     \
-    ROW(attention_grad,   EACH_WIDTH,    NULL,       NULL,              false)
+    ROW(map,              COMPILED_ONCE, NULL,        NULL,              false)                    \
+    ROW(reduce,           COMPILED_ONCE, NULL,        measure_workspace, false)                    \
+    ROW(scan,             COMPILED_ONCE, NULL,        NULL,              false)                    \
+    ROW(matmul,           COMPILED_ONCE, NULL,        measure_workspace, false)                    \
+    ROW(gather,           COMPILED_ONCE, NULL,        NULL,              false)                    \
+    ROW(scatter,          COMPILED_ONCE, NULL,        NULL,              false)                    \
+    ROW(unfold,           COMPILED_ONCE, NULL,        NULL,              false)                    \
+    ROW(fold,             COMPILED_ONCE, NULL,        NULL,              false)                    \
+    ROW(conv,             COMPILED_ONCE, NULL,        measure_workspace, false)                    \
+    ROW(conv_input_grad,  COMPILED_ONCE, NULL,        measure_workspace, false)                    \
+    ROW(conv_weight_grad, COMPILED_ONCE, NULL,        measure_workspace, false)                    \
+    ROW(max_pool,         ONLY_32_BITS,  takes_pools, NULL,              true)                     \
+    ROW(max_pool_grad,    ONLY_32_BITS,  takes_pools, NULL,              false)                    \
+    ROW(softmax,          EACH_WIDTH,    takes_rows,  NULL,              true)                     \
+    ROW(softmax_grad,     EACH_WIDTH,    takes_rows,  NULL,              true)                     \
+    ROW(cross_entropy,    EACH_WIDTH,    takes_rows,  NULL,              false)                    \
+    ROW(layer_norm,       EACH_WIDTH,    takes_rows,  NULL,              true)                     \
+    ROW(layer_norm_grad,  EACH_WIDTH,    takes_rows,  NULL,              true)                     \
+    ROW(attention,        EACH_WIDTH,    NULL,        NULL,              false)                    \
+    ROW(attention_grad,   EACH_WIDTH,    NULL,        NULL,              false)
 // clang-format on
 
 // Of a kernel's description in plugin.h.

@@ -165,7 +165,7 @@ LOOP(word_to_bool, int32_t, word, a[i] != 0)
                      int64_t count)                                                                \
     {                                                                                              \
         (void)second, (void)third;                                                                 \
-        _Pragma("GCC unroll 2") for (int64_t i = 0; i < count; i += LANES) statement;              \
+        _Pragma("GCC unroll 2") for (int64_t i = 0; i < count; i += LANES)(statement);             \
     }
 
 VECTOR_LOOP(store_bf16,

@@ -10,21 +10,29 @@ typedef uint16_t halves __attribute__((vector_size(VECTOR_BYTES / 2)));
 INLINE vector_bits load_halves(const uint16_t *from, int64_t count)
 {
     halves x = {0};
-    if (__builtin_expect(count >= LANES, 1))
+    if (__builtin_expect(count >= LANES, 1)) {
         memcpy(&x, from, sizeof x);
-    else
+    } else {
 #if defined(ISA_avx512)
         x = (halves)_mm256_maskz_loadu_epi16((1U << count) - 1, from);
 #else
         memcpy(&x, from, (size_t)count * sizeof *from);
 #endif
+    }
 #if defined(ISA_avx512)
     return (vector_bits)_mm512_cvtepu16_epi32((__m256i)x);
 #elif defined(ISA_avx2)
     return (vector_bits)_mm256_cvtepu16_epi32((__m128i)x);
 #else
-        return __builtin_convertvector(x, vector_bits);
+    return __builtin_convertvector(x, vector_bits);
 #endif
+}
+
+// As load_some, from element `first` of f32 or bf16.
+INLINE vector load_channels(const void *pixel, int64_t first, int64_t count, nn_dtype dtype)
+{
+    return dtype == NN_BF16 ? (vector)(load_halves((const uint16_t *)pixel + first, count) << 16)
+                            : load_some((const float *)pixel + first, count, 0);
 }
 
 INLINE void store_halves(uint16_t *to, vector_bits x)

@@ -78,12 +78,6 @@ INLINE void to_results(vector *y, const vector *x)
     y[3] = NEAR2 * NEAR * near_difference + (FAR2 * FAR * far_difference + x[5]);
 }
 
-INLINE vector load_channels(const void *pixel, int64_t first, int64_t count, nn_dtype dtype)
-{
-    return dtype == NN_BF16 ? (vector)(load_halves((const uint16_t *)pixel + first, count) << 16)
-                            : load_some((const float *)pixel + first, count, 0);
-}
-
 INLINE void to_points_vector(float *points, int64_t stride, void *const *square, int64_t channel,
                              int64_t count, int side, line_transform *transform, nn_dtype dtype)
 {
