@@ -6,6 +6,7 @@
 // with no rows, so it still has its name, its dtype and its ties.
 #include "layers/blocks.h"
 #include "layers/state.h"
+#include "ops/dots.h"
 #include "ops/pointwise.h"
 
 #include <nngrad/autograd.h>
@@ -29,7 +30,6 @@ static const field fields[] = {
     FIELD("bits", blocks_config, bits, 4, 8),
 };
 
-enum { CODES, SCALES, MINIMA, PART_COUNT };
 static const char *const part_names[] = {"codes", "scales", "minima"};
 
 // The largest power of two that divides a row.
@@ -71,25 +71,18 @@ static void blocks_fill(nn_layer *self)
 
 // ---- Unpacking ----------------------------------------------------------------------------------
 
-// Those rows that the indices [count] name, or without any all, in the shape of in_blocks.
-static nn_tensor unpacked(nn_layer *self, nn_tensor indices)
+static stored_weight stored(nn_layer *self)
 {
-    nn_shape shape = in_blocks(self->config, 0);
-    nn_tensor parts[PART_COUNT];
-    for (int32_t part = 0; part < PART_COUNT; part++) {
-        nn_tensor stored = nn_weight(self, part);
-        stored = is_given(indices) ? nn_embedding(stored, indices) : stored;
-        parts[part] = nn_reshape(stored, NN_SHAPE(nn_size(stored, 0), shape.sizes[1], 1,
-                                                  part == CODES ? shape.sizes[3] : 1));
-    }
-    nn_tensor scales = upcast(parts[SCALES]);
-    nn_tensor codes = cast_like(parts[CODES], scales);
-    if (shape.sizes[2] == 2) {
-        nn_tensor high = nn_floor(times(codes, 1.0 / 16));
-        nn_tensor is_low = is_exactly(positions(self->nn, NN_SHAPE(2, 1)), 0);
-        codes = nn_where(is_low, nn_sub(codes, times(high, 16)), high);
-    }
-    return cast_like(nn_add(nn_mul(codes, scales), upcast(parts[MINIMA])), parts[SCALES]);
+    stored_weight weight = {.bits = ((const blocks_config *)self->config)->bits};
+    for (int32_t part = 0; part < PART_COUNT; part++)
+        weight.parts[part] = nn_weight(self, part);
+    return weight;
+}
+
+// In the dtype that the weight had.
+static nn_tensor restored(stored_weight weight)
+{
+    return cast_like(unpacked(&weight), weight.parts[SCALES]);
 }
 
 // The rows of the weight that the input names.
@@ -99,9 +92,12 @@ static void blocks_forward(nn_layer *self, const nn_tensor *inputs, nn_tensor *o
     nn_shape shape = nn_shape_of(inputs[0]);
     if (!check_spare_axis(self->nn, &shape))
         return;
-    nn_tensor rows = unpacked(self, nn_reshape(inputs[0], NN_SHAPE(shape_count(&shape))));
+    nn_tensor indices = nn_reshape(inputs[0], NN_SHAPE(shape_count(&shape)));
+    stored_weight rows = stored(self);
+    for (int32_t part = 0; part < PART_COUNT; part++)
+        rows.parts[part] = nn_embedding(rows.parts[part], indices);
     shape.sizes[shape.rank++] = config->columns;
-    outputs[0] = nn_reshape(rows, shape);
+    outputs[0] = nn_reshape(restored(rows), shape);
 }
 
 const layer_kind blocks_kind = {"blocks", blocks_forward, blocks_fill, CONFIG(defaults, fields)};
@@ -129,40 +125,26 @@ nn_shape weight_shape(const nn_layer *owner, int32_t index)
 nn_tensor plain_weight(nn_layer *owner, int32_t index)
 {
     nn_layer *blocks = blocks_of(owner, index);
-    return blocks ? nn_reshape(unpacked(blocks, NN_NO_TENSOR), weight_shape(owner, index))
+    return blocks ? nn_reshape(restored(stored(blocks)), weight_shape(owner, index))
                   : owner->variables.items[index].variable;
 }
 
-static void multiply_unpacked(void *blocks, const nn_tensor *inputs, nn_tensor *outputs)
+static void multiply(void *blocks, const nn_tensor *inputs, nn_tensor *outputs)
 {
     const blocks_config *config = ((nn_layer *)blocks)->config;
-    nn_tensor weight =
-        nn_reshape(unpacked(blocks, NN_NO_TENSOR), NN_SHAPE(config->rows, config->columns));
-    outputs[0] = widened_affine(inputs[0], weight, inputs[1]);
-}
-
-// A product would use each number once, so the unpacking is fused into a sum, and nothing is
-// stored.
-static void multiply_one_row(void *blocks, const nn_tensor *inputs, nn_tensor *outputs)
-{
-    const blocks_config *config = ((nn_layer *)blocks)->config;
-    nn_tensor x = autocast(inputs[0]);
-    nn_shape shape = nn_shape_of(x);
-    nn_tensor terms = nn_mul(upcast(autocast(unpacked(blocks, NN_NO_TENSOR))),
-                             upcast(nn_reshape(x, in_blocks(config, 1))));
-    nn_tensor y = cast_like(nn_sum(terms, NN_AXES(1, 2, 3), false), x);
-    y = is_given(inputs[1]) ? nn_add(y, cast_like(inputs[1], y)) : y;
-    outputs[0] = nn_reshape(y, shape_with_size(shape, shape.rank - 1, config->rows));
+    stored_weight weight = stored(blocks);
+    nn_tensor x = inputs[0];
+    bool is_f64 = nn_dtype_of(weight.parts[SCALES]) == NN_F64;
+    if (!is_f64 && has_few_rows(x, config->columns))
+        outputs[0] = affine_by_dots(x, &weight, inputs[1]);
+    else
+        outputs[0] = nn_affine(x, cast_like(unpacked(&weight), x), inputs[1]);
 }
 
 nn_tensor blocks_affine(nn_layer *blocks, nn_tensor x, nn_tensor bias)
 {
-    const blocks_config *config = blocks->config;
-    bool one_row = nn_rank(x) > 0 && nn_size(x, -1) == config->columns &&
-                   nn_element_count(x) == config->columns;
     nn_tensor y = invalid_tensor(blocks->nn);
-    nn_recompute(one_row ? multiply_one_row : multiply_unpacked, blocks, (nn_tensor[]){x, bias}, 2,
-                 &y, 1);
+    nn_recompute(multiply, blocks, (nn_tensor[]){x, bias}, 2, &y, 1);
     return y;
 }
 

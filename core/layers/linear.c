@@ -1,6 +1,7 @@
 // Linear and embedding layers.
 #include "graph/precision.h"
 #include "layers/builtin.h"
+#include "ops/dots.h"
 #include "ops/pointwise.h"
 
 #include <nngrad/random.h>
@@ -31,6 +32,9 @@ static void linear_fill(nn_layer *self)
 
 nn_tensor widened_affine(nn_tensor x, nn_tensor weight, nn_tensor bias)
 {
+    if (nn_dtype_size(nn_dtype_of(weight)) == 2 && nn_rank(weight) == 2 &&
+        has_few_rows(x, nn_size(weight, 1)))
+        return affine_by_dots(x, &(stored_weight){16, {weight}}, bias);
     nn_dtype product = nn_dtype_of(x) == NN_F32 ? product_dtype(x.context) : nn_dtype_of(x);
     return nn_affine(x, nn_dtype_of(weight) == product ? weight : upcast(weight), bias);
 }

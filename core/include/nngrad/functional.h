@@ -204,9 +204,9 @@ NN_API nn_tensor nn_cross_entropy(nn_tensor logits, nn_tensor target,
                                   const nn_loss_options *options);
 
 // The cross-entropy of the logits x weight', for x [..., in], weight [classes, in] and class
-// indices
-// [...]. The logits are made 256 MiB or less at a time, so they never exist whole. The result is
-// the mean or the sum, in f32, or f64 for f64. Of the other options it takes only ignore_index.
+// indices [...]. The logits are made 256 MiB or less at a time, so they never exist whole. The
+// result is the mean or the sum, in f32, or f64 for f64. Of the other options it takes only
+// ignore_index.
 NN_API nn_tensor nn_affine_cross_entropy(nn_tensor x, nn_tensor weight, nn_tensor target,
                                          const nn_loss_options *options);
 

@@ -183,13 +183,19 @@ typedef struct nn_program {
 // device keeps a fault record (one of them, if there are several).
 //
 // Fast kernels. Each is optional; the core decomposes what a plugin lacks or declines. All float
-// operands share one dtype, except statistics (marked *), which are f32 for bf16 and f16.
-// Outputs are dense.
+// operands share one dtype unless stated, except statistics (marked *), which are f32 for bf16 and
+// f16. Outputs are dense.
 //
 //   conv              inputs: x [N, H, W, C] dense, w [O, C / groups, KH, KW].
 //                     With an epilogue over [N, OH, OW, O].
 //   conv_input_grad   inputs: dy [N, OH, OW, O] dense, w. With an epilogue over [N, H, W, C].
 //   conv_weight_grad  inputs: x, dy, both dense. With an epilogue over [O, C / groups, KH, KW].
+//   dots              inputs: x [M, K] in f32, with M at most 4, and a weight w [N, K] in
+//                     attributes[0] bits, all dense. outputs: x w' [M, N] in f32. With 16 bits, w
+//                     is one input, bf16 or f16. With 8 or 4 it is u8 codes [N, K * bits / 8], and
+//                     scales and minima [N, B] of one float dtype up to f32: in each of a row's B
+//                     equal blocks, a number is minimum + scale * code. With 4 bits, byte i of a
+//                     block has code i in its low half, and code i + K / B / 2 in its high one.
 //   max_pool          inputs: x [N, H, W, C] dense. outputs: y [N, OH, OW, C], and i32 indices
 //                     h * W + w of each window's first maximum, or first NaN. Padding never wins;
 //                     a window with nothing else gives -infinity and index -1.
@@ -212,10 +218,10 @@ typedef struct nn_program {
 //                     *logsumexp [B, H, Tq] of the scores. A query that sees no key gives y = 0 and
 //                     -infinity.
 //   attention_grad    Version 2. inputs: dy, q, k, v, y (last strides of 1), *logsumexp (dense),
-//   and
-//                     those of the features. outputs: dq, dk, dv, and, if attributes[SCORE_SUMS] is
-//                     some G > 0, *ds [G, H, Tq, Tk]. G divides B, and ds[g] is the gradient of the
-//                     scores, summed over batches g * B / G to (g + 1) * B / G - 1.
+//                     and those of the features. outputs: dq, dk, dv, and, if
+//                     attributes[SCORE_SUMS] is some G > 0, *ds [G, H, Tq, Tk]. G divides B, and
+//                     ds[g] is the gradient of the scores, summed over batches g * B / G to
+//                     (g + 1) * B / G - 1.
 //
 // A custom op's kernel has the op's name, dense inputs and outputs, and its attributes as reals.
 

@@ -19,6 +19,15 @@ static inline bool takes_rows(nn_queue *queue, const nn_launch *launch)
     return !is_narrow(x->dtype) && (x->sizes[1] >= GRAIN / 2 || x->sizes[0] < 16 * GRAIN);
 }
 
+enum { DOTS_BLOCK = 32 }; // numbers that share a scale, unless a weight's rows are of odd lengths
+
+static inline bool takes_dots(nn_queue *queue, const nn_launch *launch)
+{
+    (void)queue;
+    return launch->attributes[0].integer == 16 ||
+           launch->inputs[2]->sizes[1] * DOTS_BLOCK == launch->inputs[0]->sizes[1];
+}
+
 // A kernel's row gives:
 //   its name, as in plugin.h. The function plan_NAME turns a launch of it into jobs;
 //   how often that function is compiled: COMPILED_ONCE in kernels/, and in vector_kernels/ for each
@@ -37,6 +46,7 @@ static inline bool takes_rows(nn_queue *queue, const nn_launch *launch)
     ROW(conv,             COMPILED_ONCE, NULL,        measure_workspace, false)                    \
     ROW(conv_input_grad,  COMPILED_ONCE, NULL,        measure_workspace, false)                    \
     ROW(conv_weight_grad, COMPILED_ONCE, NULL,        measure_workspace, false)                    \
+    ROW(dots,             ONLY_32_BITS,  takes_dots,  NULL,              false)                    \
     ROW(max_pool,         ONLY_32_BITS,  takes_pools, NULL,              true)                     \
     ROW(max_pool_grad,    ONLY_32_BITS,  takes_pools, NULL,              false)                    \
     ROW(softmax,          EACH_WIDTH,    takes_rows,  NULL,              true)                     \

@@ -148,6 +148,33 @@ static array class_reference(const call *call, const array *x)
     return reduced(call, losses, total_weight);
 }
 
+// ---- With the output layer ----------------------------------------------------------------------
+
+// The operands are the rows, the layer's weight and the targets.
+static nn_tensor build_affine_loss(const call *call, const nn_tensor *x)
+{
+    nn_loss_options options = read_options(call, (nn_tensor[4]){0});
+    return nn_affine_cross_entropy(x[0], x[1], x[2], &options);
+}
+
+// The logits have the operands' dtype, and the loss is at least f32.
+static array affine_reference(const call *call, const array *x)
+{
+    int64_t classes = size_from_end(x[1], 2);
+    int64_t width = size_from_end(x[1], 1);
+    array logits = new_sums(x->dtype, NN_SHAPE(x[2].count, classes), width);
+    double largest = 0;
+    for (int64_t i = 0; i < logits.count; i++) {
+        add_products(logits, i, x[0].values + i / classes * width, 1,
+                     x[1].values + i % classes * width, 1, width);
+        largest = fmax(largest, fabs(logits.values[i]));
+    }
+    array y = class_reference(call, (array[]){logits, x[2], {0}});
+    allow_rounding(y, 0, largest * (has_option(call->text, "sum") ? (double)x[2].count : 1));
+    y.dtype = x->dtype == NN_F64 ? NN_F64 : NN_F32;
+    return y;
+}
+
 #define DISTANCE_CALLS                                                                             \
     "3x7 3x7", "3x4 3x4 4:0.5~2 sum", "5 5 each", "scalar scalar", "67x130 67x130"
 
@@ -174,6 +201,10 @@ static const op_row rows[] = {
            "5x65 5:index:0~65 each", "3x1025:-20~20 3:i32:0~1025 sum", "521x65 521:i32:0~65",
            "3x30011 3:index:0~30011 each"),
      "cross_entropy", .spreads_nan = true, .data = &(const loss){nn_cross_entropy, NULL}},
+    {"affine_cross_entropy", build_affine_loss, affine_reference, FLOATS, 2, 3,
+     CALLS("4x3 5x3 4:index:0~5", "2x3x4 7x4 2x3:i32=0,6,-100,2,2,1 sum",
+           "4x3 5x3 4:i32=3,0,2,2 ignore=2", "2x3 5x3 2:i32=-100", "67x24 130x24 67:i32:0~130"),
+     .spreads_nan = true},
     {"nll_loss", build_loss, class_reference, FLOATS, 2, 3,
      CALLS("4x5 4:index:0~5", "2x3x2 2x2:i32:0~3 each", "6x4 6:i32=0,3,1,1,2,3 4:0.5~2 ignore=1"),
      .data = &(const loss){nn_nll_loss, NULL}},

@@ -131,6 +131,7 @@ static const struct {
     {"conv", "da", ""},
     {"conv_input_grad", "da", ""},
     {"conv_weight_grad", "dd", ""},
+    {"dots", "ddDD", "d"},
     {"max_pool", "d", "dd"},
     {"max_pool_grad", "dd", ""},
     {"softmax", "d", "d"},
