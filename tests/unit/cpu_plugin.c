@@ -84,7 +84,6 @@ static int restore(void **state)
     (void)state;
     refuses_binding = false;
     unsetenv("NN_CPU_ISA");
-    unsetenv("NN_CPU_BF16");
     for (int tries = 0; tries < 2000 && count_workers().workers > 0; tries++)
         usleep(1000);
     return sched_setaffinity(0, sizeof whole_mask, &whole_mask) | count_workers().workers;
@@ -212,53 +211,6 @@ static void every_instruction_set_conforms_on_many_threads(void **state)
     nn_context_destroy(usual);
 }
 
-// ---- Matrix units -------------------------------------------------------------------------------
-
-static void an_unknown_matrix_unit_is_named(void **state)
-{
-    (void)state;
-    setenv("NN_CPU_BF16", "abacus", 1);
-    nn_context *nn = open_cpu(1, NN_PIN_AUTO);
-    assert_true(nn_failed(nn));
-    assert_contains(nn_error_message(nn), "NN_CPU_BF16=abacus");
-    assert_contains(nn_error_message(nn), "emulated");
-    nn_context_destroy(nn);
-}
-
-// 2^24 + 1 - 2^24, as elements 0, 1 and 2 of a sum. In that order f32 loses the 1.
-static double cancelling_sum(const char *unit)
-{
-    enum { SIDE = 8 };
-    setenv("NN_CPU_BF16", unit, 1);
-    nn_context *nn = open_cpu(1, NN_PIN_AUTO);
-    assert_contains(nn_context_device_details(nn), formatted("\"bf16\":\"%s\"", unit));
-    float terms[SIDE * SIDE] = {0x1p24F, 1, -0x1p24F};
-    nn_tensor a = nn_cast(nn_from_f32(nn, terms, NN_SHAPE(SIDE, SIDE)), NN_BF16);
-    for (int i = 0; i < SIDE * SIDE; i++)
-        terms[i] = 1;
-    nn_tensor b = nn_cast(nn_from_f32(nn, terms, NN_SHAPE(SIDE, SIDE)), NN_BF16);
-    assert_int_equal(nn_to_f32(nn_cast(nn_matmul(a, b), NN_F32), terms, SIDE * SIDE), NN_OK);
-    nn_context_destroy(nn);
-    return terms[0];
-}
-
-// AMX sums the even and the odd terms apart, which shows whether it was used.
-static void the_named_unit_makes_the_products(void **state)
-{
-    (void)state;
-    assert_close(cancelling_sum("none"), 0, 0);
-    assert_close(cancelling_sum("emulated"), 1, 0);
-}
-
-static void the_emulated_unit_conforms_on_many_threads(void **state)
-{
-    (void)state;
-    assert_succeeded(run_command(
-        "NN_CPU_BF16=emulated NN_THREADS=5 nnconform --filter ') bf16' --sample 12 cpu >&2"));
-    assert_succeeded(run_command("NN_CPU_BF16=emulated NN_CPU_ISA=portable nnconform --filter ') "
-                                 "bf16' --small --sample 12 cpu >&2"));
-}
-
 // ---- Winograd -----------------------------------------------------------------------------------
 
 static double relative_error(nn_tensor got, nn_tensor want)
@@ -307,9 +259,6 @@ int main(void)
                                        RESTORING(a_refused_binding_is_not_fatal),
                                        RESTORING(an_unknown_instruction_set_is_named),
                                        RESTORING(every_instruction_set_conforms_on_many_threads),
-                                       RESTORING(an_unknown_matrix_unit_is_named),
-                                       RESTORING(the_named_unit_makes_the_products),
-                                       RESTORING(the_emulated_unit_conforms_on_many_threads),
                                        CONTEXT_TEST(winograd_is_within_1e_5_of_the_largest_result)};
     return RUN_TESTS(tests);
 }
