@@ -203,9 +203,11 @@ static const op_row rows[] = {
      "cross_entropy", .spreads_nan = true, .data = &(const loss){nn_cross_entropy, NULL}},
     {"affine_cross_entropy", build_affine_loss, affine_reference, FLOATS, 2, 3,
      CALLS("4x3 5x3 4:index:0~5", "2x3x4 7x4 2x3:i32=0,6,-100,2,2,1 sum",
-           "4x3 5x3 4:i32=3,0,2,2 ignore=2", "2x3 5x3 2:i32=-100", "67x24 130x24 67:i32:0~130"),
-     // The logits, their gradient, its product with the weight, and that times the upstream.
-     .gradient_roundings = 4, .spreads_nan = true},
+           "4x3 5x3 4:i32=3,0,2,2 ignore=2", "2x3 5x3 2:i32=-100",
+           // Rounding a logit moves its probability in proportion to its size, which the bound
+           // on gradients takes to be near 1.
+           "67x24 130x24:-0.25~0.25 67:i32:0~130", "67x24 130x24 67:i32:0~130 values"),
+     .spreads_nan = true},
     {"nll_loss", build_loss, class_reference, FLOATS, 2, 3,
      CALLS("4x5 4:index:0~5", "2x3x2 2x2:i32:0~3 each", "6x4 6:i32=0,3,1,1,2,3 4:0.5~2 ignore=1"),
      .data = &(const loss){nn_nll_loss, NULL}},
