@@ -21,6 +21,7 @@ typedef struct device {
     char others[NN_DTYPE_COUNT][96]; // for a dtype that it lacks: advice that names who has it
     char stronger[64];               // the backend to which large products should move, or ""
     int64_t memory_limit;            // 0: none
+    int64_t host_bytes;              // the limit in its place, if the device's memory is the host's
     char *cache_directory;
     nn_log_function log;
     void *log_user;

@@ -1,6 +1,7 @@
 // A device's settings, from the context's options and then from the NN_* variables.
 #include "backend/settings.h"
 
+#include "base/resources.h"
 #include "base/text.h"
 
 #include <stdio.h>
@@ -129,6 +130,7 @@ bool settings_read(device *self, const nn_context_options *options)
     self->log = options->log;
     self->log_user = options->log_user;
     self->memory_limit = options->memory_limit;
+    self->host_bytes = (int64_t)memory_with_swap();
     self->host.threads = options->threads;
     self->host.pinning = options->pinning;
     return check_option(self, "threads", options->threads, MAX_THREADS) &&

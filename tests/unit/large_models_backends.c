@@ -77,6 +77,37 @@ static void adapters_train_through_a_quantised_weight(void **state)
     assert_non_null(nn_layer_find(packed, "weight_lora"));
 }
 
+// The whole numbers here, and their sums, are exact in every form. Rows of 1,120 take two pieces on
+// the CPU, and those of 24 have short blocks.
+static void a_few_rows_meet_the_weight_as_it_is_stored(void **state)
+{
+    nn_context *nn = *state;
+    enum { OUTPUTS = 19, LONG = 1120, MOST_ROWS = 5 };
+    static float weights[OUTPUTS * LONG];
+    static float inputs[MOST_ROWS * LONG];
+    const int forms[][3] = {{NN_BF16, 0, LONG}, {NN_F16, 0, 70},   {NN_BF16, 4, LONG},
+                            {NN_F32, 4, 24},    {NN_F32, 8, LONG}, {NN_F16, 8, 64}};
+    for (size_t form = 0; form < sizeof forms / sizeof *forms; form++) {
+        int width = forms[form][2];
+        int top = forms[form][1] == 8 ? 255 : 15;
+        for (int i = 0; i < OUTPUTS * width; i++) // any 8 in a row span the codes
+            weights[i] = (float)((i % 8 < 2 ? i % 2 * top : i * 7 % 13) - i / width);
+        nn_tensor weight = nn_from_f32(nn, weights, NN_SHAPE(OUTPUTS, width));
+        nn_layer *layer = nn_linear_from(nn_cast(weight, (nn_dtype)forms[form][0]), NN_NO_TENSOR);
+        if (forms[form][1])
+            nn_quantize(layer, NULL, forms[form][1]);
+        for (int i = 0; i < MOST_ROWS * width; i++)
+            inputs[i] = (float)(i * 5 % 11 - 5);
+        double wanted[MOST_ROWS * OUTPUTS] = {0};
+        for (int i = 0; i < MOST_ROWS * OUTPUTS; i++)
+            for (int k = 0; k < width; k++)
+                wanted[i] += inputs[i / OUTPUTS * width + k] * weights[i % OUTPUTS * width + k];
+        for (int rows = 1; rows <= MOST_ROWS; rows += 2)
+            assert_array(nn_forward(layer, nn_from_f32(nn, inputs, NN_SHAPE(rows, width))), 0,
+                         wanted, rows * OUTPUTS);
+    }
+}
+
 static void tied_weights_share_their_blocks(void **state)
 {
     nn_context *nn = *state;
@@ -293,6 +324,7 @@ int main(void)
         CONTEXT_TEST(weights_that_the_codes_can_hold_stay_exact),
         CONTEXT_TEST(the_error_is_what_the_bits_allow),
         CONTEXT_TEST(adapters_train_through_a_quantised_weight),
+        CONTEXT_TEST(a_few_rows_meet_the_weight_as_it_is_stored),
         CONTEXT_TEST(tied_weights_share_their_blocks),
         CONTEXT_TEST(a_quantised_layer_is_rebuilt_from_its_settings),
         CONTEXT_TEST(what_cannot_be_quantised_is_refused_whole),

@@ -203,6 +203,17 @@ static void a_memory_limit_takes_units(void **state)
     }
 }
 
+// The core refuses it, and does not leave that to an allocator that may lend what it lacks.
+static void the_cpu_is_limited_to_the_memory_that_there_is(void **state)
+{
+    (void)state;
+    nn_context *nn = open_backend("cpu");
+    nn_variable(nn_random_uniform(nn, NN_F32, NN_SHAPE(1 << 22, 1 << 22), 0, 1));
+    nn_synchronize(nn);
+    assert_error(nn, NN_ERROR_MEMORY, "are allowed on cpu");
+    nn_context_destroy(nn);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -217,6 +228,7 @@ int main(void)
         MOCK_TEST(a_kernel_of_an_older_version_is_passed_over),
         MOCK_TEST(a_variable_that_makes_no_sense_is_an_error),
         MOCK_TEST(a_memory_limit_takes_units),
+        MOCK_TEST(the_cpu_is_limited_to_the_memory_that_there_is),
     };
     return RUN_TESTS(tests);
 }

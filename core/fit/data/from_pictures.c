@@ -1,7 +1,7 @@
 // Samples from picture files. All are looked through once, and then decoded when they are needed.
+#include "base/resources.h"
 #include "fit/data/from_arrays.h"
 #include "formats/pictures/survey.h"
-#include "formats/support/memory.h"
 
 #include <inttypes.h>
 #include <math.h>

@@ -1,8 +1,8 @@
 // Batches of encoded samples. While one chunk of batches is used, threads fill the other.
 #include "fit/model/feed.h"
+#include "base/resources.h"
 #include "fit/data/token_samples.h"
 #include "fit/model/encoder.h"
-#include "formats/support/memory.h"
 
 #include <nngrad/ops.h>
 

@@ -1,7 +1,7 @@
 // The element types that files store, and their conversion to dtypes.
 #include "formats/arrays/elements.h"
 #include "base/elements.h"
-#include "formats/support/memory.h"
+#include "base/resources.h"
 #include "formats/support/spool.h"
 
 #include <stdlib.h>

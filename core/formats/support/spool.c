@@ -1,6 +1,6 @@
 // Bytes that need not fit in memory: what was appended, or a file that is read in pieces.
 #include "formats/support/spool.h"
-#include "formats/support/memory.h"
+#include "base/resources.h"
 #include "formats/support/text.h"
 
 #include <errno.h>

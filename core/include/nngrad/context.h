@@ -32,7 +32,7 @@ typedef struct nn_context_options {
     int32_t threads; // of the CPU backend. 0: NN_THREADS, or every core that the process may use
     nn_pinning pinning;
     nn_precision precision;
-    int64_t memory_limit;        // bytes of device memory. 0: NN_MEMORY_LIMIT, or no limit
+    int64_t memory_limit;        // bytes of device memory. 0: NN_MEMORY_LIMIT, or all there is
     uint64_t seed;               // of the random numbers; default 0
     const char *cache_directory; // for compiled kernels. NULL: NN_CACHE_DIR, or the user's cache
     nn_log_function log;         // gets messages up to the level in NN_LOG (default: warning)

@@ -150,14 +150,14 @@ static array class_reference(const call *call, const array *x)
 
 // ---- With the output layer ----------------------------------------------------------------------
 
-// The operands are the rows, the layer's weight and the targets.
+// The operands are the rows, the layer's weight and the targets. The loss gets their dtype.
 static nn_tensor build_affine_loss(const call *call, const nn_tensor *x)
 {
     nn_loss_options options = read_options(call, (nn_tensor[4]){0});
-    return nn_affine_cross_entropy(x[0], x[1], x[2], &options);
+    return nn_cast(nn_affine_cross_entropy(x[0], x[1], x[2], &options), nn_dtype_of(x[0]));
 }
 
-// The logits have the operands' dtype, and the loss is at least f32.
+// The logits are rounded to that dtype too.
 static array affine_reference(const call *call, const array *x)
 {
     int64_t classes = size_from_end(x[1], 2);
@@ -171,7 +171,6 @@ static array affine_reference(const call *call, const array *x)
     }
     array y = class_reference(call, (array[]){logits, x[2], {0}});
     allow_rounding(y, 0, largest * (has_option(call->text, "sum") ? (double)x[2].count : 1));
-    y.dtype = x->dtype == NN_F64 ? NN_F64 : NN_F32;
     return y;
 }
 

@@ -1,5 +1,5 @@
 // How much memory, and how many cores, the process may use.
-#include "formats/support/memory.h"
+#include "base/resources.h"
 
 #include <limits.h>
 #include <sched.h>
@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <sys/sysinfo.h>
 #include <unistd.h>
 
 static size_t least(size_t a, size_t b)
@@ -68,6 +69,13 @@ size_t memory_limit(void)
     size_t machine = (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE);
     return least(least(machine, cgroup_limit()),
                  least(process_limit(RLIMIT_AS), process_limit(RLIMIT_DATA)));
+}
+
+size_t memory_with_swap(void)
+{
+    struct sysinfo machine;
+    size_t swap = sysinfo(&machine) == 0 ? (size_t)machine.totalswap * machine.mem_unit : 0;
+    return memory_limit() + swap;
 }
 
 int usable_cores(void)
