@@ -121,8 +121,8 @@ char *folder_find(nn_context *nn, const char *name)
         report(to, NN_ERROR_FILE, "is not a folder: name the one that holds " CONFIG_FILE);
     } else if (is_hub_name(name)) {
         report(to, NN_ERROR_FILE,
-               "is no folder, and is not in the Hugging Face cache, %s. To download it, run: "
-               "hf download %s",
+               "is no folder, and is not in the Hugging Face cache, %s. If the hub has that name, "
+               "run: hf download %s",
                cache_folder().text, name);
     } else {
         report(to, NN_ERROR_FILE, "there is no such folder");

@@ -43,7 +43,7 @@ static const char details[] =
 #define FOLDER_OPTIONS(given, raw) \
     {"alpha", "X", "scale a folder's adapters by X / RANK (default: twice the rank)", \
      .real = &(given)->folder.lora_alpha}, \
-    {"quantize", "BITS", "hold a folder's frozen linear layers in so many", \
+    {"quantize", "BITS", "hold a folder's frozen linear layers in so many bits", \
      .choice = &(raw)->quantize, .choices = "8|4"}, \
     {"merge", NULL, "write a whole language model, with its adapters added", \
      .flag = &(given)->folder.merge}, \
@@ -183,14 +183,22 @@ static bool names_a_file(const char *model)
     return model && (strchr(model, '/') || model[strcspn(model, ".:")] == '.');
 }
 
-// A preset or a layer keeps its meaning beside a folder of that name.
+static bool is_json_lines(const char *data)
+{
+    const char *suffix = strrchr(data, '.');
+    return suffix && strcmp(suffix, ".jsonl") == 0;
+}
+
+// A preset or a layer keeps its meaning beside a folder of that name. No layer's name has a hyphen.
 static bool names_a_folder(const char *model)
 {
     if (!model || strcmp(model, "mlp") == 0 || strcmp(model, "cnn") == 0 ||
         strcmp(model, "linear") == 0)
         return false;
     struct stat status;
-    return nn_pretrained_recognize(model) || (*model && model[strlen(model) - 1] == '/') ||
+    return nn_pretrained_recognize(model) ||
+           (model[strcspn(model, "-:,")] == '-' && !names_a_file(model)) ||
+           (*model && model[strlen(model) - 1] == '/') ||
            (stat(model, &status) == 0 && S_ISDIR(status.st_mode));
 }
 
@@ -226,7 +234,10 @@ void parse_arguments(arguments *given, int argc, char **argv)
         tool_usage_error("--data is missing");
     if (given->fit.resume && !given->fit.checkpoint)
         tool_usage_error("--resume needs --checkpoint");
-    given->model_is_folder = names_a_folder(given->model);
+    if (!given->model && is_json_lines(given->data))
+        tool_usage_error(
+            "JSON lines are for a language model: --model needs a Hugging Face folder");
+    given->model_is_folder = names_a_folder(given->model) || is_json_lines(given->data);
     given->model_is_file = !given->model_is_folder && names_a_file(given->model);
     take_folder_options(given, &raw);
     given->resumes = given->fit.resume && access(given->fit.checkpoint, F_OK) == 0;
