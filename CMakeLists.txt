@@ -86,6 +86,9 @@ function(nn_test name backend)
                 POCL_WORK_GROUP_SPECIALIZATION=0 POCL_WORK_GROUP_METHOD=loops)
   set_tests_properties(${name} PROPERTIES LABELS ${backend} TIMEOUT 1200 SKIP_RETURN_CODE 77
                                           ENVIRONMENT "${variables}")
+  if(name MATCHES "^conformance") # the longest start first
+    set_tests_properties(${name} PROPERTIES COST 1000)
+  endif()
 endfunction()
 
 # The same for each backend that is built, as NAME.BACKEND. PoCL takes half a second for each

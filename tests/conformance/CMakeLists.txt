@@ -32,12 +32,17 @@ if(TARGET nngrad-cpu)
 endif()
 
 # A GPU driver compiles each new kernel, so those backends get one case in so many: about 90 seconds
-# on one core of lavapipe or PoCL, with nothing cached.
-set(one_in_opencl 300)
-set(one_in_vulkan 75)
+# on one core of lavapipe or PoCL, with nothing cached. PoCL takes a minute over each gradient of
+# attention, so those wait for `ctest -C full`.
+set(opencl_sample 300 --except attention/)
+set(vulkan_sample 75)
 foreach(backend opencl vulkan)
   if(TARGET nngrad-${backend})
     nn_test(conformance.${backend} ${backend} ${CMAKE_CURRENT_SOURCE_DIR}/sample.sh
-      $<TARGET_FILE:nnconform> --small --sample ${one_in_${backend}} ${backend})
+      $<TARGET_FILE:nnconform> --small --sample ${${backend}_sample} ${backend})
   endif()
 endforeach()
+if(TARGET nngrad-opencl)
+  nn_test(conformance.opencl_attention opencl ${CMAKE_CURRENT_SOURCE_DIR}/sample.sh
+    $<TARGET_FILE:nnconform> --small --sample 300 --filter attention/ opencl CONFIGURATIONS full)
+endif()

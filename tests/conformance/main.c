@@ -17,6 +17,7 @@ enum { QUICK_SAMPLE = 4000, MAX_SKIP_REASONS = 64 };
 typedef struct options {
     suite_options suite;
     const char *filter;
+    const char *except; // or NULL
     case_size largest;
     int64_t sample;
     const char *draw; // picks the sample
@@ -57,6 +58,7 @@ static options parse_options(int count, char **arguments)
     bool small = false;
     const tool_option known[] = {
         {"filter", "TEXT", "only the cases whose name holds TEXT", .text = &self.filter},
+        {"except", "TEXT", "leave out the cases whose name holds TEXT", .text = &self.except},
         {"quick", NULL, "a few cases for each kernel, and a seeded sample", .flag = &self.quick},
         {"sample", "N", "those few, and one case in N", .integer = &self.sample, .minimum = 1},
         {"draw", "TEXT", "another sample for each TEXT, with the same inputs", .text = &self.draw},
@@ -99,7 +101,8 @@ static bool is_sampled(const options *self, int64_t position)
 // Shards are dealt by op and call, so that cases which need the same kernels stay together.
 static bool is_chosen(const options *self, const test_case *item, int64_t position)
 {
-    if (item->size > self->largest || !strstr(item->name, self->filter))
+    if (item->size > self->largest || !strstr(item->name, self->filter) ||
+        (self->except && strstr(item->name, self->except)))
         return false;
     if (case_seed(item->text ? item->text : item->name, 0) % self->shards != self->shard - 1)
         return false;

@@ -127,6 +127,16 @@ void api_release(api_device *device, nn_buffer *buffer)
     free(buffer);
 }
 
+void api_begin_compiling(api_device *device, int32_t sources, int32_t threads)
+{
+    (void)device, (void)sources, (void)threads;
+}
+
+void api_end_compiling(api_device *device)
+{
+    (void)device;
+}
+
 api_kernel *api_compile(api_device *device, const gpu_source *source, gpu_blob *binary,
                         gpu_text *log)
 {

@@ -42,7 +42,7 @@ set(plugins ${PROJECT_SOURCE_DIR}/plugins)
 add_executable(vendors_choices choices.c ${plugins}/vulkan/matrices.c ${plugins}/gpu/kernels/matrices.c)
 target_include_directories(vendors_choices PRIVATE ${plugins}/vulkan ${PROJECT_BINARY_DIR}/plugins/gpu
   $<TARGET_PROPERTY:nngrad-vulkan,INCLUDE_DIRECTORIES>)
-target_link_libraries(vendors_choices PRIVATE test-support)
+target_link_libraries(vendors_choices PRIVATE test-support vulkan-toolchain)
 nn_test(vendors_choices cpu vendors_choices)
 
 # Copies of the plugins, in which a software device plays another.
@@ -109,6 +109,9 @@ endforeach()
 
 set(swiftshader ${CMAKE_CURRENT_SOURCE_DIR}/swiftshader.sh)
 nn_test(vendors_swiftshader vulkan ${swiftshader} ${PROJECT_SOURCE_DIR}/tests/conformance/sample.sh
-  $<TARGET_FILE:nnconform> --small --sample 100 vulkan)
+  $<TARGET_FILE:nnconform> --small --sample 100 --except attention/ vulkan)
+# It compiles for minutes on the gradient of heads wider than 128, which a sample may draw.
+nn_test(vendors_swiftshader_attention vulkan ${swiftshader} $<TARGET_FILE:nnconform>
+  --quick --filter attention/ vulkan)
 nn_test(vendors_swiftshader_nan vulkan ${swiftshader} $<TARGET_FILE:nnconform> --filter "softmax(2x2=" vulkan)
 nn_test(vendors_swiftshader_kernels vulkan ${swiftshader} $<TARGET_FILE:gpu_kernels> CONFIGURATIONS full)

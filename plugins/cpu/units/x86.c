@@ -10,9 +10,8 @@
 // ---- AMX ----------------------------------------------------------------------------------------
 
 // In assembly, since GCC's intrinsics do not tell it that they read memory.
-#define TILE_READ(instruction, number, from, stride)                                               \
-    __asm__ volatile(instruction " (%0,%1,1), %%tmm" #number : : "r"(from), "r"(stride) : "memor"  \
-                                                                                          "y")
+#define TILE_READ(name, number, from, stride)                                                      \
+    __asm__ volatile(name " (%0,%1,1), %%tmm" #number : : "r"(from), "r"(stride) : "memory")
 #define TILE_LOAD(number, from, stride) TILE_READ("tileloadd", number, from, stride)
 #define TILE_STREAM(number, from, stride) TILE_READ("tileloaddt1", number, from, stride)
 #define TILE_STORE(number, to, stride)                                                             \

@@ -25,8 +25,8 @@
 //       Lets the lanes see each other's stores to shared memory.
 //
 // The traits have a register_dialect only if the fragments are 16 x 16 x 16 on 32 lanes, as NVIDIA
-// lays them out. Element i of a lane's sums then lies in a quarter of the fragment, and there in row
-// lane / 4 and column 2 (lane % 4) + i % 2. That dialect adds:
+// lays them out. Element i of a lane's sums then lies in a quarter of the fragment, and there in
+// row lane / 4 and column 2 (lane % 4) + i % 2. That dialect adds:
 //
 //   is_lower(i), is_right(i)
 //       Which quarter that is: 0 or 1.

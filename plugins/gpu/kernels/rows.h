@@ -32,7 +32,8 @@ void gpu_finish_rows(gpu_builder *builder, const nn_launch *launch, const char *
 int64_t gpu_count_row_sums(nn_queue *queue, const nn_launch *launch);
 
 // Stands for the last two where the launch has sums. There is a group for each partial sum,
-// whose threads layer_norm.kernel describes. Defines `$sums $epilogue(int row, int column, vec4 result)`.
+// whose threads layer_norm.kernel describes. Defines
+// `$sums $epilogue(int row, int column, vec4 result)`.
 void gpu_finish_summing_rows(gpu_builder *builder, const nn_launch *launch, const char *name,
                              const char *source);
 

@@ -7,10 +7,11 @@
 #define GPU_SAMPLE_OPERANDS 3 // a, b and the result: dense matrices, each in a slot of its own
 
 typedef enum gpu_sample_kind {
-    GPU_PRODUCT,  // a [rows, depth] times b [depth, columns]
-    GPU_ROW_SUMS, // of a [rows, depth]; `columns` is 1
+    GPU_PRODUCT,   // a [rows, depth] times b [depth, columns]
+    GPU_ROW_SUMS,  // of a [rows, depth]; `columns` is 1
     GPU_QUOTIENTS, // a / b, both [rows, columns]
-    // Attention on a [rows, columns], in which query i sees only key i + depth. b gets the logsumexp.
+    // Attention on a [rows, columns], in which query i sees only key i + depth. b gets the
+    // logsumexp.
     GPU_LATER_ROWS
 } gpu_sample_kind;
 
