@@ -90,8 +90,11 @@ static void a_few_rows_meet_the_weight_as_it_is_stored(void **state)
     for (size_t form = 0; form < sizeof forms / sizeof *forms; form++) {
         int width = forms[form][2];
         int top = forms[form][1] == 8 ? 255 : 15;
-        for (int i = 0; i < OUTPUTS * width; i++) // any 8 in a row span the codes
-            weights[i] = (float)((i % 8 < 2 ? i % 2 * top : i * 7 % 13) - i / width);
+        for (int i = 0; i < OUTPUTS * width; i++) {
+            int row = i / width;
+            int code = i % 8 < 2 ? i % 2 * top : i * 7 % 13; // any 8 in a row span the codes
+            weights[i] = (float)(code - row);
+        }
         nn_tensor weight = nn_from_f32(nn, weights, NN_SHAPE(OUTPUTS, width));
         nn_layer *layer = nn_linear_from(nn_cast(weight, (nn_dtype)forms[form][0]), NN_NO_TENSOR);
         if (forms[form][1])
