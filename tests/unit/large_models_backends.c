@@ -77,8 +77,9 @@ static void adapters_train_through_a_quantised_weight(void **state)
     assert_non_null(nn_layer_find(packed, "weight_lora"));
 }
 
-// The whole numbers here, and their sums, are exact in every form. Rows of 1,120 take two pieces on
-// the CPU, and those of 24 have short blocks.
+// The whole numbers here, and their sums, are exact, except that a block's scale and minimum keep
+// the rounding of their fit. Rows of 1,120 take two pieces on the CPU, and those of 24 have short
+// blocks.
 static void a_few_rows_meet_the_weight_as_it_is_stored(void **state)
 {
     nn_context *nn = *state;
@@ -105,9 +106,10 @@ static void a_few_rows_meet_the_weight_as_it_is_stored(void **state)
         for (int i = 0; i < MOST_ROWS * OUTPUTS; i++)
             for (int k = 0; k < width; k++)
                 wanted[i] += inputs[i / OUTPUTS * width + k] * weights[i % OUTPUTS * width + k];
-        for (int rows = 1; rows <= MOST_ROWS; rows += 2)
-            assert_array(nn_forward(layer, nn_from_f32(nn, inputs, NN_SHAPE(rows, width))), 0,
-                         wanted, rows * OUTPUTS);
+        for (int rows = 1; rows <= MOST_ROWS; rows += 2) {
+            nn_tensor y = nn_forward(layer, nn_from_f32(nn, inputs, NN_SHAPE(rows, width)));
+            assert_array(forms[form][1] ? nn_round(y) : y, 0, wanted, rows * OUTPUTS);
+        }
     }
 }
 
