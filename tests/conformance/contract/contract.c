@@ -124,7 +124,7 @@ static void table_is_complete(void)
            "the table's size is %zu, more than its contract has", plugin->size);
     for (int32_t i = 0; i < plugin->kernel_count; i++) {
         const nn_kernel *kernel = plugin->kernels[i];
-        size_t least = plugin->contract < NN_PLUGIN_CONTRACT ? offsetof(nn_kernel, count_sums)
+        size_t least = plugin->contract < NN_PLUGIN_CONTRACT ? offsetof(nn_kernel, wants_epilogue)
                                                              : sizeof *kernel;
         expect(kernel->size >= least && kernel->version >= 1,
                "kernel %s has size %zu and version %d", kernel->name, kernel->size,
