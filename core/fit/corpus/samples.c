@@ -102,14 +102,6 @@ typedef struct answer {
     size_t start, end, tail;
 } answer;
 
-static size_t common_start(span a, span b)
-{
-    size_t length = 0;
-    while (length < a.length && length < b.length && a.text[length] == b.text[length])
-        length++;
-    return length;
-}
-
 // The first `count` messages, with a stand-in for the one at `swapped`, if that is among them.
 static json_t *render_some(const reporter *to, nn_chat *chat, json_t *conversation, size_t count,
                            size_t swapped, bool open_answer)

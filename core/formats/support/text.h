@@ -41,6 +41,15 @@ static inline bool is_ascii_letter(char c)
     return (c | 0x20) >= 'a' && (c | 0x20) <= 'z';
 }
 
+// How many bytes both start with.
+static inline size_t common_start(span a, span b)
+{
+    size_t length = 0;
+    while (length < a.length && length < b.length && a.text[length] == b.text[length])
+        length++;
+    return length;
+}
+
 // Whether they differ at most in letter case, or in how Unicode composes their characters.
 bool span_resembles(span part, const char *text);
 

@@ -10,19 +10,11 @@ typedef struct branch {
     uint32_t depth;
 } branch;
 
-static size_t shared_start(span a, span b)
-{
-    size_t shared = 0;
-    while (shared < a.length && shared < b.length && a.text[shared] == b.text[shared])
-        shared++;
-    return shared;
-}
-
 static int compare_keys(const void *left, const void *right)
 {
     const trie_key *a = left;
     const trie_key *b = right;
-    size_t at = shared_start(a->text, b->text);
+    size_t at = common_start(a->text, b->text);
     int a_byte = at < a->text.length ? (uint8_t)a->text.text[at] : -1;
     int b_byte = at < b->text.length ? (uint8_t)b->text.text[at] : -1;
     return a_byte != b_byte ? a_byte - b_byte : a->value - b->value;
@@ -56,7 +48,7 @@ bool trie_build(const reporter *to, region *store, trie *self, trie_key *keys, s
     qsort(keys, count, sizeof *keys, compare_keys);
     size_t nodes = TRIE_ROOT + 1;
     for (size_t i = 0; i < count; i++)
-        nodes += keys[i].text.length - (i ? shared_start(keys[i - 1].text, keys[i].text) : 0);
+        nodes += keys[i].text.length - (i ? common_start(keys[i - 1].text, keys[i].text) : 0);
     if (nodes > INT32_MAX)
         return BAD_FILE(to, "the tokens take more than 2 GiB");
     *self = (trie){.nodes = region_allocate(store, nodes, sizeof *self->nodes),
