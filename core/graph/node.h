@@ -59,6 +59,22 @@ typedef struct op_args {
     const bool *needed;        // for each input
 } op_args;
 
+// What an op gets that the host runs. Each operand is dense, and starts its buffer. That of an
+// empty one is NULL.
+typedef struct host_args {
+    nn_context *nn;
+    const op_def *op;
+    const char *origin;
+    nn_buffer *const *input;
+    nn_buffer *const *output;
+    const tensor_type *input_type;
+    const tensor_type *output_type;
+    const nn_number *attribute;
+    int32_t input_count;
+    int32_t output_count;
+    int32_t attribute_count;
+} host_args;
+
 struct op_def {
     const char *name;
     op_form form;
@@ -83,6 +99,9 @@ struct op_def {
     // How many of the last outputs only serve the gradient's kernel. If something flows back into
     // one of them, as in a second derivative, the decomposition takes the place of the rule.
     int32_t saved_outputs;
+    // In the place of a kernel and a decomposition: the host does the work in the middle of a run,
+    // through the plugin's `read` and `write`. If that fails the context, no variable changes.
+    void (*run_on_host)(const host_args *h);
 };
 
 // The start of an op_def of FORM_KERNEL: one that plugin.h describes, or one with no kernel.

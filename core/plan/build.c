@@ -68,16 +68,21 @@ static void export_launches(planner *p)
 {
     plan *made = p->made;
     const nn_launch **launches = plan_array(p, NULL, p->tasks.count, sizeof *launches);
+    int32_t count = 0;
+    int32_t first_commit = 0;
     for (int32_t i = 0; i < p->tasks.count; i++) {
+        made->can_fault = made->can_fault || p->tasks.items[i]->can_fault;
+        if (p->tasks.items[i]->kind == TASK_HOST)
+            continue;
         nn_launch *launch = export_task(p, &made->memory, p->tasks.items[i]);
         add_workspace(p, launch);
-        launches[i] = launch;
-        made->can_fault = made->can_fault || p->tasks.items[i]->can_fault;
+        launches[count++] = launch;
+        first_commit += i < p->first_commit;
     }
     made->work = (nn_plan){.size = sizeof(nn_plan),
-                           .launch_count = p->tasks.count,
+                           .launch_count = count,
                            .scalar_count = p->scalars.count,
-                           .first_commit = p->first_commit,
+                           .first_commit = first_commit,
                            .launches = launches};
 }
 
@@ -85,6 +90,7 @@ static void assign_slots(planner *p)
 {
     while (p->nn->options.separate_buffers && p->temporaries.count > 0)
         add_result(p, p->temporaries.items[--p->temporaries.count]);
+    place_lone_buffers(p);
     int32_t slot = p->wanted->leaves.count + p->results.count;
     for (int32_t i = 0; i < p->constant_buffers.count; i++)
         p->constant_buffers.items[i]->slot = slot++;
@@ -141,13 +147,15 @@ static void run_passes(planner *p)
         return;
     lower_graph(p);
     find_uses(p);
-    find_patches(p);
+    if (!p->has_host_work) // which might fail after a patch is written
+        find_patches(p);
     fuse_values(p);
     store_targets(p);
     schedule_tasks(p);
     export_launches(p);
     assign_slots(p);
     describe_slots(p);
+    cut_into_pieces(p);
 }
 
 static void planner_free(planner *p)
@@ -164,6 +172,19 @@ static void planner_free(planner *p)
     table_free(memory, &p->by_node);
     table_free(memory, &p->by_content);
     region_free(&p->temporary);
+}
+
+static bool prepare_pieces(device *target, plan *made)
+{
+    for (plan_piece *piece = made->pieces; piece < made->pieces + made->piece_count; piece++) {
+        if (piece->work.launch_count == 0)
+            continue;
+        piece->is_prepared = device_check(
+            target, target->plugin.prepare(target->queue, &piece->work, &piece->prepared));
+        if (!piece->is_prepared)
+            return false;
+    }
+    return true;
 }
 
 plan *plan_build(nn_context *nn, const outline *wanted)
@@ -196,9 +217,7 @@ plan *plan_build(nn_context *nn, const outline *wanted)
     if (is_usable(nn) && target->log && target->log_level >= NN_LOG_DEBUG)
         log_plan(nn, made);
     // A plan that is too large is refused before anything is compiled for it.
-    if (is_usable(nn) && pool_admits(&nn->pool, made->run_bytes) &&
-        device_check(target, target->plugin.prepare(target->queue, &made->work, &made->prepared))) {
-        made->is_prepared = true;
+    if (is_usable(nn) && pool_admits(&nn->pool, made->run_bytes) && prepare_pieces(target, made)) {
         nn->counters.plans++;
         return made;
     }
@@ -210,8 +229,9 @@ void plan_release(nn_context *nn, plan *self)
 {
     if (!self || --self->references > 0)
         return;
-    if (self->is_prepared)
-        nn->device.plugin.discard(nn->device.queue, self->prepared);
+    for (int32_t i = 0; i < self->piece_count; i++)
+        if (self->pieces[i].is_prepared)
+            nn->device.plugin.discard(nn->device.queue, self->pieces[i].prepared);
     for (int32_t i = 0; i < self->constant_count; i++)
         pool_release(&nn->pool, self->constants[i]);
     region_free(&self->memory);

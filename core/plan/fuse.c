@@ -260,7 +260,7 @@ static program formula_for(planner *p, value *self)
     case FORM_REDUCE:
         return fuse_reduce(p, self);
     case FORM_KERNEL:
-        return fuse_kernel(p, self);
+        return self->op->run_on_host ? fuse_host(p, self) : fuse_kernel(p, self);
     case FORM_OUTPUT:
         return kernel_output(p, self->inputs[0]->work, (int32_t)self->attributes[0].integer);
     default:

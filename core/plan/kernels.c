@@ -229,8 +229,8 @@ static bool adopt_part(planner *p, const value *part, const access *window)
         return false;
     buffer *memory = place->memory;
     int64_t offset = window->offset * (int64_t)nn_dtype_size(window->dtype);
-    if (memory->slot != NN_NONE || memory->parent || memory->bytes != type_bytes(&part->type) ||
-        offset % p->limits.alignment != 0 ||
+    if (memory->slot != NN_NONE || memory->parent || memory->stands_alone ||
+        memory->bytes != type_bytes(&part->type) || offset % p->limits.alignment != 0 ||
         memcmp(place->strides, window->strides, sizeof place->strides) != 0)
         return false;
     memory->parent = window->memory;

@@ -108,6 +108,7 @@ static bool needs_decomposing(planner *p, value *self)
     const device *target = &p->nn->device;
     if (op->form == FORM_KERNEL)
         self->kernel = op->kernel ? device_find_kernel(target, op->kernel) : NN_NONE;
+    p->has_host_work = p->has_host_work || op->run_on_host;
     if (!op->decompose)
         return false;
     if (op->form == FORM_KERNEL)

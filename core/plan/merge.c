@@ -313,7 +313,8 @@ static int32_t merge_into_earlier(planner *p, const task *guest)
 
 void add_task(planner *p, task *added)
 {
-    bool may_merge = p->nn->options.fuse && added->kind != TASK_KERNEL && !added->overwrites;
+    bool may_merge = p->nn->options.fuse &&
+                     (added->kind == TASK_MAP || added->kind == TASK_REDUCE) && !added->overwrites;
     int32_t position = may_merge ? merge_into_earlier(p, added) : NN_NONE;
     if (position == NN_NONE) {
         position = p->tasks.count;

@@ -13,13 +13,29 @@ typedef struct scalar_source {
     int64_t factor; // of an integer
 } scalar_source;
 
+// Work for the host. Its operands are the inputs, the outputs, and any scratch buffers.
+typedef struct host_call {
+    host_args args;
+    int32_t operand_count;
+    int32_t *slots;      // NN_NONE for an operand that has no memory
+    nn_buffer **buffers; // room for a run's
+} host_call;
+
+// Launches that the plugin runs in one go, if any, and what the host does after them.
+typedef struct plan_piece {
+    nn_plan work;
+    nn_prepared *prepared;
+    bool is_prepared;
+    host_call *host; // NULL in the last piece
+} plan_piece;
+
 // The slots are the outline's leaves, then the results, the constants and the arena's chunks.
 typedef struct plan {
     int32_t references;
     region memory;
-    nn_plan work;
-    nn_prepared *prepared;
-    bool is_prepared;
+    nn_plan work; // of all pieces
+    plan_piece *pieces;
+    int32_t piece_count;
     bool can_fault;
     bool is_counted; // it can fault and has outputs, so it raises the context's `sound_runs`
     int32_t leaf_count;

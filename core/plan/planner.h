@@ -45,7 +45,7 @@ typedef struct value {
     const struct task *work; // of FORM_KERNEL
 } value;
 
-typedef enum task_kind { TASK_MAP, TASK_REDUCE, TASK_KERNEL } task_kind;
+typedef enum task_kind { TASK_MAP, TASK_REDUCE, TASK_KERNEL, TASK_HOST } task_kind;
 
 // A task's programs. The tail is a map's whole work, and another kernel's epilogue. The sums that
 // an epilogue yields to, and each operand, inputs first, are a program of one load or store.
@@ -70,6 +70,7 @@ typedef struct task {
     bool reads_fault;
     bool overwrites;          // stores on top of what earlier tasks stored
     const struct task *saver; // of a patch: keeps what that overwrites, and so comes first
+    host_call *host;          // of TASK_HOST
     int32_t stage;
 } task;
 
@@ -100,6 +101,7 @@ struct planner {
     int32_t depth;        // of those decompositions
     int32_t expansion;    // numbers the innermost one of an element-wise function, or 0
     int32_t expansion_count;
+    bool has_host_work;
     value **news; // for each target
     value **olds;
     LIST(storage *) constants;
@@ -160,6 +162,15 @@ program fuse_kernel(planner *p, value *subject);
 program fuse_assemble(planner *p, value *subject);
 program kernel_output(planner *p, const task *work, int32_t index);
 bool device_takes(planner *p, const value *subject);
+
+// host.c: values that the host computes. An operand that is not added has no memory, and the
+// outputs are followed by the spares.
+program fuse_host(planner *p, value *subject);
+task *host_task(planner *p, const value *subject, int32_t spare_count);
+void add_host_input(planner *p, task *work, int32_t index, value *input);
+const access *add_host_output(planner *p, task *work, int32_t index, const tensor_type *type);
+void place_lone_buffers(planner *p);
+void cut_into_pieces(planner *p);
 
 // merge.c: adds tasks, joining them with earlier ones where that saves a pass over memory.
 task *task_create(planner *p, task_kind kind, int32_t operand_count);

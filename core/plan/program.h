@@ -16,6 +16,7 @@ typedef struct buffer {
     int64_t offset;        // bytes into the slot
     int32_t writer;        // position of the last task that writes it, or NN_NONE
     bool is_shared;        // holds a value that several expressions use
+    bool stands_alone;     // the host uses it, so it is no part of another buffer; see host.c
     bool is_needed;        // outlives the run, or is read by a task that is needed
     // The stages of its first and last write, and of its last use.
     int32_t first_stage;

@@ -134,8 +134,8 @@ static int32_t assign_stages(planner *p)
 static bool is_whole_temporary(const access *place, const nn_shape *shape)
 {
     const buffer *memory = place->memory;
-    return memory->slot == NN_NONE && !memory->parent && place->shift == NN_NONE &&
-           access_is_full(place, shape) &&
+    return memory->slot == NN_NONE && !memory->parent && !memory->stands_alone &&
+           place->shift == NN_NONE && access_is_full(place, shape) &&
            memory->bytes == shape_count(shape) * (int64_t)nn_dtype_size(place->dtype);
 }
 

@@ -35,7 +35,8 @@ static bool finds_extreme(const value *self)
 
 static bool takes_narrow(const planner *p, const value *user, int32_t input)
 {
-    return input < 32 && (kernel_row(p, user->kernel).narrow_inputs >> input & 1);
+    return input < 32 && user->kernel != NN_NONE &&
+           (kernel_row(p, user->kernel).narrow_inputs >> input & 1);
 }
 
 // The order in memory that a user would like an input to have, or NULL.

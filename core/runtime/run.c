@@ -54,25 +54,27 @@ static void bind_scalars(plan *self, const nn_number *scalars)
     }
 }
 
-static void report_times(nn_context *nn, const plan *self, const double *seconds)
+static void report_times(nn_context *nn, const plan *self, const nn_plan *piece,
+                         const double *seconds)
 {
-    for (int32_t i = 0; i < self->work.launch_count && nn->profile; i++) {
+    int32_t first = (int32_t)(piece->launches - self->work.launches);
+    for (int32_t i = 0; i < piece->launch_count && nn->profile; i++) {
         char text[DESCRIPTION_BYTES];
         nn_kernel_time time;
-        describe_launch(nn, self, i, text, sizeof text, &time);
+        describe_launch(nn, self, first + i, text, sizeof text, &time);
         time.seconds = seconds[i];
         nn->profile(nn->profile_user, &time);
     }
 }
 
-static bool launch_all(nn_context *nn, plan *self, double *seconds)
+static bool launch_all(nn_context *nn, plan *self, const plan_piece *piece, double *seconds)
 {
     device *target = &nn->device;
     nn_run run = {sizeof run, self->buffers, self->scalars, seconds};
     nn_status status = NN_ERROR_INTERRUPTED;
     if (!atomic_load_explicit(&target->interrupted, memory_order_relaxed)) {
         nn->may_have_fault = nn->may_have_fault || self->can_fault;
-        status = target->plugin.run(target->queue, self->prepared, &run);
+        status = target->plugin.run(target->queue, piece->prepared, &run);
     }
     if (status != NN_ERROR_INTERRUPTED)
         return device_check(target, status);
@@ -81,24 +83,48 @@ static bool launch_all(nn_context *nn, plan *self, double *seconds)
     return false;
 }
 
-bool run_plan(nn_context *nn, plan *self, const nn_number *scalars)
+static bool run_launches(nn_context *nn, plan *self, const plan_piece *piece)
 {
     double *seconds = NULL;
     if (nn->profile)
-        seconds = heap_allocate(&nn->memory, (size_t)self->work.launch_count, sizeof *seconds);
+        seconds = heap_allocate(&nn->memory, (size_t)piece->work.launch_count, sizeof *seconds);
+    bool ran = is_usable(nn) && launch_all(nn, self, piece, seconds);
+    nn->counters.launches += ran ? piece->work.launch_count : 0;
+    if (ran && seconds)
+        report_times(nn, self, &piece->work, seconds);
+    if (seconds)
+        heap_free(&nn->memory, seconds);
+    return ran;
+}
+
+static bool call_host(nn_context *nn, const plan *self, host_call *host)
+{
+    for (int32_t i = 0; i < host->operand_count; i++)
+        host->buffers[i] = host->slots[i] == NN_NONE ? NULL : self->buffers[host->slots[i]];
+    host->args.op->run_on_host(&host->args);
+    return is_usable(nn);
+}
+
+static bool run_pieces(nn_context *nn, plan *self)
+{
+    for (const plan_piece *piece = self->pieces; piece < self->pieces + self->piece_count; piece++)
+        if ((piece->is_prepared && !run_launches(nn, self, piece)) ||
+            (piece->host && !call_host(nn, self, piece->host)))
+            return false;
+    return true;
+}
+
+bool run_plan(nn_context *nn, plan *self, const nn_number *scalars)
+{
     bind_scalars(self, scalars);
     find_suspicion(nn, self);
-    bool ran = is_usable(nn) && bind_buffers(nn, self) && launch_all(nn, self, seconds);
+    bool ran = is_usable(nn) && bind_buffers(nn, self) && run_pieces(nn, self);
     if (ran) {
         nn->counted_runs = self->is_counted ? self->suspect_run : nn->counted_runs;
         nn->counters.runs++;
-        nn->counters.launches += self->work.launch_count;
     } else {
         release_results(nn, self);
     }
-    if (ran && seconds)
-        report_times(nn, self, seconds);
-    heap_free(&nn->memory, seconds);
     return ran;
 }
 
