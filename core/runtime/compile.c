@@ -26,12 +26,16 @@ static void destroy_step(owned *link)
     heap_free(&step->nn->memory, step);
 }
 
-nn_compiled *nn_compile(nn_context *nn, nn_function function, void *user, int32_t input_count,
-                        int32_t output_count)
+nn_compiled *nn_compile_update(nn_context *nn, nn_function function, void *user,
+                               int32_t input_count, int32_t output_count, int32_t updated_count)
 {
-    if (is_usable(nn) && (!function || input_count < 0 || output_count < 0))
+    if (is_usable(nn) && (!function || input_count < 0 || output_count < 0 || updated_count < 0))
         error_set(&nn->error, NN_ERROR_ARGUMENT,
                   "compile: needs a function, and counts that are not negative");
+    if (is_usable(nn) && (updated_count > input_count || updated_count > output_count))
+        error_set(&nn->error, NN_ERROR_ARGUMENT,
+                  "compile: %d inputs and %d outputs are too few to update %d variables",
+                  input_count, output_count, updated_count);
     if (!is_usable(nn))
         return NULL;
     nn_compiled *step =
@@ -40,8 +44,14 @@ nn_compiled *nn_compile(nn_context *nn, nn_function function, void *user, int32_
         return NULL;
     owned_add(nn, &step->link, destroy_step);
     step->nn = nn;
-    step->traced = (traced_function){function, user, input_count, output_count};
+    step->traced = (traced_function){function, user, input_count, output_count, updated_count};
     return step;
+}
+
+nn_compiled *nn_compile(nn_context *nn, nn_function function, void *user, int32_t input_count,
+                        int32_t output_count)
+{
+    return nn_compile_update(nn, function, user, input_count, output_count, 0);
 }
 
 void nn_compiled_destroy(nn_compiled *step)
@@ -199,7 +209,7 @@ static void replay(nn_compiled *step, trace *self, nn_tensor *outputs)
     for (int32_t i = 0; i < self->mode_count; i++)
         if (self->modes[i].written)
             *self->modes[i].mode = self->modes[i].after;
-    for (int32_t i = 0; outputs && i < step->traced.output_count; i++) {
+    for (int32_t i = step->traced.updated_count; outputs && i < step->traced.output_count; i++) {
         const traced_output *output = &self->outputs[i];
         storage *result =
             output->target == NN_NONE ? NULL : take_result(nn, work, output->target, true);
@@ -222,6 +232,33 @@ static bool compute_inputs(nn_context *nn, const nn_tensor *inputs, int32_t coun
     return is_usable(nn);
 }
 
+// Makes an argument the only way to reach the value of the variable that it updates.
+static void claim_argument(nn_compiled *step, int32_t index, nn_tensor input)
+{
+    nn_context *nn = step->nn;
+    variable *subject = variable_of(nn, input);
+    if (!subject || node_is_empty(subject->stored))
+        return;
+    if (subject->stored->walk == nn->walk)
+        fail(nn, NN_ERROR_ARGUMENT, "input %d updates a variable that the step has already", index);
+    node_release(nn, step->arguments[index]);
+    if (is_usable(nn))
+        make_exclusive(nn, subject);
+    step->arguments[index] = node_retain(subject->stored);
+    subject->stored->walk = nn->walk;
+}
+
+static bool claim_arguments(nn_compiled *step, const trace *self, const nn_tensor *inputs)
+{
+    nn_context *nn = step->nn;
+    nn->walk++;
+    for (int32_t i = 0; i < self->variable_count; i++)
+        self->variables[i].subject->stored->walk = nn->walk;
+    for (int32_t i = 0; i < step->traced.updated_count; i++)
+        claim_argument(step, i, inputs[i]);
+    return is_usable(nn);
+}
+
 static void call_compiled(nn_compiled *step, const nn_tensor *inputs, nn_tensor *outputs)
 {
     nn_context *nn = step->nn;
@@ -231,7 +268,7 @@ static void call_compiled(nn_compiled *step, const nn_tensor *inputs, nn_tensor 
     for (int32_t i = 0; i < count; i++)
         step->arguments[i] = node_retain(node_of(nn, inputs[i]));
     trace *found = trace_for(step, inputs);
-    if (found && check_inputs(step, found))
+    if (found && check_inputs(step, found) && claim_arguments(step, found, inputs))
         replay(step, found, outputs);
     for (int32_t i = 0; i < count; i++)
         node_release(nn, step->arguments[i]);
@@ -248,8 +285,13 @@ static void call_inline(nn_compiled *step, const nn_tensor *inputs, nn_tensor *o
     nn->call_name = NULL;
     step->traced.function(step->traced.user, inputs, results);
     nn->call_name = "call";
+    int32_t updated_count = step->traced.updated_count;
+    for (int32_t i = 0; i < count && updated_count > 0; i++) // a result may be such a variable
+        results[i] = handle_of(nn, node_of(nn, results[i]));
     for (int32_t i = 0; i < count; i++)
-        if (checked_slot(nn, results[i]))
+        if (i < updated_count)
+            nn_assign(inputs[i], results[i]);
+        else if (checked_slot(nn, results[i]))
             outputs[i] = results[i];
     heap_free(&nn->memory, results);
 }
@@ -267,6 +309,8 @@ nn_status nn_call(nn_compiled *step, const nn_tensor *inputs, nn_tensor *outputs
         call_inline(step, inputs, outputs);
     else if (is_usable(nn))
         call_compiled(step, inputs, outputs);
+    for (int32_t i = 0; i < output_count && i < step->traced.updated_count; i++)
+        outputs[i] = NN_NO_TENSOR;
     for (int32_t i = 0; i < output_count && !is_usable(nn); i++)
         outputs[i] = invalid_tensor(nn);
     return call_return_all(c, outputs, output_count);

@@ -26,11 +26,23 @@ static void add_placeholders(nn_context *nn, trace *self, const nn_tensor *input
     }
 }
 
-static void add_targets(nn_context *nn, trace *self, const nn_tensor *outputs, int32_t count)
+// The target that stores an output over the input that it updates.
+static target update_of(nn_context *nn, nn_tensor output, node *old, int32_t index)
+{
+    node *fresh = node_of(nn, add_alias(nn, &op_detach, output)); // outputs may be one node
+    if (fresh && !type_equal(&fresh->type, &old->type))
+        fail(nn, fresh->type.dtype == old->type.dtype ? NN_ERROR_SHAPE : NN_ERROR_DTYPE,
+             "output %d is %s, and the variable that it updates is %s", index,
+             type_text(&fresh->type).text, type_text(&old->type).text);
+    return (target){.value = fresh, .old = old};
+}
+
+static void add_targets(nn_context *nn, trace *self, const traced_function *step,
+                        const nn_tensor *outputs, node *const *placeholders)
 {
     outline *wanted = &nn->evaluator->wanted;
     wanted->targets.count = 0;
-    for (int32_t i = 0; i < count; i++) {
+    for (int32_t i = 0; i < step->output_count; i++) {
         if (!is_given(outputs[i]))
             fail(nn, NN_ERROR_ARGUMENT, "the function did not set output %d", i);
         node *output = node_of(nn, outputs[i]);
@@ -39,7 +51,9 @@ static void add_targets(nn_context *nn, trace *self, const nn_tensor *outputs, i
         bool is_empty = node_is_empty(output);
         self->outputs[i] =
             (traced_output){output->type, .target = is_empty ? NN_NONE : wanted->targets.count};
-        if (!is_empty && !LIST_PUSH(&nn->memory, wanted->targets, (target){.value = output}))
+        target goal = i < step->updated_count ? update_of(nn, outputs[i], placeholders[i], i)
+                                              : (target){.value = output};
+        if (!is_usable(nn) || (!is_empty && !LIST_PUSH(&nn->memory, wanted->targets, goal)))
             return;
     }
     for (int32_t i = 0; i < nn->touched.count; i++) {
@@ -122,9 +136,11 @@ static void record(nn_context *nn, trace *self, const traced_function *step, nn_
     step->function(step->user, handles, outputs);
     settle_draws(nn);
     nn->call_name = "call";
-    add_targets(nn, self, outputs, step->output_count);
+    add_targets(nn, self, step, outputs, placeholders);
     for (int32_t i = 0; i < step->output_count && is_usable(nn); i++, self->output_count++)
-        record_sources(nn, self, &self->outputs[i], outputs[i], placeholders, step->input_count);
+        if (i >= step->updated_count)
+            record_sources(nn, self, &self->outputs[i], outputs[i], placeholders,
+                           step->input_count);
     nn->tracing = false;
     outline *wanted = &nn->evaluator->wanted;
     if (is_usable(nn) && outline_build(nn, wanted, true))

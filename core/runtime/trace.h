@@ -11,6 +11,7 @@ typedef struct traced_function {
     void *user;
     int32_t input_count;
     int32_t output_count;
+    int32_t updated_count; // see nn_compile_update
 } traced_function;
 
 typedef struct traced_input {

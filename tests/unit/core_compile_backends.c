@@ -35,6 +35,51 @@ static void a_replay_advances_variables_and_spares_live_values(void **state)
     assert_values(total, 0, 120);
 }
 
+// (a, b) becomes (b, a + b x), and the old a is returned.
+static void advance_pair(void *user, const nn_tensor *inputs, nn_tensor *outputs)
+{
+    (void)user;
+    outputs[0] = inputs[1];
+    outputs[1] = nn_add(inputs[0], nn_mul(inputs[1], inputs[2]));
+    outputs[2] = inputs[0];
+}
+
+static void advance_inside(void *user, const nn_tensor *inputs, nn_tensor *outputs)
+{
+    nn_tensor *pair = user;
+    nn_compiled *step = nn_compile_update(inputs->context, advance_pair, NULL, 3, 3, 2);
+    nn_tensor results[3];
+    nn_call(step, (nn_tensor[]){pair[0], pair[1], inputs[0]}, results);
+    outputs[0] = results[2];
+}
+
+static void one_trace_updates_whichever_variables_it_is_given(void **state)
+{
+    nn_context *nn = *state;
+    nn_compiled *step = nn_compile_update(nn, advance_pair, NULL, 3, 3, 2);
+    nn_tensor v[] = {nn_variable(FLOATS(nn, 1)), nn_variable(FLOATS(nn, 2)),
+                     nn_variable(FLOATS(nn, 10))};
+    nn_tensor lazy = nn_neg(v[0]);
+    nn_tensor results[3];
+    nn_call(step, (nn_tensor[]){v[0], v[1], FLOATS(nn, 3)}, results);
+    assert_false(nn_is_valid(results[0]));
+    assert_values(results[2], 0, 1);
+    nn_call(step, (nn_tensor[]){v[2], v[1], v[1]}, results);
+    assert_int_equal(counters_of(nn).traces, 1);
+    assert_values(lazy, 0, -1);
+    assert_values(v[0], 0, 2);
+    assert_values(v[1], 0, 59);
+    assert_values(v[2], 0, 7);
+    assert_values(call_with(nn_compile(nn, advance_inside, v, 1, 1), FLOATS(nn, 2)), 0, 2);
+    assert_values(v[0], 0, 59);
+    assert_values(v[1], 0, 120);
+    assert_int_equal(nn_call(step, (nn_tensor[]){v[0], v[0], v[1]}, results), NN_ERROR_ARGUMENT);
+    nn_clear_error(nn);
+    assert_int_equal(nn_call(step, (nn_tensor[]){v[0], lazy, v[1]}, results), NN_ERROR_ARGUMENT);
+    nn_clear_error(nn);
+    assert_values(v[0], 0, 59);
+}
+
 static void each_shape_and_frozen_flag_has_its_trace(void **state)
 {
     nn_context *nn = *state;
@@ -217,6 +262,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         CONTEXT_TEST(a_replay_advances_variables_and_spares_live_values),
+        CONTEXT_TEST(one_trace_updates_whichever_variables_it_is_given),
         CONTEXT_TEST(each_shape_and_frozen_flag_has_its_trace),
         CONTEXT_TEST(a_replay_allocates_nothing),
         CONTEXT_TEST(a_plain_number_is_an_input_like_any_other),

@@ -19,6 +19,14 @@ typedef struct nn_compiled nn_compiled;
 NN_API nn_compiled *nn_compile(nn_context *nn, nn_function function, void *user,
                                int32_t input_count, int32_t output_count);
 
+// The same for a step that updates whichever variables it is called with. Its first
+// `updated_count` inputs must be different variables, which the function does not also capture. The
+// function sees their values, and its first `updated_count` outputs are assigned to them, in place.
+// nn_call gives NN_NO_TENSOR for those outputs.
+NN_API nn_compiled *nn_compile_update(nn_context *nn, nn_function function, void *user,
+                                      int32_t input_count, int32_t output_count,
+                                      int32_t updated_count);
+
 // Runs the step, and does not wait for the device. The outputs are new handles in the current
 // scope; no later call overwrites them. A replay builds no graph and allocates nothing. No gradient
 // flows into or out of the step, and asking for one that would is an error: nn_detach says that a
