@@ -113,7 +113,7 @@ static const layer_kind *find_kind(const char *name)
                                                 &blocks_kind, &bag_kind};
     static const layer_kind *const families[] = {
         activation_kinds, attention_kinds, convolution_kinds, linear_kinds,
-        norm_kinds,       pooling_kinds,   recurrent_kinds};
+        norm_kinds,       pooling_kinds,   recurrent_kinds,   volume_kinds};
     for (int32_t i = 0; i < COUNT_OF(singles); i++)
         if (strcmp(singles[i]->name, name) == 0)
             return singles[i];

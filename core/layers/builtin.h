@@ -69,7 +69,7 @@ struct layer_kind {
 
 // Each file's kinds, up to one with no name.
 extern const layer_kind activation_kinds[], attention_kinds[], convolution_kinds[], linear_kinds[],
-    norm_kinds[], pooling_kinds[], recurrent_kinds[];
+    norm_kinds[], pooling_kinds[], recurrent_kinds[], volume_kinds[];
 extern const layer_kind sequential_kind, residual_kind, lora_kind, blocks_kind, bag_kind;
 
 // A complete layer, or one without its variables and children. The config is copied.
@@ -86,6 +86,10 @@ nn_shape tidy_shape(nn_shape shape);
 
 // Adds an f32 parameter that is uniform in ±1/sqrt(fan).
 void add_uniform(nn_layer *layer, const char *name, nn_shape shape, double fan);
+
+// Adds a convolution's "weight", and a "bias" of this shape unless that is NULL.
+void add_conv_variables(nn_layer *layer, int64_t inputs, int64_t outputs, int64_t groups,
+                        bool is_transposed, nn_shape window, const nn_shape *bias);
 
 // nn_weight, or NN_NO_TENSOR if the layer has no such variable.
 nn_tensor optional_weight(nn_layer *layer, int32_t index);

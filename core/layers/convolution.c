@@ -36,32 +36,40 @@ static const conv_config defaults = {.options = {.stride = {1, 1},
 static const field fields_1d[] = {CHANNEL_FIELDS, AXIS_FIELDS("", 0)};
 static const field fields_2d[] = {CHANNEL_FIELDS, AXIS_FIELDS("_h", 0), AXIS_FIELDS("_w", 1)};
 
+void add_conv_variables(nn_layer *layer, int64_t inputs, int64_t outputs, int64_t groups,
+                        bool is_transposed, nn_shape window, const nn_shape *bias)
+{
+    if (inputs % groups != 0 || outputs % groups != 0)
+        fail(layer->nn, NN_ERROR_ARGUMENT, "%lld groups do not divide %lld inputs and %lld outputs",
+             (long long)groups, (long long)inputs, (long long)outputs);
+    nn_shape weight =
+        is_transposed ? NN_SHAPE(inputs, outputs / groups) : NN_SHAPE(outputs, inputs / groups);
+    double fan = (double)weight.sizes[1];
+    for (int32_t axis = 0; axis < window.rank; axis++) {
+        weight.sizes[weight.rank++] = window.sizes[axis];
+        fan *= (double)window.sizes[axis];
+    }
+    if (nn_failed(layer->nn))
+        return;
+    add_uniform(layer, "weight", weight, fan);
+    if (bias)
+        add_uniform(layer, "bias", *bias, fan);
+}
+
 static void conv_fill(nn_layer *self)
 {
     const conv_config *config = self->config;
     const conv_variant *variant = self->builtin->variant;
     const nn_conv_layer_options *options = &config->options;
-    if (config->inputs % options->groups != 0 || config->outputs % options->groups != 0)
-        fail(self->nn, NN_ERROR_ARGUMENT, "%lld groups do not divide %lld inputs and %lld outputs",
-             (long long)options->groups, (long long)config->inputs, (long long)config->outputs);
-    nn_shape weight = variant->transposed ? NN_SHAPE(config->inputs, config->outputs)
-                                          : NN_SHAPE(config->outputs, config->inputs);
-    weight.sizes[1] /= options->groups;
+    nn_shape window = {variant->dimensions, {config->window[0], config->window[1]}};
     nn_shape bias = NN_SHAPE(config->outputs);
-    double fan = (double)weight.sizes[1];
-    for (int32_t axis = 0; axis < variant->dimensions; axis++) {
-        weight.sizes[weight.rank++] = config->window[axis];
-        fan *= (double)config->window[axis];
-        if (options->bias == NN_BIAS_POSITION)
-            bias.sizes[bias.rank++] = options->output_size[axis];
-        if (options->bias == NN_BIAS_POSITION && options->output_size[axis] == 0)
+    for (int32_t axis = 0; options->bias == NN_BIAS_POSITION && axis < window.rank; axis++) {
+        bias.sizes[bias.rank++] = options->output_size[axis];
+        if (options->output_size[axis] == 0)
             fail(self->nn, NN_ERROR_ARGUMENT, "a bias for each position needs output_size");
     }
-    if (nn_failed(self->nn))
-        return;
-    add_uniform(self, "weight", weight, fan);
-    if (options->bias != NN_BIAS_NONE)
-        add_uniform(self, "bias", bias, fan);
+    add_conv_variables(self, config->inputs, config->outputs, options->groups, variant->transposed,
+                       window, options->bias == NN_BIAS_NONE ? NULL : &bias);
 }
 
 static void conv_forward(nn_layer *self, const nn_tensor *inputs, nn_tensor *outputs)

@@ -144,6 +144,15 @@ nn_tensor multiplied(nn_tensor a, nn_tensor b);
 nn_tensor gathered(nn_tensor source, int32_t axis, nn_tensor indices);
 nn_tensor scattered(nn_tensor initial, int32_t axis, nn_tensor indices, nn_tensor source, bool add);
 
+typedef struct combining {
+    nn_combination how;
+    bool includes_self;
+} combining;
+
+// nn_scatter_reduce, where the indices broadcast to the source, which differs from x only along the
+// axis.
+nn_tensor combined(nn_tensor x, int32_t axis, nn_tensor indices, nn_tensor source, combining way);
+
 // Indices in [0, bound) as they are; any other is a fault.
 nn_tensor checked_indices(nn_tensor indices, int64_t bound);
 

@@ -140,30 +140,39 @@ typedef struct convolution {
     nn_shape output; // [N, OH, OW, O]
 } convolution;
 
-static bool read_weight(nn_context *nn, nn_tensor x, nn_tensor weight, convolution *self)
+bool check_conv_weight(nn_context *nn, nn_tensor x, nn_tensor weight, int32_t dimensions,
+                       int64_t groups, bool is_transposed)
 {
+    static const char *const windows[] = {"K", "KH, KW", "KD, KH, KW"};
     tensor_type input = type_of(x);
     tensor_type type;
-    int32_t dimensions = self->form.dimensions;
     if (!read_type(nn, weight, &type) ||
         !check_dtype(nn, "the weight, like the input,", type.dtype, input.dtype))
         return false;
     const int64_t *sizes = type.shape.sizes;
-    int64_t groups = self->options.groups;
-    int64_t channels = self->form.shape.sizes[IMAGE_CHANNELS];
+    int64_t channels = input.shape.sizes[input.shape.rank - dimensions - 1];
     if (groups < 1 || groups > INT32_MAX || channels % groups != 0)
         return REFUSE(nn, NN_ERROR_ARGUMENT,
                       "the %" PRId64 " channels of %s do not make %" PRId64 " groups", channels,
                       shape_text(input.shape).text, groups);
-    bool fits = self->is_transposed ? sizes[0] == channels
-                                    : sizes[0] % groups == 0 && sizes[1] == channels / groups;
-    if (type.shape.rank != dimensions + 2 || !fits)
-        return REFUSE(nn, NN_ERROR_SHAPE,
-                      "the weight %s does not fit the input %s: it must be [%s / groups, %s], with "
-                      "C = %" PRId64 " and %" PRId64 " groups",
-                      shape_text(type.shape).text, shape_text(input.shape).text,
-                      self->is_transposed ? "C, O" : "O, C", dimensions == 2 ? "KH, KW" : "K",
-                      channels, groups);
+    bool fits = is_transposed ? sizes[0] == channels
+                              : sizes[0] % groups == 0 && sizes[1] == channels / groups;
+    return (type.shape.rank == dimensions + 2 && fits) ||
+           REFUSE(nn, NN_ERROR_SHAPE,
+                  "the weight %s does not fit the input %s: it must be [%s / groups, %s], with "
+                  "C = %" PRId64 " and %" PRId64 " groups",
+                  shape_text(type.shape).text, shape_text(input.shape).text,
+                  is_transposed ? "C, O" : "O, C", windows[dimensions - 1], channels, groups);
+}
+
+static bool read_weight(nn_context *nn, nn_tensor x, nn_tensor weight, convolution *self)
+{
+    int32_t dimensions = self->form.dimensions;
+    int64_t groups = self->options.groups;
+    if (!check_conv_weight(nn, x, weight, dimensions, groups, self->is_transposed))
+        return false;
+    const nn_shape shape = type_of(weight).shape;
+    const int64_t *sizes = shape.sizes;
     self->weight =
         NN_SHAPE(sizes[0], sizes[1], dimensions == 2 ? sizes[2] : 1, sizes[dimensions + 1]);
     const nn_conv_options *o = &self->options;
@@ -176,27 +185,13 @@ static bool read_weight(nn_context *nn, nn_tensor x, nn_tensor weight, convoluti
 
 static bool read_transposed_output(nn_context *nn, convolution *self)
 {
-    const nn_number *attribute = self->window.attribute;
     self->output = shape_with_size(self->form.shape, IMAGE_CHANNELS,
                                    self->weight.sizes[1] * self->options.groups);
     for (int32_t i = 0; i < self->form.dimensions; i++) {
         int32_t side = i + 2 - self->form.dimensions;
-        int64_t extra = self->options.output_padding[i];
-        int64_t stride = self->options.stride[i];
-        if (extra < 0 || (extra >= stride && extra >= self->options.dilation[i]))
-            return REFUSE(nn, NN_ERROR_ARGUMENT,
-                          "the output padding must be from 0 to below the stride or the dilation, "
-                          "but is %" PRId64,
-                          extra);
-        int64_t *size = &self->output.sizes[IMAGE_HEIGHT + side];
-        if (*size > INT64_MAX / 4 / stride)
-            return REFUSE(nn, NN_ERROR_SHAPE, "a stride of %" PRId64 " gives too many elements",
-                          stride);
-        int64_t full = (*size - 1) * stride + window_span(attribute, side) + extra;
-        *size = full - attribute[NN_WINDOW_PAD_TOP + side].integer - self->window.padding_end[side];
-        if (*size < 1)
-            return REFUSE(nn, NN_ERROR_SHAPE,
-                          "the padding leaves nothing of an output of size %" PRId64, full);
+        if (!read_transposed_size(nn, &self->window, side, self->options.output_padding[i],
+                                  &self->output.sizes[IMAGE_HEIGHT + side]))
+            return false;
     }
     return true;
 }

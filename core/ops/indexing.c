@@ -162,9 +162,10 @@ nn_tensor nn_gather(nn_tensor x, int32_t axis, nn_tensor indices)
     return call_return(c, gathered(cropped(x, &places, axis), axis, indices));
 }
 
-// Scatters into the corner of x that the indices cover, and puts the rest back around it.
+// Scatters into the corner of x that the indices cover, and puts the rest back around it. With no
+// `way`, it overwrites.
 static nn_tensor scattered_in_corner(nn_tensor x, int32_t axis, nn_tensor indices, nn_tensor source,
-                                     bool add)
+                                     const combining *way)
 {
     nn_shape shape = type_of(x).shape;
     nn_shape places = type_of(indices).shape;
@@ -173,15 +174,16 @@ static nn_tensor scattered_in_corner(nn_tensor x, int32_t axis, nn_tensor indice
         if (other == axis || covered >= shape.sizes[other])
             continue;
         nn_tensor parts[] = {
-            scattered_in_corner(sliced(x, other, 0, covered), axis, indices, source, add),
+            scattered_in_corner(sliced(x, other, 0, covered), axis, indices, source, way),
             sliced(x, other, covered, shape.sizes[other] - covered)};
         return nn_concat(parts, 2, other);
     }
-    return scattered(x, axis, indices, source, add);
+    return way ? combined(x, axis, indices, source, *way)
+               : scattered(x, axis, indices, source, false);
 }
 
 static nn_tensor build_scatter(const char *name, nn_tensor x, int32_t axis, nn_tensor indices,
-                               nn_tensor source, bool add)
+                               nn_tensor source, const combining *way)
 {
     call c = call_begin(x.context ? x.context : indices.context, name);
     tensor_type type;
@@ -194,17 +196,25 @@ static nn_tensor build_scatter(const char *name, nn_tensor x, int32_t axis, nn_t
     else if (check_dtype(c.nn, "the source", from.dtype, type.dtype) &&
              check_covers(c.nn, "the source", &from.shape, &places, NN_NONE))
         source = cropped(source, &places, NN_NONE);
-    return call_return(c, scattered_in_corner(x, axis, indices, source, add));
+    return call_return(c, scattered_in_corner(x, axis, indices, source, way));
 }
 
 nn_tensor nn_scatter(nn_tensor x, int32_t axis, nn_tensor indices, nn_tensor source)
 {
-    return build_scatter("scatter", x, axis, indices, source, false);
+    return build_scatter("scatter", x, axis, indices, source, NULL);
 }
 
 nn_tensor nn_scatter_add(nn_tensor x, int32_t axis, nn_tensor indices, nn_tensor source)
 {
-    return build_scatter("scatter_add", x, axis, indices, source, true);
+    return build_scatter("scatter_add", x, axis, indices, source,
+                         &(combining){NN_COMBINE_SUM, true});
+}
+
+nn_tensor nn_scatter_reduce(nn_tensor x, int32_t axis, nn_tensor indices, nn_tensor source,
+                            nn_combination how, bool include_self)
+{
+    return build_scatter("scatter_reduce", x, axis, indices, source,
+                         &(combining){how, include_self});
 }
 
 // ---- On the host --------------------------------------------------------------------------------

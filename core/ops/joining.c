@@ -1,4 +1,4 @@
-// Putting tensors side by side and taking them apart: concat, stack, split, pad.
+// Putting tensors side by side and taking them apart: concat, stack, roll, split, pad.
 #include "graph/owned.h"
 #include "ops/builder.h"
 #include "ops/pointwise.h"
@@ -74,7 +74,7 @@ nn_tensor placed(nn_tensor x, int32_t axis, int64_t start, int64_t size)
     return assembly_end(&parts, type);
 }
 
-// ---- Concat and stack ---------------------------------------------------------------------------
+// ---- Concat, stack and roll ---------------------------------------------------------------------
 
 static bool read_joined_type(nn_context *nn, const nn_tensor *xs, int32_t count, int32_t *axis,
                              bool stack, tensor_type *type)
@@ -124,6 +124,21 @@ nn_tensor nn_concat(const nn_tensor *xs, int32_t count, int32_t axis)
 nn_tensor nn_stack(const nn_tensor *xs, int32_t count, int32_t axis)
 {
     return build_join("stack", xs, count, axis, true);
+}
+
+nn_tensor nn_roll(nn_tensor x, int32_t axis, int64_t shift)
+{
+    call c = call_begin(x.context, "roll");
+    tensor_type type;
+    if (!read_type(c.nn, x, &type) || !read_axis(c.nn, &type.shape, &axis))
+        return call_abandon(c);
+    int64_t size = type.shape.sizes[axis];
+    int64_t wrapped = size > 0 ? (shift % size + size) % size : 0;
+    if (wrapped == 0)
+        return call_return(c, x);
+    nn_tensor parts[] = {sliced(x, axis, size - wrapped, wrapped),
+                         sliced(x, axis, 0, size - wrapped)};
+    return call_return(c, nn_concat(parts, 2, axis));
 }
 
 // ---- Split --------------------------------------------------------------------------------------

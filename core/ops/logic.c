@@ -88,11 +88,6 @@ static nn_tensor apply_logical(const op_def *op, nn_tensor a, nn_tensor b)
     return call_return(c, apply_bitwise(op, first, nn_cast(b, NN_BOOL)));
 }
 
-nn_tensor bits_and(nn_tensor a, nn_tensor b)
-{
-    return apply_bitwise(&op_and, a, b);
-}
-
 nn_tensor nn_and(nn_tensor a, nn_tensor b)
 {
     return apply_logical(&op_and, a, b);

@@ -91,6 +91,10 @@ static nn_tensor apply(const pointwise_op *op, nn_tensor *inputs, int32_t count)
     if (common == NN_BOOL && op->dtypes == TAKES_NUMBERS)
         return call_fail(c, NN_ERROR_DTYPE, "needs numbers, but got %s (see nn_cast)",
                          type_text(&types[0]).text);
+    if (nn_dtype_is_float(common) ? op->dtypes == TAKES_BITS || op->dtypes == TAKES_INTEGERS
+                                  : common == NN_BOOL && op->dtypes == TAKES_INTEGERS)
+        return call_fail(c, NN_ERROR_DTYPE, "needs integers, but got %s (see nn_cast)",
+                         type_text(&types[types[0].dtype != common]).text);
 
     if (op->dtypes == GIVES_FLOAT && !nn_dtype_is_float(common))
         type.dtype = common = NN_F32;

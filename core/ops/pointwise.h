@@ -21,8 +21,10 @@ typedef nn_tensor (*formula)(const operands *p);
 typedef enum dtype_rule {
     TAKES_NUMBERS, // bool is an error
     TAKES_ANY,     // bools are computed as 0 and 1
-    GIVES_FLOAT,   // integers and bools become f32
-    COMPARES       // the result is bool
+    TAKES_BITS,    // the same, but floats are an error
+    TAKES_INTEGERS,
+    GIVES_FLOAT, // integers and bools become f32
+    COMPARES     // the result is bool
 } dtype_rule;
 
 typedef struct pointwise_op {
@@ -112,8 +114,5 @@ nn_tensor has_minus_sign(nn_tensor x);
 
 // coefficients[0] + coefficients[1] * x + ..., with at least two of them.
 nn_tensor polynomial(nn_tensor x, const double *coefficients, int32_t count);
-
-// Bit by bit, on integers of one dtype.
-nn_tensor bits_and(nn_tensor a, nn_tensor b);
 
 #endif

@@ -54,12 +54,12 @@ static nn_tensor integer_power_value(const operands *p)
     enum { EXPONENT_BITS = 6, LARGEST_EVEN = 62 };
     nn_tensor negative = is_below(p->y, 0);
     nn_tensor outside = nn_or(negative, is_above(p->y, LARGEST_EVEN));
-    nn_tensor parity = bits_and(p->y, literal(p->y, 1));
+    nn_tensor parity = nn_bitwise_and(p->y, literal(p->y, 1));
     nn_tensor exponent = nn_where(outside, plus(parity, LARGEST_EVEN), p->y);
     nn_tensor result = nn_ones_like(p->x);
     nn_tensor power = p->x;
     for (int32_t bit = 0; bit < EXPONENT_BITS; bit++) {
-        nn_tensor is_set = is_above(bits_and(exponent, literal(exponent, 1 << bit)), 0);
+        nn_tensor is_set = is_above(nn_bitwise_and(exponent, literal(exponent, 1 << bit)), 0);
         result = nn_where(is_set, nn_mul(result, power), result);
         power = nn_square(power);
     }

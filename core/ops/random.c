@@ -68,7 +68,7 @@ static nn_tensor draw_words(draw *self)
 static nn_tensor draw_bits(draw *self, int32_t count, nn_dtype dtype)
 {
     nn_tensor words = draw_words(self);
-    return nn_cast(bits_and(words, integer_literal(words, (INT64_C(1) << count) - 1)), dtype);
+    return nn_cast(nn_bitwise_and(words, integer_literal(words, (INT64_C(1) << count) - 1)), dtype);
 }
 
 // In [0, 1), as f64 for that dtype and else as f32. Every step is exact.
@@ -277,7 +277,7 @@ static nn_tensor draw_remainder(draw *self, nn_tensor range, nn_dtype dtype)
     nn_tensor x = draw_bits(self, 31, dtype);
     if (dtype == NN_I64) {
         nn_tensor upper = times(nn_cast(draw_words(self), NN_I64), 0x1p31);
-        x = bits_and(nn_add(x, upper), integer_literal(x, INT64_MAX));
+        x = nn_bitwise_and(nn_add(x, upper), integer_literal(x, INT64_MAX));
     }
     return nn_fmod(x, range);
 }

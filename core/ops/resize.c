@@ -1,7 +1,5 @@
-// Resizing images, one axis after the other.
+// Resizing images and volumes, one axis after the other.
 #include "ops/pointwise.h"
-
-#include <inttypes.h>
 
 // Each element `factor` times in a row: a view, whose gradient is a plain sum.
 static nn_tensor repeated(nn_tensor x, int32_t axis, int64_t factor)
@@ -53,24 +51,37 @@ static nn_tensor linear(nn_tensor x, int32_t axis, int64_t count, bool align_cor
     return nn_add(near, nn_mul(taken_at(x, axis, plus(before, 1)), share));
 }
 
-nn_tensor nn_resize(nn_tensor x, int64_t height, int64_t width, nn_resize_mode mode)
+// Gives the last axes these sizes.
+static nn_tensor build_resize(const char *name, nn_tensor x, nn_shape sizes, nn_resize_mode mode)
 {
-    call c = call_begin(x.context, "resize");
+    call c = call_begin(x.context, name);
     tensor_type type;
     if ((uint32_t)mode > NN_RESIZE_BILINEAR_CORNERS)
         return call_fail(c, NN_ERROR_ARGUMENT, "%d is not a resizing mode", (int)mode);
     if (!(mode == NN_RESIZE_NEAREST ? read_type(c.nn, x, &type)
                                     : read_float_type(c.nn, x, "the input", &type)) ||
-        !check_rank(c.nn, "the input", &type.shape, 2))
+        !check_rank(c.nn, "the input", &type.shape, sizes.rank))
         return call_abandon(c);
-    int32_t rows = type.shape.rank - 2;
-    if (height < 1 || width < 1 || sizes_product(&type.shape, rows, rows + 2) == 0)
-        return call_fail(c, NN_ERROR_SHAPE, "cannot resize %s to %" PRId64 " by %" PRId64,
-                         shape_text(type.shape).text, height, width);
-    if (mode == NN_RESIZE_NEAREST)
-        return call_return(c, nearest(nearest(x, rows + 1, width), rows, height));
-    bool corners = mode == NN_RESIZE_BILINEAR_CORNERS;
-    return call_return(
-        c,
-        cast_like(linear(linear(upcast(x), rows + 1, width, corners), rows, height, corners), x));
+    int32_t first = type.shape.rank - sizes.rank;
+    for (int32_t i = 0; i < sizes.rank; i++)
+        if (sizes.sizes[i] < 1 || type.shape.sizes[first + i] == 0)
+            return call_fail(c, NN_ERROR_SHAPE, "cannot resize %s to %s",
+                             shape_text(type.shape).text, shape_text(sizes).text);
+    nn_tensor y = mode == NN_RESIZE_NEAREST ? x : upcast(x);
+    for (int32_t i = sizes.rank - 1; i >= 0 && !nn_failed(c.nn); i--)
+        y = mode == NN_RESIZE_NEAREST
+                ? nearest(y, first + i, sizes.sizes[i])
+                : linear(y, first + i, sizes.sizes[i], mode == NN_RESIZE_BILINEAR_CORNERS);
+    return call_return(c, cast_like(y, x));
+}
+
+nn_tensor nn_resize(nn_tensor x, int64_t height, int64_t width, nn_resize_mode mode)
+{
+    return build_resize("resize", x, NN_SHAPE(height, width), mode);
+}
+
+nn_tensor nn_resize3d(nn_tensor x, int64_t depth, int64_t height, int64_t width,
+                      nn_resize_mode mode)
+{
+    return build_resize("resize3d", x, NN_SHAPE(depth, height, width), mode);
 }

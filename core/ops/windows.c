@@ -83,30 +83,55 @@ int64_t window_span(const nn_number *attribute, int32_t side)
     return gaps * attribute[NN_WINDOW_DILATION_H + side].integer + 1;
 }
 
+bool read_window_count(nn_context *nn, const window *self, int32_t side, const char *name,
+                       int64_t size, bool ceil_mode, int64_t *count)
+{
+    int64_t stride = self->attribute[NN_WINDOW_STRIDE_H + side].integer;
+    int64_t end_of_image = self->attribute[NN_WINDOW_PAD_TOP + side].integer + size;
+    int64_t padded = end_of_image + self->padding_end[side];
+    int64_t span = window_span(self->attribute, side);
+    int64_t room = padded - span + (ceil_mode ? stride - 1 : 0);
+    if (room < 0)
+        return REFUSE(nn, NN_ERROR_SHAPE,
+                      "the window spans %" PRId64 ", but the input's %s is %" PRId64 ", or %" PRId64
+                      " with padding",
+                      span, name, size, padded);
+    int64_t last = room / stride;
+    *count = last + !(ceil_mode && last * stride >= end_of_image);
+    return true;
+}
+
 bool read_window_counts(nn_context *nn, const window *self, const image_form *form, bool ceil_mode,
                         nn_shape *counts)
 {
+    const char *const names[] = {"height", form->dimensions == 1 ? "length" : "width"};
     *counts = form->shape;
     for (int32_t side = 0; side < 2; side++) {
-        int64_t stride = self->attribute[NN_WINDOW_STRIDE_H + side].integer;
-        int64_t size = form->shape.sizes[IMAGE_HEIGHT + side];
-        int64_t end_of_image = self->attribute[NN_WINDOW_PAD_TOP + side].integer + size;
-        int64_t padded = end_of_image + self->padding_end[side];
-        int64_t span = window_span(self->attribute, side);
-        int64_t room = padded - span + (ceil_mode ? stride - 1 : 0);
-        if (room < 0)
-            return REFUSE(nn, NN_ERROR_SHAPE,
-                          "the window spans %" PRId64 ", but the input's %s is %" PRId64
-                          ", or %" PRId64 " with padding",
-                          span,
-                          form->dimensions == 1 ? "length"
-                          : side                ? "width"
-                                                : "height",
-                          size, padded);
-        int64_t last = room / stride;
-        counts->sizes[IMAGE_HEIGHT + side] = last + !(ceil_mode && last * stride >= end_of_image);
+        int64_t *size = &counts->sizes[IMAGE_HEIGHT + side];
+        if (!read_window_count(nn, self, side, names[side], *size, ceil_mode, size))
+            return false;
     }
     return true;
+}
+
+bool read_transposed_size(nn_context *nn, const window *self, int32_t side, int64_t output_padding,
+                          int64_t *size)
+{
+    const nn_number *attribute = self->attribute;
+    int64_t stride = attribute[NN_WINDOW_STRIDE_H + side].integer;
+    int64_t dilation = attribute[NN_WINDOW_DILATION_H + side].integer;
+    if (output_padding < 0 || (output_padding >= stride && output_padding >= dilation))
+        return REFUSE(nn, NN_ERROR_ARGUMENT,
+                      "the output padding must be from 0 to below the stride or the dilation, "
+                      "but is %" PRId64,
+                      output_padding);
+    if (*size > INT64_MAX / 4 / stride)
+        return REFUSE(nn, NN_ERROR_SHAPE, "a stride of %" PRId64 " gives too many elements",
+                      stride);
+    int64_t full = (*size - 1) * stride + window_span(attribute, side) + output_padding;
+    *size = full - attribute[NN_WINDOW_PAD_TOP + side].integer - self->padding_end[side];
+    return *size > 0 || REFUSE(nn, NN_ERROR_SHAPE,
+                               "the padding leaves nothing of an output of size %" PRId64, full);
 }
 
 nn_tensor window_places(nn_context *nn, const nn_number *attribute, const nn_shape *counts,

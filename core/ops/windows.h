@@ -41,6 +41,18 @@ bool read_window(nn_context *nn, const window_options *options, int32_t dimensio
 // The length that a window covers along a side, dilation included.
 int64_t window_span(const nn_number *attribute, int32_t side);
 
+// How many windows fit along a side of this size, or an error that calls the side by its name.
+bool read_window_count(nn_context *nn, const window *self, int32_t side, const char *name,
+                       int64_t size, bool ceil_mode, int64_t *count);
+
+// Turns a size into that of a transposed convolution's output.
+bool read_transposed_size(nn_context *nn, const window *self, int32_t side, int64_t output_padding,
+                          int64_t *size);
+
+// Whether a convolution's weight and groups suit x, whose rank has been checked.
+bool check_conv_weight(nn_context *nn, nn_tensor x, nn_tensor weight, int32_t dimensions,
+                       int64_t groups, bool is_transposed);
+
 // [N, OH, OW, C], or an error if no window fits.
 bool read_window_counts(nn_context *nn, const window *self, const image_form *form, bool ceil_mode,
                         nn_shape *counts);

@@ -2,11 +2,13 @@
 
 import argparse
 import ctypes
+import re
 import sys
 
 import general_cases
 import network_cases
 import torch
+import volume_cases
 from binding import DTYPES, Context, Tensor, functions
 from cases import CASES
 
@@ -84,17 +86,17 @@ def compare(nn, case, dtype, tolerance):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--filter", default="", help="only the cases whose name holds this text")
+    parser.add_argument("--filter", default="", help="only the cases whose name has this pattern")
     parser.add_argument("--primitives", action="store_true", help="no fast kernels or functions")
     arguments = parser.parse_args()
     torch.set_num_threads(1)
-    for add_cases in general_cases.FAMILIES + network_cases.FAMILIES:
+    for add_cases in general_cases.FAMILIES + network_cases.FAMILIES + volume_cases.FAMILIES:
         add_cases()
     nn = Context(fast_kernels=not arguments.primitives, fast_functions=not arguments.primitives)
     passed, failed, lacking = 0, 0, set()
     for name, (dtype, tolerance) in TOLERANCES.items():
         for case in CASES:
-            if arguments.filter not in case.name or not nn.supports_dtype(dtype):
+            if not re.search(arguments.filter, case.name) or not nn.supports_dtype(dtype):
                 continue
             scope = nn.scope_begin()
             try:

@@ -199,6 +199,57 @@ def add_indexing():
         )
 
 
+def segment_reduce(x, segments, count, how):
+    empty = torch.full((len(x), count, x.shape[2]), int(how == "prod"), dtype=x.dtype)
+    return empty.scatter_reduce(1, segments[:, None].expand_as(x), x, how, include_self=False)
+
+
+def add_combinations():
+    x, source, places = normal(3, 5, 2), normal(3, 7, 2), integers(0, 4, 7)
+    case(
+        "index_add",
+        lambda nn, x, i, s: nn.index_add(x, 1, i, s),
+        lambda x, i, s: x.index_add(1, i, s),
+        x,
+        places,
+        source,
+    )
+    for number, how in enumerate(("sum", "mean", "prod", "amin", "amax")):
+        tied = source.round() + 0.25 if how in ("amin", "amax") else source
+        for values in tied, integers(-5, 5, 3, 7, 2):
+            case(
+                f"segment_reduce {how}",
+                lambda nn, x, i, number=number: nn.segment_reduce(x, 1, i, 5, number),
+                lambda x, i, how=how: segment_reduce(x, i, 5, how),
+                values,
+                places,
+            )
+        for own in False, True:
+            case(
+                f"scatter_reduce {how} {own}",
+                lambda nn, x, i, s, way=(number, own): nn.scatter_reduce(x, 1, i, s, *way),
+                lambda x, i, s, how=how, own=own: x.scatter_reduce(1, i, s, how, include_self=own),
+                x.round() + 0.25 if own else x,
+                integers(0, 5, 3, 7, 2),
+                tied,
+            )
+
+
+def add_bits():
+    for dtype in torch.int64, torch.int32, torch.uint8:
+        limits = torch.iinfo(dtype)
+        x, y = (integers(limits.min, limits.max, 9, n).to(dtype) for n in (1, 70))
+        op("bitwise_not", torch.bitwise_not, [y])
+        for name in "and", "or", "xor":
+            op(f"bitwise_{name}", getattr(torch, f"bitwise_{name}"), [x, y])
+        for name in "bitwise_left_shift", "bitwise_right_shift":
+            op(name, getattr(torch, name), [x, torch.arange(-2, 68).to(dtype)])
+    op("bitwise_not", torch.bitwise_not, [normal(7) > 0])
+    op("bitwise_xor", torch.bitwise_xor, [normal(7) > 0, normal(3, 1) > 0])
+    for axis, shift in (0, 1), (-1, -7), (1, 4):
+        op("roll", lambda x, axis, shift: x.roll(shift, axis), [normal(3, 4, 5)], axis, shift)
+
+
 def add_products():
     for a, b in [
         ((3, 4), (4, 5)),
@@ -242,4 +293,4 @@ def add_products():
 
 
 FAMILIES = [add_functions, add_arithmetic, add_creation, add_reductions, add_shapes]
-FAMILIES += [add_indexing, add_products]
+FAMILIES += [add_indexing, add_combinations, add_bits, add_products]

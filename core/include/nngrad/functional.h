@@ -1,7 +1,8 @@
 // The ops of neural networks: convolution, pooling, activations, norms, attention, losses.
 //
-// They follow the rules at the top of ops.h. Images are [N, C, H, W] and signals [N, C, L]; the
-// batch axis may be left out. A weight or bias that is called optional may be NN_NO_TENSOR.
+// They follow the rules at the top of ops.h. Images are [N, C, H, W], signals [N, C, L] and volumes
+// [N, C, D, H, W]; the batch axis may be left out. A weight or bias that is called optional may be
+// NN_NO_TENSOR.
 #ifndef NNGRAD_FUNCTIONAL_H
 #define NNGRAD_FUNCTIONAL_H
 
@@ -77,6 +78,81 @@ NN_API nn_tensor nn_avg_pool2d(nn_tensor x, int64_t height, int64_t width,
 NN_API nn_tensor nn_adaptive_avg_pool1d(nn_tensor x, int64_t length);
 NN_API nn_tensor nn_adaptive_avg_pool2d(nn_tensor x, int64_t height, int64_t width);
 
+// ---- Volumes ------------------------------------------------------------------------------------
+
+// nn_conv_options, with triples {depth, height, width}.
+typedef struct nn_conv3d_options {
+    size_t size;
+    int64_t stride[3];
+    int64_t padding[3];
+    int64_t padding_end[3];
+    int64_t dilation[3];
+    int64_t output_padding[3];
+    int64_t groups;
+} nn_conv3d_options;
+
+NN_API void nn_conv3d_options_init(nn_conv3d_options *options, size_t size);
+
+// As in 2-D, with weight [O, C / groups, KD, KH, KW], or [C, O / groups, KD, KH, KW] if transposed.
+// The optional bias is [O].
+NN_API nn_tensor nn_conv3d(nn_tensor x, nn_tensor weight, nn_tensor bias,
+                           const nn_conv3d_options *options);
+NN_API nn_tensor nn_conv_transpose3d(nn_tensor x, nn_tensor weight, nn_tensor bias,
+                                     const nn_conv3d_options *options);
+
+// nn_pool_options, with triples {depth, height, width}.
+typedef struct nn_pool3d_options {
+    size_t size;
+    int64_t stride[3];
+    int64_t padding[3];
+    int64_t padding_end[3];
+    int64_t dilation[3];
+    bool ceil_mode;
+    bool count_padding;
+} nn_pool3d_options;
+
+NN_API void nn_pool3d_options_init(nn_pool3d_options *options, size_t size);
+
+// Each as in 2-D. An index is (d * H + h) * W + w.
+NN_API nn_tensor nn_max_pool3d(nn_tensor x, int64_t depth, int64_t height, int64_t width,
+                               const nn_pool3d_options *options);
+NN_API nn_tensor nn_max_pool3d_indices(nn_tensor x, int64_t depth, int64_t height, int64_t width,
+                                       const nn_pool3d_options *options);
+NN_API nn_tensor nn_max_unpool3d(nn_tensor x, nn_tensor indices, int64_t depth, int64_t height,
+                                 int64_t width);
+NN_API nn_tensor nn_avg_pool3d(nn_tensor x, int64_t depth, int64_t height, int64_t width,
+                               const nn_pool3d_options *options);
+NN_API nn_tensor nn_adaptive_avg_pool3d(nn_tensor x, int64_t depth, int64_t height, int64_t width);
+
+// ---- Sampling -----------------------------------------------------------------------------------
+
+typedef enum nn_sample_mode {
+    NN_SAMPLE_LINEAR = 0,  // bilinear, or trilinear
+    NN_SAMPLE_NEAREST = 1, // halves go to the even pixel
+    NN_SAMPLE_CUBIC = 2    // cubic convolution with a = -0.75
+} nn_sample_mode;
+
+// What lies outside the image.
+typedef enum nn_sample_padding {
+    NN_OUTSIDE_ZEROS = 0,
+    NN_OUTSIDE_BORDER = 1,
+    NN_OUTSIDE_REFLECTION = 2
+} nn_sample_padding;
+
+typedef struct nn_grid_sample_options {
+    size_t size;
+    nn_sample_mode mode;
+    nn_sample_padding padding;
+    bool align_corners; // -1 and 1 are the centres of the outer pixels; default: their outer edges
+} nn_grid_sample_options;
+
+NN_API void nn_grid_sample_options_init(nn_grid_sample_options *options, size_t size);
+
+// Reads x [N, C, H, W] at the points of grid [N, OH, OW, 2], and gives [N, C, OH, OW]; or x
+// [N, C, D, H, W] at grid [N, OD, OH, OW, 3]. A point is (x, y) or (x, y, z), so it starts with the
+// last axis, and runs from -1 to 1 across the image. The grid may have any float dtype.
+NN_API nn_tensor nn_grid_sample(nn_tensor x, nn_tensor grid, const nn_grid_sample_options *options);
+
 // ---- Activations --------------------------------------------------------------------------------
 
 NN_API nn_tensor nn_step(nn_tensor x); // 1 where x > 0, else 0
@@ -112,6 +188,7 @@ NN_API nn_tensor nn_layer_norm(nn_tensor x, int32_t axis_count, nn_tensor weight
 NN_API nn_tensor nn_rms_norm(nn_tensor x, int32_t axis_count, nn_tensor weight, double epsilon);
 
 // For x [N, C, ...], over each sample's groups of C / groups channels. Weight and bias are [C].
+// With C groups, this is instance norm.
 NN_API nn_tensor nn_group_norm(nn_tensor x, int64_t groups, nn_tensor weight, nn_tensor bias,
                                double epsilon);
 

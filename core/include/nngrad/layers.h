@@ -93,6 +93,34 @@ NN_API nn_layer *nn_avg_pool2d_layer(nn_context *nn, int64_t height, int64_t wid
 NN_API nn_layer *nn_adaptive_avg_pool1d_layer(nn_context *nn, int64_t length);
 NN_API nn_layer *nn_adaptive_avg_pool2d_layer(nn_context *nn, int64_t height, int64_t width);
 
+// The fields up to `groups` are those of nn_conv3d_options.
+typedef struct nn_conv3d_layer_options {
+    size_t size;
+    int64_t stride[3];
+    int64_t padding[3];
+    int64_t padding_end[3];
+    int64_t dilation[3];
+    int64_t output_padding[3];
+    int64_t groups;
+    bool bias; // default true
+} nn_conv3d_layer_options;
+
+NN_API void nn_conv3d_layer_options_init(nn_conv3d_layer_options *options, size_t size);
+
+// The same layers for volumes.
+NN_API nn_layer *nn_conv3d_layer(nn_context *nn, int64_t inputs, int64_t outputs, int64_t depth,
+                                 int64_t height, int64_t width,
+                                 const nn_conv3d_layer_options *options);
+NN_API nn_layer *nn_conv_transpose3d_layer(nn_context *nn, int64_t inputs, int64_t outputs,
+                                           int64_t depth, int64_t height, int64_t width,
+                                           const nn_conv3d_layer_options *options);
+NN_API nn_layer *nn_max_pool3d_layer(nn_context *nn, int64_t depth, int64_t height, int64_t width,
+                                     const nn_pool3d_options *options);
+NN_API nn_layer *nn_avg_pool3d_layer(nn_context *nn, int64_t depth, int64_t height, int64_t width,
+                                     const nn_pool3d_options *options);
+NN_API nn_layer *nn_adaptive_avg_pool3d_layer(nn_context *nn, int64_t depth, int64_t height,
+                                              int64_t width);
+
 // ---- Activations and shapes ---------------------------------------------------------------------
 
 // Runs a function of one tensor. With nn_relu, nn_gelu, nn_gelu_tanh, nn_silu, nn_sigmoid, nn_tanh,

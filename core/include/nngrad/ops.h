@@ -145,6 +145,19 @@ NN_API nn_tensor nn_isnan(nn_tensor x);
 NN_API nn_tensor nn_isinf(nn_tensor x);
 NN_API nn_tensor nn_isfinite(nn_tensor x);
 
+// ---- Bits ---------------------------------------------------------------------------------------
+
+// On integers, in two's complement, and on bools.
+NN_API nn_tensor nn_bitwise_and(nn_tensor a, nn_tensor b);
+NN_API nn_tensor nn_bitwise_or(nn_tensor a, nn_tensor b);
+NN_API nn_tensor nn_bitwise_xor(nn_tensor a, nn_tensor b);
+NN_API nn_tensor nn_bitwise_not(nn_tensor x);
+
+// x << count and x >> count, on integers. A shift to the right keeps the sign. A count that is
+// negative, or at least the dtype's width, shifts every bit out.
+NN_API nn_tensor nn_bitwise_left_shift(nn_tensor x, nn_tensor count);
+NN_API nn_tensor nn_bitwise_right_shift(nn_tensor x, nn_tensor count);
+
 // ---- Reductions ---------------------------------------------------------------------------------
 
 // Each reduces over NN_AXES(...) or NN_ALL_AXES; a count of 0 reduces nothing. With `keep`, the
@@ -216,6 +229,9 @@ NN_API nn_tensor nn_select(nn_tensor x, int32_t axis, int64_t index);
 
 NN_API nn_tensor nn_flip(nn_tensor x, nn_axes axes);
 
+// Moves element i of an axis to i + shift, around the end. The shift is part of the plan.
+NN_API nn_tensor nn_roll(nn_tensor x, int32_t axis, int64_t shift);
+
 typedef enum nn_pad_mode {
     NN_PAD_CONSTANT = 0,  // v v | a b c
     NN_PAD_REFLECT = 1,   // c b | a b c
@@ -251,6 +267,10 @@ typedef enum nn_resize_mode {
 // Gives the last two axes a new size, as PyTorch's interpolate does.
 NN_API nn_tensor nn_resize(nn_tensor x, int64_t height, int64_t width, nn_resize_mode mode);
 
+// The same for the last three axes, where bilinear means trilinear.
+NN_API nn_tensor nn_resize3d(nn_tensor x, int64_t depth, int64_t height, int64_t width,
+                             nn_resize_mode mode);
+
 // ---- Indexing -----------------------------------------------------------------------------------
 
 // An index outside [0, size) is an NN_ERROR_INDEX, which comes back with the next read.
@@ -270,6 +290,30 @@ NN_API nn_tensor nn_gather(nn_tensor x, int32_t axis, nn_tensor indices);
 // at least the indices' sizes, or has rank 0.
 NN_API nn_tensor nn_scatter(nn_tensor x, int32_t axis, nn_tensor indices, nn_tensor source);
 NN_API nn_tensor nn_scatter_add(nn_tensor x, int32_t axis, nn_tensor indices, nn_tensor source);
+
+// x, with slice i of the source added to slice indices[i], along an axis. The indices are [n], and
+// the source has x's dtype and shape, but n along that axis.
+NN_API nn_tensor nn_index_add(nn_tensor x, int32_t axis, nn_tensor indices, nn_tensor source);
+
+// How the values that meet at one index are combined. The last three sort the indices, and take
+// log2(n) passes over n values.
+typedef enum nn_combination {
+    NN_COMBINE_SUM = 0,
+    NN_COMBINE_MEAN = 1, // of integers, rounded down
+    NN_COMBINE_PRODUCT = 2,
+    NN_COMBINE_MIN = 3, // NaN if any value is. Equal extremes share the gradient
+    NN_COMBINE_MAX = 4
+} nn_combination;
+
+// Like nn_scatter, for numbers, but combines all that goes to one element; with `include_self`,
+// also what x has there. An element that gets nothing stays as it is.
+NN_API nn_tensor nn_scatter_reduce(nn_tensor x, int32_t axis, nn_tensor indices, nn_tensor source,
+                                   nn_combination how, bool include_self);
+
+// Combines the slices of x along an axis into `count` slices: slice i goes to segments[i]. The
+// segments are [n], in any order. One that gets no slice is 0, or 1 for a product.
+NN_API nn_tensor nn_segment_reduce(nn_tensor x, int32_t axis, nn_tensor segments, int64_t count,
+                                   nn_combination how);
 
 // On the host: writes the values of a that are not in b, sorted and each once, to `result`, which
 // has room for a_count. Returns their number, or -1 on failure.

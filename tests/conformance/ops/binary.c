@@ -62,6 +62,12 @@ FORMULA(greater_equal, a >= b)
 FORMULA(both, a != 0 && b != 0)
 FORMULA(either, a != 0 || b != 0)
 FORMULA(just_one, (a != 0) != (b != 0))
+FORMULA(common_bits, (double)((int64_t)a &(int64_t)b))
+FORMULA(all_bits, (double)((int64_t)a | (int64_t)b))
+FORMULA(different_bits, (double)((int64_t)a ^ (int64_t)b))
+FORMULA(shift_left,
+        b<0 || b> 63 ? 0 : (double)nn_dtype_wrap(type, (int64_t)((uint64_t)(int64_t)a << (int)b)))
+FORMULA(shift_right, floor(ldexp(a, b < 0 ? -64 : -(int)b)))
 
 #define EDGES "31x1:edges 31:edges values"
 #define MIXED                                                                                      \
@@ -93,6 +99,11 @@ static const char *const power_calls[] = {"3x7:0.3~3 3x7 floats",
                                           NULL};
 static const char *const logic_calls[] = {"3x7:ties 7:ties", EDGES, "9:i32:ties 9:ties once",
                                           "2:i32=16777217,1 2:i32=16777216,1 once", NULL};
+static const char *const bit_calls[] = {"3x7:-200~200 7:-200~200", "5:u8 5:i32 once",
+                                        "5:bool 5:u8 once", NULL};
+static const char *const shift_calls[] = {
+    "9x1:-200~200 14=-1,0,1,2,7,8,30,31,32,33,62,63,64,100", "5:u8 5:i32=0,9,3 once",
+    "3x1:i32=2147483647,-2147483648,-1 4:i32=0,1,30,31 once", NULL};
 static const char *const number_calls[] = {"3x7 b=0.1", "5 b=-3.5", "31:edges b=2.5 values", NULL};
 static const char *const exponent_calls[] = {"3x7 b=0",
                                              "3x7 b=1",
@@ -134,6 +145,11 @@ static const binary binaries[] = {
     {OP(and), both, ANY_DTYPE, TRUTH, 0, 0, logic_calls},
     {OP(or), either, ANY_DTYPE, TRUTH, 0, 0, logic_calls},
     {OP(xor), just_one, ANY_DTYPE, TRUTH, 0, 0, logic_calls},
+    {OP(bitwise_and), common_bits, ANY_DTYPE & ~FLOATS, PROMOTED, 0, 0, bit_calls},
+    {OP(bitwise_or), all_bits, ANY_DTYPE & ~FLOATS, PROMOTED, 0, 0, bit_calls},
+    {OP(bitwise_xor), different_bits, ANY_DTYPE & ~FLOATS, PROMOTED, 0, 0, bit_calls},
+    {OP(bitwise_left_shift), shift_left, INTEGERS, PROMOTED, 0, 0, shift_calls},
+    {OP(bitwise_right_shift), shift_right, INTEGERS, PROMOTED, 0, 0, shift_calls},
     {WITH_NUMBER(add_scalar) = add, NUMBERS, FLOATING, 2, 1, number_calls},
     {WITH_NUMBER(sub_scalar) = subtract, NUMBERS, FLOATING, 2, 1, number_calls},
     {WITH_NUMBER(mul_scalar) = multiply, NUMBERS, FLOATING, 2, 1, number_calls},
@@ -192,7 +208,7 @@ static array binary_reference(const call *call, const array *x)
     return y;
 }
 
-// ---- Three operands -----------------------------------------------------------------------------
+// ---- Other ops ----------------------------------------------------------------------------------
 
 static nn_tensor build_where(const call *call, const nn_tensor *x)
 {
@@ -247,7 +263,23 @@ static array prelu_reference(const call *call, const array *x)
     return y;
 }
 
+static nn_tensor build_inversion(const call *call, const nn_tensor *x)
+{
+    (void)call;
+    return nn_bitwise_not(x[0]);
+}
+
+static array inversion_reference(const call *call, const array *x)
+{
+    array y = copy_of(x[0]);
+    for (int64_t i = 0; i < y.count; i++)
+        y.values[i] = call->dtype == NN_BOOL ? 1 - y.values[i] : -1 - y.values[i];
+    return y;
+}
+
 static const op_row rows[] = {
+    {"bitwise_not", build_inversion, inversion_reference, ANY_DTYPE & ~FLOATS, 0, 0,
+     CALLS("3x7:-200~200")},
     {"where", build_where, where_reference, ANY_DTYPE, 2, 0,
      CALLS("3x7:bool 3x7 3x7", "2x1x3:bool 4x1 scalar", "31:bool 31:edges 31x1:edges values",
            "5:bool 5:i32 5 once")},

@@ -2,6 +2,8 @@
 #include "families.h"
 #include "harness/op.h"
 
+#include <math.h>
+
 static int32_t axis_of(const call *call)
 {
     return (int32_t)whole_option(call, "axis", 0);
@@ -77,6 +79,85 @@ static array scatter_reference(const call *call, const array *x)
     return y;
 }
 
+// ---- Combining ----------------------------------------------------------------------------------
+
+static nn_combination combination_of(const call *call)
+{
+    static const char *const names[] = {"sum", "mean", "product", "min", "max"};
+    for (int i = 0; i < COUNT(names); i++)
+        if (has_option(call->text, names[i]))
+            return (nn_combination)i;
+    return NN_COMBINE_SUM;
+}
+
+static nn_tensor build_combining(const call *call, const nn_tensor *x)
+{
+    if (op_is(call, "index_add"))
+        return nn_index_add(x[0], axis_of(call), x[1], x[2]);
+    if (op_is(call, "segment"))
+        return nn_segment_reduce(x[0], axis_of(call), x[1], whole_option(call, "count", 0),
+                                 combination_of(call));
+    return nn_scatter_reduce(x[0], axis_of(call), x[1], x[2], combination_of(call),
+                             has_option(call->text, "self"));
+}
+
+static double combine(nn_combination how, double a, double b)
+{
+    if (how == NN_COMBINE_MIN || how == NN_COMBINE_MAX)
+        return isnan(a) || (how == NN_COMBINE_MIN ? a < b : a > b) ? a : b;
+    return how == NN_COMBINE_PRODUCT ? a * b : a + b;
+}
+
+// The indices have the source's rank, and broadcast to `used`, the part of it that counts.
+static array combined(const call *call, array x, array indices, array source, nn_shape used,
+                      bool includes_self)
+{
+    int axis = front_axis(call, x);
+    nn_combination how = combination_of(call);
+    array y = new_formulas(x.dtype, x.shape);
+    array counts = new_array(NN_F64, x.shape);
+    for (int64_t i = 0; i < y.count; i++) {
+        y.values[i] = x.values[i];
+        y.magnitudes[i] = fabs(x.values[i]);
+        counts.values[i] = includes_self;
+    }
+    FOR_EACH(place, used)
+    {
+        cursor to = place;
+        to.at[axis] = (int64_t)value_at(indices, &place);
+        int64_t i = flat_index(y, &to);
+        double value = value_at(source, &place);
+        y.values[i] = counts.values[i]++ > 0 ? combine(how, y.values[i], value) : value;
+        y.magnitudes[i] += fabs(y.values[i]);
+    }
+    for (int64_t i = 0; i < y.count; i++) {
+        if (how == NN_COMBINE_PRODUCT)
+            y.magnitudes[i] = counts.values[i] * fabs(y.values[i]);
+        if (how == NN_COMBINE_MEAN && counts.values[i] > 0)
+            y.values[i] /= counts.values[i];
+        if (!nn_dtype_is_float(y.dtype))
+            y.values[i] = floor(y.values[i]);
+    }
+    return y;
+}
+
+static array combining_reference(const call *call, const array *x)
+{
+    if (op_is(call, "scatter"))
+        return combined(call, x[0], x[1], x[2], x[1].shape, has_option(call->text, "self"));
+    int axis = front_axis(call, x[0]);
+    nn_shape along = x->shape;
+    for (int i = 0; i < along.rank; i++)
+        along.sizes[i] = i == axis ? x[1].count : 1;
+    array indices = reshaped(x[1], along);
+    if (op_is(call, "index_add"))
+        return combined(call, x[0], indices, x[2], x[2].shape, true);
+    nn_shape shape = x->shape;
+    shape.sizes[axis] = whole_option(call, "count", 0);
+    array empty = parse_array(x->dtype, shape, has_option(call->text, "product") ? "1" : "0");
+    return combined(call, empty, indices, x[0], x->shape, false);
+}
+
 static const char *const scatter_calls[] = {"*5x3 7x3:index:0~5 7x3",
                                             "3x6 2x4:i32:0~6 3x5 axis=-1",
                                             "2x4x3 2x5x3:index:0~4 scalar axis=1",
@@ -104,6 +185,21 @@ static const op_row rows[] = {
            "4 0:index", "300 1031:i32:0~300", "259x67 259x130:i32:0~67 axis=1")},
     {"scatter", build_scatter, scatter_reference, ANY_DTYPE, 2, 0, scatter_calls},
     {"scatter_add", build_scatter, scatter_reference, NUMBERS, 2, 1, scatter_calls},
+    {"index_add", build_combining, combining_reference, NUMBERS, 2, 1,
+     CALLS("5x3 7:index:0~5 7x3", "2x4x3 5:i32:0~4 2x5x3 axis=-2", "4x2 0:index 0x2",
+           "37x33 90:i32:0~37 90x33")},
+    {"scatter_reduce", build_combining, combining_reference, NUMBERS, 2, 1,
+     CALLS("5x3 4x3:index:0~5 4x3 sum", "3x4 2x5:i32:0~4 3x6 axis=1 mean self",
+           "5x2 4x2:index:0~5 4x2 mean", "4x2 5x2:i32:0~4 5x2 product self",
+           "4x2 5x2:i32:0~4 5x2 product", "4x2:-9~-3 5x2:i32:0~4 5x2:distinct min",
+           "2x3=-2,0.5,2 2x5:index=1,0,2,1,0 2x5=1,-1,0,-0.5,1.5 axis=1 max self",
+           "3x4:edges 9x4:i32:0~3 9x4:edges max self values floats", "4 0:index 0 max")},
+    {"segment_reduce", build_combining, combining_reference, NUMBERS, 2, 1,
+     CALLS("7x3 7:index:0~4 count=5", "7x3 7:i32:0~4 count=5 mean",
+           "2x6 6:i32=2,0,2,2,3,0 count=4 axis=1 product",
+           "3x2=0,2,3,0,1,2 3:i32=1 count=2 product",
+           "*7x3:distinct 7:index=3,1,1,0,3,1,1 count=4 max", "5:distinct 5:i32:0~2 count=3 min",
+           "0x2 0:index count=3 mean", "70x17 70:i32:0~9 count=9 max values")},
 };
 
 static void set_difference(void)

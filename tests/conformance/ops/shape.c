@@ -239,6 +239,8 @@ static nn_resize_mode resize_mode(const call *call)
 static nn_tensor build_resize(const call *call, const nn_tensor *x)
 {
     nn_shape to = shape_option(call, "to");
+    if (op_is(call, "3d"))
+        return nn_resize3d(x[0], to.sizes[0], to.sizes[1], to.sizes[2], resize_mode(call));
     return nn_resize(x[0], to.sizes[0], to.sizes[1], resize_mode(call));
 }
 
@@ -274,8 +276,31 @@ static array resized_axis(array x, int axis, int64_t size, nn_resize_mode mode)
 static array resize_reference(const call *call, const array *x)
 {
     nn_shape to = shape_option(call, "to");
-    array taller = resized_axis(x[0], x->shape.rank - 2, to.sizes[0], resize_mode(call));
-    return resized_axis(taller, x->shape.rank - 1, to.sizes[1], resize_mode(call));
+    array y = x[0];
+    for (int i = 0; i < to.rank; i++)
+        y = resized_axis(y, x->shape.rank - to.rank + i, to.sizes[i], resize_mode(call));
+    return y;
+}
+
+// ---- Rolling ------------------------------------------------------------------------------------
+
+static nn_tensor build_roll(const call *call, const nn_tensor *x)
+{
+    return nn_roll(x[0], (int32_t)whole_option(call, "axis", -1), whole_option(call, "by", 0));
+}
+
+static array roll_reference(const call *call, const array *x)
+{
+    int axis = axis_option(call, "axis", x->shape.rank);
+    int64_t size = x->shape.sizes[axis];
+    array y = new_array(x->dtype, x->shape);
+    FOR_EACH(place, x->shape)
+    {
+        cursor to = place;
+        to.at[axis] = (place.at[axis] + whole_option(call, "by", 0) + 9 * size) % size;
+        y.values[flat_index(y, &to)] = x->values[place.flat];
+    }
+    return y;
 }
 
 static const char *const triangle_calls[] = {
@@ -325,6 +350,11 @@ static const op_row rows[] = {
      CALLS("1x2x3x4 to=6,8", "2x5x7 to=3,9", "1x2x3x4 to=7,5 bilinear", "6x8 to=3,1 bilinear",
            "1x2x3x4 to=5,9 corners", "4x4 to=1,3 corners"),
      .spreads_nan = true},
+    {"resize3d", build_resize, resize_reference, FLOATS, 2, 8,
+     CALLS("1x2x2x3x2 to=4,2,3", "2x3x2x2 to=2,3,4 bilinear", "2x3x2 to=3,4,2 corners"),
+     .spreads_nan = true},
+    {"roll", build_roll, roll_reference, ANY_DTYPE, 2, 0,
+     CALLS("3x5 by=2", "4x2x3 axis=0 by=-9", "5 by=5", "0x2 axis=0 by=1")},
 };
 
 void add_shape_cases(void)
