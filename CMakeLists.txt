@@ -104,7 +104,8 @@ function(nn_test_on_backends name)
   endforeach()
 endfunction()
 
-set(parts core core/mpi plugins/cpu plugins/gpu plugins/opencl plugins/vulkan tools)
+set(parts core core/mpi plugins/cpu plugins/gpu plugins/opencl plugins/vulkan tools
+          tools/bindings)
 if(NN_BUILD_TESTS)
   enable_testing()
   list(APPEND parts tests docs/examples)

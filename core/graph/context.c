@@ -42,6 +42,11 @@ void nn_interrupt(nn_context *nn)
         atomic_store(&nn->device.interrupted, true);
 }
 
+bool nn_withdraw_interrupt(nn_context *nn)
+{
+    return nn && atomic_exchange(&nn->device.interrupted, false);
+}
+
 const char *nn_context_device_id(const nn_context *nn)
 {
     return nn && nn->device.queue ? nn->device.id : "";

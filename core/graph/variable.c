@@ -42,6 +42,11 @@ nn_tensor variable_create(nn_context *nn, nn_tensor value)
     return invalid_tensor(nn);
 }
 
+nn_tensor nn_share(nn_tensor x)
+{
+    return nn_is_variable(x) ? variable_share(x) : handle_of(x.context, node_of(x.context, x));
+}
+
 nn_tensor variable_share(nn_tensor x)
 {
     variable *shared = variable_of(x.context, x);

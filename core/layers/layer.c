@@ -64,15 +64,32 @@ static void free_layer(nn_layer *layer)
 
 static void destroy_owned(owned *link)
 {
-    nn_layer_destroy((nn_layer *)link);
+    nn_layer *layer = (nn_layer *)link;
+    layer->holds = 0;
+    nn_layer_destroy(layer);
 }
 
 void nn_layer_destroy(nn_layer *layer)
 {
     if (!layer || layer->parents > 0)
         return;
+    layer->is_orphan = true;
+    if (layer->holds > 0)
+        return;
     owned_remove(layer->nn, &layer->link);
     free_layer(layer);
+}
+
+void nn_layer_retain(nn_layer *layer)
+{
+    if (layer)
+        layer->holds++;
+}
+
+void nn_layer_release(nn_layer *layer)
+{
+    if (layer && layer->holds > 0 && --layer->holds == 0 && layer->is_orphan)
+        nn_layer_destroy(layer);
 }
 
 void layer_remove_child(nn_layer *layer, int32_t index)
@@ -82,8 +99,10 @@ void layer_remove_child(nn_layer *layer, int32_t index)
     heap_free(heap_of(layer->nn), child->name);
     memmove(child, child + 1, (size_t)(--layer->children.count - index) * sizeof *child);
     traces_invalidate(layer->nn);
-    if (--removed->parents == 0)
-        free_layer(removed);
+    if (--removed->parents == 0) {
+        owned_add(layer->nn, &removed->link, destroy_owned);
+        nn_layer_destroy(removed);
+    }
 }
 
 // ---- Creating -----------------------------------------------------------------------------------

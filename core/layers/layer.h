@@ -30,6 +30,8 @@ struct nn_layer {
     owned link; // in the context's list only while the layer has no parent
     nn_context *nn;
     int32_t parents;
+    int32_t holds;    // by nn_layer_retain
+    bool is_orphan;   // only holds keep it alive while it has no parent
     int32_t training; // a mode
     char *kind;
     nn_forward_function forward;

@@ -85,6 +85,9 @@ NN_API nn_status nn_fail(nn_context *nn, nn_status code, const char *message);
 // half updated. This alone may be called from another thread, or from a signal handler.
 NN_API void nn_interrupt(nn_context *nn);
 
+// Takes back an interrupt that has stopped nothing yet, and says whether there was one.
+NN_API bool nn_withdraw_interrupt(nn_context *nn);
+
 // ---- The device ---------------------------------------------------------------------------------
 
 // Such as "vulkan:0", and the device's own name. Both are "" if none was opened. Only

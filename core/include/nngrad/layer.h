@@ -21,6 +21,11 @@ typedef struct nn_layer nn_layer;
 // parents, and this call does nothing to it. Optimizers keep the variables that they use.
 NN_API void nn_layer_destroy(nn_layer *layer);
 
+// For languages that count references. Until it has been released as often as it was retained, a
+// layer outlives nn_layer_destroy and its last parent, though not its context.
+NN_API void nn_layer_retain(nn_layer *layer);
+NN_API void nn_layer_release(nn_layer *layer);
+
 NN_API nn_context *nn_layer_context(const nn_layer *layer);
 
 // ---- Running ------------------------------------------------------------------------------------

@@ -61,6 +61,10 @@ NN_API nn_tensor nn_scope_return(nn_scope scope, nn_tensor x);
 // of the outermost scope, and then holds on to nothing else.
 NN_API nn_tensor nn_keep(nn_tensor x);
 
+// A second handle on what x stands for, which is freed apart from the first. On a value, whose
+// history it shares, it belongs to the current scope. On a variable it lasts until nn_release.
+NN_API nn_tensor nn_share(nn_tensor x);
+
 // Frees one handle: a kept tensor, a variable, or any other before its scope ends.
 NN_API void nn_release(nn_tensor x);
 
