@@ -22,6 +22,7 @@ static void every_workload_prints_a_line_of_json(void **state)
         {"gpt_small", "--batch 2 --width 32 --depth 1 --length 4 --vary"},
         {"resnet18", "--batch 2 --width 2 --length 16"},
         {"gpt2", "--batch 1 --width 16 --depth 1 --length 2"},
+        {"unet3d", "--batch 1 --width 2 --depth 2 --length 4"},
         {"matmul:3x5x7", ""},
         {"point", ""}};
     for (size_t i = 0; i < sizeof runs / sizeof runs[0]; i++) {

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 SMALL_WORKLOADS = ("linear", "mlp", "cnn", "pinn", "lstm", "gpt_small")
 LARGE_WORKLOADS = ("resnet18", "gpt2")
+NAMED_WORKLOADS = ("unet3d",)  # these run only when they are asked for
 MODELS = (
     "resnet50",
     "mobilenetv3_large_100",
@@ -45,7 +46,10 @@ class Case:
     @property
     def is_model(self) -> bool:
         """Whether it reaches nnbench as an ONNX file."""
-        return not self.is_product and self.name not in SMALL_WORKLOADS + LARGE_WORKLOADS
+        return (
+            not self.is_product
+            and self.name not in SMALL_WORKLOADS + LARGE_WORKLOADS + NAMED_WORKLOADS
+        )
 
     @property
     def label(self) -> str:

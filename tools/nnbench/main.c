@@ -55,6 +55,8 @@ static const tool_description tool = {
         "Workloads (default: the eight that train):\n"
         "  linear mlp cnn pinn lstm gpt_small resnet18 gpt2\n"
         "      A step is forward, loss, backward and update, on a batch that is on the device.\n"
+        "  unet3d\n"
+        "      The same for a 3-D U-Net of --depth levels, on volumes whose side is --length.\n"
         "  FILE.onnx\n"
         "      The same for any model, with AdamW and a made-up batch. --batch and --length\n"
         "      set its free axes.\n"
@@ -97,7 +99,7 @@ static void check_name(const char *name)
     if (settings.vary && !(found && found->takes_sequences))
         tool_usage_error("--vary needs sequences, which %s does not take", name);
     if (settings.export_path && !found)
-        tool_usage_error("--export needs one of the eight workloads that train, not %s", name);
+        tool_usage_error("--export needs a built-in workload that trains, not %s", name);
 }
 
 static int bench(const bench_settings *chosen, const char *name)
@@ -153,6 +155,6 @@ int main(int argc, char **argv)
     for (int i = 1; i <= count; i++)
         status |= run(argv[i]);
     for (const workload *each = workloads; count == 0 && each->name; each++)
-        status |= run(each->name);
+        status |= each->only_by_name ? 0 : run(each->name);
     return tool_finish(status);
 }

@@ -98,6 +98,41 @@ def resnet18(sizes: Sizes) -> Training:
     return Training(model, classify, x, torch.randint(1000, (sizes.batch,)), "momentum")
 
 
+def unet_block(inputs: int, outputs: int) -> nn.Module:
+    layers = nn.Sequential()
+    for channels in inputs, outputs:
+        convolution = nn.Conv3d(channels, outputs, 3, padding=1, bias=False)
+        layers.extend([convolution, nn.GroupNorm(outputs, outputs), nn.ReLU()])
+    return layers
+
+
+class UnetLevel(nn.Module):
+    def __init__(self, inputs: int, width: int, count: int) -> None:
+        super().__init__()
+        self.before, self.after = unet_block(inputs, width), unet_block(2 * width, width)
+        up = nn.ConvTranspose3d(2 * width, width, 2, 2)
+        self.coarse = nn.Sequential(nn.MaxPool3d(2), unet_levels(width, 2 * width, count - 1), up)
+
+    def forward(self, x: Tensor) -> Tensor:
+        fine = self.before(x)
+        return self.after(torch.cat([fine, self.coarse(fine)], 1))
+
+
+def unet_levels(inputs: int, width: int, count: int) -> nn.Module:
+    return UnetLevel(inputs, width, count) if count > 1 else unet_block(inputs, width)
+
+
+def label_voxels(model: nn.Module, x: Tensor, y: Tensor) -> Tensor:
+    return functional.cross_entropy(model(x), y)
+
+
+def unet3d(sizes: Sizes) -> Training:
+    model = nn.Sequential(unet_levels(1, sizes.width, sizes.depth), nn.Conv3d(sizes.width, 3, 1))
+    sides = (sizes.length,) * 3
+    x, y = torch.randn(sizes.batch, 1, *sides), torch.randint(3, (sizes.batch, *sides))
+    return Training(model, label_voxels, x, y)
+
+
 class CharacterLstm(nn.Module):
     def __init__(self, sizes: Sizes) -> None:
         super().__init__()
@@ -157,8 +192,13 @@ WORKLOADS: dict[str, tuple[Callable[[Sizes], Training], Sizes]] = {
     "gpt_small": (lambda s: language_model(Gpt(s, 96, 32), s, 96), Sizes(16, 128, 4, 64)),
     "resnet18": (resnet18, Sizes(8, 64, 0, 224)),
     "gpt2": (lambda s: language_model(Gpt(s, 50304, 64), s, 50257), Sizes(2, 768, 12, 128)),
+    "unet3d": (unet3d, Sizes(2, 16, 3, 48)),
 }
-GPU_SIZES = {"resnet18": Sizes(batch=128), "gpt2": Sizes(batch=8, length=1024)}
+GPU_SIZES = {
+    "unet3d": Sizes(width=32, depth=4, length=96),
+    "resnet18": Sizes(batch=128),
+    "gpt2": Sizes(batch=8, length=1024),
+}
 
 
 def sizes_for(name: str, device: str, asked: Sizes) -> Sizes:
@@ -192,9 +232,9 @@ def make_step(work: Training, device: str, precision: str, mode: str) -> Callabl
     torch.backends.cudnn.benchmark = True
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = not exact
     model, x, y = work.model.to(device).train(), work.x.to(device), work.y.to(device)
-    if x.dim() == 4 and not (exact and gpu):
-        model = model.to(memory_format=torch.channels_last)
-        x = x.contiguous(memory_format=torch.channels_last)
+    if x.dim() >= 4 and not (exact and gpu):
+        layout = torch.channels_last if x.dim() == 4 else torch.channels_last_3d
+        model, x = model.to(memory_format=layout), x.contiguous(memory_format=layout)
     parameters = model.parameters()
     if work.rule == "adamw":
         optimizer = torch.optim.AdamW(parameters, 1e-4, fused=True, capturable=mode == "graph")

@@ -236,6 +236,8 @@ const workload workloads[] = {
     {"resnet18", resnet18, .sizes = {8, 64, 0, 224}, .gpu_sizes = {.batch = 128}},
     {"gpt2", gpt2, .sizes = {2, 768, 12, 128}, .gpu_sizes = {.batch = 8, .length = 1024},
      .takes_sequences = true},
+    {"unet3d", unet3d, .sizes = {2, 16, 3, 48},
+     .gpu_sizes = {.width = 32, .depth = 4, .length = 96}, .only_by_name = true},
     {0},
 };
 

@@ -20,6 +20,7 @@ typedef struct workload {
     workload_sizes sizes;
     workload_sizes gpu_sizes; // those that differ on a GPU
     bool takes_sequences;
+    bool only_by_name; // not among those that run by default
 } workload;
 
 extern const workload workloads[]; // up to one with no name
@@ -28,6 +29,10 @@ const workload *find_workload(const char *name);
 
 // The sizes that were asked for, and the workload's own for the rest.
 workload_sizes choose_sizes(const workload *chosen, nn_context *nn, workload_sizes asked);
+
+// ---- Workloads with a file of their own
+
+training unet3d(nn_context *nn, workload_sizes sizes);
 
 // ---- onnx.c
 
