@@ -25,7 +25,7 @@ static nn_tensor parameter(nn_context *nn, nn_tensor x, tensor_type type, double
                        : constant_full(nn, type, absent);
 }
 
-// ---- Rows: layer, RMS and group norm ------------------------------------------------------------
+// ---- Rows: layer and RMS norm -------------------------------------------------------------------
 
 enum { NORM_EPSILON, NORM_IS_RMS, NORM_ATTRIBUTES };
 
@@ -132,24 +132,6 @@ static bool read_channels(nn_context *nn, nn_tensor x, nn_tensor weight, nn_tens
     *channels = (tensor_type){dtype_register(type->dtype),
                               shape_along(type->shape.rank, 1, type->shape.sizes[1])};
     return check_affine(nn, weight, bias, NN_SHAPE(type->shape.sizes[1]), epsilon);
-}
-
-nn_tensor nn_group_norm(nn_tensor x, int64_t groups, nn_tensor weight, nn_tensor bias,
-                        double epsilon)
-{
-    call c = call_begin(x.context, "group_norm");
-    tensor_type type;
-    tensor_type channels;
-    if (!read_channels(c.nn, x, weight, bias, epsilon, &type, &channels))
-        return call_abandon(c);
-    if (groups < 1 || type.shape.sizes[1] % groups != 0)
-        return call_fail(c, NN_ERROR_ARGUMENT,
-                         "the %" PRId64 " channels of %s do not make %" PRId64 " groups",
-                         type.shape.sizes[1], shape_text(type.shape).text, groups);
-    int64_t length = sizes_product(&type.shape, 1, type.shape.rank) / groups;
-    nn_tensor y = normalized_rows(upcast(x), length, NN_NO_TENSOR, NN_NO_TENSOR, epsilon, false);
-    y = nn_mul(y, parameter(c.nn, weight, channels, 1));
-    return call_return(c, cast_like(nn_add(y, parameter(c.nn, bias, channels, 0)), x));
 }
 
 // ---- Batch norm ---------------------------------------------------------------------------------
@@ -306,6 +288,83 @@ nn_tensor nn_batch_norm_training(nn_tensor x, nn_tensor weight, nn_tensor bias, 
     if (variance)
         *variance = outputs[2];
     return outputs[0];
+}
+
+// ---- Group norm ---------------------------------------------------------------------------------
+//
+// It has batch norm's inputs, and the number of groups as its attribute. Each channel is summed by
+// itself, and only those sums are grouped, so x stays in whatever layout it has.
+
+enum { GROUP_Y, GROUP_MEAN, GROUP_INVERSE, GROUP_OUTPUTS };
+
+static uint32_t within_channel(const nn_shape *shape)
+{
+    return ((1U << shape->rank) - 1) & ~3U;
+}
+
+// For each sample's channel, from that channel's sum: the mean over its group's elements.
+static nn_tensor group_means(const op_args *a, nn_tensor sums)
+{
+    const nn_shape *shape = &a->result->shape;
+    int64_t groups = a->attribute[0].integer;
+    nn_shape grouped = NN_SHAPE(shape->sizes[0], groups, shape->sizes[1] / groups);
+    nn_tensor totals = reduced(reshaped(sums, grouped), NN_REDUCE_SUM, 1U << 2);
+    int64_t count = sizes_product(shape, 1, shape->rank) / groups;
+    return reshaped(expanded(divided(totals, (double)count), grouped), type_of(sums).shape);
+}
+
+static void group_norm_decompose(const op_args *a, nn_tensor *outputs)
+{
+    uint32_t mask = within_channel(&a->result->shape);
+    nn_tensor x = upcast(a->input[BATCH_X]);
+    outputs[GROUP_MEAN] = group_means(a, reduced(x, NN_REDUCE_SUM, mask));
+    nn_tensor squares = nn_square(nn_sub(x, outputs[GROUP_MEAN]));
+    nn_tensor variance = group_means(a, reduced(squares, NN_REDUCE_SUM, mask));
+    outputs[GROUP_INVERSE] = nn_rsqrt(nn_add(variance, a->input[BATCH_EPSILON]));
+    outputs[GROUP_Y] = with_statistics(a->input, outputs[GROUP_MEAN], variance);
+}
+
+// Two sums in one pass, and then one map.
+static void group_norm_gradient(const op_args *g, nn_tensor *gradients)
+{
+    uint32_t mask = within_channel(&g->result->shape);
+    nn_tensor weight = g->input[BATCH_WEIGHT];
+    nn_tensor inverse = g->output[GROUP_INVERSE];
+    nn_tensor upstream = upcast(g->upstream[0]);
+    nn_tensor centred = nn_sub(g->input[BATCH_X], g->output[GROUP_MEAN]);
+    nn_tensor totals = reduced(upstream, NN_REDUCE_SUM, mask);
+    nn_tensor moments = nn_mul(reduced(nn_mul(upstream, centred), NN_REDUCE_SUM, mask), inverse);
+    gradients[BATCH_BIAS] = reduced(totals, NN_REDUCE_SUM, 1U);
+    gradients[BATCH_WEIGHT] = reduced(moments, NN_REDUCE_SUM, 1U);
+    nn_tensor offset = nn_mul(group_means(g, nn_mul(totals, weight)), inverse);
+    nn_tensor slope = nn_mul(group_means(g, nn_mul(moments, weight)), nn_square(inverse));
+    nn_tensor rest = nn_sub(nn_mul(upstream, nn_mul(weight, inverse)), offset);
+    gradients[BATCH_X] = nn_cast(nn_sub(rest, nn_mul(centred, slope)), g->result->dtype);
+}
+
+nn_tensor nn_group_norm(nn_tensor x, int64_t groups, nn_tensor weight, nn_tensor bias,
+                        double epsilon)
+{
+    static const op_def op = {COMPOSITE_OP("group_norm", group_norm_decompose),
+                              .gradient = group_norm_gradient, .saved_outputs = 2};
+    call c = call_begin(x.context, "group_norm");
+    tensor_type type;
+    tensor_type channels;
+    if (!read_channels(c.nn, x, weight, bias, epsilon, &type, &channels))
+        return call_abandon(c);
+    if (groups < 1 || type.shape.sizes[1] % groups != 0)
+        return call_fail(c, NN_ERROR_ARGUMENT,
+                         "the %" PRId64 " channels of %s do not make %" PRId64 " groups",
+                         type.shape.sizes[1], shape_text(type.shape).text, groups);
+    if (shape_count(&type.shape) == 0)
+        return call_return(c, x);
+    nn_tensor inputs[BATCH_INPUTS];
+    nn_tensor outputs[GROUP_OUTPUTS];
+    set_batch_inputs(x, weight, bias, epsilon, channels, inputs);
+    channels.shape.sizes[0] = type.shape.sizes[0];
+    add_node_with_results(c.nn, &op, (tensor_type[]){type, channels, channels}, GROUP_OUTPUTS,
+                          inputs, BATCH_INPUTS, (nn_number[]){integer(groups)}, 1, outputs);
+    return call_return(c, outputs[GROUP_Y]);
 }
 
 // ---- Unit vectors -------------------------------------------------------------------------------
