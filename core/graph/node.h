@@ -2,6 +2,7 @@
 #ifndef GRAPH_NODE_H
 #define GRAPH_NODE_H
 
+#include "base/error.h"
 #include "graph/shape.h"
 
 #include <nngrad/tensor.h>
@@ -75,6 +76,10 @@ typedef struct host_args {
     int32_t attribute_count;
 } host_args;
 
+// Records the error that a fault record stands for. `origin` is the public op behind it.
+typedef void fault_explanation(error_state *error, const char *origin, int64_t index,
+                               int64_t bound);
+
 struct op_def {
     const char *name;
     op_form form;
@@ -102,6 +107,7 @@ struct op_def {
     // In the place of a kernel and a decomposition: the host does the work in the middle of a run,
     // through the plugin's `read` and `write`. If that fails the context, no variable changes.
     void (*run_on_host)(const host_args *h);
+    fault_explanation *explain_fault; // NULL: it is an index out of range
 };
 
 // The start of an op_def of FORM_KERNEL: one that plugin.h describes, or one with no kernel.

@@ -19,7 +19,7 @@ typedef struct plan_cache {
     cache_entry entries[MOST_PLANS]; // the most recently used first
     int32_t count;
     int64_t key_words;
-    LIST(const char *) origins; // by tag; a fault record may outlive its plan
+    LIST(fault_source) origins; // by tag; a fault record may outlive its plan
 } plan_cache;
 
 // Four independent chains hide the latency of the multiplications.
@@ -95,17 +95,18 @@ void plan_cache_free(nn_context *nn)
     nn->plans = NULL;
 }
 
-int32_t fault_tag(nn_context *nn, const char *origin)
+int32_t fault_tag(nn_context *nn, fault_source source)
 {
     plan_cache *cache = nn->plans;
     for (int32_t tag = 0; tag < cache->origins.count; tag++)
-        if (cache->origins.items[tag] == origin)
+        if (cache->origins.items[tag].origin == source.origin &&
+            cache->origins.items[tag].explain == source.explain)
             return tag;
-    return LIST_PUSH(&nn->memory, cache->origins, origin) ? cache->origins.count - 1 : NN_NONE;
+    return LIST_PUSH(&nn->memory, cache->origins, source) ? cache->origins.count - 1 : NN_NONE;
 }
 
-const char *fault_origin(const nn_context *nn, int32_t tag)
+fault_source fault_source_of(const nn_context *nn, int32_t tag)
 {
     bool is_known = nn->plans && tag >= 0 && tag < nn->plans->origins.count;
-    return is_known ? nn->plans->origins.items[tag] : "a kernel";
+    return is_known ? nn->plans->origins.items[tag] : (fault_source){"a kernel", NULL};
 }

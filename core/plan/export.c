@@ -142,17 +142,20 @@ nn_launch *export_task(planner *p, region *memory, const task *subject)
         tail.count = 0;
     }
     nn_launch *launch = allocate_in(p, memory, 1, sizeof *launch);
-    *launch = (nn_launch){.size = sizeof *launch,
-                          .kernel = subject->kernel,
-                          .stage = subject->stage,
-                          .tag = subject->can_fault ? fault_tag(p->nn, subject->origin) : 0,
-                          .input_count = subject->input_count,
-                          .output_count = operand_count - subject->input_count,
-                          .attribute_count = subject->attribute_count,
-                          .inputs = operands,
-                          .outputs = operands + subject->input_count,
-                          .attributes = attributes,
-                          .rough_products = subject->rough};
+    *launch = (nn_launch){
+        .size = sizeof *launch,
+        .kernel = subject->kernel,
+        .stage = subject->stage,
+        .tag = subject->can_fault
+                   ? fault_tag(p->nn, (fault_source){subject->origin, subject->explain_fault})
+                   : 0,
+        .input_count = subject->input_count,
+        .output_count = operand_count - subject->input_count,
+        .attribute_count = subject->attribute_count,
+        .inputs = operands,
+        .outputs = operands + subject->input_count,
+        .attributes = attributes,
+        .rough_products = subject->rough};
     if (subject->attribute_scalars) {
         int32_t *scalars = allocate_in(p, memory, subject->attribute_count, sizeof *scalars);
         for (int32_t i = 0; i < subject->attribute_count; i++)

@@ -113,6 +113,7 @@ static task *kernel_task(planner *p, const value *subject)
     work->origin = subject->origin;
     work->rough = subject->rough;
     work->can_fault = op->can_fault;
+    work->explain_fault = op->explain_fault;
     for (int32_t i = 0; i < subject->result_count; i++) {
         const tensor_type *type = subject->results ? &subject->results[i] : &subject->type;
         const access *place = access_create(p, type->dtype, &type->shape, row_major);

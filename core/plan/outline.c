@@ -6,7 +6,8 @@ bool is_computed(nn_context *nn, node *subject)
     if (!subject->storage || !subject->storage->poisoned)
         return subject->storage != NULL;
     if (subject->op->form == FORM_DATA) {
-        fail(nn, NN_ERROR_INDEX, "the tensor, %s, came from a run that met an index out of range",
+        fail(nn, NN_ERROR_INDEX,
+             "the tensor, %s, came from a run that met an index out of range or a bad matrix",
              type_text(&subject->type).text);
         return true;
     }

@@ -62,9 +62,14 @@ plan *plan_for(nn_context *nn, const outline *wanted);
 void plan_release(nn_context *nn, plan *self);
 void plan_cache_free(nn_context *nn);
 
-// The name of the op behind a fault record's tag, and the reverse: NN_NONE on failure.
-const char *fault_origin(const nn_context *nn, int32_t tag);
-int32_t fault_tag(nn_context *nn, const char *origin);
+typedef struct fault_source {
+    const char *origin;
+    fault_explanation *explain; // or NULL
+} fault_source;
+
+// The op behind a fault record's tag, and the reverse: NN_NONE on failure.
+fault_source fault_source_of(const nn_context *nn, int32_t tag);
+int32_t fault_tag(nn_context *nn, fault_source source);
 
 plan *plan_build(nn_context *nn, const outline *wanted);
 

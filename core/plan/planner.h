@@ -65,6 +65,7 @@ typedef struct task {
     nn_number *attributes;
     int32_t *attribute_scalars; // as in nn_launch
     const char *origin;
+    fault_explanation *explain_fault;
     bool rough;
     bool can_fault;
     bool reads_fault;

@@ -144,7 +144,8 @@ static bool bind_leaves(nn_compiled *step, trace *self)
         leaves[i] = self->constants[i];
         if (leaves[i] && leaves[i]->poisoned)
             fail(nn, NN_ERROR_INDEX,
-                 "call: the function captured a tensor from a run that met an index out of range");
+                 "call: the function captured a tensor from a run that met an index out of range "
+                 "or a bad matrix");
     }
     for (int32_t i = 0; i < self->variable_count; i++) {
         const traced_variable *used = &self->variables[i];

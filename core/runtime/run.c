@@ -148,8 +148,11 @@ bool wait_for_device(nn_context *nn)
                                                   nn->sound_runs->buffer, sizeof nn->counted_runs)))
         return false;
     pool_judge_suspects(&nn->pool, nn->counted_runs);
-    if (fault.found)
+    fault_source source = fault_source_of(nn, fault.tag);
+    if (fault.found && source.explain)
+        source.explain(&nn->error, source.origin, fault.index, fault.bound);
+    else if (fault.found)
         error_set(&nn->error, NN_ERROR_INDEX, "%s: index %lld is out of range for size %lld",
-                  fault_origin(nn, fault.tag), (long long)fault.index, (long long)fault.bound);
+                  source.origin, (long long)fault.index, (long long)fault.bound);
     return !fault.found;
 }

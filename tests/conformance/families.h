@@ -6,7 +6,7 @@
 #define FAMILIES(X)                                                                                \
     X(contract) X(creation) X(unary) X(binary) X(reduction) X(shape) X(indexing) X(product)        \
     X(convolution) X(extreme) X(pooling) X(norm) X(attention) X(loss) X(random) X(autograd)        \
-    X(fault) X(limit) X(fusion) X(replay) X(graph) X(volume) X(sampling)
+    X(fourier) X(linalg) X(fault) X(limit) X(fusion) X(replay) X(graph) X(volume) X(sampling)
 // clang-format on
 
 #define DECLARE_FAMILY(name) void add_##name##_cases(void);

@@ -143,7 +143,8 @@ static void an_error_of_three_percent_fails_long_sums(void **state)
 static void every_public_op_has_a_case(void **state)
 {
     (void)state;
-    static const char *const headers[] = {"ops.h", "functional.h", "random.h", "autograd.h"};
+    static const char *const headers[] = {"ops.h",    "functional.h", "fft.h",
+                                          "linalg.h", "random.h",     "autograd.h"};
     const char *cases = run_command("nnconform --list").out;
     int count = 0;
     for (size_t i = 0; i < sizeof headers / sizeof *headers; i++) {

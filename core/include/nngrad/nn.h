@@ -7,10 +7,12 @@
 #include <nngrad/context.h>
 #include <nngrad/data.h>
 #include <nngrad/exchange.h>
+#include <nngrad/fft.h>
 #include <nngrad/functional.h>
 #include <nngrad/group.h>
 #include <nngrad/inspect.h>
 #include <nngrad/layers.h>
+#include <nngrad/linalg.h>
 #include <nngrad/ops.h>
 #include <nngrad/probe.h>
 #include <nngrad/random.h>

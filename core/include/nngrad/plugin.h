@@ -222,6 +222,24 @@ typedef struct nn_program {
 //                     attributes[SCORE_SUMS] is some G > 0, *ds [G, H, Tq, Tk]. G divides B, and
 //                     ds[g] is the gradient of the scores, summed over batches g * B / G to
 //                     (g + 1) * B / G - 1.
+//   fft               inputs: z [outer, n, inner, 2] dense, f32 or f64, whose last axis is the real
+//                     and the imaginary part. outputs: for each k below n, SCALE times the sum over
+//                     j of z[:, j] exp(-2 pi i j k / n), or with +2 pi if INVERSE is 1.
+//   rfft              inputs: a real x [outer, n, inner] dense. outputs: its first m <= n / 2 + 1
+//                     modes [outer, m, inner, 2], as fft's. If MIRRORED is 1, those with
+//                     0 < 2 k < n are doubled.
+//   irfft             inputs: such modes, dense. outputs: x, by the transpose of that linear map.
+//   solve_triangular  inputs: a [B, n, n], b [B, n, k], f32 or f64. outputs: the x with a x = b.
+//                     Only a's lower triangle counts, or its upper one if attributes[0] is 1. If
+//                     attributes[1] is 1, ones stand in for its diagonal.
+//   cholesky          inputs: a [B, m, n], f32 or f64: the first n <= m columns of a symmetric
+//                     matrix, of which only the lower triangle counts. outputs: those columns of
+//                     its lower triangular factor, with zeros above. The first pivot that is not
+//                     positive leaves 0 or NaN on the diagonal, and later columns unspecified.
+//   lu                inputs: a [B, m, n], f32 or f64, with n <= m. outputs: U, and below it L
+//                     without its diagonal of ones, [B, m, n]; and i32 order [B, m]. Row i of L U
+//                     is row order[i] of a. Each pivot is the first largest of what is left of its
+//                     column; below one that is zero, L is too.
 //
 // A custom op's kernel has the op's name, dense inputs and outputs, and its attributes as reals.
 
@@ -251,6 +269,13 @@ enum {
     NN_WINDOW_GROUPS = 8, // 1 except in convolutions
     NN_WINDOW_FILL = 9    // real; 0 except in unfold
 };
+
+// The attributes of the Fourier transforms. The first is real.
+enum { NN_FFT_SCALE = 0, NN_FFT_INVERSE = 1, NN_FFT_MIRRORED = 1 };
+
+// The core cuts a solve_triangular, cholesky or lu that a plugin declines into smaller ones and
+// matrix products, until n is at most this. So a kernel for those alone serves every size.
+enum { NN_PANEL = 32 };
 
 // The attributes of attention. Those marked $ may come from a run's scalars. The diagonals lie in
 // [-Tq, Tk].

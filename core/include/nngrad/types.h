@@ -31,7 +31,8 @@ typedef enum nn_status {
     NN_ERROR_INTERRUPTED = 10,
     NN_ERROR_DEVICE_LOST = 11, // the only error that nn_clear_error cannot clear
     NN_ERROR_FILE = 12,        // a file could not be opened, read or written
-    NN_ERROR_FORMAT = 13       // a file's content is wrong
+    NN_ERROR_FORMAT = 13,      // a file's content is wrong
+    NN_ERROR_MATRIX = 14       // singular or not positive definite, found at run time
 } nn_status;
 
 // Element types. A bool takes one byte, 0 or 1.

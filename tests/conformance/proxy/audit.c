@@ -141,6 +141,12 @@ static const struct {
     {"layer_norm_grad", "ddddd", "d"},
     {"attention", "lllAAAA", "dd"},
     {"attention_grad", "llllldAAAA", "lllD"},
+    {"fft", "d", "d"},
+    {"rfft", "d", "d"},
+    {"irfft", "d", "d"},
+    {"solve_triangular", "aa", "d"},
+    {"cholesky", "a", "d"},
+    {"lu", "a", "dd"},
 };
 
 static bool have_layouts(const nn_view *const *views, int count, const char *letters)
