@@ -1,30 +1,18 @@
 // Custom ops: a user's functions behind a row of the op table.
+#include "autograd/custom.h"
+
 #include "base/options.h"
 #include "base/region.h"
 #include "graph/context.h"
 #include "graph/precision.h"
 #include "ops/internal.h"
 
-#include <nngrad/autograd.h>
 #include <nngrad/probe.h>
-
-struct nn_op {
-    owned link;
-    nn_context *nn;
-    op_def definition;
-    nn_op_description description;
-    char name[];
-};
-
-static const nn_op *op_behind(const op_args *a)
-{
-    return (const nn_op *)((const char *)a->op - offsetof(nn_op, definition));
-}
 
 static nn_op_use use_of(const op_args *a)
 {
     return (nn_op_use){.size = sizeof(nn_op_use),
-                       .user = op_behind(a)->description.user,
+                       .user = custom_op_of(a->op)->description.user,
                        .inputs = a->input,
                        .attributes = &a->attribute->real};
 }
@@ -32,7 +20,7 @@ static nn_op_use use_of(const op_args *a)
 static void decompose_custom(const op_args *a, nn_tensor *outputs)
 {
     nn_op_use use = use_of(a);
-    op_behind(a)->description.decompose(&use, outputs);
+    custom_op_of(a->op)->description.decompose(&use, outputs);
 }
 
 static void custom_gradient(const op_args *g, nn_tensor *gradients)
@@ -47,7 +35,7 @@ static void custom_gradient(const op_args *g, nn_tensor *gradients)
     nn_op_use use = use_of(g);
     use.outputs = g->output;
     use.upstreams = upstreams;
-    op_behind(g)->description.gradient(&use, gradients);
+    custom_op_of(g->op)->description.gradient(&use, gradients);
     heap_free(&g->nn->memory, upstreams);
 }
 
@@ -55,6 +43,7 @@ static void destroy_op(owned *link)
 {
     nn_op *op = (nn_op *)link;
     owned_remove(op->nn, link);
+    heap_free(&op->nn->memory, op->staging);
     heap_free(&op->nn->memory, op);
 }
 
@@ -67,33 +56,44 @@ static bool is_reserved(const char *name)
     return false;
 }
 
-const nn_op *nn_define_op(nn_context *nn, const nn_op_description *description)
+nn_op *custom_op_create(nn_context *nn, const nn_op_description *given)
 {
-    nn_op_description given = {0};
-    sized_read(&given, sizeof given, description);
-    if (!given.name || !given.name[0] || !given.decompose)
-        fail(nn, NN_ERROR_ARGUMENT, "define_op: an op needs a size, a name and a decomposition");
-    else if (given.input_count < 1 || given.output_count < 1 || given.attribute_count < 0)
-        fail(nn, NN_ERROR_ARGUMENT, "define_op: %s has %d inputs, %d outputs and %d attributes",
-             given.name, given.input_count, given.output_count, given.attribute_count);
-    else if (is_reserved(given.name))
-        fail(nn, NN_ERROR_ARGUMENT, "define_op: %s is the name of a built-in kernel", given.name);
-    if (!is_usable(nn) || !given.name)
+    if (given->input_count < 1 || given->output_count < 1 || given->attribute_count < 0)
+        fail(nn, NN_ERROR_ARGUMENT, "%s has %d inputs, %d outputs and %d attributes",
+             given->name ? given->name : "the op", given->input_count, given->output_count,
+             given->attribute_count);
+    if (!is_usable(nn) || !given->name)
         return NULL;
-    size_t name_bytes = strlen(given.name) + 1;
+    size_t name_bytes = strlen(given->name) + 1;
     nn_op *op = heap_allocate(&nn->memory, 1, sizeof *op + name_bytes);
     if (!op)
         return NULL;
     owned_add(nn, &op->link, destroy_op);
     op->nn = nn;
-    op->description = given;
-    op->description.name = memcpy(op->name, given.name, name_bytes);
+    op->description = *given;
+    op->description.name = memcpy(op->name, given->name, name_bytes);
     op->definition = (op_def){.name = op->name,
                               .form = FORM_KERNEL,
-                              .kernel = op->name,
                               .layouts = "d",
-                              .decompose = decompose_custom,
-                              .gradient = given.gradient ? custom_gradient : NULL};
+                              .gradient = given->gradient ? custom_gradient : NULL};
+    return op;
+}
+
+const nn_op *nn_define_op(nn_context *nn, const nn_op_description *description)
+{
+    nn_op_description given = {0};
+    sized_read(&given, sizeof given, description);
+    call c = call_begin(nn, "define_op");
+    if (!given.name || !given.name[0] || !given.decompose)
+        fail(nn, NN_ERROR_ARGUMENT, "an op needs a size, a name and a decomposition");
+    else if (is_reserved(given.name))
+        fail(nn, NN_ERROR_ARGUMENT, "%s is the name of a built-in kernel", given.name);
+    nn_op *op = custom_op_create(nn, &given);
+    if (op) {
+        op->definition.kernel = op->name;
+        op->definition.decompose = decompose_custom;
+    }
+    call_end(c);
     return op;
 }
 
@@ -112,10 +112,10 @@ static void add_custom_node(const nn_op *op, const nn_tensor *inputs, const doub
     for (int32_t i = 0; i < about->input_count; i++)
         values[i] = add_alias(nn, &op_identity, unmixed(inputs[i])); // no longer a weak number
     for (int32_t i = 0; i < about->output_count; i++)
-        outputs[i] = NN_NO_TENSOR;
+        outputs[i] = about->decompose ? NN_NO_TENSOR : values[0];
     op_args args = {.nn = nn, .op = &op->definition, .input = values, .attribute = numbers};
     exact_begin(nn);
-    if (is_usable(nn))
+    if (is_usable(nn) && about->decompose)
         decompose_custom(&args, outputs);
     exact_end(nn);
     for (int32_t i = 0; i < about->output_count; i++)

@@ -5,6 +5,7 @@ call call_begin(nn_context *nn, const char *name)
 {
     if (!nn)
         return (call){0};
+    refuse_host_op(nn);
     call c = {nn, ++nn->level, nn->call_level, nn->call_name};
     nn->call_level = c.level;
     if (!name || !nn->call_name)

@@ -89,6 +89,7 @@ struct nn_context {
 
     bool tracing;
     bool planning;
+    bool is_in_host_op;  // a run is under way, and has called the user's function
     int64_t trace_began; // the last serial before the current trace
     int64_t trace_epoch;
     LIST(mode_use) modes;
@@ -110,6 +111,14 @@ struct nn_context {
 static inline bool is_usable(const nn_context *nn)
 {
     return nn && nn->error.code == NN_OK;
+}
+
+// Fails the context if a host op's function is using it.
+static inline void refuse_host_op(nn_context *nn)
+{
+    if (nn->is_in_host_op)
+        error_set(&nn->error, NN_ERROR_STATE,
+                  "a host op cannot use its own context while it runs: give it another");
 }
 
 // The live slot behind a handle, or NULL. Never fails the context.

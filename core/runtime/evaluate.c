@@ -114,6 +114,7 @@ static bool run_targets(nn_context *nn)
 
 static bool may_evaluate(nn_context *nn, bool may_trace)
 {
+    refuse_host_op(nn);
     if (nn->planning)
         fail(nn, NN_ERROR_STATE, "a custom op's decomposition cannot read or store a value");
     else if (nn->tracing && !may_trace)

@@ -10,6 +10,7 @@
 #include <nngrad/fft.h>
 #include <nngrad/functional.h>
 #include <nngrad/group.h>
+#include <nngrad/host.h>
 #include <nngrad/inspect.h>
 #include <nngrad/layers.h>
 #include <nngrad/linalg.h>

@@ -121,14 +121,21 @@ typedef struct object {
     int64_t counts[COUNTS];
 } object;
 
+// What is left to destroy of an object; or, with no type, of a tensor.
+typedef struct remains {
+    const c_type *type;
+    void *pointer;
+    PyObject *kept;
+    nn_tensor handle;
+} remains;
+
 struct context {
     object self;
     pthread_mutex_t lock; // recursive, and held during a call
     int32_t depth;        // of the calls under way
     PyObject *tensor_class;
     PyObject *exception; // that a callback raised, for the call around it to raise again
-    // The handles of tensors that died during a call, perhaps on another thread.
-    nn_tensor *dead;
+    remains *dead;       // of what died during a call, perhaps on another thread
     size_t dead_count, dead_room;
 };
 

@@ -12,11 +12,15 @@ static void free_instance(PyObject *self)
 
 // ---- Sharing a context --------------------------------------------------------------------------
 
-// A handle may have ended with its scope.
-static void release_handle(nn_tensor handle)
+static void destroy(const remains *dead)
 {
-    if (nn_is_valid(handle))
-        nn_release(handle);
+    if (!dead->type && nn_is_valid(dead->handle)) // it may have ended with its scope
+        nn_release(dead->handle);
+    else if (dead->type == layer_type)
+        nn_layer_release(dead->pointer);
+    else if (dead->type && dead->type->destroy)
+        ((void (*)(void *))dead->type->destroy)(dead->pointer);
+    Py_XDECREF(dead->kept);
 }
 
 void context_enter(context *home)
@@ -29,26 +33,42 @@ void context_enter(context *home)
     home->depth++;
 }
 
+// Inside a callback, tensors may go, but not objects that the call around it might be using.
 void context_leave(context *home)
 {
-    while (home->dead_count > 0)
-        release_handle(home->dead[--home->dead_count]);
+    while (home->dead_count > 0 && (home->depth == 1 || !home->dead[home->dead_count - 1].type)) {
+        remains dead = home->dead[--home->dead_count];
+        destroy(&dead);
+    }
     home->depth--;
     pthread_mutex_unlock(&home->lock);
 }
 
-// If memory is short, the handle lasts as long as its context.
-static void release_later(context *home, nn_tensor handle)
+// If memory is short, the remains last as long as their context.
+static void destroy_later(context *home, const remains *dead)
 {
     if (home->dead_count == home->dead_room) {
         size_t room = 2 * home->dead_room + 16;
-        nn_tensor *grown = PyMem_Realloc(home->dead, room * sizeof *grown);
+        remains *grown = PyMem_Realloc(home->dead, room * sizeof *grown);
         if (!grown)
             return;
         home->dead = grown;
         home->dead_room = room;
     }
-    home->dead[home->dead_count++] = handle;
+    home->dead[home->dead_count++] = *dead;
+}
+
+static void dispose(context *home, const remains *dead)
+{
+    if (!home) {
+        destroy(dead);
+    } else if (home->depth > 0) {
+        destroy_later(home, dead);
+    } else {
+        context_enter(home);
+        destroy(dead);
+        context_leave(home);
+    }
 }
 
 // ---- Tensors ------------------------------------------------------------------------------------
@@ -57,7 +77,7 @@ PyObject *tensor_create(context *home, nn_tensor handle)
 {
     tensor *self = (tensor *)PyType_GenericAlloc((PyTypeObject *)home->tensor_class, 0);
     if (!self) {
-        release_handle(handle);
+        dispose(home, &(remains){.handle = handle});
         return NULL;
     }
     self->handle = handle;
@@ -69,13 +89,7 @@ static void tensor_free(PyObject *raw)
 {
     tensor *self = (tensor *)raw;
     context *home = self->home;
-    if (home->depth > 0) {
-        release_later(home, self->handle);
-    } else {
-        context_enter(home);
-        release_handle(self->handle);
-        context_leave(home);
-    }
+    dispose(home, &(remains){.handle = self->handle});
     free_instance(raw);
     Py_DECREF(home);
 }
@@ -107,24 +121,14 @@ object *object_create(const c_type *type, context *home)
     return self;
 }
 
-static void destroy_pointer(object *self)
-{
-    if (self->home)
-        context_enter(self->home);
-    if (self->type == layer_type)
-        nn_layer_release(self->pointer);
-    else if (self->is_owner && self->type->destroy)
-        ((void (*)(void *))self->type->destroy)(self->pointer);
-    if (self->home)
-        context_leave(self->home);
-}
-
 static void object_free(PyObject *raw)
 {
     object *self = (object *)raw;
     PyObject_GC_UnTrack(raw);
-    if (self->pointer)
-        destroy_pointer(self);
+    if (self->pointer && (self->is_owner || self->type == layer_type))
+        dispose(self->home, &(remains){self->type, self->pointer, self->kept, NN_NO_TENSOR});
+    else
+        Py_XDECREF(self->kept);
     if (self->type == context_type) {
         context *ended = (context *)self;
         pthread_mutex_destroy(&ended->lock);
@@ -133,7 +137,6 @@ static void object_free(PyObject *raw)
         Py_XDECREF(ended->exception);
     }
     Py_XDECREF(self->callbacks);
-    Py_XDECREF(self->kept);
     Py_XDECREF((PyObject *)self->home);
     free_instance(raw);
 }
