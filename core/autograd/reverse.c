@@ -3,6 +3,7 @@
 
 #include "autograd/cuts.h"
 #include "autograd/expand.h"
+#include "autograd/parts.h"
 #include "autograd/recompute.h"
 #include "base/region.h"
 #include "graph/precision.h"
@@ -20,6 +21,7 @@ typedef struct visit {
     int32_t target;   // the x that it is, or NN_NONE
     bool flows;       // it leads to an x
     bool takes_shortcut;
+    bool is_part; // see parts.h
 } visit;
 
 typedef struct reverse_pass {
@@ -30,6 +32,7 @@ typedef struct reverse_pass {
     LIST(visit) visits;
     node_list sums; // NULL: nothing has flowed back yet. The first are the xs' own.
     replicas copies;
+    part_sets parts;
     region scratch;
 } reverse_pass;
 
@@ -102,6 +105,13 @@ static int by_subject(const void *a, const void *b)
     return (first > second) - (first < second);
 }
 
+static bool flows_to_first_input(const reverse_pass *pass, const visit *here)
+{
+    const node *subject = here->subject;
+    return !here->takes_shortcut && node_is_differentiable(subject) &&
+           leads_to_x(pass, subject->inputs[0]);
+}
+
 // Lists what the outputs depend on, oldest first, and marks what lies on a way to an x.
 static bool find_paths(reverse_pass *pass)
 {
@@ -121,8 +131,10 @@ static bool find_paths(reverse_pass *pass)
         here->flows = here->target != NN_NONE || target_of(pass, subject->variable) != NN_NONE;
         for (int32_t k = 0, count = sources_of(here, &sources); k < count && !here->flows; k++)
             here->flows = leads_to_x(pass, sources[k]);
+        if (is_small_part(subject) && flows_to_first_input(pass, here))
+            here->is_part = parts_count(pass->nn, &pass->parts, subject);
     }
-    return true;
+    return is_usable(pass->nn);
 }
 
 static void add_to_sum(reverse_pass *pass, int32_t position, node *term)
@@ -230,12 +242,25 @@ static void apply_rule(reverse_pass *pass, const visit *here)
     call_end(c);
 }
 
+static bool joins_other_parts(reverse_pass *pass, node *subject, node *sum)
+{
+    call c = call_begin(pass->nn, NULL);
+    pass->nn->call_name = subject->origin;
+    nn_tensor term = NN_NO_TENSOR;
+    bool joins = parts_take(pass->nn, &pass->parts, subject, sum, &term);
+    if (is_given(term) && is_usable(pass->nn))
+        add_to_sum(pass, visit_of(pass, subject->inputs[0])->upstream, node_of(pass->nn, term));
+    call_end(c);
+    return joins;
+}
+
 static void flow_back(reverse_pass *pass, const visit *here)
 {
     const node *subject = here->subject;
     node *sum = NULL;
     for (int32_t i = 0; !sum && i < subject->result_count; i++)
         sum = pass->sums.items[here->upstream + i];
+    bool is_joined = here->is_part && joins_other_parts(pass, here->subject, sum);
     if (!sum || !here->flows)
         return;
     if (here->target != NN_NONE)
@@ -249,7 +274,7 @@ static void flow_back(reverse_pass *pass, const visit *here)
         int32_t index = (int32_t)subject->attributes[0].integer;
         if (is_visited(pass, subject->inputs[0]))
             add_to_sum(pass, visit_of(pass, subject->inputs[0])->upstream + index, sum);
-    } else if (node_is_differentiable(subject)) {
+    } else if (!is_joined && node_is_differentiable(subject)) {
         apply_rule(pass, here);
     }
 }
@@ -298,10 +323,12 @@ static void run_reverse(nn_context *nn, const nn_tensor *ys, const nn_tensor *co
                         int32_t y_count, const nn_tensor *xs, int32_t count, nn_tensor *gradients)
 {
     reverse_pass pass = {.nn = nn, .oldest = INT64_MAX, .scratch = {&nn->memory, NULL}};
+    nn->reverse_depth++;
     if (start_pass(&pass, ys, cotangents, y_count, xs, count))
         check_cuts(&pass, xs, count);
     for (int32_t i = pass.visits.count - 1; i >= 0 && is_usable(nn); i--)
         flow_back(&pass, &pass.visits.items[i]);
+    nn->reverse_depth--;
     for (int32_t i = 0; i < count; i++) {
         bool asked = is_usable(nn) && is_given(xs[i]);
         node *sum = asked ? pass.sums.items[target_of(&pass, key_of(xs[i]))] : NULL;
@@ -313,6 +340,7 @@ static void run_reverse(nn_context *nn, const nn_tensor *ys, const nn_tensor *co
     table_free(&nn->memory, &pass.targets);
     table_free(&nn->memory, &pass.positions);
     replicas_free(nn, &pass.copies);
+    parts_free(nn, &pass.parts);
     region_free(&pass.scratch);
 }
 

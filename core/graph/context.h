@@ -32,7 +32,7 @@ typedef struct mode_use {
     bool written;
 } mode_use;
 
-enum { NODE_SIZE_CLASSES = 4, MAX_REWRITES = 32 };
+enum { NODE_SIZE_CLASSES = 32, MAX_REWRITES = 32 };
 
 // How builders reach the table of rewrites, which lies above them. Each mask is of op_bits.
 typedef struct rewrite_index {
@@ -69,6 +69,7 @@ struct nn_context {
     trail *spare_trails;
     int64_t trail_mark;
     int32_t recompute_depth; // above 0 inside nn_recompute
+    int32_t reverse_depth;   // above 0 inside a reverse pass
     int32_t precision;       // a mode
     int32_t exact_depth;     // above 0 where that does not apply
     int32_t rough_depth;     // the exact_depth at which products are rough all the same, or 0

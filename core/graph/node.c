@@ -6,7 +6,7 @@
 
 // A node and its arrays are one block. Freed blocks are kept by size class, so that a loop that
 // builds the same graph again allocates nothing.
-enum { CLASS_STEP_BYTES = 128, MAX_SPARE_NODES = 1 << 15 };
+enum { CLASS_STEP_BYTES = 16, MAX_SPARE_NODES = 1 << 15 };
 
 // Far beyond any memory, and small enough that sums of byte counts cannot overflow.
 #define MAX_ELEMENTS (INT64_C(1) << 48)
@@ -58,7 +58,8 @@ static node *allocate_node(nn_context *nn, size_t array_bytes)
         nn->spare_node_count--;
         return made;
     }
-    made = heap_allocate(&nn->memory, 1, sizeof *made + (size_class + 1) * CLASS_STEP_BYTES);
+    size_t most_bytes = (size_class + 1) * CLASS_STEP_BYTES - sizeof(node *); // arrays are of words
+    made = heap_allocate(&nn->memory, 1, sizeof *made + most_bytes);
     if (made)
         made->size_class = size_class < NODE_SIZE_CLASSES ? size_class : NODE_SIZE_CLASSES;
     return made;
@@ -95,6 +96,9 @@ node *node_create(nn_context *nn, const op_def *op, const tensor_type *results,
     made->serial = ++nn->node_serial;
     made->variable = 0;
     made->weak = made->is_gradient = made->has_gradient = false;
+    made->is_backward = nn->reverse_depth > 0;
+    made->is_remembered = made->was_forgotten = made->is_passing = false;
+    made->runs = 0;
     made->rough = op->multiplies && results[0].dtype == NN_F32 && products_are_rough(nn);
     made->recomputed = nn->recompute_depth > 0 && input_count > 0;
     made->walk = 0;
@@ -172,6 +176,7 @@ void node_drop_inputs(nn_context *nn, node *self)
     self->op = &op_data;
     self->attribute_count = 0;
     self->rough = self->recomputed = false;
+    node_pin_storage(self);
 }
 
 bool node_is_differentiable(const node *self)

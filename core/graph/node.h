@@ -125,19 +125,24 @@ struct node {
     node **inputs;
     nn_number *attributes;
     tensor_type *results;
-    storage *storage;   // the value, once it is computed
-    trail *trail;       // or NULL; see trail.h
-    node *undo;         // or NULL; see effects.h
-    node *shortcut;     // or NULL: an alias of the same value, computed faster. See rewrite.h.
-    uint64_t nearby;    // the op_bit of its op, and of those behind it that are not hidden
-    const char *origin; // the public op that made it, for messages
-    int64_t serial;     // rises with each node, so inputs have lower ones
-    int64_t variable;   // identifies the variable of which this is a value, or 0
-    bool weak;          // a plain number: takes the dtype of what it is combined with
-    bool rough;         // may round its factors: see nn_launch.rough_products
-    bool recomputed;    // the reverse pass computes it again instead of keeping it
-    bool is_gradient;   // a reverse pass returned it
-    bool has_gradient;  // a reverse pass reached it as an x, or as an input of a trace
+    storage *storage;       // the value, once it is computed
+    trail *trail;           // or NULL; see trail.h
+    node *undo;             // or NULL; see effects.h
+    node *shortcut;         // or NULL: an alias of the same value, computed faster. See rewrite.h.
+    uint64_t nearby;        // the op_bit of its op, and of those behind it that are not hidden
+    const char *origin;     // the public op that made it, for messages
+    int64_t serial;         // rises with each node, so inputs have lower ones
+    int64_t variable;       // identifies the variable of which this is a value, or 0
+    bool weak;              // a plain number: takes the dtype of what it is combined with
+    bool rough;             // may round its factors: see nn_launch.rough_products
+    bool recomputed : 1;    // the reverse pass computes it again instead of keeping it
+    bool is_gradient : 1;   // a reverse pass returned it
+    bool has_gradient : 1;  // a reverse pass reached it as an x, or as an input of a trace
+    bool is_backward : 1;   // a reverse pass built it
+    bool is_remembered : 1; // its storage may be given up again; see plan/repeats.c
+    bool was_forgotten : 1; // ...and was
+    bool is_passing : 1;    // it is stored only until the last leg of a run; see plan/legs.h
+    uint8_t runs;           // how many have computed it
     uint8_t size_class;
     // Scratch of the current walk: `position` counts only if `walk` is that walk's number.
     int32_t position;
@@ -165,6 +170,12 @@ void node_release(nn_context *nn, node *self);
 // Makes a computed node plain data, so that it holds on to nothing.
 void node_drop_inputs(nn_context *nn, node *self);
 
+// Whatever storage the node has or gets now is its own for good.
+static inline void node_pin_storage(node *self)
+{
+    self->is_remembered = self->is_passing = false;
+}
+
 void node_free_spares(nn_context *nn);
 
 // A hash. Ops that share one only cost a rewrite's pattern a closer look.
@@ -191,6 +202,21 @@ static inline node *const *node_sources(const node *self)
 
 // Whether gradients flow from the node to its float inputs.
 bool node_is_differentiable(const node *self);
+
+// Whether computing it is more than a view of its sources, or a number.
+static inline bool node_is_worth_memory(const node *self)
+{
+    op_form form = self->op->form;
+    return !self->shortcut && !self->weak &&
+           (form == FORM_MAP || form == FORM_REDUCE || form == FORM_KERNEL ||
+            form == FORM_ASSEMBLE);
+}
+
+// Whether a run may store it to save computing it again. If not, it stores the node's sources.
+static inline bool node_can_be_stored(const node *self)
+{
+    return self->op->form == FORM_OUTPUT || (node_is_worth_memory(self) && self->result_count == 1);
+}
 
 static inline bool node_is_empty(const node *self)
 {

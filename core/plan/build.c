@@ -147,8 +147,7 @@ static void run_passes(planner *p)
         return;
     lower_graph(p);
     find_uses(p);
-    if (!p->has_host_work) // which might fail after a patch is written
-        find_patches(p);
+    find_patches(p);
     fuse_values(p);
     store_targets(p);
     schedule_tasks(p);

@@ -109,12 +109,10 @@ static buffer *snapshot_of(planner *p, const access *place)
 }
 
 // A commit that reads what another overwrites reads a copy instead.
-static void avoid_hazards(planner *p, task *commit)
+static void avoid_hazards(planner *p, const task *commit, program *part)
 {
-    program *tail = &commit->parts[PART_TAIL];
-    program_prune(p, tail); // its steps are now its own
-    for (int32_t i = 0; i < tail->count; i++) {
-        step *load = &tail->steps[i];
+    for (int32_t i = 0; i < part->count; i++) {
+        step *load = &part->steps[i];
         const task *overwriter =
             load->opcode == NN_INSTR_LOAD ? load->place->memory->overwriter : NULL;
         if (!overwriter || overwriter == commit)
@@ -169,6 +167,10 @@ void store_targets(planner *p)
                        : store_output(p, p->news[i]);
     if (needs_counting(p))
         count_sound_run(p);
-    for (int32_t i = 0; i < p->commits.count; i++)
-        avoid_hazards(p, p->commits.items[i]);
+    for (int32_t i = 0; i < p->commits.count; i++) {
+        task *commit = p->commits.items[i];
+        program_prune(p, &commit->parts[PART_TAIL]); // its steps are now its own
+        for (int32_t part = PART_TAIL; part < commit->part_count; part++)
+            avoid_hazards(p, commit, &commit->parts[part]);
+    }
 }

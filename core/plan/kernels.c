@@ -182,7 +182,8 @@ program fuse_kernel(planner *p, value *subject)
         output->count = 0;
     }
     subject->work = work;
-    add_task(p, work);
+    if (!subject->patched || is_early_patch(subject))
+        add_task(p, work);
     return formula;
 }
 

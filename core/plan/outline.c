@@ -1,11 +1,15 @@
 // The part of the graph that a run has to compute, and the key under which its plan is cached.
 #include "plan/outline.h"
 
+#include "ops/definitions.h"
+
 bool is_computed(nn_context *nn, node *subject)
 {
     if (!subject->storage || !subject->storage->poisoned)
         return subject->storage != NULL;
-    if (subject->op->form == FORM_DATA) {
+    bool has_lost_source = subject->op == &op_gather && subject->inputs[0]->op == &op_data &&
+                           !subject->inputs[0]->storage; // see keep_lookups
+    if (subject->op->form == FORM_DATA || has_lost_source) {
         fail(nn, NN_ERROR_INDEX,
              "the tensor, %s, came from a run that met an index out of range or a bad matrix",
              type_text(&subject->type).text);
@@ -19,6 +23,11 @@ bool is_computed(nn_context *nn, node *subject)
 bool is_number_node(const node *subject)
 {
     return subject->weak || subject->op->form == FORM_SCALAR || subject->op->form == FORM_LITERAL;
+}
+
+bool is_outline_end(nn_context *nn, node *subject)
+{
+    return node_is_empty(subject) || (!is_number_node(subject) && is_computed(nn, subject));
 }
 
 static uint64_t *write_type(uint64_t *word, const tensor_type *type)
@@ -71,6 +80,7 @@ static bool add_entry(nn_context *nn, outline *self, node *subject, bool is_end)
             return false;
     }
     subject->position = self->entries.count;
+    self->has_repeats |= !is_end && subject->runs > 0;
     return LIST_PUSH(&nn->memory, self->entries, entry) && add_to_key(nn, self, subject, is_end);
 }
 
@@ -79,7 +89,7 @@ static bool enter(nn_context *nn, outline *self, node *subject, bool is_trace)
     if (subject->walk == nn->walk)
         return true;
     subject->walk = nn->walk;
-    bool is_end = node_is_empty(subject) || (!is_number_node(subject) && is_computed(nn, subject));
+    bool is_end = is_outline_end(nn, subject);
     bool is_unbound = subject->op == &op_traced_number && !is_trace;
     if (!is_end && !is_unbound && subject->op != &op_placeholder)
         return LIST_PUSH(&nn->memory, self->stack, ((outline_frame){subject, 0}));
@@ -130,11 +140,72 @@ static bool can_overwrite(const outline *self, const node *old)
            self->entries.items[old->position].vanishing == old->references;
 }
 
+bool outline_add_target(nn_context *nn, outline *self, outline_entry *entry)
+{
+    entry->is_target = true;
+    return LIST_PUSH(&nn->memory, self->targets, (target){.value = entry->subject});
+}
+
+static bool scatters_into_old(const target *goal)
+{
+    const node *source = goal->value->input_count > 0 ? goal->value->inputs[0] : NULL;
+    return source && source->op == &op_scatter && source->inputs[2] == goal->old;
+}
+
+static bool is_lasting_lookup(const outline_entry *entry, const node *table)
+{
+    const node *subject = entry->subject;
+    return subject->op == &op_gather && subject->inputs[0] == table && !subject->recomputed &&
+           !subject->shortcut && entry->vanishing < subject->references;
+}
+
+// A table of which a few rows change is overwritten even though a loss can still reach it, if only
+// through gathers. Those are stored, and their gradient needs no more of the table than its type.
+static bool keep_lookups(nn_context *nn, outline *self, const node *old)
+{
+    outline_entry *entries = self->entries.items;
+    int32_t reaching = old->references - entries[old->position].vanishing;
+    int64_t elements = 0;
+    for (int32_t i = 0; i < self->entries.count; i++) {
+        if (is_lasting_lookup(&entries[i], old)) {
+            reaching--;
+            elements += shape_count(&entries[i].subject->type.shape);
+        }
+    }
+    if (reaching > 0 || !old->storage || old->storage->references > 1 ||
+        elements > shape_count(&old->type.shape) / 2)
+        return true;
+    entries[old->position].vanishing = old->references;
+    for (int32_t i = 0; i < self->entries.count; i++) {
+        if (!is_lasting_lookup(&entries[i], old))
+            continue;
+        node_pin_storage(entries[i].subject);
+        entries[i].subject->was_forgotten = true; // and so is never forgotten again
+        if (!entries[i].is_end && !entries[i].is_target &&
+            !outline_add_target(nn, self, &entries[i]))
+            return false;
+    }
+    return true;
+}
+
+static bool plan_overwriting(nn_context *nn, outline *self)
+{
+    count_vanishing(self);
+    for (int32_t i = 0; i < self->targets.count; i++) {
+        const target *goal = &self->targets.items[i];
+        if (goal->old && scatters_into_old(goal) && !can_overwrite(self, goal->old) &&
+            !keep_lookups(nn, self, goal->old))
+            return false;
+    }
+    return true;
+}
+
 bool outline_build(nn_context *nn, outline *self, bool is_trace)
 {
     nn->walk++;
     self->leaves.count = self->scalars.count = self->key.count = 0;
     self->entries.count = self->stack.count = 0;
+    self->has_repeats = false;
     bool has_commits = false;
     for (int32_t i = 0; i < self->targets.count; i++) {
         const target *goal = &self->targets.items[i];
@@ -142,9 +213,11 @@ bool outline_build(nn_context *nn, outline *self, bool is_trace)
         if (!walk_from(nn, self, goal->value, is_trace) ||
             (goal->old && !walk_from(nn, self, goal->old, is_trace)))
             return false;
+        self->entries.items[goal->value->position].is_target = true;
     }
-    if (has_commits && !is_trace)
-        count_vanishing(self);
+    if (!is_trace && ((self->has_repeats && !store_repeats(nn, self)) ||
+                      (has_commits && !plan_overwriting(nn, self))))
+        return false;
     for (int32_t i = 0; i < self->targets.count; i++) {
         target *goal = &self->targets.items[i];
         goal->in_place = goal->old && (is_trace || can_overwrite(self, goal->old));

@@ -7,9 +7,10 @@
 // A value that a run stores. It is not empty.
 typedef struct target {
     node *value;
-    node *old;     // if this is a variable's new value, the one that it replaces; else NULL
-    bool sheds;    // the node drops its inputs after the run
-    bool in_place; // the new value overwrites the old one's storage
+    node *old;          // if this is a variable's new value, the one that it replaces; else NULL
+    bool sheds;         // the node drops its inputs after the run
+    bool in_place;      // the new value overwrites the old one's storage
+    bool is_remembered; // nobody asked for it; see repeats.c
 } target;
 
 typedef struct outline_frame {
@@ -22,7 +23,13 @@ typedef struct outline_entry {
     int32_t ordinal;   // among the leaves or the scalars, if it is one
     int32_t vanishing; // references that will be gone after the run
     bool is_end;       // its inputs play no part
+    bool is_target;
     bool sheds;
+    // Scratch of repeats.c.
+    bool is_wanted;
+    bool feeds_new_work;
+    uint8_t weight;
+    int32_t uses;
 } outline_entry;
 
 // All zeros is an empty outline. It is reused from run to run, and holds no references.
@@ -33,11 +40,22 @@ typedef struct outline {
     LIST(uint64_t) key;
     LIST(outline_entry) entries; // inputs first
     LIST(outline_frame) stack;
+    bool has_repeats; // an earlier run computed some entry too
 } outline;
 
 // Walks the graph from the targets, and decides which are stored in place. Only a trace may depend
 // on placeholders, and it stores every variable in place.
 bool outline_build(nn_context *nn, outline *self, bool is_trace);
+
+// For the passes of outline_build.
+bool outline_add_target(nn_context *nn, outline *self, outline_entry *entry);
+
+// After so many runs have computed a value, it is worth its memory.
+enum { MOST_RUNS = 3 };
+
+// repeats.c: adds targets for what is computed too often, and counts a run that has its results.
+bool store_repeats(nn_context *nn, outline *self);
+void note_run(nn_context *nn, const outline *self);
 
 // A node's position among the leaves or the scalars of the latest outline, or NN_NONE.
 int32_t outline_ordinal(const nn_context *nn, const outline *self, const node *subject);
@@ -50,5 +68,8 @@ bool is_number_node(const node *subject);
 // Whether the node has a value in storage. One that came from a run with a bad index is forgotten,
 // so that it is computed again; if it cannot be, the context fails.
 bool is_computed(nn_context *nn, node *subject);
+
+// Whether a run needs nothing that lies behind the node.
+bool is_outline_end(nn_context *nn, node *subject);
 
 #endif

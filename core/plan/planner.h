@@ -198,6 +198,7 @@ task *guarded_store(planner *p, const program *fresh, const program *old, const 
 
 // patch.c: small scatters that write straight into a variable.
 void find_patches(planner *p);
+bool is_early_patch(const value *subject);
 void aim_patch(planner *p, value *subject, task *scatter);
 void commit_patch(planner *p, const value *subject);
 

@@ -225,6 +225,8 @@ static bool compute_inputs(nn_context *nn, const nn_tensor *inputs, int32_t coun
 {
     for (int32_t i = 0; i < count; i++) {
         node *given = node_of(nn, inputs[i]);
+        if (given)
+            node_pin_storage(node_unrounded(given)); // the next run must not take it away
         if (given && !is_plain_number(given) && !is_computed(nn, given))
             nn_want(inputs[i]);
     }

@@ -2,7 +2,11 @@
 #include "runtime/evaluate.h"
 
 #include "ops/internal.h"
+#include "plan/legs.h"
 #include "runtime/run.h"
+
+#include <stdlib.h>
+#include <string.h>
 
 void settle_draws(nn_context *nn)
 {
@@ -46,6 +50,7 @@ static void add_output(nn_context *nn, node *subject, bool sheds)
     if (node_unrounded(subject) != subject)
         add_output(nn, node_unrounded(subject), false); // what later runs start from
     sheds = sheds || subject->variable;                 // gradients stop there anyway
+    node_pin_storage(subject);
     storage *known = node_is_empty(subject) ? NULL : aliased_storage(nn, subject);
     if (known && !subject->storage)
         subject->storage = storage_retain(known);
@@ -84,12 +89,13 @@ static void hand_out_results(nn_context *nn, plan *ran)
         }
     }
     release_results(nn, ran);
+    note_run(nn, wanted);
     for (int32_t i = 0; i < wanted->targets.count; i++)
         if (wanted->targets.items[i].sheds)
             node_drop_inputs(nn, wanted->targets.items[i].value);
 }
 
-static bool run_targets(nn_context *nn)
+static bool run_as_one_plan(nn_context *nn)
 {
     evaluator *self = nn->evaluator;
     outline *wanted = &self->wanted;
@@ -110,6 +116,78 @@ static bool run_targets(nn_context *nn)
         hand_out_results(nn, found);
     plan_release(nn, found);
     return ran;
+}
+
+static int by_last_leg(const void *a, const void *b)
+{
+    return ((const crossing *)a)->last_leg - ((const crossing *)b)->last_leg;
+}
+
+// What a loop has had to compute again and again stays, as a place for it to start from.
+static void end_crossing(nn_context *nn, node *subject)
+{
+    if (subject->is_passing && subject->runs <= MOST_RUNS) {
+        pool_release(&nn->pool, subject->storage);
+        subject->storage = NULL;
+    }
+    subject->is_passing = false;
+    node_release(nn, subject);
+}
+
+// Only the last leg has the run's own targets, so a failure still changes no variable.
+static void run_in_legs(nn_context *nn, crossing_list *born, crossing *dying, const target *goals,
+                        int32_t goal_count)
+{
+    int32_t living = born->count;
+    qsort(dying, (size_t)living, sizeof *dying, by_last_leg);
+    for (int32_t i = 0; i < living; i++)
+        node_retain(dying[i].subject);
+    while (born->count > 0 && is_usable(nn)) {
+        int32_t leg = born->items[born->count - 1].leg;
+        begin_targets(nn);
+        while (born->count > 0 && born->items[born->count - 1].leg == leg) {
+            node *subject = born->items[--born->count].subject;
+            subject->is_passing = true;
+            add_target(nn, (target){.value = subject});
+        }
+        run_as_one_plan(nn);
+        while (living > 0 && dying[living - 1].last_leg >= leg)
+            end_crossing(nn, dying[--living].subject);
+    }
+    begin_targets(nn);
+    for (int32_t i = 0; i < goal_count && is_usable(nn); i++) {
+        if (goals[i].old)
+            add_target(nn, goals[i]);
+        else
+            add_output(nn, goals[i].value, goals[i].sheds);
+    }
+    run_as_one_plan(nn);
+    while (living > 0)
+        end_crossing(nn, dying[--living].subject);
+}
+
+static void *copy_of(nn_context *nn, const void *items, int32_t count, size_t item_bytes)
+{
+    void *copy = heap_allocate(&nn->memory, (size_t)count, item_bytes);
+    return copy ? memcpy(copy, items, (size_t)count * item_bytes) : NULL;
+}
+
+static bool run_targets(nn_context *nn)
+{
+    const outline *wanted = &nn->evaluator->wanted;
+    crossing_list crossings = {0};
+    if (is_usable(nn) && cut_into_legs(nn, wanted, &crossings) && crossings.count > 0) {
+        crossing *dying = copy_of(nn, crossings.items, crossings.count, sizeof *dying);
+        target *goals = copy_of(nn, wanted->targets.items, wanted->targets.count, sizeof *goals);
+        if (dying && goals)
+            run_in_legs(nn, &crossings, dying, goals, wanted->targets.count);
+        heap_free(&nn->memory, dying);
+        heap_free(&nn->memory, goals);
+    } else {
+        run_as_one_plan(nn);
+    }
+    LIST_FREE(&nn->memory, crossings);
+    return is_usable(nn);
 }
 
 static bool may_evaluate(nn_context *nn, bool may_trace)

@@ -190,7 +190,7 @@ static nn_tensor sum_over_gradients(nn_optimizer *self, nn_tensor (*term)(nn_ten
         member *trained = &self->members.items[i];
         if (!has_gradient(self, trained))
             continue;
-        nn_tensor sum = nn_sum(term(trained->gradient), NN_ALL_AXES, false);
+        nn_tensor sum = nn_sum(term(held_rows(self, trained).values), NN_ALL_AXES, false);
         total = is_given(total) ? nn_add(total, sum) : sum;
     }
     return is_given(total) ? total : nn_zeros(self->nn, NN_F32, NN_SCALAR_SHAPE);
@@ -262,11 +262,12 @@ nn_status nn_clip_gradient_values(nn_optimizer *optimizer, double limit)
         member *trained = &optimizer->members.items[i];
         if (!has_gradient(optimizer, trained))
             continue;
-        nn_tensor gradient = nn_clip_scalar(trained->gradient, -limit, limit);
+        gradient_rows rows = held_rows(optimizer, trained);
+        nn_tensor gradient = nn_clip_scalar(rows.values, -limit, limit);
         // An infinity stays, since it is what tells that the step is to be skipped.
         if (optimizer->may_skip)
-            gradient = nn_where(nn_isinf(trained->gradient), trained->gradient, gradient);
-        hold(optimizer, trained, gradient);
+            gradient = nn_where(nn_isinf(rows.values), rows.values, gradient);
+        hold(optimizer, trained, whole_gradient(trained, rows.places, gradient));
     }
     return call_end(c);
 }

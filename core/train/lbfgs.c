@@ -80,8 +80,8 @@ static nn_tensor flattened(const search *s, bool gradients)
         nn_tensor x = self->members.items[i].variable;
         if (nn_is_frozen(x))
             continue;
-        nn_tensor part =
-            gradients ? nn_gradient(s->self, x) : precise_value(&self->members.items[i]);
+        nn_tensor part = gradients ? nn_gradient(s->self, x)
+                                   : precise_value(&self->members.items[i], NN_NO_TENSOR);
         parts[count++] = cast_like(nn_reshape(part, NN_SHAPE(-1)), s->state[SCALE]);
     }
     nn_tensor all = count ? nn_concat(parts, count, 0) : nn_zeros_like(s->state[LAST_STEP]);
@@ -100,7 +100,7 @@ static void move_along(const search *s, double step)
         if (nn_is_frozen(x))
             continue;
         nn_tensor part = sliced(all, 0, offset, nn_element_count(x));
-        assign_precise_if(NN_NO_TENSOR, &s->self->members.items[i],
+        assign_precise_if(NN_NO_TENSOR, &s->self->members.items[i], NN_NO_TENSOR,
                           nn_reshape(part, nn_shape_of(x)));
         offset += nn_element_count(x);
     }

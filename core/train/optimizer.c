@@ -55,6 +55,8 @@ static void check_options(nn_context *nn, nn_rule rule, double rate,
         fail(nn, NN_ERROR_ARGUMENT, "nesterov needs SGD with a momentum");
     if (options->centered && rule != NN_RMSPROP)
         fail(nn, NN_ERROR_ARGUMENT, "only RMSprop can be centered");
+    if (options->sparse && rule == NN_LBFGS)
+        fail(nn, NN_ERROR_ARGUMENT, "L-BFGS cannot be sparse");
     if (options->weight_decay != 0 && rule == NN_LBFGS)
         fail(nn, NN_ERROR_ARGUMENT, "L-BFGS takes no weight decay: add it to the loss");
 }
@@ -339,22 +341,24 @@ static bool prepare_master(member *trained)
     return is_narrow;
 }
 
-nn_tensor precise_value(member *trained)
+nn_tensor precise_value(member *trained, nn_tensor places)
 {
-    return prepare_master(trained) ? refined(trained->variable, trained->master)
-                                   : trained->variable;
+    nn_tensor value = rows_of(trained->variable, places);
+    return prepare_master(trained) ? refined(value, rows_of(trained->master, places)) : value;
 }
 
-void assign_if(nn_tensor allowed, nn_tensor target, nn_tensor value)
+void assign_if(nn_tensor allowed, nn_tensor target, nn_tensor places, nn_tensor value)
 {
-    nn_assign(target, is_given(allowed) ? nn_where(allowed, value, target) : value);
+    if (is_given(allowed))
+        value = nn_where(allowed, value, rows_of(target, places));
+    nn_assign(target, is_given(places) ? scattered(target, 0, places, value, false) : value);
 }
 
-void assign_precise_if(nn_tensor allowed, member *trained, nn_tensor value)
+void assign_precise_if(nn_tensor allowed, member *trained, nn_tensor places, nn_tensor value)
 {
-    assign_if(allowed, trained->variable, cast_like(value, trained->variable));
+    assign_if(allowed, trained->variable, places, cast_like(value, trained->variable));
     if (prepare_master(trained))
-        assign_if(allowed, trained->master, cast_like(value, trained->master));
+        assign_if(allowed, trained->master, places, cast_like(value, trained->master));
 }
 
 static void add_numbered(nn_state *state, const char *list, int32_t index, const char *name,

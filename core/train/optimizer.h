@@ -85,12 +85,27 @@ void check_model(nn_optimizer *self);
 // Makes the moments that the member lacks, as zeros. Returns how many it has.
 int32_t prepare_moments(nn_optimizer *self, member *trained);
 
-// The member's value in its wide type, with the digits that its variable has no room for.
-nn_tensor precise_value(member *trained);
+// The member's value in its wide type, with the digits that its variable has no room for. Here and
+// below, `places` are those of a gradient_rows, or NN_NO_TENSOR for the whole.
+nn_tensor precise_value(member *trained, nn_tensor places);
 
-// `allowed` is a bool scalar, or NN_NO_TENSOR for always.
-void assign_if(nn_tensor allowed, nn_tensor target, nn_tensor value);
-void assign_precise_if(nn_tensor allowed, member *trained, nn_tensor value);
+// `allowed` is a bool that broadcasts to the value, or NN_NO_TENSOR for always.
+void assign_if(nn_tensor allowed, nn_tensor target, nn_tensor places, nn_tensor value);
+void assign_precise_if(nn_tensor allowed, member *trained, nn_tensor places, nn_tensor value);
+
+// ---- sparse.c
+
+// A held gradient as n of its rows, outside which it is zero. All three are [n, ...]. If it is not
+// known to be so, `values` is the whole gradient, and the others are NN_NO_TENSOR.
+typedef struct gradient_rows {
+    nn_tensor places; // each element's row, which may occur several times
+    nn_tensor values; // a row's gradient at one of its occurrences, and zeros at the others
+    nn_tensor shared; // that occurrence
+} gradient_rows;
+
+gradient_rows held_rows(nn_optimizer *self, const member *trained);
+nn_tensor rows_of(nn_tensor x, nn_tensor places);
+nn_tensor whole_gradient(const member *trained, nn_tensor places, nn_tensor values);
 
 // ---- backups.c
 
@@ -111,9 +126,12 @@ int32_t moment_names(nn_rule rule, const nn_optimizer_options *options, const ch
 // What the updates of a group's members share, given the rate of this step.
 nn_tensor group_factors(nn_rule rule, const parameter_group *group, nn_tensor rate);
 
+// Whether an update with a gradient of zero changes nothing.
+bool rests_at_zero(nn_rule rule, const nn_optimizer_options *options);
+
 // The member's next value in its wide type, and then those of its moments.
-void build_update(nn_optimizer *self, member *trained, int32_t moment_count, nn_tensor factors,
-                  nn_tensor *results);
+void build_update(nn_optimizer *self, member *trained, const gradient_rows *rows,
+                  int32_t moment_count, nn_tensor factors, nn_tensor *results);
 
 // ---- gradients.c
 

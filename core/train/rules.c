@@ -190,16 +190,23 @@ nn_tensor group_factors(nn_rule rule, const parameter_group *group, nn_tensor ra
     return add_node(rate.context, &op, type, inputs, COUNT_OF(inputs), attributes, SETTING_COUNT);
 }
 
-void build_update(nn_optimizer *self, member *trained, int32_t moment_count, nn_tensor factors,
-                  nn_tensor *results)
+bool rests_at_zero(nn_rule rule, const nn_optimizer_options *options)
+{
+    return (rule == NN_SGD || (rule == NN_ADAGRAD && options->epsilon > 0)) &&
+           options->momentum == 0 && options->weight_decay == 0;
+}
+
+void build_update(nn_optimizer *self, member *trained, const gradient_rows *rows,
+                  int32_t moment_count, nn_tensor factors, nn_tensor *results)
 {
     nn_number attributes[SETTING_COUNT];
     write_settings(&self->groups.items[trained->group].options, trained->position, attributes);
-    nn_tensor inputs[MOMENTS + MOST_MOMENTS] = {precise_value(trained), trained->gradient, factors};
-    tensor_type types[1 + MOST_MOMENTS] = {type_of(trained->gradient)};
+    nn_tensor inputs[MOMENTS + MOST_MOMENTS] = {precise_value(trained, rows->places), rows->values,
+                                                factors};
+    tensor_type types[1 + MOST_MOMENTS] = {type_of(rows->values)};
     for (int32_t i = 0; i < moment_count; i++) {
-        inputs[MOMENTS + i] = trained->moments[i];
-        types[1 + i] = type_of(trained->gradient);
+        inputs[MOMENTS + i] = rows_of(trained->moments[i], rows->places);
+        types[1 + i] = types[0];
     }
     add_node_with_results(self->nn, &updates[self->rule].def, types, 1 + moment_count, inputs,
                           MOMENTS + moment_count, attributes, SETTING_COUNT, results);

@@ -33,6 +33,36 @@ static nn_tensor raised_steps(nn_optimizer *self, int32_t index)
     return handle_of(nn, group->raised_value);
 }
 
+static nn_tensor has_a_gradient_by_row(nn_tensor gradient)
+{
+    nn_axes rest = {0};
+    for (int32_t axis = 1; axis < nn_rank(gradient); axis++)
+        rest.axes[rest.count++] = axis;
+    return nn_any(nn_not(is_exactly(gradient, 0)), rest, true);
+}
+
+static void update_member(nn_optimizer *self, member *trained, nn_tensor factors, nn_tensor allowed)
+{
+    const nn_optimizer_options *options = &self->groups.items[trained->group].options;
+    bool rests = rests_at_zero(self->rule, options);
+    bool skips_rows = options->sparse && !rests && nn_rank(trained->variable) >= 2;
+    gradient_rows rows = {.values = trained->gradient};
+    if (rests || skips_rows)
+        rows = held_rows(self, trained);
+    rows.values =
+        rows_of(rows.values, rows.shared); // each occurrence of a row gets the same update
+    if (skips_rows) {
+        nn_tensor is_used = has_a_gradient_by_row(rows.values);
+        allowed = is_given(allowed) ? nn_and(allowed, is_used) : is_used;
+    }
+    nn_tensor results[1 + MOST_MOMENTS];
+    int32_t moment_count = prepare_moments(self, trained);
+    build_update(self, trained, &rows, moment_count, factors, results);
+    assign_precise_if(allowed, trained, rows.places, results[0]);
+    for (int32_t i = 0; i < moment_count; i++)
+        assign_if(allowed, trained->moments[i], rows.places, results[1 + i]);
+}
+
 static void update_group(nn_optimizer *self, int32_t index, nn_tensor allowed)
 {
     parameter_group *group = &self->groups.items[index];
@@ -42,19 +72,14 @@ static void update_group(nn_optimizer *self, int32_t index, nn_tensor allowed)
         member *trained = &self->members.items[i];
         if (!is_updated(self, trained, index))
             continue;
-        nn_tensor results[1 + MOST_MOMENTS];
-        int32_t moment_count = prepare_moments(self, trained);
-        build_update(self, trained, moment_count, factors, results);
-        assign_precise_if(allowed, trained, results[0]);
-        for (int32_t j = 0; j < moment_count; j++)
-            assign_if(allowed, trained->moments[j], results[1 + j]);
+        update_member(self, trained, factors, allowed);
         updated++;
     }
     if (!is_given(group->steps) || updated == 0)
         return;
     bool all = updated == nn_element_count(group->steps);
     nn_tensor rise = all ? integer_literal(group->steps, 1) : raised_steps(self, index);
-    assign_if(allowed, group->steps, nn_add(group->steps, rise));
+    assign_if(allowed, group->steps, NN_NO_TENSOR, nn_add(group->steps, rise));
 }
 
 static void adapt_loss_scale(nn_optimizer *self, nn_tensor finite)
@@ -96,7 +121,7 @@ nn_status nn_apply_gradients(nn_optimizer *optimizer)
     optimizer->last_step = c.nn->node_serial;
     nn_tensor position = optimizer->schedule_position;
     if (is_given(position))
-        assign_if(allowed, position, nn_add(position, integer_literal(position, 1)));
+        assign_if(allowed, position, NN_NO_TENSOR, nn_add(position, integer_literal(position, 1)));
     if (is_given(optimizer->loss_scale))
         adapt_loss_scale(optimizer, allowed);
     nn_discard_gradients(optimizer);

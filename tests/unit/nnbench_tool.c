@@ -24,6 +24,12 @@ static void every_workload_prints_a_line_of_json(void **state)
         {"gpt2", "--batch 1 --width 16 --depth 1 --length 2"},
         {"unet3d", "--batch 1 --width 2 --depth 2 --length 4"},
         {"matmul:3x5x7", ""},
+        {"rk4", "--length 3"},
+        {"adaptive", "--length 3"},
+        {"select", "--length 20"},
+        {"embedding", "--length 2000"},
+        {"embedding_adam", "--length 2000"},
+        {"mesh", "--length 5"},
         {"point", ""}};
     for (size_t i = 0; i < sizeof runs / sizeof runs[0]; i++) {
         command_result result = run_command(QUICK "--json %s %s", runs[i][0], runs[i][1]);

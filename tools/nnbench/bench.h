@@ -37,6 +37,9 @@ int bench_language_model(const bench_settings *settings, const char *name);
 int bench_point(const bench_settings *settings);
 int bench_csv(const bench_settings *settings, int64_t megabytes);
 int bench_phases(const bench_settings *settings);
+int bench_scaling(const bench_settings *settings, const char *name);
+
+bool is_scaling_workload(const char *name);
 
 // Whether the name is a Hugging Face folder's, or is meant as one.
 bool is_model_folder(const char *name);
@@ -63,6 +66,9 @@ double mean_ms(const task *timed, int64_t count);
 
 // For each task, the median of seven rounds that fill about `seconds`. The tasks take turns.
 void median_ms(const task *tasks, int count, double seconds, double *results);
+
+// The most host memory that the process has had; 0 if that is not known.
+long long peak_resident_bytes(void);
 
 // A figure that only some workloads have. NULL as the name ends a list of them.
 typedef struct extra_figure {

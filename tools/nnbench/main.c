@@ -36,7 +36,7 @@ static const tool_option options[] = {
     {"depth", "N", "another number of layers for pinn, lstm and the GPTs",
      .integer = &settings.sizes.depth, .minimum = 1, .maximum = LARGEST_SIZE},
     {"length", "N", "another sequence length, or side of an image",
-     .integer = &settings.sizes.length, .minimum = 1, .maximum = 1e5},
+     .integer = &settings.sizes.length, .minimum = 1, .maximum = LARGEST_SIZE},
     {"vary", NULL, "change the sequence length at every step, by up to half either way",
      .flag = &settings.vary},
     {"megabytes", "N", "the size of the csv workload's file (default: 1000)",
@@ -67,6 +67,9 @@ static const tool_description tool = {
         "      Products of square, thin and odd shapes, or of one shape.\n"
         "  point\n"
         "      Value and Jacobian of an 8-64-64-4 tanh network in f64, beside plain C.\n"
+        "  rk4 adaptive select embedding embedding_adam mesh\n"
+        "      Plain loops of --length steps, tables of --length rows, and a new mesh at each\n"
+        "      step, with the host's peak memory and how the cost grows. Run one at a time.\n"
         "  csv\n"
         "      Reading a CSV file of --megabytes, which is first written to TMPDIR.\n"
         "\n"
@@ -86,7 +89,7 @@ static bool is_matmul(const char *name)
 static bool is_built_in(const char *name)
 {
     return find_workload(name) || is_onnx_path(name) || is_matmul(name) ||
-           strcmp(name, "point") == 0 || strcmp(name, "csv") == 0;
+           is_scaling_workload(name) || strcmp(name, "point") == 0 || strcmp(name, "csv") == 0;
 }
 
 static void check_name(const char *name)
@@ -108,6 +111,8 @@ static int bench(const bench_settings *chosen, const char *name)
         return bench_language_model(chosen, name);
     if (is_matmul(name))
         return bench_matmul(chosen, matmul_shape(name));
+    if (is_scaling_workload(name))
+        return bench_scaling(chosen, name);
     if (strcmp(name, "csv") == 0)
         return bench_csv(chosen, csv_megabytes);
     return strcmp(name, "point") == 0 ? bench_point(chosen) : bench_training(chosen, name);

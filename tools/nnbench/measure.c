@@ -73,8 +73,8 @@ void median_ms(const task *tasks, int count, double seconds, double *results)
     }
 }
 
-// 0 if it is not known. getrusage would count the memory of the program that started this one.
-static long long peak_resident_bytes(void)
+// getrusage would count the memory of the program that started this one.
+long long peak_resident_bytes(void)
 {
     static const char key[] = "VmHWM:";
     long long bytes = 0;

@@ -43,6 +43,10 @@ typedef struct nn_optimizer_options {
     int32_t evaluations;       // of the loss in one call; default 0, which means 1.25 * iterations
     double gradient_tolerance; // default 1e-7
     double change_tolerance;   // default 1e-9
+    // In a variable of rank 2 or more, a row whose gradient is all zeros keeps its value and its
+    // moments. A step then costs an embedding only the rows that it looked up. Default false: SGD
+    // and AdaGrad with no momentum or weight decay cost that little anyway. Not for L-BFGS
+    bool sparse;
 } nn_optimizer_options;
 
 NN_API void nn_sgd_options_init(nn_optimizer_options *options, size_t size);
