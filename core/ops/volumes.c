@@ -4,9 +4,8 @@
 // planes [N * D, H, W, C], and as columns [N, D, H * W, C], whose rows are the planes. A window is
 // applied to the planes with its height and width, and down the columns with its depth.
 #include "base/options.h"
+#include "graph/context.h"
 #include "ops/windows.h"
-
-#include <nngrad/autograd.h>
 
 #include <string.h>
 
@@ -182,17 +181,23 @@ static nn_tensor convolved_depthwise(const convolution *self, nn_tensor volume, 
     return nn_sum(reshaped(planes, apart), NN_AXES(VOLUME_CHANNELS), false);
 }
 
-static void convolve(void *user, const nn_tensor *inputs, nn_tensor *outputs)
+static nn_tensor convolved_in_groups(const convolution *self, nn_tensor volume, nn_tensor weight)
 {
-    const convolution *self = user;
+    nn_tensor planes = as_planes(stacked_planes(self, volume, self->across.groups));
+    planes = nn_conv2d(planes, plane_weight(weight), NN_NO_TENSOR, &self->across);
+    return from_planes(planes, self->volume.sizes[VOLUME_BATCH], self->depth);
+}
+
+// As under nn_recompute, the gradient stacks the planes again, so that they are not kept KD times.
+static nn_tensor convolved(const convolution *self, nn_tensor volume, nn_tensor weight)
+{
+    nn_context *nn = weight.context;
     int64_t groups = self->across.groups;
-    if (groups > 1 && self->weight.sizes[0] == groups && self->weight.sizes[1] == 1) {
-        outputs[0] = convolved_depthwise(self, inputs[0], inputs[1]);
-        return;
-    }
-    nn_tensor planes = as_planes(stacked_planes(self, inputs[0], groups));
-    planes = nn_conv2d(planes, plane_weight(inputs[1]), NN_NO_TENSOR, &self->across);
-    outputs[0] = from_planes(planes, self->volume.sizes[VOLUME_BATCH], self->depth);
+    bool is_depthwise = groups > 1 && self->weight.sizes[0] == groups && self->weight.sizes[1] == 1;
+    nn->recompute_depth++;
+    nn_tensor y = (is_depthwise ? convolved_depthwise : convolved_in_groups)(self, volume, weight);
+    nn->recompute_depth--;
+    return add_alias(nn, &op_identity, y);
 }
 
 static nn_tensor convolved_back(const convolution *self, nn_tensor volume, nn_tensor weight)
@@ -225,11 +230,7 @@ static nn_tensor build_convolution(const char *name, bool is_transposed, nn_tens
     weight = autocast(weight);
     if (!read_convolution(c.nn, x, weight, is_transposed, options, &self))
         return call_abandon(c);
-    nn_tensor y;
-    if (is_transposed)
-        y = convolved_back(&self, to_volume(x), weight);
-    else // the gradient stacks the planes again, so that they are not kept KD times
-        nn_recompute(convolve, &self, (nn_tensor[]){to_volume(x), weight}, 2, &y, 1);
+    nn_tensor y = (is_transposed ? convolved_back : convolved)(&self, to_volume(x), weight);
     nn_shape channels = NN_SHAPE(type_of(y).shape.sizes[VOLUME_CHANNELS]);
     if (is_given(bias) && check_optional(c.nn, "the bias", bias, channels))
         y = nn_add(y, cast_like(bias, y));

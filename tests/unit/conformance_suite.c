@@ -56,15 +56,16 @@ static void each_planted_fault_is_caught(void **state)
 // The ops that a factor cannot spoil. Their results are no floats, or zeros, or were not computed.
 #define WITHOUT_A_VALUE                                                                            \
     " all and any argmax argmin argsort cast detach equal flatten greater greater_equal isfinite " \
-    "isinf isnan less less_equal max_pool1d_indices max_pool2d_indices not not_equal or reshape "  \
-    "squeeze unsqueeze xor zeros zeros_like "
+    "isinf isnan less less_equal max_pool1d_indices max_pool2d_indices max_pool3d_indices not "    \
+    "not_equal or reshape squeeze unsqueeze xor zeros zeros_like "
 #define WITHOUT_A_GRADIENT                                                                         \
     " add_scalar ceil flatten floor floor_div reshape round sign squeeze step sub_scalar trunc "   \
     "trunc_div unsqueeze "
 // The example plugin has no fast kernels for these, so in f32 there is nothing to compare.
 #define DECOMPOSED                                                                                 \
-    " attention conv1d conv2d conv_transpose1d conv_transpose2d cross_entropy group_norm "         \
-    "layer_norm log_softmax max_pool1d max_pool2d rms_norm softmax "
+    " attention conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d "          \
+    "cross_entropy group_norm "                                                                    \
+    "layer_norm log_softmax max_pool1d max_pool2d max_pool3d rms_norm softmax "
 
 static const struct {
     const char *dtype, *way, *report, *exempt;

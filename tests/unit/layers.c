@@ -102,6 +102,34 @@ static void pools_and_shape_layers_run_their_ops(void **state)
     assert_shape(nn_forward(nn_flatten_layer(nn), x), 1, 8);
 }
 
+static void layers_for_volumes_pass_on_their_options(void **state)
+{
+    nn_context *nn = *state;
+    nn_tensor x = FLOATS(nn, NN_SHAPE(1, 1, 4, 1, 2), 1, 2, 3, 4, 8, 7, 6, 5);
+    nn_conv3d_layer_options options;
+    nn_conv3d_layer_options_init(&options, sizeof options);
+    options.stride[0] = 2;
+    options.padding[0] = 1;
+    nn_layer *down = nn_conv3d_layer(nn, 1, 1, 2, 1, 2, &options);
+    nn_assign(nn_layer_variable(down, "weight"), FLOATS(nn, NN_SHAPE(1, 1, 2, 1, 2), 1, 0, 0, 10));
+    nn_assign(nn_layer_variable(down, "bias"), FLOATS(nn, NN_SHAPE(1), 0.5));
+    assert_values(nn_forward(down, x), 1e-6, 20.5, 73.5, 6.5);
+
+    options.groups = 2;
+    options.output_padding[0] = 1;
+    options.bias = false;
+    nn_layer *up = nn_layer_clone(nn_conv_transpose3d_layer(nn, 4, 6, 3, 2, 1, &options));
+    assert_shape(nn_layer_variable(up, "weight"), 4, 3, 3, 2, 1);
+    assert_int_equal(nn_layer_parameter_count(up, false), 72);
+    assert_shape(nn_forward(up, wave(nn, 0, NN_SHAPE(1, 4, 5, 5, 5))), 1, 6, 10, 6, 5);
+
+    assert_values(nn_forward(nn_max_pool3d_layer(nn, 2, 1, 2, NULL), x), 0, 4, 8);
+    assert_values(nn_forward(nn_avg_pool3d_layer(nn, 4, 1, 1, NULL), x), 1e-6, 4.5, 4.5);
+    assert_values(nn_forward(nn_adaptive_avg_pool3d_layer(nn, 2, 1, 1), x), 1e-6, 2.5, 6.5);
+    nn_setting sizes[] = {{"window_d", 2}, {"window_h", 1}, {"window_w", 1}, {"stride_d", 1}};
+    assert_values(nn_forward(nn_layer_build(nn, "max_pool3d", sizes, 4), x), 0, 3, 4, 8, 7, 8, 7);
+}
+
 static void relu_before_a_max_pool_keeps_values_and_gradients(void **state)
 {
     nn_context *nn = *state;
@@ -230,6 +258,7 @@ int main(void)
         CONTEXT_TEST(convolution_takes_each_kind_of_bias),
         CONTEXT_TEST(convolutions_pass_on_their_options),
         CONTEXT_TEST(pools_and_shape_layers_run_their_ops),
+        CONTEXT_TEST(layers_for_volumes_pass_on_their_options),
         CONTEXT_TEST(relu_before_a_max_pool_keeps_values_and_gradients),
         CONTEXT_TEST(activations_use_their_settings),
         CONTEXT_TEST(dropout_scales_in_training_and_is_idle_in_evaluation),

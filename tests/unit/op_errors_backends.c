@@ -130,6 +130,45 @@ static void bad_indices_are_found_at_run_time(void **state)
 }
 
 // The gradient alone never needs the loss, but must not pass over a bad target.
+static void volumes_and_grids_that_do_not_fit_are_named(void **state)
+{
+    nn_context *nn = *state;
+    nn_tensor x = ONES(1, 3, 2, 4, 4);
+    nn_conv3d(x, ONES(8, 3, 3, 3), NN_NO_TENSOR, NULL);
+    assert_error(nn, NN_ERROR_SHAPE, "conv3d: ", "[8, 3, 3, 3]", "[1, 3, 2, 4, 4]", "KD, KH, KW");
+    nn_conv3d(x, ONES(8, 3, 3, 3, 3), NN_NO_TENSOR, NULL);
+    assert_error(nn, NN_ERROR_SHAPE, "conv3d: ", "spans 3", "depth is 2");
+    nn_conv3d(x, ONES(8, 3, 2, 3, 5), NN_NO_TENSOR, NULL);
+    assert_error(nn, NN_ERROR_SHAPE, "conv3d: ", "spans 5", "width is 4");
+    nn_conv_transpose3d(x, ONES(3, 8, 2, 2, 2), ONES(3), NULL);
+    assert_error(nn, NN_ERROR_SHAPE, "conv_transpose3d: ", "bias must be [8]", "[3]");
+    nn_max_pool3d(x, 3, 2, 2, NULL);
+    assert_error(nn, NN_ERROR_SHAPE, "max_pool3d: ", "spans 3", "depth is 2");
+    nn_avg_pool3d(ONES(4, 4, 4), 2, 2, 2, NULL);
+    assert_error(nn, NN_ERROR_SHAPE, "avg_pool3d: ", "[N, C, D, H, W]", "[4, 4, 4]");
+    nn_adaptive_avg_pool3d(x, 0, 1, 1);
+    assert_error(nn, NN_ERROR_ARGUMENT, "adaptive_avg_pool3d: ", "[0, 1, 1]");
+    nn_grid_sample(x, ONES(1, 2, 2, 2), NULL);
+    assert_error(nn, NN_ERROR_SHAPE, "grid_sample: ", "[N, OD, OH, OW, 3]", "[1, 2, 2, 2]");
+}
+
+static void bad_segments_and_bits_are_named(void **state)
+{
+    nn_context *nn = *state;
+    nn_segment_reduce(ONES(3, 2), 0, INDICES(0, 1), 2, NN_COMBINE_SUM);
+    assert_error(nn, NN_ERROR_SHAPE, "segment_reduce: ", "must be [3]", "[2]");
+    nn_segment_reduce(ONES(2), 0, INDICES(0, 1), 2, (nn_combination)9);
+    assert_error(nn, NN_ERROR_ARGUMENT, "segment_reduce: ", "9 is not");
+    nn_item(total(nn_segment_reduce(ONES(2), 0, INDICES(0, 17), 5, NN_COMBINE_MAX)));
+    assert_error(nn, NN_ERROR_INDEX, "segment_reduce: ", "17", "5");
+    nn_index_add(ONES(4, 2), 0, INDICES(0, 1), ONES(2, 3));
+    assert_error(nn, NN_ERROR_SHAPE, "index_add: ", "must be [2, 2]", "[2, 3]");
+    nn_bitwise_and(INDICES(0, 1), ONES(2));
+    assert_error(nn, NN_ERROR_DTYPE, "bitwise_and: ", "needs integers", "f32");
+    nn_bitwise_not(ONES(2));
+    assert_error(nn, NN_ERROR_DTYPE, "bitwise_not: ", "needs integers", "f32");
+}
+
 static void a_bad_target_is_found_by_the_gradient_too(void **state)
 {
     nn_context *nn = *state;
@@ -143,6 +182,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         CONTEXT_TEST(shapes_that_do_not_fit_are_named),
         CONTEXT_TEST(windows_that_do_not_fit_are_named),
+        CONTEXT_TEST(volumes_and_grids_that_do_not_fit_are_named),
+        CONTEXT_TEST(bad_segments_and_bits_are_named),
         CONTEXT_TEST(wrong_dtypes_are_named),
         CONTEXT_TEST(wrong_axes_and_numbers_are_named),
         CONTEXT_TEST(bad_indices_are_found_at_run_time),
