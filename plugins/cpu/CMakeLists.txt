@@ -35,9 +35,6 @@ function(add_instruction_set isa)
   target_compile_definitions(nngrad-cpu PRIVATE HAVE_${isa})
 endfunction()
 
-# A result must not depend on which instructions the core happened to fuse.
-set_source_files_properties(simd/elements.c PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
-
 # Adds the matrix units of a family of processors, if the compiler and its assembler know them.
 include(CheckCSourceCompiles)
 function(add_matrix_units family instruction)

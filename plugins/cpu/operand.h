@@ -195,7 +195,7 @@ static inline lookahead share_of_area(lookahead area, int64_t part, int64_t part
 void copy_block(const nn_queue *queue, int64_t bytes, matrix to, matrix from, int64_t rows,
                 int64_t columns);
 
-// Copies from a dtype to its compute type, and back. The compute side has a column stride of 1.
+// Copies from a dtype to its compute type, and back.
 void load_block(const nn_queue *queue, nn_dtype dtype, matrix to, matrix from, int64_t rows,
                 int64_t columns);
 void store_block(const nn_queue *queue, nn_dtype dtype, matrix to, matrix from, int64_t rows,

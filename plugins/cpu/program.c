@@ -1,74 +1,63 @@
-// Compiling a scalar program into steps: choosing loops, hoisting what does not vary, and giving
-// out registers.
-#include "program.h"
+// Compiling a scalar program: choosing how each value is computed, hoisting what does not vary, and
+// laying out the scratch.
+#include "draft.h"
 
 #include <stdlib.h>
 
 enum {
     // Per tile a step costs a call, and per element a fraction of a cycle.
-    LEAST_TILE = 128,
-    MOST_TILE = 1024,
-    // An instruction may need a cast and a narrowing besides its own step.
-    MAX_VALUES = 3 * MAX_INSTRUCTIONS
+    LEAST_TILE = 256,
+    MOST_TILE = 2048,
+    MOST_SUMS = 4 // that plugin.h allows a launch
 };
 
-// Each step defines the value of its own number, until the steps are put in order.
-typedef struct draft_step {
-    step step;
-    level level; // LEVEL_COUNT once another step has absorbed it
-    int32_t argument_count;
-    int32_t last_use;
-    bool lasting; // is read at a later level, or by the kernel
-    bool spreads;
-    int32_t aimed_at; // a store, or NN_NONE
-} draft_step;
+// ---- From instructions to values ----------------------------------------------------------------
 
-typedef struct draft {
-    const nn_queue *queue;
-    const nn_program *source;
-    const nn_dtype *result_types;
-    bool faultless;
-    program *program;
-    int32_t count;
-    draft_step steps[MAX_VALUES];
-    int16_t value_of[MAX_INSTRUCTIONS];
-    int16_t uses[MAX_INSTRUCTIONS];
-} draft;
-
-// ---- From instructions to steps -----------------------------------------------------------------
-
-static int16_t add_step(draft *draft, step step, level least, int32_t argument_count)
+static int16_t add_value(draft *draft, step step, chain_link link, level least, int32_t argument_count)
 {
-    int16_t value = (int16_t)draft->count++;
-    draft_step *added = &draft->steps[value];
-    *added = (draft_step){step, least, argument_count, value, false, false, NN_NONE};
-    added->step.value = value;
+    step.value = link.value = (int16_t)draft->count++;
     for (int32_t i = 0; i < argument_count; i++)
-        added->level = (level)max(added->level, draft->steps[step.arguments[i]].level);
+        least = (level)max(least, draft->values[link.arguments[i]].level);
     for (int32_t i = argument_count; i < NN_MAX_ARGUMENTS; i++)
-        added->step.arguments[i] = value;
-    return value;
+        link.arguments[i] = link.arguments[0];
+    draft->values[step.value] =
+        (draft_value){step, link, least, argument_count, .aimed_at = NN_NONE, .slot = NN_NONE};
+    return step.value;
 }
 
-static int16_t add_unary(draft *draft, element_loop *loop, nn_dtype type, int16_t argument)
+static int16_t add_source(draft *draft, step step, level level)
 {
-    return add_step(draft, (step){STEP_LOOP, type, .arguments = {argument}, .loop = loop}, ONCE, 1);
+    return add_value(draft, step, (chain_link){0}, level, 0);
+}
+
+// `kind` is the link that does the same as `loop`, or else LINK_LOOP.
+static int16_t add_unary(draft *draft, link_kind kind, element_loop *loop, nn_dtype type,
+                         int16_t argument)
+{
+    return add_value(draft, (step){.kind = STEP_CHAIN, .type = type},
+                     (chain_link){kind, .arguments = {argument}, .loop = loop}, ONCE, 1);
+}
+
+static link_kind if_bf16(nn_dtype dtype, link_kind kind)
+{
+    return dtype == NN_BF16 ? kind : LINK_LOOP;
 }
 
 // Converts a value to a dtype, which may be a narrow one as it is stored.
 static int16_t convert(draft *draft, int16_t value, nn_dtype to)
 {
     const element_routines *elements = draft->queue->isa->bits32->elements;
-    nn_dtype from = draft->steps[value].step.type;
+    nn_dtype from = draft->values[value].step.type;
     if (is_narrow(from) && from != to) {
         element_loop *load = elements->loads[from];
-        value = add_unary(draft, load, from = compute_type(from), value);
+        value = add_unary(draft, if_bf16(from, LINK_GET_BF16), load, compute_type(from), value);
+ from = compute_type(from);
     }
     if (from != to && from != compute_type(to))
-        value = add_unary(draft, loops_for(draft->queue, from)->casts[compute_type(to)],
+        value = add_unary(draft, LINK_LOOP, loops_for(draft->queue, from)->casts[compute_type(to)],
                           compute_type(to), value);
     if (from != to && is_narrow(to))
-        value = add_unary(draft, elements->stores[to], to, value);
+        value = add_unary(draft, if_bf16(to, LINK_PUT_BF16), elements->stores[to], to, value);
     return value;
 }
 
@@ -76,8 +65,8 @@ static int16_t convert(draft *draft, int16_t value, nn_dtype to)
 static int16_t narrow(draft *draft, int16_t value, nn_dtype dtype, nn_dtype type)
 {
     element_loop *rounding = draft->queue->isa->bits32->elements->roundings[dtype];
-    if (rounding && draft->steps[value].step.type == type && type == compute_type(dtype))
-        return add_unary(draft, rounding, type, value);
+    if (rounding && draft->values[value].step.type == type && type == compute_type(dtype))
+        return add_unary(draft, if_bf16(dtype, LINK_ROUND_TO_BF16), rounding, type, value);
     return convert(draft, convert(draft, value, dtype), type);
 }
 
@@ -93,61 +82,55 @@ static int16_t add_view_step(draft *draft, step_kind kind, nn_dtype type, int64_
                   : is_still(&view->columns)  ? ONCE
                   : draft->program->rows == 1 ? PER_TILE
                                               : PER_COLUMN_RANGE;
-    return add_step(draft, (step){kind, type, true, (int16_t)number, .loop = NULL}, least, 0);
+    return add_source(draft, (step){kind, type, least != ONCE, .view = (int16_t)number}, least);
 }
 
-static int16_t add_operation(draft *draft, const nn_instruction *instruction, step step)
+static int16_t add_operation(draft *draft, const nn_instruction *instruction, chain_link link)
 {
+    static const link_kind on_reals[OPCODE_COUNT] = {
+        [NN_INSTR_ADD] = LINK_ADD,     [NN_INSTR_SUB] = LINK_SUBTRACT, [NN_INSTR_MUL] = LINK_MULTIPLY,
+        [NN_INSTR_DIV] = LINK_DIVIDE,  [NN_INSTR_MIN] = LINK_MIN,      [NN_INSTR_MAX] = LINK_MAX,
+        [NN_INSTR_NEG] = LINK_NEGATE,  [NN_INSTR_ABS] = LINK_ABS,      [NN_INSTR_SQRT] = LINK_SQRT,
+        [NN_INSTR_EXP] = LINK_EXP,     [NN_INSTR_TANH] = LINK_TANH,    [NN_INSTR_ERF] = LINK_ERF,
+        [NN_INSTR_EQUAL] = LINK_EQUAL, [NN_INSTR_NOT_EQUAL] = LINK_NOT_EQUAL,
+        [NN_INSTR_LESS] = LINK_LESS,   [NN_INSTR_LESS_EQUAL] = LINK_LESS_EQUAL};
     nn_opcode opcode = instruction->opcode;
-    nn_dtype operands = draft->steps[step.arguments[opcode == NN_INSTR_SELECT]].step.type;
+    nn_dtype operands = draft->values[link.arguments[opcode == NN_INSTR_SELECT]].step.type;
+    const routines *simd = routines_for(draft->queue, operands);
+    link.kind = opcode == NN_INSTR_RANDOM                ? LINK_RANDOM
+                : opcode == NN_INSTR_SELECT              ? LINK_SELECT
+                : is_float(operands) && on_reals[opcode] ? on_reals[opcode]
+                                                         : LINK_LOOP;
     if (opcode == NN_INSTR_RANDOM)
-        step.kind = STEP_RANDOM;
+        link.random = simd->random;
     else if (opcode >= NN_INSTR_EXP)
-        step.loop = routines_for(draft->queue, operands)->functions[opcode];
+        link.loop = simd->functions[opcode];
     else
-        step.loop = loops_for(draft->queue, operands)->instructions[opcode];
-    if (opcode == NN_INSTR_RANDOM)
-        step.number.integer = operands;
-    return add_step(draft, step, ONCE, instruction->argument_count);
+        link.loop = loops_for(draft->queue, operands)->instructions[opcode];
+    return add_value(draft, (step){.kind = STEP_CHAIN, .type = compute_type(instruction->type)},
+                     link, ONCE, instruction->argument_count);
 }
 
-// The instruction that defines this argument, if it can run in its user's loop.
-static const nn_instruction *absorbable(const draft *draft, const nn_instruction *user,
-                                        int32_t argument)
+// Keeps a value for a store or a yield.
+static draft_value *hand_out(draft *draft, int16_t number)
 {
-    int32_t number = user->arguments[argument];
-    const nn_instruction *used = draft->source->instructions[number];
-    const draft_step *defined = &draft->steps[draft->value_of[number]];
-    bool simple = used->opcode >= NN_INSTR_ADD && used->opcode <= NN_INSTR_MUL;
-    return simple && draft->uses[number] == 1 && defined->level == PER_TILE &&
-                   defined->argument_count == 2
-               ? used
-               : NULL;
+    draft_value *value = &draft->values[number];
+    value->uses++;
+    value->lasts = value->fills_tile = true;
+    value->spreads = value->level == ONCE;
+    return value;
 }
 
-// Joins an addition, subtraction or multiplication with another that only it uses, which saves a
-// store and a load. Returns false if there is none.
-static bool pair_up(draft *draft, const nn_instruction *instruction, step *joined)
+static int16_t add_store(draft *draft, int64_t view, int16_t number)
 {
-    nn_opcode opcode = instruction->opcode;
-    if (opcode < NN_INSTR_ADD || opcode > NN_INSTR_MUL || !is_float(instruction->type))
-        return false;
-    for (int32_t side = 0; side < 2; side++) {
-        const nn_instruction *inner = absorbable(draft, instruction, side);
-        if (!inner)
-            continue;
-        draft_step *absorbed = &draft->steps[joined->arguments[side]];
-        int32_t outer = opcode == NN_INSTR_SUB && side == 1 ? 3 : opcode - NN_INSTR_ADD;
-        joined->loop = routines_for(draft->queue, instruction->type)
-                           ->elements->pairs[inner->opcode - NN_INSTR_ADD][outer];
-        joined->arguments[2] = joined->arguments[1 - side];
-        joined->arguments[0] = absorbed->step.arguments[0];
-        joined->arguments[1] = absorbed->step.arguments[1];
-        absorbed->level = LEVEL_COUNT;
-        absorbed->argument_count = 0;
-        return true;
-    }
-    return false;
+    nn_dtype dtype = draft->program->views[view].view->dtype;
+    draft_value *value = hand_out(draft, convert(draft, number, dtype));
+    if (value->step.kind == STEP_CHAIN && value->level == PER_TILE && value->aimed_at == NN_NONE)
+        value->aimed_at = (int32_t)view;
+    int16_t store = add_source(draft, (step){STEP_STORE, dtype, .view = (int16_t)view}, PER_TILE);
+    draft->values[store].step.value = value->step.value;
+    draft->values[store].uses = 1;
+    return store;
 }
 
 static int16_t add_instruction(draft *draft, const nn_instruction *instruction)
@@ -155,192 +138,200 @@ static int16_t add_instruction(draft *draft, const nn_instruction *instruction)
     program *program = draft->program;
     int64_t number = instruction->number.integer;
     nn_dtype type = compute_type(instruction->type);
-    step step = {STEP_LOOP, type, .number = instruction->number};
+    chain_link link = {0};
     for (int32_t i = 0; i < instruction->argument_count; i++)
-        step.arguments[i] = draft->value_of[instruction->arguments[i]];
-    int16_t first = step.arguments[0];
-    if (instruction->opcode == NN_INSTR_SELECT && draft->steps[first].step.kind == STEP_FAULTED) {
+        link.arguments[i] = draft->value_of[instruction->arguments[i]];
+    int16_t first = link.arguments[0];
+    if (instruction->opcode == NN_INSTR_SELECT && draft->values[first].step.kind == STEP_FAULTED) {
         program->tests_fault = true;
-        if (draft->faultless)
-            return step.arguments[2];
+        if (draft->layout.faultless)
+            return link.arguments[2];
     }
     switch (instruction->opcode) {
     case NN_INSTR_LOAD:
         first = add_view_step(draft, STEP_LOAD, program->views[number].view->dtype, number);
         return convert(draft, first, type);
     case NN_INSTR_RESULT:
-        step = (struct step){STEP_LOAD, draft->result_types[number], true,
-                             (int16_t)(program->view_count + number), .loop = NULL};
-        return convert(draft, add_step(draft, step, PER_TILE, 0), type);
+        first = add_source(draft, (step){STEP_LOAD, draft->layout.result_types[number], true,
+                             .view = (int16_t)(program->view_count + number)}, PER_TILE);
+        return convert(draft, first, type);
     case NN_INSTR_STORE:
-        type = program->views[number].view->dtype;
-        step = (struct step){STEP_STORE, type, .view = (int16_t)number,
-                             .arguments = {convert(draft, first, type)}};
-        return add_step(draft, step, PER_TILE, 1);
+        return add_store(draft, number, first);
     case NN_INSTR_INDEX:
         return add_view_step(draft, STEP_INDEX, type, number);
     case NN_INSTR_CONSTANT:
+        return add_source(draft, (step){STEP_CONSTANT, type, .number = instruction->number}, ONCE);
     case NN_INSTR_SCALAR:
+        return add_source(draft, (step){STEP_SCALAR, type, .number = instruction->number}, ONCE);
     case NN_INSTR_FAULTED:
-        step.kind = instruction->opcode == NN_INSTR_CONSTANT ? STEP_CONSTANT
-                    : instruction->opcode == NN_INSTR_SCALAR ? STEP_SCALAR
-                                                             : STEP_FAULTED;
-        return add_step(draft, step, ONCE, 0);
+        return add_source(draft, (step){.kind = STEP_FAULTED, .type = type}, ONCE);
     case NN_INSTR_YIELD:
-        program->yields[number] = first;
+        program->yields[number] = hand_out(draft, first)->step.value;
         program->yield_types[number] = type;
-        draft->steps[first].lasting = true;
-        draft->steps[first].spreads = draft->steps[first].level == ONCE;
         return first;
     case NN_INSTR_CAST:
         if (instruction->type != NN_BOOL)
             return convert(draft, first, type);
-        return add_unary(draft,
-                         loops_for(draft->queue, draft->steps[first].step.type)->casts[NN_BOOL],
+        return add_unary(draft, LINK_LOOP,
+                         loops_for(draft->queue, draft->values[first].step.type)->casts[NN_BOOL],
                          type, first);
     case NN_INSTR_NARROW:
         return narrow(draft, first, (nn_dtype)number, type);
     default:
-        return pair_up(draft, instruction, &step) ? add_step(draft, step, ONCE, 3)
-                                                  : add_operation(draft, instruction, step);
+        return add_operation(draft, instruction, link);
     }
 }
 
-// ---- Lifetimes ----------------------------------------------------------------------------------
+// ---- From values to steps -----------------------------------------------------------------------
 
-static void find_uses(draft *draft)
+// A value that ends with no uses is never computed.
+static void count_uses(draft *draft)
 {
-    for (int32_t i = 0; i < draft->count; i++) {
-        const draft_step *user = &draft->steps[i];
-        for (int32_t j = 0; j < user->argument_count; j++) {
-            draft_step *used = &draft->steps[user->step.arguments[j]];
-            used->last_use = i;
-            used->lasting |= used->level < user->level;
+    for (draft_value *user = draft->values + draft->count; user-- > draft->values;) {
+        user->lasts |= user->uses > 0 && user->step.kind != STEP_CHAIN;
+        for (int32_t i = 0; i < user->argument_count && user->uses > 0; i++) {
+            draft_value *used = &draft->values[user->link.arguments[i]];
+            used->uses++;
+            used->lasts |= used->level < user->level;
             used->spreads |= used->level == ONCE && user->level != ONCE;
         }
     }
 }
 
-// The load whose memory a store overwrites, or NULL.
-static draft_step *overwritten_load(draft *draft, const step *store)
+static int64_t operand_bytes(const draft *draft, const draft_value *value)
 {
-    const nn_view *stored = draft->program->views[store->view].view;
+    int16_t operand = value->link.arguments[value->link.kind == LINK_SELECT];
+    return dtype_bytes(compute_type(draft->values[operand].step.type));
+}
+
+// The chains have the width of most of the arithmetic, and leave the rest to loops.
+static void choose_width(draft *draft)
+{
+    int64_t majority = 0;
+    for (const draft_value *value = draft->values; value < draft->values + draft->count; value++)
+        if (value->link.kind > LINK_RANDOM && value->level == PER_TILE)
+            majority += operand_bytes(draft, value) == 8 ? 1 : -1;
+    const routines *simd = routines_for(draft->queue, majority > 0 ? NN_F64 : NN_F32);
+    draft->program->chains = simd->chains;
+    for (draft_value *value = draft->values; value < draft->values + draft->count; value++)
+        if (value->link.kind > LINK_RANDOM && (operand_bytes(draft, value) != simd->bytes ||
+                                               (simd->bytes == 8 && value->link.kind >= LINK_ERF)))
+            value->link.kind = LINK_LOOP;
+}
+
+draft_value *overwritten_load(draft *draft, int32_t view)
+{
+    const nn_view *stored = draft->program->views[view].view;
     for (int32_t i = 0; i < draft->count; i++) {
-        const step *load = &draft->steps[i].step;
+        const step *load = &draft->values[i].step;
         if (load->kind != STEP_LOAD || load->view >= draft->program->view_count)
             continue;
         const nn_view *loaded = draft->program->views[load->view].view;
         if (loaded->slot == stored->slot && loaded->offset * dtype_bytes(loaded->dtype) ==
                                                 stored->offset * dtype_bytes(stored->dtype))
-            return &draft->steps[i];
+            return &draft->values[i];
     }
     return NULL;
 }
 
-// A loop writes straight to memory, unless that would destroy a load that is still to be read.
-static void aim_stores(draft *draft)
+// A load that is itself stored or yielded must be copied before a store overwrites it.
+static void protect_loads(draft *draft)
 {
-    for (int32_t i = 0; i < draft->count; i++) {
-        const step *store = &draft->steps[i].step;
-        if (store->kind != STEP_STORE)
-            continue;
-        draft_step *producer = &draft->steps[store->arguments[0]];
-        draft_step *load = overwritten_load(draft, store);
-        if (load && load->last_use > i)
+    for (const draft_value *store = draft->values; store < draft->values + draft->count; store++) {
+        draft_value *load =
+            store->step.kind == STEP_STORE ? overwritten_load(draft, store->step.view) : NULL;
+        if (load && load->fills_tile)
             load->step.in_place = false;
-        if (producer->step.kind == STEP_LOOP && producer->level == PER_TILE &&
-            producer->aimed_at == NN_NONE && (!load || load->last_use <= store->arguments[0]))
-            producer->aimed_at = i;
     }
 }
 
-static bool needs_register(const draft_step *step)
+// Whether a tile of this value is likely to lie in its home, and not in a view.
+static bool stays_home(const draft *draft, const draft_value *value)
 {
-    return step->level == ONCE ? step->spreads
-                               : step->level != LEVEL_COUNT && step->step.kind != STEP_STORE;
+    const program *program = draft->program;
+    int32_t view = value->step.kind == STEP_LOAD ? value->step.view : value->aimed_at;
+    if (!value->lasts || value->step.kind == STEP_STORE || value->level == ONCE)
+        return false;
+    return value->level != PER_TILE || view == NN_NONE ||
+           (view < program->view_count && program->views[view].columns.strides[0] != 1);
 }
 
-// Gives each value a register, as a number. Returns how many there are.
-static int32_t assign_registers(const draft *draft, int32_t *registers)
+// As large as leaves room in L1 for what streams through.
+static void choose_tile(const draft *draft)
 {
-    int32_t count = 0;
-    int32_t free_count = 0;
-    int32_t free_registers[MAX_VALUES];
-    for (int32_t i = 0; i < draft->count; i++) {
-        const draft_step *current = &draft->steps[i];
-        if (!needs_register(current))
-            continue;
-        bool reuses = free_count > 0 && current->level == PER_TILE;
-        registers[i] = reuses ? free_registers[--free_count] : count++;
-        for (int32_t j = 0; j < current->argument_count; j++) {
-            const int16_t *arguments = current->step.arguments;
-            const draft_step *used = &draft->steps[arguments[j]];
-            bool repeated = false;
-            for (int32_t k = 0; k < j; k++)
-                repeated |= arguments[k] == arguments[j];
-            if (used->last_use == i && used->level == PER_TILE && !used->lasting && !repeated)
-                free_registers[free_count++] = registers[arguments[j]];
-        }
-    }
-    return count;
+    program *program = draft->program;
+    int64_t bytes = 0;
+    for (const draft_value *value = draft->values; value < draft->values + draft->count; value++)
+        bytes += stays_home(draft, value) ? dtype_bytes(value->step.type) : 0;
+    int64_t tile = MOST_TILE;
+    while (tile > LEAST_TILE && bytes * tile > draft->queue->l1_bytes / 2)
+        tile /= 2;
+    program->tile = min(tile, round_up(program->rows * program->columns, GRAIN));
 }
 
-// Chooses the tile so that the registers fit in L1.
+// The elements of a lasting value's home.
+static int64_t home_size(const program *program, const draft_value *value)
+{
+    return value->level == ONCE && !value->fills_tile ? min(program->tile, program->chains->chunk)
+                                                      : program->tile;
+}
+
 static void lay_out_scratch(builder *builder, const draft *draft)
 {
     program *program = draft->program;
-    int32_t registers[MAX_VALUES];
-    int64_t count = assign_registers(draft, registers);
-    int64_t bytes = 4;
-    for (int32_t i = 0; i < draft->count; i++)
-        if (needs_register(&draft->steps[i]))
-            bytes = max(bytes, dtype_bytes(draft->steps[i].step.type));
-    int64_t tile = MOST_TILE;
-    while (tile > LEAST_TILE && count * bytes * tile > builder->queue->l1_bytes)
-        tile /= 2;
-    // Each constant fills a tile before anything runs, which a small domain does not earn back.
-    if (tile == MOST_TILE && program->rows * program->columns < 4 * MOST_TILE)
-        tile /= 2;
-    program->tile = min(tile, round_up(program->rows * program->columns, GRAIN));
-
     int64_t total = 0;
-    reserve(&total, (int64_t)(sizeof(runner) + draft->count * sizeof(char *) +
+    reserve(&total, (int64_t)(sizeof(runner) + draft->count * (sizeof(operand) + sizeof(int64_t)) +
                               (program->view_count + program->result_count) * sizeof(binding)));
-
-    int64_t spacing = round_up(program->tile * bytes, CACHE_LINE);
-    int64_t first = reserve(&total, count * spacing);
-    program->homes = plan_memory(builder, draft->count * (int64_t)sizeof(int32_t));
+    int64_t slot_bytes = program->chains->chunk * (int64_t)sizeof(double);
+    int64_t slots = reserve(&total, draft->slot_count * slot_bytes);
+    program->homes = plan_memory(builder, draft->count * (int64_t)sizeof(home));
     for (int32_t i = 0; i < draft->count; i++) {
-        const draft_step *current = &draft->steps[i];
-        if (needs_register(current))
-            program->homes[i] = (int32_t)(first + registers[i] * spacing);
-        else if (current->level == ONCE)
-            program->homes[i] = (int32_t)reserve(&total, GRAIN * dtype_bytes(current->step.type));
+        const draft_value *value = &draft->values[i];
+        int64_t bytes = dtype_bytes(value->step.type);
+        if (value->slot != NN_NONE)
+            program->homes[i].offset = (int32_t)(slots + value->slot * slot_bytes);
+        else if (value->lasts && value->step.kind != STEP_STORE)
+            program->homes[i] = (home){(int32_t)reserve(&total, home_size(program, value) * bytes),
+                                       value->level == ONCE ? 0 : (int32_t)bytes};
     }
     program->scratch_bytes = total;
 }
 
-static void order_steps(builder *builder, const draft *draft)
+// Adds a level's steps from `next` on, and returns their end.
+static step *list_steps(builder *builder, draft *draft, level level, step *next)
+{
+    const chain_link *links = link_level(builder, draft, level);
+    const draft_value *end = draft->values + draft->count;
+    for (const draft_value *value = draft->values; value < end; value++) {
+        if (value->level != level || !value->lasts || value->step.kind == STEP_STORE)
+            continue;
+        if (value->step.kind != STEP_CHAIN)
+            *next++ = value->step;
+        else if (level == PER_TILE)
+            *next++ = (step){STEP_AIM, value->step.type, value->aimed_at != NN_NONE,
+                             (int16_t)value->aimed_at, .value = value->step.value};
+    }
+    if (links)
+        *next++ = (step){STEP_CHAIN, .links = links};
+    for (const draft_value *value = draft->values; value < end; value++) {
+        if (value->level == level && value->step.kind == STEP_STORE)
+            *next++ = value->step;
+        else if (level == ONCE && value->level == ONCE && value->spreads)
+            *next++ = (step){STEP_SPREAD, value->step.type, .value = value->step.value,
+                             .number.integer = home_size(draft->program, value)};
+    }
+    return next;
+}
+
+static void order_steps(builder *builder, draft *draft)
 {
     program *program = draft->program;
-    int32_t count = draft->count;
-    for (int32_t i = 0; i < draft->count; i++)
-        count += draft->steps[i].spreads + (draft->steps[i].aimed_at != NN_NONE);
-    step *next = program->steps = plan_memory(builder, count * (int64_t)sizeof(step));
+    int64_t most = LEVEL_COUNT;
+    for (const draft_value *value = draft->values; value < draft->values + draft->count; value++)
+        most += value->lasts + value->spreads;
+    step *next = program->steps = plan_memory(builder, most * (int64_t)sizeof(step));
     for (level level = ONCE; level < LEVEL_COUNT; level++) {
-        for (int32_t i = 0; i < draft->count; i++) {
-            const draft_step *current = &draft->steps[i];
-            if (current->level != level)
-                continue;
-            step step = current->step;
-            if (current->aimed_at != NN_NONE)
-                *next++ = (struct step){STEP_AIM, step.type, .value = step.value,
-                                        .view = draft->steps[current->aimed_at].step.view};
-            step.in_place &= level != ONCE;
-            *next++ = step;
-            if (current->spreads)
-                *next++ = (struct step){STEP_SPREAD, step.type, .value = step.value};
-        }
+        next = list_steps(builder, draft, level, next);
         program->level_ends[level] = (int32_t)(next - program->steps);
     }
 }
@@ -368,6 +359,12 @@ static void split_views(builder *builder, program *program, const nn_program *so
         view->flat = view->rows.count == 1 && view->columns.count == 1;
         program->transposes |= view->view->slot != NN_NONE && view->rows.strides[0] == 1 &&
                                llabs(view->columns.strides[0]) > 1;
+        bool has_rows = view->view->slot != NN_NONE && view->columns.strides[0] == 1;
+        bool dense = has_rows && view->flat &&
+                     (program->rows == 1 || view->rows.strides[0] == program->columns);
+        program->has_gaps |= has_rows && !dense && view->rows.strides[0] != 0;
+        view->streams = dense && layout.result_count == 0 &&
+                        program->rows * program->columns * source->view_count * 4 > builder->queue->l2_bytes;
     }
 }
 
@@ -378,7 +375,7 @@ static double estimate_cost(const draft *draft)
         nn_opcode opcode = draft->source->instructions[i]->opcode;
         bool slow = opcode == NN_INSTR_DIV || opcode == NN_INSTR_SQRT;
         bool moves = opcode == NN_INSTR_LOAD || opcode == NN_INSTR_STORE;
-        if (draft->steps[draft->value_of[i]].level >= PER_TILE)
+        if (draft->values[draft->value_of[i]].level >= PER_TILE)
             vectors += opcode >= NN_INSTR_RANDOM ? 14 : slow ? 5 : moves ? 1.5 : 1;
     }
     return vectors / (double)draft->queue->isa->bits32->products->lanes +
@@ -390,32 +387,26 @@ const program *compile_program(builder *builder, const nn_program *source, progr
     program *program = plan_memory(builder, sizeof *program);
     split_views(builder, program, source, layout);
     program->result_count = layout.result_count;
-    int64_t accumulators = builder->launch->attribute_count;
+    int64_t accumulators = max(builder->launch->attribute_count, MOST_SUMS);
     program->yields = plan_memory(builder, accumulators * (int64_t)sizeof(int16_t));
     program->yield_types = plan_memory(builder, accumulators * (int64_t)sizeof(nn_dtype));
+    program->sum_count = builder->launch->sums ? (int32_t)builder->launch->sums->sizes[0] : 0;
 
-    draft draft = {builder->queue, source, layout.result_types, layout.faultless,
-                   .program = program};
-    for (int32_t i = 0; i < source->instruction_count; i++)
-        for (int32_t j = 0; j < source->instructions[i]->argument_count; j++)
-            draft.uses[source->instructions[i]->arguments[j]]++;
+    draft draft = {builder->queue, source, layout, .program = program};
     for (int32_t i = 0; i < source->instruction_count; i++)
         draft.value_of[i] = add_instruction(&draft, source->instructions[i]);
     program->value_count = draft.count;
-    find_uses(&draft);
-    aim_stores(&draft);
-    lay_out_scratch(builder, &draft);
+    count_uses(&draft);
+    choose_width(&draft);
+    protect_loads(&draft);
+    choose_tile(&draft);
     order_steps(builder, &draft);
+    lay_out_scratch(builder, &draft);
     program->cost = estimate_cost(&draft);
-    for (int32_t i = 0; i < draft.count; i++)
-        program->loop_count +=
-            draft.steps[i].level == PER_TILE && draft.steps[i].step.kind == STEP_LOOP;
-    program->streams = program->rows == 1 && program->result_count == 0 &&
-                       program->loop_count > 2 &&
-                       program->columns * program->view_count * 4 > builder->queue->l2_bytes;
-    if (draft.count == 2 && draft.steps[0].step.kind == STEP_LOAD &&
-        draft.steps[0].step.view == program->view_count && draft.steps[1].step.kind == STEP_STORE)
-        program->plain_store = &program->views[draft.steps[1].step.view];
+    const step *first = &draft.values[0].step;
+    if (draft.count == 2 && program->sum_count == 0 && first->kind == STEP_LOAD &&
+        first->view == program->view_count && draft.values[1].step.kind == STEP_STORE)
+        program->plain_store = &program->views[draft.values[1].step.view];
     return program;
 }
 

@@ -1,22 +1,21 @@
-// Scalar programs, run a tile at a time: each register is an array that stays in L1, and each
-// instruction one vector loop. The domain is seen as rows by columns, and a tile is a rectangle of
-// it, held row after row with no gaps.
+// Scalar programs, run a tile at a time. The domain is seen as rows by columns, and a tile is a
+// rectangle of it. Steps find the tile's operands, in place or copied into L1; a chain (see
+// simd/chains.c) does all the arithmetic; and further steps copy out what it could not write in place.
 #ifndef CPU_PROGRAM_H
 #define CPU_PROGRAM_H
 
 #include "operand.h"
 
 typedef enum step_kind {
-    STEP_LOOP,
     STEP_LOAD,
-    STEP_AIM, // lets the next step write straight to the view that its value is stored in
-    STEP_STORE,
     STEP_INDEX,
     STEP_CONSTANT,
     STEP_SCALAR,
     STEP_FAULTED,
-    STEP_SPREAD, // fills a whole tile with a value's first element
-    STEP_RANDOM
+    STEP_AIM, // says where the chain is to write a value: if it can, straight to its view
+    STEP_CHAIN,
+    STEP_STORE,
+    STEP_SPREAD // fills a value's home with its first element
 } step_kind;
 
 // How often a step has to run.
@@ -25,19 +24,25 @@ typedef enum level { ONCE, PER_COLUMN_RANGE, PER_TILE, LEVEL_COUNT } level;
 typedef struct step {
     step_kind kind;
     nn_dtype type; // of the value defined or stored
-    bool in_place; // a load that may use the view's memory as its register
-    int16_t view;
+    bool in_place; // the chain may use the view's own memory
+    int16_t view;  // or NN_NONE
     int16_t value;
-    int16_t arguments[NN_MAX_ARGUMENTS];
     union {
-        element_loop *loop;
-        nn_number number; // for STEP_RANDOM, the type of the first argument
+        const chain_link *links;
+        nn_number number;
     };
 } step;
+
+// A value's own memory.
+typedef struct home {
+    int32_t offset; // in bytes from the runner
+    int32_t step;   // as of an operand
+} home;
 
 typedef struct program_view {
     const nn_view *view;
     bool flat; // one stride leads along the rows, and one along the columns
+    bool streams; // it is dense, and too large for L2
     axis_run rows, columns;
 } program_view;
 
@@ -45,14 +50,15 @@ typedef struct program {
     int64_t rows, columns;
     int64_t tile;    // elements
     bool transposes; // some view runs along the rows, so tiles should be tall as well as wide
-    bool streams; // it is one long row that is too large for L2, with loops to hide the wait behind
+    bool has_gaps; // some view's rows are contiguous, but do not follow each other
     bool tests_fault;
-    int32_t loop_count; // for each tile
+    const chain_routines *chains;
     int32_t view_count, result_count, value_count;
     program_view *views; // the results follow these in a runner's bindings
     step *steps;
     int32_t level_ends[LEVEL_COUNT];
-    int32_t *homes;  // by value: where its register is, in bytes from the runner
+    home *homes; // by value
+    int32_t sum_count; // of the accumulators, if they are the launch's `sums`
     int16_t *yields; // by accumulator: the value
     nn_dtype *yield_types;
     const program_view *plain_store; // set if all that the program does is store result 0 there
@@ -93,20 +99,25 @@ typedef struct runner {
     const program *program;
     const nn_queue *queue;
     region prepared; // what the PER_COLUMN_RANGE steps last ran for
+    float *sums;        // the first of this task's partial sums
+    int64_t partials;   // how many it has of each column
+    int64_t sum_stride; // from one accumulator to the next
     binding *bindings;
-    char *values[]; // where each is now
+    int64_t *row_strides; // by value, when a tile is run row by row; 0 for those of earlier levels
+    operand values[];   // where each is now
 } runner;
 
-// Sets up a runner at this offset of the task's scratch, unless it is still there.
+// Sets up a runner at this offset of the task's scratch, unless it is still there. If the launch has
+// `sums`, each task of its last job calls this once.
 runner *start_runner(const program *program, const task *task, int64_t offset);
 
 // `result` starts at the first element of `block`.
 void bind_result(runner *runner, int32_t number, matrix result, region block);
 
-// Runs a region of at most program->tile elements.
+// Runs a region of at most program->tile elements. What it yields has no gaps between its rows.
 void run_tile(runner *runner, region tile);
 
-// Runs a region of any size.
+// Runs a region of any size, and adds what it yields to the launch's `sums`.
 void run_block(runner *runner, region block);
 
 // Lists up to `most` areas of memory that running a region will touch. Returns how many.

@@ -3,9 +3,16 @@
 
 #include <string.h>
 
+// A region that is run in one go. Either its rows follow each other in every operand, and the chain
+// runs as through one long row, or the chain runs for each.
+typedef struct tile {
+    span rows, columns;
+    bool by_rows;
+} tile;
+
 static char *home_of(runner *runner, int32_t value)
 {
-    return (char *)runner + runner->program->homes[value];
+    return (char *)runner + runner->program->homes[value].offset;
 }
 
 static bool is_flat(const runner *runner, int32_t view)
@@ -13,14 +20,14 @@ static bool is_flat(const runner *runner, int32_t view)
     return view >= runner->program->view_count || runner->program->views[view].flat;
 }
 
-// The tile's place in a view's memory, if it lies there just as in a register; else NULL.
-static inline char *in_place(const runner *runner, const step *step, const region *tile)
+// The tile's place in a view's memory, if the chain can run through it there; else NULL.
+static inline char *in_place(const runner *runner, const step *step, const tile *tile)
 {
     const binding *bound = &runner->bindings[step->view];
     int64_t rows = tile->rows.count;
     int64_t columns = tile->columns.count;
-    if ((bound->column_stride != 1 && columns > 1) || (bound->row_stride != columns && rows > 1) ||
-        (rows * columns) % GRAIN != 0)
+    if ((bound->column_stride != 1 && columns > 1) ||
+        (bound->row_stride != columns && rows > 1 && !tile->by_rows) || (rows * columns) % GRAIN != 0)
         return NULL;
     int64_t offset =
         tile->rows.first * bound->row_stride + tile->columns.first * bound->column_stride;
@@ -71,11 +78,20 @@ static void move_part(const runner *runner, const step *step, matrix part, int64
         copy_block(runner->queue, bytes, memory, part, rows, columns);
 }
 
-static void move_tile(const runner *runner, const step *step, char *value, const region *tile)
+// Where a value's tile is now.
+static matrix tile_of(const runner *runner, int32_t value, const tile *tile)
+{
+    int64_t stride = tile->columns.count;
+    if (tile->by_rows)
+        stride = runner->row_strides[value];
+    return (matrix){runner->values[value].data, stride, 1};
+}
+
+static void move_tile(const runner *runner, const step *step, const tile *tile)
 {
     span rows = tile->rows;
     span columns = tile->columns;
-    matrix all = {value, columns.count, 1};
+    matrix all = tile_of(runner, step->value, tile);
     if (is_flat(runner, step->view)) {
         const binding *bound = &runner->bindings[step->view];
         move_part(runner, step, all,
@@ -105,41 +121,45 @@ static void write_number(char *to, nn_dtype type, nn_number number)
         memcpy(to, &number, sizeof number);
 }
 
-static void run_step(runner *runner, const step *step, const region *tile)
+// Finds the place of a value that is loaded, numbered or aimed, and fills it if need be.
+static inline void place_value(runner *runner, const step *step, const tile *tile)
 {
-    char **values = runner->values;
-    char *place =
-        step->kind == STEP_INDEX || step->kind == STEP_RANDOM ? NULL : in_place(runner, step, tile);
-    if (step->kind == STEP_STORE) {
-        if (place != values[step->arguments[0]])
-            move_tile(runner, step, values[step->arguments[0]], tile);
-    } else if (step->kind == STEP_RANDOM) {
-        const void *arguments[NN_MAX_ARGUMENTS];
-        for (int i = 0; i < NN_MAX_ARGUMENTS; i++)
-            arguments[i] = values[step->arguments[i]];
-        routines_for(runner->queue, (nn_dtype)step->number.integer)
-            ->random((int32_t *)values[step->value], arguments,
-                     tile->rows.count * tile->columns.count);
-    } else if (place && (step->in_place || step->kind == STEP_AIM)) {
-        values[step->value] = place;
-    } else {
-        values[step->value] = home_of(runner, step->value);
-        if (step->kind != STEP_AIM)
-            move_tile(runner, step, values[step->value], tile);
+    char *place = step->kind == STEP_INDEX || !step->in_place ? NULL : in_place(runner, step, tile);
+    runner->values[step->value].data = place ? place : home_of(runner, step->value);
+    if (tile->by_rows)
+        runner->row_strides[step->value] =
+            place ? runner->bindings[step->view].row_stride : tile->columns.count;
+    if (!place && step->kind != STEP_AIM)
+        move_tile(runner, step, tile);
+}
+
+// Moves the values that these steps placed by some rows.
+static inline void move_down(runner *runner, const step *first, const step *end, int64_t rows)
+{
+    for (const step *step = first; step < end; step++) {
+        operand *value = &runner->values[step->value];
+        value->data += rows * runner->row_strides[step->value] * value->step;
     }
 }
 
-static inline void run_steps(runner *runner, const step *step, const struct step *end,
-                             const region *tile)
+static inline void run_level(runner *runner, level level, const tile *tile)
 {
-    int64_t count = (tile->rows.count * tile->columns.count + GRAIN - 1) & -GRAIN;
-    char **values = runner->values;
-    for (; step < end; step++) {
-        if (step->kind == STEP_LOOP)
-            step->loop(values[step->value], values[step->arguments[0]], values[step->arguments[1]],
-                       values[step->arguments[2]], count);
-        else
-            run_step(runner, step, tile);
+    const program *program = runner->program;
+    const step *first = program->steps + program->level_ends[level - 1];
+    for (const step *step = first; step < program->steps + program->level_ends[level]; step++) {
+        if (step->kind == STEP_STORE) {
+            if (in_place(runner, step, tile) != runner->values[step->value].data)
+                move_tile(runner, step, tile);
+        } else if (step->kind != STEP_CHAIN) {
+            place_value(runner, step, tile);
+        } else if (!tile->by_rows) {
+            program->chains->run(step->links, runner->values, tile->rows.count * tile->columns.count);
+        } else {
+            for (int64_t i = 0; i < tile->rows.count; i++) {
+                program->chains->run(step->links, runner->values, tile->columns.count);
+                move_down(runner, first, step, i + 1 < tile->rows.count ? 1 : -i);
+            }
+        }
     }
 }
 
@@ -147,11 +167,9 @@ static inline void run_steps(runner *runner, const step *step, const struct step
 static void run_once(runner *runner, const task *task)
 {
     const program *program = runner->program;
-    const region one = {{0, 1}, {0, 1}};
     for (const step *step = program->steps; step < program->steps + program->level_ends[ONCE];
          step++) {
-        char *value = runner->values[step->value];
-        int64_t bytes = dtype_bytes(step->type);
+        char *value = runner->values[step->value].data;
         if (step->kind == STEP_CONSTANT) {
             write_number(value, step->type, step->number);
         } else if (step->kind == STEP_SCALAR) {
@@ -159,25 +177,45 @@ static void run_once(runner *runner, const task *task)
         } else if (step->kind == STEP_FAULTED) {
             *(int32_t *)value = atomic_load_explicit(&task->queue->faulted, memory_order_relaxed);
         } else if (step->kind == STEP_SPREAD) {
-            copy_block(runner->queue, bytes, (matrix){value, 0, 1}, (matrix){value, 0, 0}, 1,
-                       program->tile);
+            copy_block(runner->queue, dtype_bytes(step->type), (matrix){value, 0, 1},
+                       (matrix){value, 0, 0}, 1, step->number.integer);
+        } else if (step->kind == STEP_CHAIN) {
+            program->chains->run(step->links, runner->values, 1);
         } else {
-            run_steps(runner, step, step + 1, &one);
+            move_tile(runner, step, &(tile){{0, 1}, {0, 1}, false});
         }
     }
+}
+
+// Each task has partial sums of its own, so that they do not depend on which thread runs it.
+static void clear_sums(runner *runner, const task *task)
+{
+    const nn_view *sums = task->launch->sums;
+    span own = part_of(sums->sizes[1], task->index, task->count, 1);
+    runner->sums = (float *)address_of(task, sums) + own.first * sums->sizes[2];
+    runner->partials = own.count;
+    runner->sum_stride = sums->sizes[1] * sums->sizes[2];
+    for (int64_t i = 0; i < sums->sizes[0]; i++)
+        memset(runner->sums + i * runner->sum_stride, 0,
+               (size_t)(own.count * sums->sizes[2]) * sizeof(float));
 }
 
 runner *start_runner(const program *program, const task *task, int64_t offset)
 {
     runner *runner = (struct runner *)(task->scratch + offset);
+    if (program->sum_count > 0)
+        clear_sums(runner, task);
     if (task->resumed)
         return runner;
     runner->program = program;
     runner->queue = task->queue;
     runner->prepared = (region){0};
-    runner->bindings = (binding *)(runner->values + program->value_count);
-    for (int32_t i = 0; i < program->value_count; i++)
-        runner->values[i] = home_of(runner, i);
+    runner->row_strides = (int64_t *)(runner->values + program->value_count);
+    runner->bindings = (binding *)(runner->row_strides + program->value_count);
+    for (int32_t i = 0; i < program->value_count; i++) {
+        runner->values[i] = (operand){home_of(runner, i), program->homes[i].step};
+        runner->row_strides[i] = 0;
+    }
     for (int32_t i = 0; i < program->view_count; i++) {
         const program_view *split = &program->views[i];
         const nn_view *view = split->view;
@@ -198,81 +236,69 @@ void bind_result(runner *runner, int32_t number, matrix result, region block)
         result.row_stride, result.column_stride};
 }
 
-static inline void prepare_columns(runner *runner, const region *tile)
+static void run_levels(runner *runner, const tile *tile)
 {
-    const program *program = runner->program;
-    const region *prepared = &runner->prepared;
-    if (tile->columns.first == prepared->columns.first &&
-        tile->columns.count == prepared->columns.count && tile->rows.count <= prepared->rows.count)
-        return;
-    runner->prepared = *tile;
-    run_steps(runner, program->steps + program->level_ends[ONCE],
-              program->steps + program->level_ends[PER_COLUMN_RANGE], tile);
+    region *prepared = &runner->prepared;
+    int64_t rows = tile->by_rows ? 1 : tile->rows.count;
+    if (tile->columns.first != prepared->columns.first ||
+        tile->columns.count != prepared->columns.count || rows > prepared->rows.count) {
+        *prepared = (region){{tile->rows.first, rows}, tile->columns};
+        run_level(runner, PER_COLUMN_RANGE, &(struct tile){prepared->rows, tile->columns, false});
+    }
+    run_level(runner, PER_TILE, tile);
 }
 
 void run_tile(runner *runner, region tile)
 {
-    const program *program = runner->program;
-    prepare_columns(runner, &tile);
-    run_steps(runner, program->steps + program->level_ends[PER_COLUMN_RANGE],
-              program->steps + program->level_ends[PER_TILE], &tile);
+    run_levels(runner, &(struct tile){tile.rows, tile.columns, false});
 }
 
-// A tile's loops take turns at the memory, in bursts too short for the processor's own prefetcher.
-// So each asks for a share of the next tile.
-static void run_tile_and_fetch(runner *runner, region tile, region next)
+static void add_to_sums(const runner *runner, const tile *tile)
 {
+    enum { TURN = 64 }; // rows that go to one partial sum before the next has its turn
     const program *program = runner->program;
-    lookahead areas[MOST_AREAS];
-    int32_t count = look_ahead(runner, next, areas, MOST_AREAS);
-    int64_t longest = 0;
-    for (int32_t i = 0; i < count; i++)
-        longest = max(longest, areas[i].bytes);
-    int64_t share = round_up(divide_up(longest, program->loop_count), CACHE_LINE);
-    int64_t done = 0;
-    prepare_columns(runner, &tile);
-    for (int32_t i = program->level_ends[PER_COLUMN_RANGE]; i < program->level_ends[PER_TILE];
-         i++) {
-        const step *step = &program->steps[i];
-        if (step->kind == STEP_LOOP) {
-            for (const lookahead *area = areas; area < areas + count; area++)
-                for (int64_t at = done; at < min(done + share, area->bytes); at += CACHE_LINE)
-                    __builtin_prefetch(area->data + at, 0, 2);
-            done += share;
-        }
-        run_steps(runner, step, step + 1, &tile);
+    float *sums = runner->sums + tile->rows.first / TURN % runner->partials * program->columns +
+                  tile->columns.first;
+    for (int32_t i = 0; i < program->sum_count; i++) {
+        matrix terms = tile_of(runner, program->yields[i], tile);
+        runner->queue->isa->bits32->blocks->add_columns(sums + i * runner->sum_stride, &terms,
+                                                        tile->rows.count, tile->columns.count);
     }
 }
 
-void run_block(runner *runner, region block)
+// The shape of the tiles that a block is cut into.
+static tile shape_tiles(const runner *runner, int64_t rows, int64_t columns)
 {
-    enum { LONG_ROW = 256 }; // worth a tile of its own, if that saves copying it
+    // From these lengths on, a row is worth a run of the chain: if that saves copying it, and anyway.
+    enum { SHORT_ROW = 64, LONG_ROW = 512 };
     const program *program = runner->program;
-    int64_t rows = block.rows.count;
-    int64_t columns = block.columns.count;
-    if (rows * columns <= min(program->tile, LONG_ROW)) {
-        run_tile(runner, block);
-        return;
-    }
+    if (rows * columns <= min(program->tile, SHORT_ROW))
+        return (tile){{0, rows}, {0, columns}, false};
     const binding *result = &runner->bindings[program->view_count];
     bool tall = program->transposes || (program->result_count > 0 && result->column_stride > 1);
     int64_t width = min(columns, program->tile);
     if (tall && rows > 1)
         width = min(columns, max(GRAIN, program->tile / min(rows, GRAIN) & -GRAIN));
     int64_t height = program->tile / width;
-    if (!tall && width >= LONG_ROW && width % GRAIN == 0 && columns != program->columns)
-        height = 1;
-    else if (height > GRAIN && width % GRAIN != 0)
+    if (height > GRAIN && width % GRAIN != 0)
         height &= -GRAIN;
-    for (int64_t i = 0; i < rows; i += height) {
-        for (int64_t j = 0; j < columns; j += width) {
-            region tile = {{block.rows.first + i, min(height, rows - i)},
-                           {block.columns.first + j, min(width, columns - j)}};
-            if (program->streams && j + 2 * width <= columns)
-                run_tile_and_fetch(runner, tile,
-                                   (region){tile.rows, {tile.columns.first + width, width}});
-            else
-                run_tile(runner, tile);
+    bool has_gaps = program->has_gaps || width != program->columns;
+    return (tile){{0, height}, {0, width}, width >= (has_gaps ? SHORT_ROW : LONG_ROW)};
+}
+
+void run_block(runner *runner, region block)
+{
+    tile shape = shape_tiles(runner, block.rows.count, block.columns.count);
+    int64_t height = shape.rows.count;
+    int64_t width = shape.columns.count;
+    for (int64_t i = 0; i < block.rows.count; i += height) {
+        for (int64_t j = 0; j < block.columns.count; j += width) {
+            tile tile = {{block.rows.first + i, min(height, block.rows.count - i)},
+                         {block.columns.first + j, min(width, block.columns.count - j)}, false};
+            tile.by_rows = shape.by_rows && tile.columns.count % GRAIN == 0;
+            run_levels(runner, &tile);
+            if (runner->program->sum_count > 0)
+                add_to_sums(runner, &tile);
         }
     }
 }
@@ -284,7 +310,7 @@ int32_t look_ahead(const runner *runner, region block, lookahead *areas, int32_t
     for (int32_t i = 0; i < program->view_count && count < most; i++) {
         const binding *bound = &runner->bindings[i];
         if (!bound->memory || !program->views[i].flat || bound->column_stride != 1 ||
-            (bound->row_stride == 0 && !program->streams))
+            bound->row_stride == 0)
             continue;
         int64_t bytes = dtype_bytes(program->views[i].view->dtype);
         matrix all = {bound->memory + bound->offset * bytes, bound->row_stride, 1};

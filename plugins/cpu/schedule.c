@@ -199,7 +199,10 @@ static void plan_stages(builder *builder)
         do {
             builder->launch_number = i;
             const nn_view *granted = plan->launches[i]->workspace;
+            const nn_view *sums = plan->launches[i]->sums;
             plan_launch(builder, plan->launches[i++]);
+            if (sums) // its epilogue may have changed since they were counted
+                prepared->last_job->tasks = min(prepared->last_job->tasks, sums->sizes[1]);
             if (builder->workspace > (granted ? count_elements(granted, 0, granted->rank) : 0))
                 longjmp(builder->no_memory, 1);
         } while (i < plan->launch_count && plan->launches[i]->stage == stage &&
@@ -248,6 +251,22 @@ int64_t measure_workspace(nn_queue *queue, const nn_launch *launch)
     plan_into(&trial, queue, launch, &bytes);
     free_chunks(&trial);
     return bytes;
+}
+
+// Each task of the last job has at least one, and more where rounding errors would build up.
+int64_t count_sums(nn_queue *queue, const nn_launch *launch)
+{
+    enum { LEAST_ROWS = 8, MOST_ROWS = 1024 }; // for each partial sum
+    nn_prepared trial = {0};
+    int64_t bytes;
+    int64_t tasks = plan_into(&trial, queue, launch, &bytes) ? trial.last_job->tasks : 0;
+    free_chunks(&trial);
+    const nn_shape *domain = &(launch->body ? launch->body : launch->epilogue)->domain;
+    int64_t rows = 1;
+    for (int32_t axis = 0; axis < domain->rank - 1; axis++)
+        rows *= domain->sizes[axis];
+    return tasks > 0 && rows >= tasks * LEAST_ROWS ? round_up(divide_up(rows, MOST_ROWS), tasks)
+                                                   : 0;
 }
 
 static bool grow_scratch(nn_queue *queue, int64_t bytes)

@@ -51,4 +51,7 @@ void discard_plan(nn_queue *queue, nn_prepared *prepared);
 // Plans the launch, only to learn how much workspace it reserves.
 int64_t measure_workspace(nn_queue *queue, const nn_launch *launch);
 
+// How many partial sums of each column the launch wants to leave, or 0.
+int64_t count_sums(nn_queue *queue, const nn_launch *launch);
+
 #endif

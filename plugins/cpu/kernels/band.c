@@ -10,7 +10,7 @@ bool tap_offset(const sweep *sweep, int64_t residue, int64_t tap, int64_t *offse
     return (residue - pixel) % sweep->period == 0;
 }
 
-sweep sweep_of(const window_axis *window, bool backward)
+static sweep sweep_of(const window_axis *window, bool backward)
 {
     sweep result = {.window = *window,
                     .backward = backward,
@@ -34,6 +34,15 @@ sweep sweep_of(const window_axis *window, bool backward)
     return result;
 }
 
+banding banding_of(const geometry *shape, const nn_view *source, bool backward)
+{
+    return (banding){.down = sweep_of(&shape->axes[0], backward),
+                     .across = sweep_of(&shape->axes[1], backward),
+                     .all_images = shape->images,
+                     .all_channels = source->sizes[3],
+                     .dtype = source->dtype};
+}
+
 void choose_bands(banding *bands, int64_t pixels, int64_t channels)
 {
     const sweep *down = &bands->down;
@@ -52,8 +61,7 @@ void choose_bands(banding *bands, int64_t pixels, int64_t channels)
 
 int64_t staged_bytes(const banding *bands)
 {
-    // Depthwise products read whole vectors, past the last channel.
-    return (bands->images * bands->height * bands->width * bands->pixel_stride + GRAIN) *
+    return bands->images * bands->height * bands->width * bands->pixel_stride *
            dtype_bytes(bands->staged_type);
 }
 
@@ -62,6 +70,34 @@ band band_of(const banding *bands, int64_t number)
     span steps =
         block_of(bands->down.steps, take_coordinate(&number, bands->per_image), bands->steps);
     return (band){block_of(bands->all_images, number, bands->images), steps};
+}
+
+span pixels_of_band(const banding *bands, band band)
+{
+    const sweep *down = &bands->down;
+    int64_t top = band.steps.first * down->period;
+    int64_t height = min(band.steps.count * down->period, down->targets - top);
+    int64_t width = bands->across.targets;
+    return (span){(band.images.first * down->targets + top) * width,
+                  band.images.count * height * width};
+}
+
+lookahead area_of_band(const banding *bands, const char *source, int64_t number, span channels)
+{
+    if (number >= bands->count)
+        return (lookahead){0};
+    const sweep *down = &bands->down;
+    band band = band_of(bands, number);
+    int64_t top = band.steps.first * down->advance + down->low;
+    int64_t end = top + (band.steps.count - 1) * down->advance + down->reach;
+    top = band.images.first * down->sources + clamp(top, 0, down->sources);
+    end =
+        (band.images.first + band.images.count - 1) * down->sources + clamp(end, 0, down->sources);
+    int64_t bytes = dtype_bytes(bands->dtype);
+    int64_t width = bands->across.sources;
+    matrix pixels = {(char *)source, bands->all_channels, 1};
+    return area_of_block(corner(pixels, top * width, channels.first, bytes), (end - top) * width,
+                         channels.count, bytes);
 }
 
 void stage_band(const banding *bands, const nn_queue *queue, char *staged, const char *source,

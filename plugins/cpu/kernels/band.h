@@ -19,8 +19,6 @@ typedef struct sweep {
     int64_t low, reach; // the least offset, and how many there are up to the greatest
 } sweep;
 
-sweep sweep_of(const window_axis *window, bool backward);
-
 // Whether residue r meets this tap, and at which offset from `low`.
 bool tap_offset(const sweep *sweep, int64_t residue, int64_t tap, int64_t *offset);
 
@@ -34,6 +32,9 @@ typedef struct banding {
     int64_t height, width, pixel_stride; // of a staged image
 } banding;
 
+// Still to be given a staged type, and to be cut.
+banding banding_of(const geometry *shape, const nn_view *source, bool backward);
+
 // Bands of about `pixels` steps down by across, staged with `channels` channels.
 void choose_bands(banding *bands, int64_t pixels, int64_t channels);
 
@@ -45,6 +46,12 @@ typedef struct band {
 
 band band_of(const banding *bands, int64_t number);
 
+// The target pixels of a band, among those of all images.
+span pixels_of_band(const banding *bands, band band);
+
+// The memory that staging band `number` reads; none if there is no such band.
+lookahead area_of_band(const banding *bands, const char *source, int64_t number, span channels);
+
 void stage_band(const banding *bands, const nn_queue *queue, char *staged, const char *source,
                 band band, span channels);
 
@@ -55,5 +62,9 @@ static inline int64_t staged_offset(const banding *bands, int64_t image, int64_t
             p * bands->across.advance) *
            bands->pixel_stride;
 }
+
+// In conv_thin.c. Each returns false, having planned nothing, unless the groups are thin.
+bool plan_thin(builder *builder, const geometry *shape, bool backward);
+bool plan_thin_weight_grad(builder *builder, const geometry *shape);
 
 #endif

@@ -8,8 +8,7 @@
 // band with its padding (see band.h), multiplies, and runs the epilogue.
 //
 // Backward through a stride, a pixel meets only some of the taps. Pixels that meet the same ones
-// form a class with a product of its own, so no zeros are multiplied. A depthwise convolution has
-// no sum over channels, so it takes a microkernel whose lanes are independent channels.
+// form a class with a product of its own, so no zeros are multiplied.
 #include "band.h"
 #include "winograd.h"
 
@@ -31,7 +30,6 @@ typedef struct convolution {
     const routines *simd;
     multiplier way;
     banding bands;
-    bool depthwise;                                     // then all channels form one group
     int64_t groups, sources, targets;                   // the last two count a group's channels
     int64_t group_stride, source_stride, target_stride; // of the weights
     int64_t class_count;
@@ -49,7 +47,7 @@ static bool taps_line_up(const convolution *plan, const pixel_class *class)
     for (int64_t tap = 0; tap < class->taps; tap++)
         if (class->weight_offsets[tap] != tap)
             return false;
-    return plan->source_stride == class->taps && !plan->depthwise;
+    return plan->source_stride == class->taps;
 }
 
 // A matrix unit's depth runs through the channels of each tap, since those lie together in A.
@@ -93,7 +91,7 @@ static void pack_panel(const convolution *plan, const task *task, const pixel_cl
                    (matrix){panel + tap * plan->panel * bytes, class->taps * plan->panel, 1},
                    (matrix){(char *)weights + class->weight_offsets[tap] * dtype_bytes(dtype),
                             plan->source_stride, plan->target_stride},
-                   plan->depthwise ? 1 : plan->sources, columns);
+                   plan->sources, columns);
 }
 
 static void pack_weights(const void *state, const task *task)
@@ -147,10 +145,7 @@ static void multiply_class(const convolution *plan, const task *task, const pixe
         p.accumulate = k > 0;
         p.ahead = areas;
         p.ahead_count = k + step >= class->depth ? area_count : 0;
-        if (plan->depthwise)
-            plan->simd->products->depthwise(&p);
-        else
-            multiply_panels(&plan->way, &p);
+        multiply_panels(&plan->way, &p);
     }
 }
 
@@ -163,14 +158,9 @@ static void convolve_block(const convolution *plan, const task *task, int64_t nu
         block_of(plan->targets, take_coordinate(&number, plan->column_blocks), plan->width);
 
     stage_band(bands, task->queue, task->scratch + plan->staged_offset, input_of(task, 0), band,
-               plan->depthwise ? columns : (span){group * plan->sources, plan->sources});
-    const sweep *down = &bands->down;
-    int64_t top = band.steps.first * down->period;
-    int64_t height = min(band.steps.count * down->period, down->targets - top);
-    int64_t width = bands->across.targets;
-    region results = {
-        {(band.images.first * down->targets + top) * width, band.images.count * height * width},
-        {group * plan->targets + columns.first, columns.count}};
+               (span){group * plan->sources, plan->sources});
+    region results = {pixels_of_band(bands, band),
+                      {group * plan->targets + columns.first, columns.count}};
     runner *epilogue = (runner *)task->scratch;
     lookahead areas[MOST_AREAS];
     int32_t area_count = look_ahead(epilogue, results, areas, MOST_AREAS);
@@ -210,7 +200,7 @@ static void list_taps(builder *builder, const convolution *plan, pixel_class *cl
                 kh * weights->strides[2] + kw * weights->strides[3];
         }
     }
-    class->depth = class->taps * (plan->depthwise ? 1 : plan->sources);
+    class->depth = class->taps * plan->sources;
     class->packed_depth = round_up(class->depth, plan->way.step);
     class->a_steps = plan_memory(builder, class->depth * (int64_t)sizeof(int64_t));
     for (int64_t k = 0; k < class->depth; k++)
@@ -280,7 +270,7 @@ static void choose_blocks(const builder *builder, convolution *plan)
     int64_t pixels = max(room / max(width * classes, staged), 2 * LEAST_PIXELS);
     int64_t enough = builder->threads > 1 ? 4 * builder->threads : 1;
     for (;;) {
-        choose_bands(bands, pixels, plan->depthwise ? width : plan->sources);
+        choose_bands(bands, pixels, plan->sources);
         plan->column_blocks = divide_up(plan->targets, width);
         if (bands->count * plan->column_blocks * plan->groups >= enough)
             break;
@@ -293,7 +283,7 @@ static void choose_blocks(const builder *builder, convolution *plan)
     }
     plan->width = width;
     plan->c_stride = round_up(width, products->lanes);
-    plan->panel = plan->depthwise ? plan->c_stride : plan->way.panel_columns;
+    plan->panel = plan->way.panel_columns;
 }
 
 static void read_channels(const nn_launch *launch, convolution *plan, bool backward)
@@ -306,12 +296,6 @@ static void read_channels(const nn_launch *launch, convolution *plan, bool backw
     plan->group_stride = outputs * weights->strides[0];
     plan->source_stride = weights->strides[!backward];
     plan->target_stride = weights->strides[backward];
-    plan->depthwise = plan->groups > 1 && plan->sources == 1 && plan->targets == 1;
-    if (plan->depthwise) {
-        plan->sources = plan->targets = plan->groups;
-        plan->target_stride = plan->group_stride;
-        plan->groups = 1;
-    }
 }
 
 static void plan_direct(builder *builder, const geometry *shape, bool backward)
@@ -319,16 +303,12 @@ static void plan_direct(builder *builder, const geometry *shape, bool backward)
     const nn_view *source = builder->launch->inputs[0];
     convolution *plan = plan_memory(builder, sizeof *plan);
     plan->simd = routines_for(builder->queue, source->dtype);
-    plan->bands = (banding){.down = sweep_of(&shape->axes[0], backward),
-                            .across = sweep_of(&shape->axes[1], backward),
-                            .all_images = shape->images,
-                            .all_channels = source->sizes[3],
-                            .dtype = source->dtype};
+    plan->bands = banding_of(shape, source, backward);
     banding *bands = &plan->bands;
     const program *epilogue = plan->epilogue = compile_epilogue(builder, 3, source->dtype);
     read_channels(builder->launch, plan, backward);
     // A matrix unit gathers runs of channels.
-    bool has_runs = !plan->depthwise && plan->sources > 1;
+    bool has_runs = plan->sources > 1;
     plan->way =
         choose_multiplier(builder->queue, source->dtype, has_runs ? epilogue->rows : 0,
                           plan->targets, plan->sources * shape->axes[0].taps * shape->axes[1].taps);
@@ -356,7 +336,7 @@ void plan_conv(builder *builder)
 {
     const nn_launch *launch = builder->launch;
     geometry shape = geometry_of(launch, launch->inputs[0]->sizes, launch->epilogue->domain.sizes);
-    if (!plan_winograd(builder, &shape, false))
+    if (!plan_thin(builder, &shape, false) && !plan_winograd(builder, &shape, false))
         plan_direct(builder, &shape, false);
 }
 
@@ -364,6 +344,6 @@ void plan_conv_input_grad(builder *builder)
 {
     const nn_launch *launch = builder->launch;
     geometry shape = geometry_of(launch, launch->epilogue->domain.sizes, launch->inputs[0]->sizes);
-    if (!plan_winograd(builder, &shape, true))
+    if (!plan_thin(builder, &shape, true) && !plan_winograd(builder, &shape, true))
         plan_direct(builder, &shape, true);
 }

@@ -13,7 +13,6 @@ typedef struct weight_gradient {
     const routines *simd;
     multiplier way;
     banding bands;
-    bool depthwise; // then all channels form one group, with one input
     bool packs_dy;
     int64_t groups, inputs, outputs; // the last two count a group's channels
     int64_t taps;
@@ -33,10 +32,6 @@ static void find_dy(const weight_gradient *plan, const task *task, product *p, m
     if (!plan->packs_dy) {
         p->b_panel = plan->way.panel_columns;
         p->b_stride = dy.row_stride;
-    } else if (plan->depthwise) {
-        p->b_stride = plan->c_stride;
-        load_block(task->queue, plan->bands.dtype, (matrix){packed, p->b_stride, 1}, dy, p->depth,
-                   p->columns);
     } else {
         use_panels(&plan->way, p, packed, p->depth);
         pack_panels(&plan->way, task->queue, plan->bands.dtype, packed, dy, p->depth, p->columns);
@@ -47,18 +42,14 @@ static void add_band(const weight_gradient *plan, const task *task, product *p, 
                      int64_t first_output)
 {
     const banding *bands = &plan->bands;
-    int64_t width = bands->across.targets;
-    int64_t first = (band.images.first * bands->down.targets + band.steps.first) * width;
-    int64_t pixels = band.images.count * band.steps.count * width;
+    span pixels = pixels_of_band(bands, band);
     matrix dy = {input_of(task, 1), plan->groups * plan->outputs, 1};
-    for (int64_t k = 0; k < pixels; k += p->depth) {
-        p->depth = min(plan->depth, pixels - k);
+    for (int64_t k = 0; k < pixels.count; k += p->depth) {
+        p->depth = min(plan->depth, pixels.count - k);
         p->a_steps = plan->a_steps + k;
-        find_dy(plan, task, p, corner(dy, first + k, first_output, dtype_bytes(bands->dtype)));
-        if (plan->depthwise)
-            plan->simd->products->depthwise(p);
-        else
-            multiply_panels(&plan->way, p);
+        find_dy(plan, task, p,
+                corner(dy, pixels.first + k, first_output, dtype_bytes(bands->dtype)));
+        multiply_panels(&plan->way, p);
         p->accumulate = true;
     }
 }
@@ -72,8 +63,7 @@ static void sum_block(const weight_gradient *plan, const task *task, int64_t num
     int64_t group = take_coordinate(&number, plan->groups);
     int64_t part = number;
     outputs.first += group * plan->outputs;
-    span staged =
-        plan->depthwise ? outputs : (span){group * plan->inputs + inputs.first, inputs.count};
+    span staged = {group * plan->inputs + inputs.first, inputs.count};
     product p = {.rows = min(round_up(inputs.count, GRAIN), plan->channels) * plan->taps,
                  .columns = outputs.count,
                  .a = task->scratch + plan->staged_offset,
@@ -142,8 +132,7 @@ static void choose_blocks(const builder *builder, weight_gradient *plan, double 
     plan->blocks = plan->groups * plan->channel_blocks * plan->column_blocks;
     plan->c_stride = round_up(plan->width, products->lanes);
 
-    int64_t staged = plan->depthwise ? plan->width : plan->channels;
-    choose_bands(bands, PIXELS * (staged < GRAIN ? 4 : scale), staged);
+    choose_bands(bands, PIXELS * (plan->channels < GRAIN ? 4 : scale), plan->channels);
     plan->depth = even_block(bands->images * bands->steps * bands->across.steps, scale * PIXELS,
                              plan->way.step);
     int64_t tasks = min(count_tasks(builder, cost, INT32_MAX), 2 * builder->threads);
@@ -157,7 +146,7 @@ static void choose_blocks(const builder *builder, weight_gradient *plan, double 
     plan->writeback.parts = clamp(parts, 1, bands->count);
     // With few rows, packing dy would cost as much as using it.
     plan->packs_dy = is_narrow(bands->dtype) || plan->outputs % products->lanes != 0 ||
-                     (!plan->depthwise && plan->channels * plan->taps > 6 * STRIP_ROWS);
+                     plan->channels * plan->taps > 6 * STRIP_ROWS;
 }
 
 static void plan_direct(builder *builder, const geometry *shape)
@@ -166,25 +155,16 @@ static void plan_direct(builder *builder, const geometry *shape)
     nn_dtype dtype = launch->inputs[0]->dtype;
     weight_gradient *plan = plan_memory(builder, sizeof *plan);
     plan->simd = routines_for(builder->queue, dtype);
-    plan->bands = (banding){.down = sweep_of(&shape->axes[0], false),
-                            .across = sweep_of(&shape->axes[1], false),
-                            .all_images = shape->images,
-                            .all_channels = shape->channels,
-                            .dtype = dtype};
+    plan->bands = banding_of(shape, launch->inputs[0], false);
     plan->writeback.epilogue = compile_epilogue(builder, 1, dtype);
     plan->writeback.type = compute_type(dtype);
     plan->taps = shape->axes[0].taps * shape->axes[1].taps;
     plan->groups = launch->attributes[NN_WINDOW_GROUPS].integer;
     plan->inputs = shape->channels / plan->groups;
     plan->outputs = launch->inputs[1]->sizes[3] / plan->groups;
-    plan->depthwise = plan->groups > 1 && plan->inputs == 1 && plan->outputs == 1;
-    if (plan->depthwise) {
-        plan->outputs = plan->groups;
-        plan->groups = 1;
-    }
     // A matrix unit gathers runs of neighbours in the band, and short ones cost more than it saves.
     int64_t run = plan->inputs * (shape->axes[1].dilation == 1 ? shape->axes[1].taps : 1);
-    bool has_runs = !plan->depthwise && run >= GRAIN / 2;
+    bool has_runs = run >= GRAIN / 2;
     int64_t pixels = count_elements(launch->inputs[1], 0, 3);
     int64_t rows = plan->inputs * plan->taps;
     plan->way =
@@ -209,6 +189,6 @@ void plan_conv_weight_grad(builder *builder)
 {
     const nn_launch *launch = builder->launch;
     geometry shape = geometry_of(launch, launch->inputs[0]->sizes, launch->inputs[1]->sizes);
-    if (!plan_winograd_weight_grad(builder, &shape))
+    if (!plan_thin_weight_grad(builder, &shape) && !plan_winograd_weight_grad(builder, &shape))
         plan_direct(builder, &shape);
 }

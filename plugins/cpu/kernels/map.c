@@ -43,7 +43,7 @@ void plan_map(builder *builder)
 {
     const nn_program *source = builder->launch->body;
     int32_t split = source->domain.rank - 1;
-    while (split > 0 && lines_up(source, split - 1))
+    while (split > 0 && !builder->launch->sums && lines_up(source, split - 1))
         split--;
     versions *plan = plan_memory(builder, sizeof *plan);
     const program *body = plan->faultless =

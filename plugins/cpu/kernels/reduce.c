@@ -103,7 +103,7 @@ static void add_to_level(const reduction *plan, const runner *body, char *scratc
         if (!each->loop)
             continue;
         char *total = total_of(plan, each, scratch, level);
-        const char *values = from == NN_NONE ? body->values[plan->body->yields[i]]
+        const char *values = from == NN_NONE ? body->values[plan->body->yields[i]].data
                                              : total_of(plan, each, scratch, from);
         if (common > 0)
             combine(each->loop, each->bytes, total, values, common);
@@ -146,7 +146,7 @@ static void reduce_span(const reduction *plan, runner *body, char *scratch, span
         for (int32_t i = 0; i < plan->count; i++)
             if (!plan->accumulators[i].loop)
                 track_extremes(plan, &plan->accumulators[i], scratch,
-                               body->values[plan->body->yields[i]], first, kept.count, piece);
+                               body->values[plan->body->yields[i]].data, first, kept.count, piece);
         if (!direct)
             add_to_level(plan, body, scratch, &state, 0, NN_NONE, piece.count * kept.count);
         for (int level = 0; level + 1 < LEVELS && state.taken[level] == RUN; level++)
@@ -159,7 +159,7 @@ static void reduce_span(const reduction *plan, runner *body, char *scratch, span
         const accumulator *each = &plan->accumulators[i];
         if (each->loop)
             fold_tile(plan, each, scratch + each->results + first * each->bytes,
-                      direct ? body->values[plan->body->yields[i]] : scratch + each->totals,
+                      direct ? body->values[plan->body->yields[i]].data : scratch + each->totals,
                       kept.count, direct ? along.count : state.filled[0] / kept.count);
     }
 }

@@ -183,6 +183,8 @@ static bool widen(const matrix *to, const matrix *from, int64_t rows, int64_t co
 {
     real *out = (real *)to->data;
     const uint16_t *in = (const uint16_t *)from->data;
+    if (to->column_stride != 1)
+        return false;
     if (from->column_stride == 1)
         widen_rows(out, to->row_stride, in, from->row_stride, rows, columns);
     else if (from->row_stride == 1 && rows >= 2 * QUAD && columns >= LANES)
@@ -193,4 +195,28 @@ static bool widen(const matrix *to, const matrix *from, int64_t rows, int64_t co
 }
 #endif
 
-const block_routines NAMED(blocks) = {copy_block, pack_panels, BY_WIDTH(widen, NULL)};
+INLINE void add_strip(real *sums, const real *from, int64_t stride, int64_t rows, int64_t columns,
+                      int64_t width)
+{
+    vector total[4] = {0};
+    for (int64_t i = 0; i < rows; i++, from += stride) {
+        UNROLL
+        for (int64_t j = 0; j < width; j++)
+            total[j] += load_some(from + j * LANES, columns, 0);
+    }
+    UNROLL
+    for (int64_t j = 0; j < width; j++)
+        store_some(sums + j * LANES, columns, load_some(sums + j * LANES, columns, 0) + total[j]);
+}
+
+static void add_columns(void *sums, const matrix *from, int64_t rows, int64_t columns)
+{
+    const real *in = (const real *)from->data;
+    int64_t j = 0;
+    for (; j + 4 * LANES <= columns; j += 4 * LANES)
+        add_strip((real *)sums + j, in + j, from->row_stride, rows, LANES, 4);
+    for (; j < columns; j += LANES)
+        add_strip((real *)sums + j, in + j, from->row_stride, rows, columns - j, 1);
+}
+
+const block_routines NAMED(blocks) = {copy_block, pack_panels, BY_WIDTH(widen, NULL), add_columns};

@@ -106,21 +106,6 @@ LOOP(exponent_reals, int32_t, real, exponent_of(a[i]))
 TYPED_LOOP(ldexp_reals, real, real, int32_t, scaled(a[i], b[i]))
 TYPED_LOOP(select_any, word, int32_t, word, either(a[i], b[i], c[i]))
 
-// Two instructions in one loop. Each rounds, as it would alone: see CMakeLists.txt.
-#define PAIRS(name, first)                                                                         \
-    LOOP(name##_add, real, real, (first) + c[i])                                                   \
-    LOOP(name##_subtract, real, real, (first)-c[i])                                                \
-    LOOP(name##_multiply, real, real, (first)*c[i])                                                \
-    LOOP(name##_from, real, real, c[i] - (first))
-#define PAIR_ROW(name)                                                                             \
-    {                                                                                              \
-        name##_add, name##_subtract, name##_multiply, name##_from                                  \
-    }
-
-PAIRS(add, a[i] + b[i])
-PAIRS(subtract, a[i] - b[i])
-PAIRS(multiply, a[i] * b[i])
-
 // ---- Words: whatever can wrap is computed unsigned ----------------------------------------------
 
 INLINE word quotient(word a, word b)
@@ -321,5 +306,4 @@ const element_routines NAMED(elements) = {
     .roundings = {[NN_BF16] = round_bf16},
 #endif
     .reals.folds = {sum_of_reals, product_of_reals, least_of_reals, most_of_reals},
-    .words.folds = {sum_of_words, product_of_words, least_of_words, most_of_words},
-    .pairs = {PAIR_ROW(add), PAIR_ROW(subtract), PAIR_ROW(multiply)}};
+    .words.folds = {sum_of_words, product_of_words, least_of_words, most_of_words}};

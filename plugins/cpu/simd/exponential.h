@@ -82,4 +82,30 @@ INLINE vector vector_tanh(vector x)
     return with_sign(t / (t + 2), sign);
 }
 
+#if BITS == 32
+INLINE vector polynomial(const float coefficients[7], vector x)
+{
+    vector sum = splat(coefficients[6]);
+    UNROLL
+    for (int i = 5; i >= 0; i--)
+        sum = sum * x + coefficients[i];
+    return sum;
+}
+
+// GELU calls this, and SLEEF's takes ten times as long. The coefficients are minimax fits: of
+// erf(x) / x - 1 in x^2 up to 1, and of log erfc(x) in x - 1 up to 4, where erf rounds to 1.
+INLINE vector vector_erf(vector x)
+{
+    static const float inner[7] = {0.128379166F,   -0.37612626F,     0.112835854F,   -0.0268538129F,
+                                   0.00518832775F, -0.000801019371F, 7.85386073e-05F};
+    static const float outer[7] = {-1.84960556F,   -2.63896298F,   -0.843165576F,  -0.041308824F,
+                                   0.00957200211F, -0.0016044759F, 0.000133306312F};
+    vector sign = sign_of(x);
+    vector size = smaller(splat(4), with_sign(x, sign));
+    vector near = size * polynomial(inner, size * size) + size;
+    vector far = 1 - bounded_exp(polynomial(outer, size - 1));
+    return with_sign(choose(size > 1, far, near), sign);
+}
+#endif
+
 #endif

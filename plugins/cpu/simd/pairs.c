@@ -202,29 +202,14 @@ static void multiply_tile(const matrix_unit *unit, unit_tile *tile, const produc
     }
 }
 
-// Keeps the areas that are not empty, and finds the slowest pace that gets through them.
-static line_fetcher start_fetching(const product *p, lookahead *areas)
-{
-    enum { MOST_PACE = 12 }; // a core awaits no more than 16 lines at once
-    line_fetcher state = {.area = areas, .end = areas};
-    int64_t lines = 0;
-    for (const lookahead *area = p->ahead; area < p->ahead + p->ahead_count; area++) {
-        if (area->rows == 0 || area->bytes == 0)
-            continue;
-        areas[state.end++ - areas] = *area;
-        lines += area->rows * ((area->bytes + 63) / 64);
-    }
-    int64_t steps = whole_steps(p->rows) / UNIT_SIDE * (whole_steps(p->columns) / UNIT_SIDE) *
-                    (whole_steps(p->depth) / UNIT_SIDE);
-    state.pace = least(lines / (steps + 1) + 1, MOST_PACE);
-    return state;
-}
-
 static void multiply(const matrix_unit *unit, const product *p)
 {
     strip strip;
     lookahead areas[MOST_AREAS];
-    unit_tile tile = {.a = strip.a[0], .ahead = start_fetching(p, areas)};
+    int64_t steps = whole_steps(p->rows) / UNIT_SIDE * (whole_steps(p->columns) / UNIT_SIDE) *
+                    (whole_steps(p->depth) / UNIT_SIDE);
+    unit_tile tile = {.a = strip.a[0],
+                      .ahead = start_fetching_lines(areas, p->ahead, p->ahead_count, steps)};
     int64_t pieces = (p->depth + UNIT_DEPTH - 1) / UNIT_DEPTH;
     int64_t piece = pieces > 1 ? whole_steps((p->depth + pieces - 1) / pieces) : UNIT_DEPTH;
     if (unit->enter)

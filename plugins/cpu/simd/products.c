@@ -277,28 +277,4 @@ static void dot(const product *p)
     }
 }
 
-// ---- A product for each channel -----------------------------------------------------------------
-
-static void depthwise(const product *p)
-{
-    for (int64_t first = 0; first < p->rows; first += STRIP_ROWS) {
-        strip rows;
-        find_strip(&rows, p, first);
-        for (int64_t column = 0; column < p->columns; column += LANES) {
-            vector sums[STRIP_ROWS][PANEL_VECTORS];
-            UNROLL
-            for (int i = 0; i < STRIP_ROWS; i++)
-                sums[i][0] = splat(0);
-            for (int64_t k = 0; k < p->depth; k++) {
-                vector b = load((const real *)p->b + k * p->b_stride + column);
-                int64_t at = p->a_steps[k] + column;
-                UNROLL
-                for (int i = 0; i < STRIP_ROWS; i++)
-                    sums[i][0] += load(rows.a[i] + at) * b;
-            }
-            store_sums(sums, &rows, column, p->accumulate, STRIP_ROWS, 1);
-        }
-    }
-}
-
-const product_routines NAMED(products) = {LANES, PANEL_COLUMNS, multiply, dot, depthwise};
+const product_routines NAMED(products) = {LANES, PANEL_COLUMNS, multiply, dot};

@@ -37,8 +37,6 @@ typedef struct type_routines {
 typedef struct element_routines {
     type_routines reals;
     type_routines words;
-    // (a op b) op c on reals, where each op counts from NN_INSTR_ADD; and lastly c - (a op b).
-    element_loop *pairs[3][4];
     // From each dtype of under 32 bits to f32 or i32, and back. The device lists those that are
     // here.
     element_loop *loads[NN_DTYPE_COUNT], *stores[NN_DTYPE_COUNT];
@@ -50,6 +48,69 @@ typedef struct element_routines {
 typedef void random_loop(int32_t *out, const void *const *arguments, int64_t count);
 // Its words from `first` on, where `stream` holds its other four arguments.
 typedef void random_run_loop(int32_t *out, uint64_t first, int64_t count, const uint32_t stream[4]);
+
+// ---- chains.c -----------------------------------------------------------------------------------
+
+// A chain is a program for a machine with one register, the value at hand. Each link changes that,
+// perhaps with an operand from memory, or puts it somewhere. Only the links before LINK_ERF, which
+// take reals, are there in 64 bits too.
+typedef enum link_kind {
+    LINK_END,
+    LINK_LOOP,   // any other instruction: from `arguments` to `value`. Nothing is at hand after it
+    LINK_RANDOM, // likewise
+    LINK_PREFETCH, // arguments[0] bytes ahead
+    LINK_GET,
+    LINK_PUT,
+    LINK_ADD,
+    LINK_SUBTRACT,
+    LINK_SUBTRACT_FROM,
+    LINK_MULTIPLY,
+    LINK_DIVIDE,
+    LINK_DIVIDE_INTO,
+    LINK_MIN,
+    LINK_MAX,
+    LINK_NEGATE,
+    LINK_ABS,
+    LINK_SQRT,
+    LINK_EXP,
+    LINK_TANH,
+    LINK_ERF,
+    LINK_EQUAL,
+    LINK_NOT_EQUAL,
+    LINK_LESS,
+    LINK_GREATER,
+    LINK_LESS_EQUAL,
+    LINK_GREATER_EQUAL,
+    LINK_SELECT, // what is at hand ? value : arguments[0]
+    LINK_ROUND_TO_BF16,
+    LINK_GET_BF16,
+    LINK_PUT_BF16,
+    LINK_PUT_ROUNDED_BF16,
+    LINK_KIND_COUNT
+} link_kind;
+
+typedef struct chain_link {
+    link_kind kind;
+    int16_t value; // the number of its operand
+    int16_t arguments[NN_MAX_ARGUMENTS];
+    union {
+        element_loop *loop;
+        random_loop *random;
+    };
+} chain_link;
+
+// The chunk that starts with element i is at data + i * step. With a step of 0, each chunk finds a
+// constant there, or keeps a value of its own.
+typedef struct operand {
+    char *data;
+    int64_t step;
+} operand;
+
+typedef struct chain_routines {
+    int64_t chunk; // elements
+    // Goes on to the end of the last GRAIN.
+    void (*run)(const chain_link *links, const operand *operands, int64_t count);
+} chain_routines;
 
 // ---- blocks.c -----------------------------------------------------------------------------------
 
@@ -66,6 +127,8 @@ typedef struct block_routines {
     void (*pack)(void *panels, const matrix *from, int64_t rows, int64_t columns);
     // 32 bits only. Copies bf16 to rows of f32, or returns false if the layout allows no vectors.
     bool (*widen)(const matrix *to, const matrix *from, int64_t rows, int64_t columns);
+    // sums[j] += the sum of column j. The columns have a stride of 1.
+    void (*add_columns)(void *sums, const matrix *from, int64_t rows, int64_t columns);
 } block_routines;
 
 // ---- products.c ---------------------------------------------------------------------------------
@@ -105,10 +168,34 @@ typedef struct product_routines {
     void (*multiply)(const product *);
     // For few rows. A(i, k) = a[i * a_stride + k], and B(k, j) = b[j * b_stride + k].
     void (*dot)(const product *);
-    // C(i, j) = sum over k of a[a_rows[i] + a_steps[k] + j] * b[k * b_stride + j], in whole
-    // vectors.
-    void (*depthwise)(const product *);
 } product_routines;
+
+// ---- slides.c -----------------------------------------------------------------------------------
+
+enum { SLIDE_RUN = 8 }; // pixels that are summed at once: enough for two multiply-add units
+
+typedef struct slide_axis {
+    int64_t pixels, taps;
+    int64_t advance, tap_stride; // in the sources: for a target pixel, and for a tap
+    int64_t filter_stride, target_stride;
+} slide_axis;
+
+// A convolution of one image, whose channels come in small groups. In all three operands the
+// channels are contiguous: the filter has those of the targets.
+typedef struct slide {
+    slide_axis down, across;
+    const char *sources;
+    char *filter, *targets;
+    int64_t channels; // of the targets
+    int64_t group_sources, group_targets;
+    int64_t vector_groups; // how many groups a vector takes
+    int64_t source_stride; // in the filter, from one of a group's sources to the next
+    bool sums_filter;      // the targets hold a gradient, and the filter's is added to
+    const lookahead *ahead;
+    int32_t ahead_count;
+} slide;
+
+typedef void slide_routine(const slide *);
 
 // ---- pairs.c: 32 bits only ----------------------------------------------------------------------
 
@@ -151,8 +238,10 @@ typedef struct routines {
     element_loop *const *functions; // by opcode, from NN_INSTR_EXP on
     random_loop *random;
     random_run_loop *random_run;
+    const chain_routines *chains;
     const block_routines *blocks;
     const product_routines *products;
+    slide_routine *slide;
     const pair_routines *pairs;
     const winograd_routines *winograd;
     planner *const *planners; // by row of KERNELS

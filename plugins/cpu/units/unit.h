@@ -4,36 +4,13 @@
 #ifndef CPU_UNIT_H
 #define CPU_UNIT_H
 
-#include "simd/routines.h"
+#include "simd/fetch.h"
 
 enum {
     UNIT_SIDE = 32,   // the rows and columns of a tile, and a step of its depth
     UNIT_DEPTH = 512, // at most: the rows of A then take 34 of the 48 KiB of L1
     UNIT_A_STRIDE = UNIT_DEPTH + UNIT_SIDE // an odd number of cache lines
 };
-
-// How far a product has got through its lookahead.
-typedef struct line_fetcher {
-    const lookahead *area, *end;
-    int64_t row, done;
-    int64_t pace; // cache lines for each step of depth
-} line_fetcher;
-
-// A unit calls this once for each step of depth.
-static inline void fetch_lines(line_fetcher *state)
-{
-    for (int64_t i = 0; i < state->pace && state->area < state->end; i++) {
-        const lookahead *area = state->area;
-        __builtin_prefetch(area->data + state->row * area->stride + state->done, 0, 2);
-        if ((state->done += 64) < area->bytes)
-            continue;
-        state->done = 0;
-        if (++state->row < area->rows)
-            continue;
-        state->row = 0;
-        state->area++;
-    }
-}
 
 // C = A B, or C += A B.
 typedef struct unit_tile {
@@ -43,7 +20,7 @@ typedef struct unit_tile {
     float *c;          // [UNIT_SIDE][c_stride]
     int64_t c_stride;
     bool accumulate;
-    line_fetcher ahead;
+    line_fetcher ahead; // a unit fetches lines once for each step of depth
 } unit_tile;
 
 typedef struct matrix_unit {
