@@ -28,6 +28,23 @@ static inline bool takes_dots(nn_queue *queue, const nn_launch *launch)
            launch->inputs[2]->sizes[1] * DOTS_BLOCK == launch->inputs[0]->sizes[1];
 }
 
+static inline bool is_square(nn_queue *queue, const nn_launch *launch)
+{
+    (void)queue;
+    return launch->inputs[0]->sizes[1] == launch->inputs[0]->sizes[2];
+}
+
+// Such lines are transformed in the workspace, which the plan accounts for, and not in the scratch.
+static inline bool has_long_lines(const nn_launch *launch)
+{
+    return max(launch->inputs[0]->sizes[1], launch->outputs[0]->sizes[1]) > 1 << 13;
+}
+
+static inline int64_t measure_lines(nn_queue *queue, const nn_launch *launch)
+{
+    return has_long_lines(launch) ? measure_workspace(queue, launch) : 0;
+}
+
 // A kernel's row gives:
 //   its name, as in plugin.h. The function plan_NAME turns a launch of it into jobs;
 //   how often that function is compiled: COMPILED_ONCE in kernels/, and in vector_kernels/ for each
@@ -54,6 +71,12 @@ static inline bool takes_dots(nn_queue *queue, const nn_launch *launch)
     ROW(cross_entropy,    EACH_WIDTH,    takes_rows,  NULL,              false)                    \
     ROW(layer_norm,       EACH_WIDTH,    takes_rows,  NULL,              true)                     \
     ROW(layer_norm_grad,  EACH_WIDTH,    takes_rows,  NULL,              true)                     \
+    ROW(fft,              EACH_WIDTH,    NULL,        measure_lines,     false)                    \
+    ROW(rfft,             EACH_WIDTH,    NULL,        measure_lines,     false)                    \
+    ROW(irfft,            EACH_WIDTH,    NULL,        measure_lines,     false)                    \
+    ROW(solve_triangular, EACH_WIDTH,    NULL,        measure_workspace, false)                    \
+    ROW(cholesky,         EACH_WIDTH,    is_square,   measure_workspace, false)                    \
+    ROW(lu,               EACH_WIDTH,    is_square,   measure_workspace, false)                    \
     ROW(attention,        EACH_WIDTH,    NULL,        NULL,              false)                    \
     ROW(attention_grad,   EACH_WIDTH,    NULL,        NULL,              false)
 // clang-format on
