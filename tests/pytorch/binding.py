@@ -59,7 +59,7 @@ class Context:
 
     def __init__(self, library="nngrad", more_headers=(), **options):
         headers = "context.h", "tensor.h", "ops.h", "functional.h", "random.h", "autograd.h"
-        headers += "layer.h", "layers.h", "train.h", *more_headers
+        headers += "fft.h", "linalg.h", "layer.h", "layers.h", "train.h", *more_headers
         self.library = c.CDLL(
             os.environ.get("NN_LIBRARY", str(ROOT / f"build/lib/lib{library}.so"))
         )

@@ -7,6 +7,7 @@ import sys
 
 import general_cases
 import network_cases
+import spectral_cases
 import torch
 import volume_cases
 from binding import DTYPES, Context, Tensor, functions
@@ -90,8 +91,9 @@ def main():
     parser.add_argument("--primitives", action="store_true", help="no fast kernels or functions")
     arguments = parser.parse_args()
     torch.set_num_threads(1)
-    for add_cases in general_cases.FAMILIES + network_cases.FAMILIES + volume_cases.FAMILIES:
-        add_cases()
+    for cases in general_cases, network_cases, volume_cases, spectral_cases:
+        for add_cases in cases.FAMILIES:
+            add_cases()
     nn = Context(fast_kernels=not arguments.primitives, fast_functions=not arguments.primitives)
     passed, failed, lacking = 0, 0, set()
     for name, (dtype, tolerance) in TOLERANCES.items():
@@ -108,7 +110,7 @@ def main():
                 failed += 1
                 print(f"FAIL {name} {case.name}: {' '.join(str(error).split())[:300]}", flush=True)
             nn.scope_end(scope)
-    untested = set(functions("ops.h", "functional.h")) - nn.called - HOST_ONLY
+    untested = set(functions("ops.h", "functional.h", "fft.h", "linalg.h")) - nn.called - HOST_ONLY
     if untested and not arguments.filter:
         failed += 1
         print("FAIL no case for", ", ".join(sorted(untested)))

@@ -133,6 +133,52 @@ def unet3d(sizes: Sizes) -> Training:
     return Training(model, label_voxels, x, y)
 
 
+class FourierLayer(nn.Module):
+    def __init__(self, modes: int, width: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.randn(modes, width, width, 2) / width)
+        self.local = nn.Linear(width, width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        modes = torch.fft.rfft(x, dim=1)[:, : len(self.weight)].transpose(0, 1).contiguous()
+        modes = torch.bmm(modes, torch.view_as_complex(self.weight)).transpose(0, 1)
+        return functional.gelu(torch.fft.irfft(modes, x.shape[1], dim=1) + self.local(x))
+
+
+def fno(sizes: Sizes) -> Training:
+    width, modes = sizes.width, (sizes.length + 7) // 8
+    layers = (FourierLayer(modes, width) for _ in range(sizes.depth))
+    model = nn.Sequential(nn.Linear(2, width), *layers)
+    model.extend([nn.Linear(width, 128), nn.GELU(), nn.Linear(128, 1)])
+    x, y = torch.randn(sizes.batch, sizes.length, 2), torch.randn(sizes.batch, sizes.length, 1)
+    return Training(model, regress, x, y)
+
+
+class Covariance(nn.Module):
+    def __init__(self, features: int) -> None:
+        super().__init__()
+        self.log_lengths = nn.Parameter(torch.zeros(features))
+        self.log_signal = nn.Parameter(torch.zeros(1))
+        self.log_noise = nn.Parameter(torch.full((1,), -2.0))
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x / self.log_lengths.exp()
+        halves = 0.5 * x.square().sum(1, keepdim=True)
+        exponent = torch.addmm(self.log_signal - halves, x, x.T) - halves.T
+        return exponent.exp() + self.log_noise.exp().expand(len(x)).diag()
+
+
+def unlikelihood(model: nn.Module, x: Tensor, y: Tensor) -> Tensor:
+    factor = torch.linalg.cholesky_ex(model(x)).L  # which does not wait for a GPU
+    whitened = torch.linalg.solve_triangular(factor, y, upper=False)
+    return 0.5 * whitened.square().sum() + factor.diagonal().log().sum()
+
+
+def gp(sizes: Sizes) -> Training:
+    x, y = torch.randn(sizes.batch, sizes.width), torch.randn(sizes.batch, 1)
+    return Training(Covariance(sizes.width), unlikelihood, x, y)
+
+
 class CharacterLstm(nn.Module):
     def __init__(self, sizes: Sizes) -> None:
         super().__init__()
@@ -192,9 +238,12 @@ WORKLOADS: dict[str, tuple[Callable[[Sizes], Training], Sizes]] = {
     "gpt_small": (lambda s: language_model(Gpt(s, 96, 32), s, 96), Sizes(16, 128, 4, 64)),
     "resnet18": (resnet18, Sizes(8, 64, 0, 224)),
     "gpt2": (lambda s: language_model(Gpt(s, 50304, 64), s, 50257), Sizes(2, 768, 12, 128)),
+    "fno": (fno, Sizes(8, 32, 4, 8192)),
+    "gp": (gp, Sizes(1000, 4)),
     "unet3d": (unet3d, Sizes(2, 16, 3, 48)),
 }
 GPU_SIZES = {
+    "fno": Sizes(batch=32, width=64),
     "unet3d": Sizes(width=32, depth=4, length=96),
     "resnet18": Sizes(batch=128),
     "gpt2": Sizes(batch=8, length=1024),

@@ -32,6 +32,8 @@ workload_sizes choose_sizes(const workload *chosen, nn_context *nn, workload_siz
 
 // ---- Workloads with a file of their own
 
+training fno(nn_context *nn, workload_sizes sizes);
+training gp(nn_context *nn, workload_sizes sizes);
 training unet3d(nn_context *nn, workload_sizes sizes);
 
 // ---- onnx.c
