@@ -36,9 +36,6 @@ typedef struct reverse_pass {
     region scratch;
 } reverse_pass;
 
-static void run_reverse(nn_context *nn, const nn_tensor *ys, const nn_tensor *cotangents,
-                        int32_t y_count, const nn_tensor *xs, int32_t count, nn_tensor *gradients);
-
 static bool is_visited(const reverse_pass *pass, const node *subject)
 {
     return table_get(&pass->positions, (uint64_t)subject->serial) != NN_NONE;
@@ -166,7 +163,8 @@ static void differentiate_decomposition(const op_args *g, const node *subject, r
             inputs[i] = xs[i] = add_alias(g->nn, &op_identity, g->input[i]);
     }
     if (expand_node(g->nn, subject, inputs, outputs))
-        run_reverse(g->nn, outputs, g->upstream, g->output_count, xs, g->input_count, gradients);
+        reverse_from_many(g->nn, outputs, g->upstream, g->output_count, xs, g->input_count,
+                          gradients);
 }
 
 static bool has_rule_for(const op_args *g)
@@ -318,9 +316,8 @@ static void check_cuts(const reverse_pass *pass, const nn_tensor *xs, int32_t co
             check_not_behind_cut(xs[i], mark);
 }
 
-// Cotangents and xs that are NN_NO_TENSOR are left out. So is the gradient of an unused x.
-static void run_reverse(nn_context *nn, const nn_tensor *ys, const nn_tensor *cotangents,
-                        int32_t y_count, const nn_tensor *xs, int32_t count, nn_tensor *gradients)
+void reverse_from_many(nn_context *nn, const nn_tensor *ys, const nn_tensor *cotangents,
+                       int32_t y_count, const nn_tensor *xs, int32_t count, nn_tensor *gradients)
 {
     reverse_pass pass = {.nn = nn, .oldest = INT64_MAX, .scratch = {&nn->memory, NULL}};
     nn->reverse_depth++;
@@ -382,7 +379,7 @@ static nn_status differentiate(nn_tensor y, const nn_tensor *cotangent, const nn
     nn_tensor *found =
         is_usable(c.nn) ? heap_allocate(&c.nn->memory, (size_t)count, sizeof *found) : NULL;
     if (found)
-        run_reverse(c.nn, &y, &seed, 1, xs, count, found);
+        reverse_from_many(c.nn, &y, &seed, 1, xs, count, found);
     if (found && is_usable(c.nn))
         check_unreached(y, xs, found, count);
     for (int32_t i = 0; i < count; i++) {

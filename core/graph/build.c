@@ -64,7 +64,7 @@ nn_status fail(nn_context *nn, nn_status code, const char *format, ...)
 
 bool is_tracing(const nn_context *nn)
 {
-    return nn && nn->tracing;
+    return nn && (nn->tracing || nn->body_depth > 0);
 }
 
 // Notes which ops are near a new node, and offers it to the table of rewrites.

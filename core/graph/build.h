@@ -38,7 +38,7 @@ nn_status fail(nn_context *nn, nn_status code, const char *format, ...) PRINTF_L
 // context has failed, or fails now because the handle is missing, freed or another context's.
 node *node_of(nn_context *nn, nn_tensor x);
 
-// Whether a compiled step's function is being called.
+// Whether a compiled step's function, or a loop's body, is being called.
 bool is_tracing(const nn_context *nn);
 
 // Whether an optional argument was given.

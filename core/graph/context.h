@@ -91,6 +91,7 @@ struct nn_context {
     bool tracing;
     bool planning;
     bool is_in_host_op;  // a run is under way, and has called the user's function
+    int32_t body_depth;  // above 0 while the body of a loop or a branch is called
     int64_t trace_began; // the last serial before the current trace
     int64_t trace_epoch;
     LIST(mode_use) modes;

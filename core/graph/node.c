@@ -16,6 +16,11 @@ static void pass_upstream(const op_args *g, nn_tensor *gradients)
     gradients[0] = g->upstream[0];
 }
 
+static void pass_to_earlier_value(const op_args *g, nn_tensor *gradients)
+{
+    gradients[1] = g->upstream[0];
+}
+
 const op_def op_data = {.name = "data", .form = FORM_DATA};
 const op_def op_placeholder = {.name = "placeholder", .form = FORM_DATA};
 const op_def op_scalar = {.name = "scalar", .form = FORM_SCALAR};
@@ -25,6 +30,8 @@ const op_def op_output = {.name = "output", .form = FORM_OUTPUT};
 const op_def op_detach = {.name = "detach", .form = FORM_ALIAS};
 const op_def op_identity = {.name = "identity", .form = FORM_ALIAS, .gradient = pass_upstream};
 const op_def op_opaque = {.name = "opaque", .form = FORM_ALIAS, .gradient = pass_upstream};
+const op_def op_reassigned = {
+    .name = "identity", .form = FORM_ALIAS, .gradient = pass_to_earlier_value};
 
 bool check_type(nn_context *nn, const tensor_type *type)
 {

@@ -237,6 +237,9 @@ extern const op_def op_traced_number;
 // Aliases. Gradients stop at the first. The planner never merges what is computed from the last
 // with what is computed from its input.
 extern const op_def op_detach, op_identity, op_opaque;
+// A variable's value after a loop's body has assigned input 0 to it. Its gradient goes to input 1,
+// the value before, since a variable's gradient is that of all its values.
+extern const op_def op_reassigned;
 
 // For qsort: pointers to nodes, in the order in which those were built.
 int by_serial(const void *a, const void *b);

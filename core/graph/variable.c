@@ -100,6 +100,16 @@ node *variable_value(nn_context *nn, variable *self)
     return nn->tracing ? variable_placeholder(nn, self) : self->stored;
 }
 
+static node *create_assigned(nn_context *nn, variable *self, node *source)
+{
+    if (nn->body_depth == 0)
+        return create_value(nn, self, source);
+    if (source->weak) // which only an alias of one input rounds
+        source = node_of(nn, add_alias(nn, &op_identity, handle_of(nn, source)));
+    node *inputs[] = {source, variable_value(nn, self)};
+    return node_create(nn, &op_reassigned, &self->type, 1, inputs, COUNT_OF(inputs), NULL, 0);
+}
+
 nn_status nn_assign(nn_tensor target, nn_tensor value)
 {
     call c = call_begin(target.context ? target.context : value.context, "assign");
@@ -117,7 +127,7 @@ nn_status nn_assign(nn_tensor target, nn_tensor value)
     if (is_usable(c.nn) && !is_random_state) // its draws are not to repeat
         effects_note(c.nn, self, source, !c.outer_name);
     node *assigned =
-        is_usable(c.nn) && variable_touch(c.nn, self) ? create_value(c.nn, self, source) : NULL;
+        is_usable(c.nn) && variable_touch(c.nn, self) ? create_assigned(c.nn, self, source) : NULL;
     if (assigned) {
         node_release(c.nn, self->assigned);
         self->assigned = assigned;
@@ -131,7 +141,7 @@ nn_status nn_assign(nn_tensor target, nn_tensor value)
 void variable_set(nn_tensor x, nn_tensor uploaded)
 {
     nn_context *nn = x.context;
-    if (nn_assign(x, uploaded) != NN_OK || nn->tracing)
+    if (nn_assign(x, uploaded) != NN_OK || is_tracing(nn))
         return;
     variable *self = variable_of(nn, x);
     self->assigned->storage = storage_retain(node_of(nn, uploaded)->storage);

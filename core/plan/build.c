@@ -208,9 +208,10 @@ plan *plan_build(nn_context *nn, const outline *wanted)
     if (p.limits.max_instructions > MOST_INSTRUCTIONS)
         p.limits.max_instructions = MOST_INSTRUCTIONS;
     call c = call_begin(nn, nn->call_name); // ends the calls that a failure jumps out of
+    bool is_nested = nn->planning;          // in the planning of a loop
     nn->planning = true;
     run_passes(&p);
-    nn->planning = false;
+    nn->planning = is_nested;
     call_end(c);
     planner_free(&p);
     if (is_usable(nn) && target->log && target->log_level >= NN_LOG_DEBUG)
@@ -233,6 +234,9 @@ void plan_release(nn_context *nn, plan *self)
             nn->device.plugin.discard(nn->device.queue, self->pieces[i].prepared);
     for (int32_t i = 0; i < self->constant_count; i++)
         pool_release(&nn->pool, self->constants[i]);
+    for (int32_t i = 0; i < self->bodies.count; i++)
+        plan_release(nn, self->bodies.items[i]);
+    LIST_FREE(&nn->memory, self->bodies);
     region_free(&self->memory);
     heap_free(&nn->memory, self);
     nn->live_plans--;

@@ -7,6 +7,8 @@
 
 static int32_t store_output(planner *p, value *subject)
 {
+    if (subject->op == &op_write_window)
+        return store_window(p, subject);
     const access *place = store_value(p, subject, true);
     const buffer *memory = place->memory;
     if (memory->slot == NN_NONE && !memory->parent && memory->bytes == type_bytes(&subject->type))
@@ -153,7 +155,7 @@ static bool needs_counting(const planner *p)
         can_fault = can_fault || p->tasks.items[i]->can_fault;
     for (int32_t i = 0; i < p->wanted->targets.count; i++)
         has_output = has_output || !p->olds[i];
-    return can_fault && has_output;
+    return can_fault && has_output && !p->wanted->is_body;
 }
 
 void store_targets(planner *p)

@@ -1,6 +1,8 @@
 // Gives each value a formula, and decides which formulas are computed into memory.
 #include "plan/planner.h"
 
+#include "autograd/loops/loop.h"
+
 // Costs count simple vector instructions.
 enum {
     DIVISION_COST = 4,
@@ -260,6 +262,8 @@ static program formula_for(planner *p, value *self)
     case FORM_REDUCE:
         return fuse_reduce(p, self);
     case FORM_KERNEL:
+        if (is_loop(self->op))
+            return fuse_loop(p, self);
         return self->op->run_on_host ? fuse_host(p, self) : fuse_kernel(p, self);
     case FORM_OUTPUT:
         return kernel_output(p, self->inputs[0]->work, (int32_t)self->attributes[0].integer);
@@ -354,6 +358,8 @@ void fuse_values(planner *p)
         self->formula = formula_for(p, self);
         if (self->is_output || is_worth_storing(p, self))
             store_value(p, self, self->needs_dense);
+        if (self->op == &op_read_window)
+            store_value(p, self, true);
         if (must_be_computed_once(self) || is_rounded_number(self))
             store_value(p, self, false);
         for (int32_t k = 0; self->is_shared && !self->results && k < self->formula.count; k++)

@@ -2,6 +2,7 @@
 #include "plan/planner.h"
 
 #include "autograd/expand.h"
+#include "autograd/loops/loop.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -108,7 +109,12 @@ static bool needs_decomposing(planner *p, value *self)
     const device *target = &p->nn->device;
     if (op->form == FORM_KERNEL)
         self->kernel = op->kernel ? device_find_kernel(target, op->kernel) : NN_NONE;
-    p->has_host_work = p->has_host_work || op->run_on_host;
+    if (op == &op_fixed_loop && is_short_loop(p, self))
+        return true;
+    if (op->run_on_host || is_loop(op)) {
+        p->has_host_work = true;
+        return false;
+    }
     if (!op->decompose)
         return false;
     if (op->form == FORM_KERNEL)

@@ -95,8 +95,11 @@ static bool enter(nn_context *nn, outline *self, node *subject, bool is_trace)
         return LIST_PUSH(&nn->memory, self->stack, ((outline_frame){subject, 0}));
     if (!is_end && !is_trace)
         fail(nn, NN_ERROR_STATE,
-             "the value depends on the inputs or variables of a compiled step, and exists only "
-             "while the step runs: make it one of the step's outputs");
+             nn->body_depth > 0 ? "the value exists only while the loop or the step around it "
+                                  "runs: make it an output"
+                                : "the value depends on the inputs or variables of a compiled "
+                                  "step, and exists only "
+                                  "while the step runs: make it one of the step's outputs");
     return is_usable(nn) && add_entry(nn, self, subject, true);
 }
 
@@ -226,7 +229,7 @@ bool outline_build(nn_context *nn, outline *self, bool is_trace)
         if (!LIST_PUSH(&nn->memory, self->key, word))
             return false;
     }
-    return LIST_PUSH(&nn->memory, self->key, (uint64_t)self->targets.count);
+    return LIST_PUSH(&nn->memory, self->key, (uint64_t)self->targets.count << 1 | self->is_body);
 }
 
 int32_t outline_ordinal(const nn_context *nn, const outline *self, const node *subject)

@@ -35,6 +35,7 @@ typedef struct outline_entry {
 // All zeros is an empty outline. It is reused from run to run, and holds no references.
 typedef struct outline {
     LIST(target) targets; // filled in by the caller
+    bool is_body;         // of a loop; likewise
     node_list leaves;     // computed values and placeholders, in the order of their slots
     node_list scalars;
     LIST(uint64_t) key;

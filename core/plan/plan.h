@@ -16,6 +16,7 @@ typedef struct scalar_source {
 // Work for the host. Its operands are the inputs, the outputs, and any scratch buffers.
 typedef struct host_call {
     host_args args;
+    const struct loop_plan *loop; // or NULL, and the op's run_on_host does the work
     int32_t operand_count;
     int32_t *slots;      // NN_NONE for an operand that has no memory
     nn_buffer **buffers; // room for a run's
@@ -36,6 +37,7 @@ typedef struct plan {
     nn_plan work; // of all pieces
     plan_piece *pieces;
     int32_t piece_count;
+    LIST(struct plan *) bodies; // of its loops, each with a reference
     bool can_fault;
     bool is_counted; // it can fault and has outputs, so it raises the context's `sound_runs`
     int32_t leaf_count;

@@ -30,6 +30,7 @@ typedef struct value {
     // Who uses it.
     const void *group; // the one expression that does, or itself if `is_shared`; NULL if none
     int32_t use_count;
+    bool *used_results;    // if there are several
     struct value *patched; // NULL, or the variable into which this scatter writes; see patch.c
     bool is_shared;
     bool needs_memory;              // a kernel reads it, or a view of it
@@ -172,6 +173,13 @@ void add_host_input(planner *p, task *work, int32_t index, value *input);
 const access *add_host_output(planner *p, task *work, int32_t index, const tensor_type *type);
 void place_lone_buffers(planner *p);
 void cut_into_pieces(planner *p);
+
+// loop.c: loops that are not unrolled. In a plan of the body, the first op copies some rows of an
+// input, and a target that is the second is stored at the row that its input 1 gives.
+extern const op_def op_read_window, op_write_window;
+bool is_short_loop(const planner *p, const value *subject);
+program fuse_loop(planner *p, value *subject);
+int32_t store_window(planner *p, value *subject);
 
 // merge.c: adds tasks, joining them with earlier ones where that saves a pass over memory.
 task *task_create(planner *p, task_kind kind, int32_t operand_count);

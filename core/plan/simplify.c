@@ -185,9 +185,25 @@ static void fold_shift(value *draft, int32_t start_attribute)
     draft->input_count = 1;
 }
 
+// A slice that is one of an assembly's equal parts, as a row of a stack is.
+static value *sliced_part(const value *draft)
+{
+    const value *whole = draft->inputs[0];
+    int64_t axis = draft->attributes[0].integer;
+    int64_t start = draft->attributes[1].integer;
+    if (draft->input_count > 1 || draft->attributes[2].integer != 1 ||
+        !is_plain_assembly(whole, draft) || whole->attributes[PARTS_AXIS].integer != axis)
+        return NULL;
+    int64_t part = start / draft->type.shape.sizes[axis];
+    bool is_part = part < whole->input_count &&
+                   whole->attributes[PARTS_STARTS + part].integer == start &&
+                   type_equal(&whole->inputs[part]->type, &draft->type);
+    return is_part ? whole->inputs[part] : NULL;
+}
+
 static value *simplify_alias(planner *p, value *draft)
 {
-    if (draft->op == &op_opaque || draft->input_count > 1)
+    if (draft->op == &op_opaque || draft->op == &op_read_window || draft->input_count > 1)
         return NULL;
     value *input = draft->inputs[0];
     if (!input->weak)
@@ -213,7 +229,7 @@ value *simplify(planner *p, value *draft)
         return simplify_permute(draft);
     case FORM_SLICE:
         fold_shift(draft, 1);
-        return NULL;
+        return sliced_part(draft);
     case FORM_ASSEMBLE:
         if (draft->attribute_count == 3)
             fold_shift(draft, 2);

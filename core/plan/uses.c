@@ -27,6 +27,13 @@ static void add_use(value *used, const void *group, bool needs_memory)
     used->needs_memory = used->needs_memory || needs_memory;
 }
 
+static void use_result(planner *p, value *producer, int64_t index)
+{
+    if (!producer->used_results)
+        producer->used_results = scratch(p, producer->result_count, sizeof(bool));
+    producer->used_results[index] = true;
+}
+
 static bool finds_extreme(const value *self)
 {
     return self->op->form == FORM_REDUCE && (self->attributes[0].integer == NN_REDUCE_MIN ||
@@ -81,6 +88,8 @@ void find_uses(planner *p)
         bool is_view = form == FORM_ALIAS || form == FORM_RESHAPE || form == FORM_PERMUTE ||
                        form == FORM_BROADCAST || form == FORM_SLICE;
         bool needs_memory = form == FORM_KERNEL || (is_view && user->needs_memory);
+        if (form == FORM_OUTPUT && user->group)
+            use_result(p, user->inputs[0], user->attributes[0].integer);
         for (int32_t k = 0; user->group && k < user->input_count; k++) {
             add_use(user->inputs[k], form == FORM_MAP ? user->group : user, needs_memory);
             if (!user->inputs[k]->wanted_order)

@@ -308,7 +308,7 @@ nn_status nn_call(nn_compiled *step, const nn_tensor *inputs, nn_tensor *outputs
     call c = call_begin(nn, "call");
     if ((!inputs && step->traced.input_count > 0) || output_count != step->traced.output_count)
         fail(nn, NN_ERROR_ARGUMENT, "the inputs or the outputs are NULL");
-    else if (is_usable(nn) && (nn->tracing || nn->planning))
+    else if (is_usable(nn) && (is_tracing(nn) || nn->planning))
         call_inline(step, inputs, outputs);
     else if (is_usable(nn))
         call_compiled(step, inputs, outputs);

@@ -195,6 +195,9 @@ static bool may_evaluate(nn_context *nn, bool may_trace)
     refuse_host_op(nn);
     if (nn->planning)
         fail(nn, NN_ERROR_STATE, "a custom op's decomposition cannot read or store a value");
+    else if (nn->body_depth > 0 && !may_trace)
+        fail(nn, NN_ERROR_STATE,
+             "a value cannot be read inside the body of a loop or a branch: make it an output");
     else if (nn->tracing && !may_trace)
         fail(nn, NN_ERROR_STATE,
              "a value cannot be read inside a compiled step: make it one of the step's outputs");
@@ -299,7 +302,7 @@ bool evaluate(nn_context *nn, const nn_tensor *tensors, int32_t count)
 
 nn_status evaluate_pending(nn_context *nn)
 {
-    if (is_usable(nn) && !nn->tracing && !nn->planning)
+    if (is_usable(nn) && !is_tracing(nn) && !nn->planning)
         evaluate(nn, NULL, 0);
     return nn_error_code(nn);
 }
@@ -326,7 +329,7 @@ void nn_want(nn_tensor x)
 {
     call c = call_begin(x.context, "want");
     node *subject = node_of(c.nn, x);
-    if (subject && !c.nn->tracing && !c.nn->planning &&
+    if (subject && !is_tracing(c.nn) && !c.nn->planning &&
         LIST_PUSH(&c.nn->memory, c.nn->wanted, subject))
         node_retain(subject);
     call_end(c);

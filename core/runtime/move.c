@@ -74,7 +74,7 @@ nn_status nn_suit_device(nn_tensor y)
 {
     call c = call_begin(y.context, "suit_device");
     node *subject = node_of(c.nn, y);
-    if (subject && *c.nn->device.stronger && !c.nn->tracing && !c.nn->planning &&
+    if (subject && *c.nn->device.stronger && !is_tracing(c.nn) && !c.nn->planning &&
         has_large_products(c.nn, subject))
         move_context(c.nn);
     return call_end(c);

@@ -101,12 +101,15 @@ static bool call_host(nn_context *nn, const plan *self, host_call *host)
 {
     for (int32_t i = 0; i < host->operand_count; i++)
         host->buffers[i] = host->slots[i] == NN_NONE ? NULL : self->buffers[host->slots[i]];
+    if (host->loop)
+        return run_loop(nn, self, host);
     host->args.op->run_on_host(&host->args);
     return is_usable(nn);
 }
 
-static bool run_pieces(nn_context *nn, plan *self)
+bool run_bound_plan(nn_context *nn, plan *self, const nn_number *scalars)
 {
+    bind_scalars(self, scalars);
     for (const plan_piece *piece = self->pieces; piece < self->pieces + self->piece_count; piece++)
         if ((piece->is_prepared && !run_launches(nn, self, piece)) ||
             (piece->host && !call_host(nn, self, piece->host)))
@@ -116,9 +119,8 @@ static bool run_pieces(nn_context *nn, plan *self)
 
 bool run_plan(nn_context *nn, plan *self, const nn_number *scalars)
 {
-    bind_scalars(self, scalars);
     find_suspicion(nn, self);
-    bool ran = is_usable(nn) && bind_buffers(nn, self) && run_pieces(nn, self);
+    bool ran = is_usable(nn) && bind_buffers(nn, self) && run_bound_plan(nn, self, scalars);
     if (ran) {
         nn->counted_runs = self->is_counted ? self->suspect_run : nn->counted_runs;
         nn->counters.runs++;

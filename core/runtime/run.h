@@ -8,6 +8,12 @@
 // its `results` hold storage, until release_results.
 bool run_plan(nn_context *nn, plan *self, const nn_number *scalars);
 
+// The same for a plan whose `buffers` the caller has filled in.
+bool run_bound_plan(nn_context *nn, plan *self, const nn_number *scalars);
+
+// loop.c: the host's work for a loop of the outer plan, which is running.
+bool run_loop(nn_context *nn, const plan *outer, const host_call *host);
+
 // A reference to the storage of one of the run's targets, which is not stored in place. If it is an
 // output, a fault that turns up later spoils it.
 storage *take_result(nn_context *nn, const plan *self, int32_t target, bool is_output);

@@ -73,7 +73,7 @@ nn_tensor nn_keep(nn_tensor x)
     call c = call_begin(nn, "keep");
     node *constant = node_of(nn, add_alias(nn, &op_detach, x));
     nn_tensor kept = invalid_tensor(nn);
-    if (constant && (nn->tracing || nn->planning))
+    if (constant && (is_tracing(nn) || nn->planning))
         evaluate_apart(nn, &constant, 1); // there is no later run to take it along
     else if (constant && LIST_PUSH(&nn->memory, nn->kept, constant))
         node_retain(constant);

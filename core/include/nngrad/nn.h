@@ -14,6 +14,7 @@
 #include <nngrad/inspect.h>
 #include <nngrad/layers.h>
 #include <nngrad/linalg.h>
+#include <nngrad/loop.h>
 #include <nngrad/ops.h>
 #include <nngrad/probe.h>
 #include <nngrad/random.h>

@@ -428,7 +428,9 @@ typedef struct nn_limits {
     int32_t max_instructions; // in a program; >= 32
     int32_t alignment;        // bytes, a power of two: every dense temporary starts at a multiple
     // An nn_buffer pointer is the address of its bytes. One that is only read may then be a
-    // program's own array, which is aligned to its elements and has no bytes to spare.
+    // program's own array, which is aligned to its elements and has no bytes to spare. One
+    // that is written may be a part of a buffer, whose start and length are multiples of
+    // `alignment`.
     bool host_memory;
     int64_t max_buffer_bytes; // the largest buffer that can be allocated and bound
 } nn_limits;

@@ -1,0 +1,342 @@
+// nn_loop and nn_cond: calling a user's function on placeholders, and making a loop of what it
+// built.
+#include "autograd/loops/loop.h"
+
+#include "base/options.h"
+#include "ops/definitions.h"
+
+#include <nngrad/loop.h>
+
+#include <inttypes.h>
+
+// A draft that is being traced. Each variable that the body assigns becomes one more state.
+typedef struct tracer {
+    nn_context *nn;
+    loop_draft draft;
+    int64_t began; // the last serial before the body
+    bool may_skip; // there may be no trip
+    LIST(nn_tensor) variables;
+    subgraph built; // by the body
+    bool *varies;   // from trip to trip, for each of those nodes
+} tracer;
+
+static void tracer_free(tracer *self)
+{
+    LIST_FREE(&self->nn->memory, self->variables);
+    heap_free(&self->nn->memory, self->varies);
+    subgraph_free(self->nn, &self->built);
+    loop_draft_free(&self->draft);
+}
+
+// ---- Calling the function -----------------------------------------------------------------------
+
+// Takes back what the body assigned to a variable, and carries the variable through the loop.
+static void carry_variable(tracer *self, variable *subject, int32_t earlier_draws)
+{
+    nn_context *nn = self->nn;
+    node *last = subject->assigned;
+    node *first = last;
+    while (first->op == &op_reassigned && first->serial > self->began)
+        first = first->inputs[1];
+    if (first == last)
+        return;
+    bool was_pending = first != subject->stored && first != subject->placeholder;
+    subject->assigned = was_pending ? node_retain(first) : NULL;
+    subject->references++;
+    nn_tensor name = handle_create(nn, NULL, subject, nn->level);
+    loop_link link = {.inner = handle_of(nn, first), .next = handle_of(nn, last)};
+    node_release(nn, last);
+    bool has_drawn = earlier_draws > 0 && nn_is_same(name, nn->random_state);
+    link.outer = has_drawn ? advance_random_state(link.inner, earlier_draws) : link.inner;
+    add_link(&self->draft, &self->draft.states, link);
+    (void)LIST_PUSH(&nn->memory, self->variables, name);
+}
+
+static void call_body(tracer *self, nn_function body, void *user, const nn_tensor *inputs,
+                      nn_tensor *outputs, int32_t output_count)
+{
+    nn_context *nn = self->nn;
+    int32_t draws = nn->draws;
+    int32_t recompute_depth = nn->recompute_depth;
+    self->began = nn->node_serial;
+    call inside = call_begin(nn, NULL);
+    nn->draws = nn->recompute_depth = 0;
+    nn->body_depth++;
+    if (is_usable(nn))
+        body(user, inputs, outputs);
+    if (nn->draws > 0)
+        nn_assign(nn->random_state, advance_random_state(nn->random_state, nn->draws));
+    nn->body_depth--;
+    nn->draws = draws;
+    nn->recompute_depth = recompute_depth;
+    nn->call_name = inside.outer_name;
+    for (int32_t i = 0; i < output_count; i++)
+        if (!is_given(outputs[i]))
+            fail(nn, NN_ERROR_ARGUMENT, "the function did not set output %d", i);
+    call_return_all(inside, outputs, output_count);
+    for (int32_t i = 0; i < nn->touched.count; i++)
+        if (nn->touched.items[i]->assigned)
+            carry_variable(self, nn->touched.items[i], draws);
+}
+
+// ---- What is inside -----------------------------------------------------------------------------
+
+// A shortcut that passes by a node outside would hide that node from its gradient, so it is
+// dropped.
+static bool was_built_by_body(void *user, node *subject)
+{
+    tracer *self = user;
+    if (!is_built_since(&self->began, subject))
+        return false;
+    for (int32_t i = 0; subject->shortcut && i < subject->shortcut->attribute_count; i++) {
+        if (subject->shortcut->attributes[i].integer <= self->began) {
+            node_release(self->nn, subject->shortcut);
+            subject->shortcut = NULL;
+        }
+    }
+    return true;
+}
+
+// What is the same at each trip is computed once, before the loop. If there may be no trip, that is
+// safe only for the cast of a capture.
+static bool stays_inside(void *user, node *subject)
+{
+    tracer *self = user;
+    int32_t position = subgraph_position(&self->built, subject);
+    if (position == NN_NONE)
+        return is_built_since(&self->began, subject);
+    if (position < self->built.parameter_count)
+        return false;
+    if (self->varies[position] || is_view(subject))
+        return true;
+    bool casts_capture =
+        subject->op == &op_cast && !is_built_since(&self->began, subject->inputs[0]);
+    return self->may_skip && !casts_capture;
+}
+
+static bool find_what_varies(tracer *self)
+{
+    nn_context *nn = self->nn;
+    const loop_draft *draft = &self->draft;
+    node_list roots = {0};
+    for (int32_t i = 0; i < draft->states.count; i++) {
+        subgraph_add_parameter(nn, &self->built, node_of(nn, draft->states.items[i].inner));
+        (void)LIST_PUSH(&nn->memory, roots, node_of(nn, draft->states.items[i].next));
+    }
+    for (int32_t i = 0; i < draft->rows.count; i++)
+        subgraph_add_parameter(nn, &self->built, node_of(nn, draft->rows.items[i].inner));
+    for (int32_t i = 0; i < draft->outputs.count; i++)
+        (void)LIST_PUSH(&nn->memory, roots, node_of(nn, draft->outputs.items[i].inner));
+    if (is_given(draft->stop))
+        (void)LIST_PUSH(&nn->memory, roots, node_of(nn, draft->stop));
+    if (subgraph_find(nn, &self->built, &roots, was_built_by_body, self))
+        self->varies =
+            subgraph_dependents(nn, &self->built, draft->states.count + draft->rows.count);
+    LIST_FREE(&nn->memory, roots);
+    return is_usable(nn);
+}
+
+static void finish_loop(tracer *self, bool checkpoint)
+{
+    loop_draft *draft = &self->draft;
+    self->may_skip = is_given(draft->count);
+    if (!is_usable(self->nn) || !find_what_varies(self))
+        return;
+    (checkpoint ? add_checkpointed_loop : add_loop)(draft, stays_inside, self);
+    const loop_link *carried = draft->states.items + draft->states.count - self->variables.count;
+    for (int32_t i = 0; i < self->variables.count; i++)
+        nn_assign(self->variables.items[i], carried[i].outer);
+}
+
+// ---- Loops --------------------------------------------------------------------------------------
+
+static bool check_counts(nn_context *nn, const nn_loop_description *given,
+                         const nn_loop_description *about)
+{
+    enum { MOST_TENSORS = 1 << 16 };
+    if (!given || given->size == 0)
+        return REFUSE(nn, NN_ERROR_ARGUMENT, "needs a description, with its size set");
+    int32_t counts[] = {about->state_count, about->input_count, about->output_count};
+    for (int32_t i = 0; i < COUNT_OF(counts); i++)
+        if (counts[i] < 0 || counts[i] > MOST_TENSORS)
+            return REFUSE(nn, NN_ERROR_ARGUMENT,
+                          "%d states, %d inputs and %d outputs: each must be from 0 to %d",
+                          counts[0], counts[1], counts[2], MOST_TENSORS);
+    return true;
+}
+
+static bool read_steps(nn_context *nn, const nn_loop_description *about, const nn_tensor *inputs,
+                       int64_t *steps)
+{
+    *steps = about->steps;
+    for (int32_t i = 0; i < about->input_count; i++) {
+        tensor_type type;
+        if (!read_type(nn, inputs[about->state_count + i], &type) ||
+            !check_rank(nn, "an input", &type.shape, 1))
+            return false;
+        *steps = i == 0 && *steps == 0 ? type.shape.sizes[0] : *steps;
+        if (type.shape.sizes[0] != *steps)
+            return REFUSE(nn, NN_ERROR_SHAPE, "input %d is %s, and there are %" PRId64 " steps", i,
+                          shape_text(type.shape).text, *steps);
+    }
+    if (*steps < 0 || *steps > INT32_MAX)
+        return REFUSE(nn, NN_ERROR_ARGUMENT, "%" PRId64 " steps: there can be from 0 to %d", *steps,
+                      INT32_MAX);
+    if (about->stops && about->reverse)
+        return REFUSE(nn, NN_ERROR_ARGUMENT,
+                      "a loop that stops cannot run in reverse: flip its inputs with nn_flip");
+    return is_usable(nn);
+}
+
+// A count or a condition, with rank 0.
+static nn_tensor single(nn_context *nn, nn_tensor x, const char *role, bool is_bool)
+{
+    tensor_type type;
+    if (!read_type(nn, x, &type) || (is_bool && !check_dtype(nn, role, type.dtype, NN_BOOL)))
+        return invalid_tensor(nn);
+    if (shape_count(&type.shape) != 1)
+        fail(nn, NN_ERROR_SHAPE, "%s is %s, but must have one element", role,
+             shape_text(type.shape).text);
+    x = handle_of(nn, node_of(nn, x)); // a variable as it is now
+    return reshaped(is_bool ? x : as_indices(nn, x, role), NN_SCALAR_SHAPE);
+}
+
+// Under mixed precision a state may come back in f32 for 16 bits, or the reverse.
+static void set_next_state(nn_context *nn, loop_link *state, nn_tensor next, int32_t index)
+{
+    tensor_type before = type_of(state->inner);
+    state->next = next;
+    if (type_of(next).dtype != before.dtype)
+        state->next = before.dtype == NN_F32 ? unmixed(next) : autocast(next);
+    tensor_type after = type_of(state->next);
+    if (!type_equal(&before, &after))
+        fail(nn, before.dtype == after.dtype ? NN_ERROR_SHAPE : NN_ERROR_DTYPE,
+             "state %d enters the body as %s, and leaves it as %s", index, type_text(&before).text,
+             type_text(&after).text);
+}
+
+// `handles` has room for the body's inputs and outputs. The latter become the loop's.
+static void trace_loop(tracer *self, nn_function body, void *user, const nn_loop_description *about,
+                       const nn_tensor *inputs, nn_tensor *handles)
+{
+    nn_context *nn = self->nn;
+    loop_draft *draft = &self->draft;
+    int32_t states = about->state_count;
+    int32_t rows_end = states + about->output_count;
+    nn_tensor *results = handles + states + about->input_count;
+    for (int32_t i = 0; i < states + about->input_count; i++) {
+        nn_tensor given = handle_of(nn, node_of(nn, inputs[i])); // as it is before the body
+        nn_tensor inner = (i < states ? add_state : add_row)(draft, given);
+        handles[i] = handle_of(nn, node_of(nn, inner)); // which the body may release
+    }
+    call_body(self, body, user, handles, results, rows_end + about->stops);
+    for (int32_t i = 0; i < states && is_usable(nn); i++)
+        set_next_state(nn, &draft->states.items[i], results[i], i);
+    for (int32_t i = states; i < rows_end; i++) {
+        nn_shape row = type_of(results[i]).shape;
+        if (check_spare_axis(nn, &row))
+            add_link(draft, &draft->outputs, (loop_link){.inner = results[i]});
+    }
+    if (about->stops)
+        draft->stop = single(nn, results[rows_end], "the body's last output", true);
+    finish_loop(self, about->checkpoint);
+    for (int32_t i = 0; i < rows_end + about->stops && is_usable(nn); i++)
+        results[i] = i < states     ? draft->states.items[i].outer
+                     : i < rows_end ? draft->outputs.items[i - states].outer
+                                    : draft->trips;
+}
+
+// Copies results that were built apart, since `outputs` may be the inputs' own array.
+static nn_status return_results(call c, nn_tensor *results, nn_tensor *outputs, int32_t count)
+{
+    for (int32_t i = 0; i < count; i++)
+        outputs[i] = is_usable(c.nn) ? results[i] : invalid_tensor(c.nn);
+    return call_return_all(c, outputs, count);
+}
+
+nn_status nn_loop(nn_context *nn, nn_function body, void *user,
+                  const nn_loop_description *description, nn_tensor count, const nn_tensor *inputs,
+                  nn_tensor *outputs)
+{
+    call c = call_begin(nn, "loop");
+    nn_loop_description about = {0};
+    sized_read(&about, sizeof about, description);
+    if (!nn || !check_counts(nn, description, &about))
+        return call_end(c);
+    int32_t input_count = about.state_count + about.input_count;
+    int32_t output_count = about.state_count + about.output_count + about.stops;
+    if (!body || (!inputs && input_count > 0) || (!outputs && output_count > 0)) {
+        fail(nn, NN_ERROR_ARGUMENT, "the body, the inputs or the outputs are NULL");
+        return call_end(c);
+    }
+    nn_tensor *handles =
+        heap_allocate(&nn->memory, (size_t)input_count + output_count, sizeof *handles);
+    tracer self = {.nn = nn, .draft = {.nn = nn, .reverse = about.reverse}};
+    if (is_given(count))
+        self.draft.count = single(nn, count, "the count", false);
+    if (handles && read_steps(nn, &about, inputs, &self.draft.steps))
+        trace_loop(&self, body, user, &about, inputs, handles);
+    tracer_free(&self);
+    nn_status status =
+        return_results(c, handles ? handles + input_count : NULL, outputs, output_count);
+    heap_free(&nn->memory, handles);
+    return status;
+}
+
+// ---- Branches -----------------------------------------------------------------------------------
+
+// A loop of one trip or none, so the outputs are zero unless it is taken.
+static void trace_branch(nn_tensor is_taken, nn_function function, void *user,
+                         const nn_tensor *inputs, nn_tensor *outputs, int32_t count)
+{
+    nn_context *nn = is_taken.context;
+    tracer self = {.nn = nn, .draft = {.nn = nn, .steps = 1, .count = nn_cast(is_taken, NN_I32)}};
+    call_body(&self, function, user, inputs, outputs, count);
+    for (int32_t i = 0; i < count; i++) {
+        nn_tensor line = reshaped(outputs[i], NN_SHAPE(nn_element_count(outputs[i])));
+        add_link(&self.draft, &self.draft.outputs, (loop_link){.inner = line});
+    }
+    finish_loop(&self, false);
+    for (int32_t i = 0; i < count && is_usable(nn); i++)
+        outputs[i] = reshaped(self.draft.outputs.items[i].outer, type_of(outputs[i]).shape);
+    tracer_free(&self);
+}
+
+// Under mixed precision one branch may end in a product, and so in 16 bits.
+static nn_tensor choose(nn_tensor condition, nn_tensor first, nn_tensor second, int32_t index)
+{
+    bool differ = type_of(first).dtype != type_of(second).dtype;
+    first = differ ? unmixed(first) : first;
+    second = differ ? unmixed(second) : second;
+    tensor_type a = type_of(first);
+    tensor_type b = type_of(second);
+    if (!type_equal(&a, &b))
+        fail(condition.context, a.dtype == b.dtype ? NN_ERROR_SHAPE : NN_ERROR_DTYPE,
+             "output %d is %s if the condition holds, and %s if not", index, type_text(&a).text,
+             type_text(&b).text);
+    return nn_where(condition, first, second);
+}
+
+nn_status nn_cond(nn_tensor condition, nn_function if_true, nn_function if_false, void *user,
+                  const nn_tensor *inputs, nn_tensor *outputs, int32_t output_count)
+{
+    call c = call_begin(condition.context, "cond");
+    nn_context *nn = c.nn;
+    if (!nn || !if_true || !if_false || output_count < 0 || (!outputs && output_count > 0)) {
+        fail(nn, NN_ERROR_ARGUMENT, "needs two functions, and room for %d outputs", output_count);
+        return call_end(c);
+    }
+    condition = single(nn, condition, "the condition", true);
+    nn_tensor *results = heap_allocate(&nn->memory, (size_t)output_count, 2 * sizeof *results);
+    if (is_usable(nn)) {
+        nn_tensor *others = results + output_count;
+        nn_tensor otherwise = nn_not(condition);
+        trace_branch(condition, if_true, user, inputs, results, output_count);
+        trace_branch(otherwise, if_false, user, inputs, others, output_count);
+        for (int32_t i = 0; i < output_count; i++)
+            results[i] = choose(condition, results[i], others[i], i);
+    }
+    nn_status status = return_results(c, results, outputs, output_count);
+    heap_free(&nn->memory, results);
+    return status;
+}
