@@ -39,6 +39,25 @@ static void matmul_gradient(const op_args *g, nn_tensor *gradients)
         gradients[1] = product_laid_out_like(b, transposed(a), g->upstream[0]);
 }
 
+static void pair_gradient(const op_args *g, nn_tensor *gradients)
+{
+    matmul_gradient(g, gradients);
+    if (g->needed[2])
+        gradients[2] = multiplied(g->upstream[0], g->input[3]);
+    if (g->needed[3])
+        gradients[3] = multiplied(transposed(g->upstream[0]), g->input[2]);
+}
+
+static void pair_decompose(const op_args *a, nn_tensor *outputs)
+{
+    nn_tensor deep = multiplied(a->input[0], a->input[1]);
+    outputs[0] = nn_add(deep, multiplied(a->input[2], transposed(a->input[3])));
+}
+
+const op_def op_matmul_pair = {KERNEL_OP("matmul_pair", "ssdd"), .multiplies = true,
+                               .has_epilogue = true, .gradient = pair_gradient,
+                               .decompose = pair_decompose};
+
 // Plugins multiply only floats.
 static nn_tensor integer_product(nn_tensor a, nn_tensor b, tensor_type type)
 {

@@ -120,6 +120,8 @@ static double flops_of(const char *kernel, const nn_launch *launch)
     double results = result ? product(result->sizes, 0, result->rank) : 0;
     if (strcmp(kernel, "matmul") == 0)
         return 2 * results * (double)in[0]->sizes[in[0]->rank - 1];
+    if (strcmp(kernel, "matmul_pair") == 0)
+        return 2 * results * (double)(in[0]->sizes[1] + in[2]->sizes[1]);
     if (strcmp(kernel, "conv") == 0)
         return 2 * results * product(in[1]->sizes, 1, 4);
     if (strcmp(kernel, "conv_input_grad") == 0)

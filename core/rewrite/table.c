@@ -4,6 +4,7 @@
 // a shape is checked by an op's test or by the row's condition.
 #include "rewrite/attention.h"
 #include "rewrite/padding.h"
+#include "rewrite/pairs.h"
 
 // The names of nodes, and of numbers.
 enum { X = 1, Y, WEIGHT, BIAS, IDS, INNER, VIEW };
@@ -373,6 +374,7 @@ const rewrite rewrites[] = {
      .replacement = sum_before_unpooling, .in_gradients = true},
     {OP(reduce, OP_IF(INNER, unfold, NULL, ANY(X))), sums_whole_windows,
      .replacement = convolution_with_ones},
+    {&deep_plus_thin, is_pair, .replacement = as_pair, .in_gradients = true},
     {&odd_product, .replacement = padded_product},
     {&padded_plus_bias, .replacement = bias_before_unpadding},
     {&loss_of_padded, has_the_slices_rows, .replacement = loss_before_unpadding},

@@ -16,7 +16,7 @@ static double operations_of(const node *subject)
     const nn_shape *first = &subject->inputs[0]->type.shape;
     const nn_shape *second = &subject->inputs[1]->type.shape;
     double firsts = (double)shape_count(first);
-    if (strcmp(kernel, "matmul") == 0)
+    if (strstr(kernel, "matmul"))
         return 2 * firsts * (double)second->sizes[second->rank - 1];
     if (strstr(kernel, "attention"))
         return 4 * firsts * (double)second->sizes[1];

@@ -72,6 +72,14 @@ static nn_tensor product(const nn_tensor *x, int64_t transposed)
     return transposed ? nn_affine(x[0], x[1], x[2]) : nn_matmul(x[0], x[1]);
 }
 
+// With an adapter, whose gradient is such a pair too.
+static nn_tensor adapted(const nn_tensor *x, int64_t unused)
+{
+    (void)unused;
+    nn_tensor y = nn_affine(x[0], x[1], NN_NO_TENSOR);
+    return nn_add(y, nn_affine(nn_affine(x[0], x[2], NN_NO_TENSOR), x[3], NN_NO_TENSOR));
+}
+
 static nn_tensor convolution(const nn_tensor *x, int64_t stride)
 {
     nn_conv_options options;
@@ -107,6 +115,7 @@ static const sample samples[] = {
     {"affine_odd_f32", product, 1, NN_F32, {S(67, 75), S(69, 75), S(69)}},
     {"affine_bf16", product, 1, NN_BF16, {S(136, 48), S(40, 48), S(40)}},
     {"affine_odd_f16", product, 1, NN_F16, {S(67, 35), S(33, 35), S(33)}},
+    {"adapted_f16", adapted, 0, NN_F16, {S(40, 96), S(104, 96), S(24, 96), S(104, 24)}},
     {"conv_f32", convolution, 1, NN_F32, {S(2, 32, 7, 6), S(32, 32, 2, 2)}},
     {"conv_f16", convolution, 1, NN_F16, {S(1, 16, 7, 6), S(32, 16, 3, 3)}},
     {"conv_strided_bf16", convolution, 2, NN_BF16, {S(2, 32, 7, 7), S(32, 32, 3, 3)}},

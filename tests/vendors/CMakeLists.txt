@@ -83,6 +83,7 @@ foreach(shape 8x8x16/8 8x16x16/16 16x16x16/64)
   fragment_test(vulkan ${shape} attention_f16 attention)
 endforeach()
 fragment_test(vulkan 16x16x16/32 matmul_f32 matmul)
+fragment_test(vulkan 8x16x16/16 adapted_f16 matmul_pair)
 emulated_test(vendors_planes vulkan 16x16x16/32 NN_GPU_TILE=20 TEST_FILTER=*_f32
   $<TARGET_FILE:gpu_kernels> CONFIGURATIONS full)
 emulated_test(vendors_extremes vulkan 16x16x16/32 NN_GPU_TILE=20 $<TARGET_FILE:nnconform>

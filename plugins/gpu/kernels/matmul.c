@@ -1,5 +1,6 @@
-// The matmul primitive.
-#include "kernels/product.h"
+// The matmul primitive, and matmul_pair.
+#include "kernels/matrices.h"
+#include "kernels/tiling.h"
 
 #include <stdlib.h>
 
@@ -32,6 +33,10 @@ static void define_factors(gpu_builder *builder, const gpu_product *product)
     gpu_indexing indexing = matrix_indexing(product->a.view.rank, false);
     gpu_address(builder, "locate_a", &product->a.view, indexing);
     gpu_address(builder, "locate_b", &product->b.view, indexing);
+    if (product->thin_depth) {
+        gpu_address(builder, "locate_c", &product->c.view, indexing);
+        gpu_address(builder, "locate_d", &product->d.view, indexing);
+    }
     gpu_define_depth(builder, product);
 }
 
@@ -80,6 +85,12 @@ static gpu_product describe(const nn_launch *launch)
     product.columns = product.b.view.sizes[rank - 2];
     product.depth = left.view.sizes[rank - 1];
     product.can_vectorize = product.columns % 4 == 0;
+    if (launch->input_count == 4) {
+        product.name = "matmul_pair";
+        product.c = factor_of(launch->inputs[transposed ? 3 : 2], false);
+        product.d = factor_of(launch->inputs[transposed ? 2 : 3], false);
+        product.thin_depth = launch->inputs[2]->sizes[1];
+    }
     return product;
 }
 
@@ -102,3 +113,23 @@ static void add(gpu_builder *builder, const nn_launch *launch)
 }
 
 GPU_SUMMING_KERNEL(matmul, NULL, gpu_product_wants_epilogue, count_sums, workspace_bytes, add);
+
+// The thin factors must come in vectors, or an engine would decline the deep product too.
+static bool takes_pair(nn_queue *queue, const nn_launch *launch)
+{
+    const gpu_traits *traits = gpu_queue_traits(queue);
+    nn_dtype dtype = launch->inputs[0]->dtype;
+    gpu_product unaligned = {.launch = launch,
+                             .batches = 1,
+                             .rows = launch->inputs[2]->sizes[0],
+                             .columns = launch->inputs[3]->sizes[0],
+                             .depth = launch->inputs[0]->sizes[1],
+                             .a = {*launch->inputs[0]},
+                             .b = {*launch->inputs[1]},
+                             .thin_depth = launch->inputs[2]->sizes[1]};
+    return gpu_has_matrices(traits, dtype) && unaligned.thin_depth % GPU_VECTOR_HALVES == 0 &&
+           gpu_has_tile(traits, &unaligned);
+}
+
+GPU_SUMMING_KERNEL(matmul_pair, takes_pair, gpu_product_wants_epilogue, count_sums, workspace_bytes,
+                   add);

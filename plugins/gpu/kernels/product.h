@@ -25,11 +25,16 @@ struct gpu_product {
     int64_t depth; // the greatest, if it differs between batches
     gpu_factor a;
     gpu_factor b;
+    // A thin product to add, on the matrix units alone: c [rows, thin_depth] times the transpose of
+    // d [columns, thin_depth], both dense.
+    int64_t thin_depth; // 0 if there is none
+    gpu_factor c;
+    gpu_factor d;
     int32_t locate_cost; // in instructions
     bool can_vectorize;  // `emit` can take four neighbouring columns
 
     // Defines `int $depth_of(int batch)`, and `int $locate_a(int batch, int line, int k)` and
-    // $locate_b, which give a distance from the view's offset, or OUTSIDE for a zero.
+    // $locate_b (and c and d), which give a distance from the view's offset, or OUTSIDE for a zero.
     void (*define_factors)(gpu_builder *builder, const gpu_product *product);
     // Defines `$sums $emit(int batch, int row, int column, $RESULT result)`.
     void (*define_emit)(gpu_builder *builder, const gpu_product *product, bool vectorized);

@@ -15,10 +15,9 @@ static void define_types(gpu_builder *builder, nn_dtype type, bool vectorized)
 }
 
 static void define_factor(gpu_builder *builder, const char *side, const gpu_factor *factor,
-                          int32_t blocks, gpu_tiling tiling)
+                          gpu_tiling tiling)
 {
     bool matrices = tiling.tile->matrices;
-    gpu_constant(builder, gpu_format("BLOCKS_%s", side).text, blocks);
     bool vectors = factor->run >= (matrices && tiling.planes == 1 ? GPU_VECTOR_HALVES : 4);
     gpu_constant(builder, gpu_format("VECTOR_%s", side).text, vectors);
     gpu_constant(builder, gpu_format("SOLID_%s", side).text, factor->solid);
@@ -38,6 +37,16 @@ static void define_planes(gpu_builder *builder, nn_dtype dtype, int32_t planes)
     gpu_constant(builder, "LOADS", gpu_dtype_bytes(dtype) / 2);
     if (planes > 1)
         gpu_paste(builder, gpu_planes_source);
+}
+
+// Unlike gpu_define_cut's, these factors lie along the depth.
+static void define_thin_factor(gpu_builder *builder, const char *side, const gpu_factor *factor,
+                               int32_t lines, gpu_tiling tiling)
+{
+    gpu_constant(builder, gpu_format("LINES_%s", side).text, lines);
+    gpu_constant(builder, gpu_format("ALONG_%s", side).text, true);
+    gpu_argument(builder, gpu_format("lines_%s", side).text, factor->view.sizes[0]);
+    define_factor(builder, side, factor, tiling);
 }
 
 void gpu_add_tiles(gpu_builder *builder, const gpu_product *product, gpu_tiling tiling)
@@ -62,8 +71,14 @@ void gpu_add_tiles(gpu_builder *builder, const gpu_product *product, gpu_tiling 
     int64_t groups = gpu_define_cut(builder, product, cut);
     if (tile->matrices)
         define_planes(builder, product->a.view.dtype, tiling.planes);
-    define_factor(builder, "a", &product->a, tile->row_blocks, tiling);
-    define_factor(builder, "b", &product->b, tile->column_blocks, tiling);
+    gpu_constant(builder, "BLOCKS_a", tile->row_blocks);
+    gpu_constant(builder, "BLOCKS_b", tile->column_blocks);
+    define_factor(builder, "a", &product->a, tiling);
+    define_factor(builder, "b", &product->b, tiling);
+    if (product->thin_depth) {
+        define_thin_factor(builder, "c", &product->c, tile->rows, tiling);
+        define_thin_factor(builder, "d", &product->d, tile->columns, tiling);
+    }
     gpu_use_subgroup_sums(builder, product->launch->sums);
     gpu_paste(builder, tile->matrices ? gpu_matrix_tile_run_source : gpu_tile_run_source);
     gpu_finish_part(builder, product->name, groups,

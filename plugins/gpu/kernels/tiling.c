@@ -222,7 +222,7 @@ static int32_t stages_for(const gpu_traits *traits, const gpu_product *product, 
     const gpu_tile *tile = tiling.tile;
     nn_dtype dtype = product->a.view.dtype;
     bool suits = tile->matrices ? tiling.planes && suits_fragments(traits, product, tiling)
-                                : suits_threads(traits, tile, dtype);
+                                : !product->thin_depth && suits_threads(traits, tile, dtype);
     if (!suits || gpu_tile_threads(traits, tile) > gpu_usual_threads(traits))
         return 0;
     // Not to the last byte, of which NVIDIA's OpenCL may want a few for itself.
@@ -303,6 +303,20 @@ static gpu_phrase name_of(gpu_tiling tiling)
                       (int)tiling.splits);
 }
 
+static void consider_tiles(shortlist *list, const gpu_traits *traits, const gpu_product *product)
+{
+    for (int32_t i = 0; i < gpu_tile_count; i++)
+        if (i < FIRST_LEAN_TILE || (i >= FIRST_ROOMY_TILE) == traits->roomy)
+            consider_tile(list, traits, product, &tiles[i]);
+}
+
+bool gpu_has_tile(const gpu_traits *traits, const gpu_product *product)
+{
+    shortlist list = {0};
+    consider_tiles(&list, traits, product);
+    return list.count > 0;
+}
+
 gpu_tiling gpu_choose_tiling(const gpu_traits *traits, const gpu_product *product)
 {
     shortlist list = {0};
@@ -310,10 +324,9 @@ gpu_tiling gpu_choose_tiling(const gpu_traits *traits, const gpu_product *produc
         consider_tile(&list, traits, product, &tiles[traits->forced_tile - 1]);
     if (list.count)
         return list.ways[0];
-    consider(&list, (gpu_tiling){0}, reduction_cycles(traits, product));
-    for (int32_t i = 0; i < gpu_tile_count; i++)
-        if (i < FIRST_LEAN_TILE || (i >= FIRST_ROOMY_TILE) == traits->roomy)
-            consider_tile(&list, traits, product, &tiles[i]);
+    consider(&list, (gpu_tiling){0},
+             product->thin_depth ? INFINITY : reduction_cycles(traits, product));
+    consider_tiles(&list, traits, product);
     if (!gpu_is_tuned(traits) || product->launch->sums) // whose number follows from the tile
         return list.ways[0];
 

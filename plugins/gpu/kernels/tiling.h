@@ -27,6 +27,7 @@ extern const int32_t gpu_tile_count;
 
 int32_t gpu_tile_threads(const gpu_traits *traits, const gpu_tile *tile);
 int64_t gpu_tile_shared_words(const gpu_traits *traits, gpu_tiling tiling, nn_dtype dtype);
+bool gpu_has_tile(const gpu_traits *traits, const gpu_product *product);
 gpu_tiling gpu_choose_tiling(const gpu_traits *traits, const gpu_product *product);
 void gpu_add_tiles(gpu_builder *builder, const gpu_product *product, gpu_tiling tiling);
 

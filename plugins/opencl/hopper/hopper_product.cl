@@ -36,6 +36,7 @@ STRUCT($job) {
     int start;
     int end;
     int steps;
+    int thin_steps; // before those
 };
 
 $job $job_of(int tile)
@@ -45,6 +46,11 @@ $job $job_of(int tile)
     job.start = job.corner.split * $split_depth;
     job.end = min(job.start + $split_depth, $depth_of(job.corner.batch));
     job.steps = max((job.end - job.start + SIDE - 1) >> 6, 1);
+#if $HAS_THIN
+    job.thin_steps = job.corner.split == 0 ? ($thin_depth + SIDE - 1) >> 6 : 0;
+#else
+    job.thin_steps = 0;
+#endif
     return job;
 }
 
@@ -113,6 +119,57 @@ ring $load_tile($job job, uint shared, ring at)
 ulong $describe_b(uint stage, int plane, int k)
 {
     return describe(stage + FIRST_B, BLOCK_BYTES) + ((plane * PLANE_BYTES + k * ($ALONG_b ? 2 : ROW_BYTES)) >> 4);
+}
+
+#section thin
+// The steps of a thin product. The rows of its blocks are lines.
+INLINE void load_thin_blocks(uint to, int blocks, __global const ushort *from, int first_line, int lines, int k, int depth)
+{
+    UNROLL for (int block = 0; block < blocks; block++) {
+        FOR_ROWS(8) {
+            int line = first_line + block * SIDE + row + ROW_OF(8);
+            copy_vector(to + uint(block * BLOCK_BYTES + row * ROW_BYTES), from + line * depth + k, line >= lines || k >= depth);
+        }
+    }
+}
+
+ring $load_thin($job job, uint shared, ring at)
+{
+    NO_UNROLL for (int step = 0; step < job.thin_steps; step++) {
+        uint stage = shared + uint(at.stage * STAGE_BYTES) + swizzle(ROW_OF(8), MEMBER & 7);
+        int k = step * SIDE + COLUMN_OF(8);
+        await_freed(at);
+        load_thin_blocks(stage, BLOCKS_A, (__global const ushort *)$raw_c_buffer + $raw_c_offset,
+                         job.corner.row, $lines_a, k, $thin_depth);
+        load_thin_blocks(stage + FIRST_B, BLOCKS_B, (__global const ushort *)$raw_d_buffer + $raw_d_offset,
+                         job.corner.column, $lines_b, k, $thin_depth);
+        raise_after_copies(filled(at));
+        at = advance(at);
+    }
+    return at;
+}
+
+ring $multiply_thin(float *sums, int steps, uint shared, int first_block, ring at)
+{
+    NO_UNROLL for (int step = 0; step < steps; step++) {
+        uint stage = shared + uint(at.stage * STAGE_BYTES);
+        ulong c = describe(stage + uint(first_block * BLOCK_BYTES), BLOCK_BYTES);
+        ulong d = describe(stage + FIRST_B, BLOCK_BYTES);
+        await_filled(at);
+        show_to_units();
+        NO_UNROLL for (int k = 0; k < min(SIDE, $thin_depth - step * SIDE); k += 16) {
+            pin(sums, SUMS);
+            begin_products();
+            UNROLL for (int block = 0; block < OWN_BLOCKS; block++)
+                $multiply_along(sums + block * BLOCK_SUMS, c + ((block * BLOCK_BYTES + k * 2) >> 4), d + (k * 2 >> 4), true);
+            end_products();
+            await_products(0);
+            pin(sums, SUMS);
+        }
+        raise_for_warp(freed(at));
+        at = advance(at);
+    }
+    return at;
 }
 
 #section halves
@@ -333,7 +390,7 @@ void $work(int group, int worker, uint shared, ring at)
     NO_UNROLL for (int tile = group; tile < $tiles; tile += $groups, done++) {
         $job job = $job_of(tile);
         if ($TURNS && (done & 1) != worker) {
-            at = advance_by(at, job.steps);
+            at = advance_by(at, job.thin_steps + job.steps);
             continue;
         }
         if ($TURNS)
@@ -341,6 +398,9 @@ void $work(int group, int worker, uint shared, ring at)
         float sums[SUMS];
         UNROLL for (int i = 0; i < SUMS; i++)
             sums[i] = 0.0f;
+#if $HAS_THIN
+        at = $multiply_thin(sums, job.thin_steps, shared, first_block, at);
+#endif
         at = $multiply_tile(sums, job.steps, shared, first_block, at, my_turn ^ SIGNAL_BYTES);
         job.corner.row += first_block * SIDE;
         $write_back(sums, job.corner, tray, worker);
@@ -357,8 +417,12 @@ void $run(int group)
     int team = find_team();
     if (team == 0) {
         give_registers();
-        NO_UNROLL for (int tile = group; tile < $tiles; tile += $groups)
+        NO_UNROLL for (int tile = group; tile < $tiles; tile += $groups) {
+#if $HAS_THIN
+            at = $load_thin($job_of(tile), shared, at);
+#endif
             at = $load_tile($job_of(tile), shared, at);
+        }
         await_copies();
     } else {
         take_registers();

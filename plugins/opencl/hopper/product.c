@@ -57,6 +57,18 @@ static int32_t loader_registers(const gpu_product *product, const hopper_tile *t
     return hopper_sum_count(product, tile) <= 64 ? 120 : hopper_plane_count(product) > 1 ? 72 : 88;
 }
 
+static void define_thin(gpu_builder *builder, const gpu_product *product, const hopper_tile *tile)
+{
+    gpu_operand(builder, "raw_c", &product->c.view, GPU_RAW);
+    gpu_operand(builder, "raw_d", &product->d.view, GPU_RAW);
+    hopper_define_multiply(builder, "multiply_along",
+                           (hopper_multiply){.dtype = product->d.view.dtype,
+                                             .columns = tile->columns,
+                                             .left_along = true,
+                                             .right_along = true});
+    gpu_paste(builder, gpu_hopper_product_thin_source);
+}
+
 static void add(gpu_builder *builder, const gpu_product *product)
 {
     const gpu_traits *traits = gpu_traits_of(builder);
@@ -93,6 +105,8 @@ static void add(gpu_builder *builder, const gpu_product *product)
     if (planes > 1)
         define_planes(builder, product);
     gpu_paste(builder, gpu_hopper_product_source);
+    if (product->thin_depth)
+        define_thin(builder, product, tile);
     gpu_paste(builder,
               planes > 1 ? gpu_hopper_product_floats_source : gpu_hopper_product_halves_source);
     gpu_paste(builder, gpu_hopper_product_run_source);

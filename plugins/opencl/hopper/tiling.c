@@ -155,7 +155,8 @@ static bool can_take(const gpu_traits *traits, const gpu_product *product)
     nn_dtype dtype = product->a.view.dtype;
     if (dtype == NN_F32)
         return product->a.run >= 4 && hopper_plane_bytes(product) <= traits->max_buffer_bytes / 2;
-    return dtype != NN_F64 && product->a.run >= 8 && product->b.run >= 8;
+    return dtype != NN_F64 && product->a.run >= 8 && product->b.run >= 8 &&
+           (!product->thin_depth || (product->c.run >= 8 && product->d.run >= 8));
 }
 
 static bool is_worth(const gpu_traits *traits, const gpu_product *product, double cycles)

@@ -79,6 +79,28 @@ static array affine_reference(const call *call, const array *x)
     return y;
 }
 
+// x w' + u v', as a low-rank adapter makes it. The options "wt" and "vt" give those transposed.
+static nn_tensor build_pair(const call *call, const nn_tensor *x)
+{
+    nn_tensor w = has_option(call->text, "wt") ? x[1] : nn_transpose(x[1], 0, 1);
+    nn_tensor v = has_option(call->text, "vt") ? x[3] : nn_transpose(x[3], 0, 1);
+    return nn_add(nn_matmul(x[0], w), nn_matmul(x[2], v));
+}
+
+static array pair_reference(const call *call, const array *x)
+{
+    array y = times_transposed(x[0], has_option(call->text, "wt") ? swapped(x[1], 0, 1) : x[1]);
+    array thin = times_transposed(x[2], has_option(call->text, "vt") ? swapped(x[3], 0, 1) : x[3]);
+    y.terms += thin.terms;
+    for (int64_t i = 0; i < y.count; i++) {
+        allow_rounding(y, i, y.values[i]); // each product may be an op of its own
+        allow_rounding(y, i, thin.values[i]);
+        y.values[i] += thin.values[i];
+        y.magnitudes[i] += thin.magnitudes[i];
+    }
+    return y;
+}
+
 // ---- Contractions: each call spells its own meaning as `means`, with every axis named -----------
 
 static nn_tensor build_contraction(const call *call, const nn_tensor *x)
@@ -154,6 +176,11 @@ static const op_row rows[] = {
     {"affine", build_affine, affine_reference, FLOATS, 2, 1,
      CALLS("3x4 5x4 5", "2x3x4 2x4 none", "4 3x4 3", "33x70 37x70 37", "128x200 130x200 130"),
      "matmul", true},
+    {"matmul_pair", build_pair, pair_reference, 1U << NN_BF16 | 1U << NN_F16, 2, 1,
+     CALLS("3x32 5x32 3x8 5x8", "37x67 67x35 37x16 16x35 wt vt", "70x96 72x96 70x24 24x72 vt",
+           "264x320 320x136 264x72 136x72 wt", "40x4104 48x4104 40x16 48x16",
+           "2312x136:bf16 1096x136:bf16 2312x16:bf16 1096x16:bf16 once"),
+     "matmul_pair", true},
     {"tensordot", build_contraction, contraction_reference, FLOATS, 2, 2,
      CALLS("2x3x4 4x3x5 a=1,2 b=1,0 means=abc,cbd->ad", "2x3 4 a= b= means=ab,c->abc",
            "2x3 3x2 a=0,-1 b=1,0 means=ab,ba->")},

@@ -132,6 +132,7 @@ static const struct {
     {"conv_input_grad", "da", ""},
     {"conv_weight_grad", "dd", ""},
     {"dots", "ddDD", "d"},
+    {"matmul_pair", "aadd", ""},
     {"max_pool", "d", "dd"},
     {"max_pool_grad", "dd", ""},
     {"softmax", "d", "d"},
