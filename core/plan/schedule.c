@@ -4,6 +4,9 @@
 // A task that writes no more than this runs as early as it can, beside larger ones, and so seldom
 // needs a stage of its own. Larger tasks keep their order, which bounds the memory.
 enum { SMALL_RESULT_BYTES = 16 << 10 };
+// One that writes more than this fills any device alone. In a stage of its own, it can have the
+// memory that the tasks before it were the last to read.
+enum { HUGE_RESULT_BYTES = 128 << 20 };
 
 // Visits every load and store of a task.
 typedef struct cursor {
@@ -66,7 +69,8 @@ static int32_t earliest_stage(const task *self, int32_t newest_stage)
         if ((!stores || self->overwrites) && memory->ready_stage >= stage)
             stage = memory->ready_stage + 1;
     }
-    return written > SMALL_RESULT_BYTES && stage < newest_stage ? newest_stage : stage;
+    int32_t in_order = newest_stage + (written > HUGE_RESULT_BYTES);
+    return written > SMALL_RESULT_BYTES && stage < in_order ? in_order : stage;
 }
 
 static void note_use(planner *p, buffer *memory, int32_t stage, bool stores)

@@ -19,6 +19,23 @@ static double total_of(nn_tensor x)
     return nn_item(nn_sum(x, NN_ALL_AXES, false));
 }
 
+// Each product takes 137 MiB.
+static void a_huge_result_waits_for_the_memory_of_the_last(void **state)
+{
+    (void)state;
+    nn_context_options options;
+    nn_context_options_init(&options, sizeof options);
+    options.memory_limit = 200 << 20;
+    nn_context *nn = nn_context_create(&options);
+    nn_tensor peaks[2];
+    for (int i = 0; i < 2; i++) {
+        nn_tensor x = nn_keep(nn_full(nn, NN_F32, NN_SHAPE(6000, 2), i + 1));
+        peaks[i] = nn_max(nn_matmul(x, nn_transpose(x, 0, 1)), NN_ALL_AXES, false);
+    }
+    assert_values(nn_add(peaks[0], peaks[1]), 2 + 8);
+    nn_context_destroy(nn);
+}
+
 static void views_and_element_wise_ops_are_one_kernel(void **state)
 {
     nn_context *nn = *state;
@@ -173,6 +190,7 @@ static void a_profile_describes_each_launch(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_huge_result_waits_for_the_memory_of_the_last),
         CONTEXT_TEST(views_and_element_wise_ops_are_one_kernel),
         CONTEXT_TEST(a_product_takes_what_follows_as_its_epilogue),
         CONTEXT_TEST(sums_over_one_tensor_share_a_pass),
