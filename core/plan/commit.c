@@ -5,17 +5,28 @@
 // patch.c has the one exception, and keeps that promise in its own way.
 #include "plan/planner.h"
 
+// Each output that is such a formula gets a map of its own. Copies of one would merge into a kernel
+// for each count of them, as for the zeros that an optimizer starts with.
+static bool is_one_number(const program *formula)
+{
+    return formula->count == 1 && formula->steps[0].opcode == NN_INSTR_CONSTANT;
+}
+
 static int32_t store_output(planner *p, value *subject)
 {
     if (subject->op == &op_write_window)
         return store_window(p, subject);
-    const access *place = store_value(p, subject, true);
-    const buffer *memory = place->memory;
-    if (memory->slot == NN_NONE && !memory->parent && memory->bytes == type_bytes(&subject->type))
-        return add_result(p, place->memory);
-    program copy = formula_of_access(p, &subject->type.shape, place);
-    place = access_create(p, subject->type.dtype, &subject->type.shape, row_major);
-    store_formula(p, &copy, place, false);
+    program source = subject->formula;
+    if (!is_one_number(&source)) {
+        const access *stored = store_value(p, subject, true);
+        buffer *memory = stored->memory;
+        if (memory->slot == NN_NONE && !memory->parent &&
+            memory->bytes == type_bytes(&subject->type))
+            return add_result(p, memory);
+        source = formula_of_access(p, &subject->type.shape, stored);
+    }
+    const access *place = access_create(p, subject->type.dtype, &subject->type.shape, row_major);
+    store_formula(p, &source, place, false);
     return add_result(p, place->memory);
 }
 

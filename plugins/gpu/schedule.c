@@ -211,7 +211,8 @@ static bool add_bundle(packer *self, const gpu_bundle *bundle)
 }
 
 // The groups of a level's dispatches start in turn, so short ones fill the gaps that long ones
-// leave. Small parts keep their order, which decides their sources.
+// leave. Small parts go in the order of their texts, so that bundles come out alike: the updates of
+// a hundred weights then need few sources.
 static double group_duration(const gpu_part *part)
 {
     return part->duration > SHARING_SECONDS ? part->duration / (double)gpu_max(part->groups, 1) : 0;
@@ -225,7 +226,8 @@ static int by_level(const void *left, const void *right)
         return a->level - b->level;
     if (group_duration(a) != group_duration(b))
         return group_duration(a) > group_duration(b) ? -1 : 1;
-    return (a > b) - (a < b);
+    int by_text = group_duration(a) == 0 ? strcmp(a->text, b->text) : 0;
+    return by_text ? by_text : (a > b) - (a < b);
 }
 
 static void pack(gpu_builder *builder, const nn_plan *plan, gpu_schedule *schedule)

@@ -1,6 +1,7 @@
 // nngrad-opencl-compiler, which only the OpenCL plugin runs; compilers.h says why and how.
 #include "compilers.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -13,6 +14,17 @@ static cl_device_id find_device(unsigned long platform, unsigned long number)
         return NULL;
     clGetDeviceIDs(platforms[platform], CL_DEVICE_TYPE_ALL, GPU_MAX_DEVICES, ids, NULL);
     return ids[number];
+}
+
+// The driver opens a device for one process at a time. Left to it, all would finish last.
+static cl_context open_in_turn(cl_device_id id)
+{
+    struct flock turn = {.l_type = F_WRLCK};
+    fcntl(STDOUT_FILENO, F_SETLKW, &turn);
+    cl_context context = clCreateContext(NULL, 1, &id, NULL, NULL, NULL);
+    turn.l_type = F_UNLCK;
+    fcntl(STDOUT_FILENO, F_SETLK, &turn);
+    return context;
 }
 
 static bool answer(const api_device *device)
@@ -35,7 +47,7 @@ int main(int argc, char **argv)
     if (argc == 3)
         device.id = find_device(strtoul(argv[1], NULL, 10), strtoul(argv[2], NULL, 10));
     if (device.id)
-        device.context = clCreateContext(NULL, 1, &device.id, NULL, NULL, NULL);
+        device.context = open_in_turn(device.id);
     if (!device.context)
         return EXIT_FAILURE;
     opencl_learn_compiler(&device);

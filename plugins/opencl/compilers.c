@@ -4,13 +4,13 @@
 
 #include <dlfcn.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <limits.h>
 #include <pthread.h>
 #include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -62,7 +62,7 @@ static bool find_numbers(cl_device_id id, gpu_phrase *platform, gpu_phrase *devi
     return false;
 }
 
-static bool start(char *const *arguments, compiler *started)
+static bool start(char *const *arguments, int output, compiler *started)
 {
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
@@ -71,8 +71,7 @@ static bool start(char *const *arguments, compiler *started)
     bool runs = posix_spawn_file_actions_init(&files) == 0;
     if (runs) {
         runs = posix_spawn_file_actions_adddup2(&files, ends[1], STDIN_FILENO) == 0 &&
-               posix_spawn_file_actions_addopen(&files, STDOUT_FILENO, "/dev/null", O_WRONLY, 0) ==
-                   0 &&
+               posix_spawn_file_actions_adddup2(&files, output, STDOUT_FILENO) == 0 &&
                posix_spawn_file_actions_adddup2(&files, STDOUT_FILENO, STDERR_FILENO) == 0 &&
                posix_spawn(&started->process, arguments[0], &files, NULL, arguments, environ) == 0;
         posix_spawn_file_actions_destroy(&files);
@@ -111,8 +110,11 @@ void api_begin_compiling(api_device *device, int32_t sources, int32_t threads)
     *all =
         (struct compilers){.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
     char *const arguments[] = {path, platform.text, number.text, NULL};
-    while (all->count < wanted && start(arguments, &all->each[all->count]))
+    int output = memfd_create(PROGRAM, MFD_CLOEXEC);
+    while (output >= 0 && all->count < wanted && start(arguments, output, &all->each[all->count]))
         all->count++;
+    if (output >= 0)
+        close(output);
     device->host->log(
         device->host->self, NN_LOG_DEBUG,
         gpu_format("compiling %d kernels in %d more processes", sources, all->count).text);

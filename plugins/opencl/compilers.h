@@ -1,8 +1,9 @@
 // Some drivers compile one source at a time in a process, however many threads ask. Several small
 // processes, each nngrad-opencl-compiler, then do it side by side.
 //
-// Such a process gets the numbers of the platform and the device, and a socket as its input. It
-// answers each source with the program's binary, and ends at the first that it cannot build.
+// Such a process gets the numbers of the platform and the device, and a socket as its input. Its
+// output is a file that all of them share, to take turns by. It answers each source with the
+// program's binary, and ends at the first that it cannot build.
 #ifndef OPENCL_COMPILERS_H
 #define OPENCL_COMPILERS_H
 
