@@ -32,7 +32,7 @@ static void a_huge_result_waits_for_the_memory_of_the_last(void **state)
         nn_tensor x = nn_keep(nn_full(nn, NN_F32, NN_SHAPE(6000, 2), i + 1));
         peaks[i] = nn_max(nn_matmul(x, nn_transpose(x, 0, 1)), NN_ALL_AXES, false);
     }
-    assert_values(nn_add(peaks[0], peaks[1]), 2 + 8);
+    assert_values(nn_add(peaks[0], peaks[1]), 0, 2 + 8);
     nn_context_destroy(nn);
 }
 
