@@ -1,5 +1,5 @@
 file(GLOB sources CONFIGURE_DEPENDS
-  base/*.c backend/*.c graph/*.c ops/*.c rewrite/*.c autograd/*.c autograd/loops/*.c plan/*.c
+  base/*.c backend/*.c graph/*.c ops/*.c rewrite/*.c autograd/*.c autograd/*/*.c plan/*.c
   runtime/*.c layers/*.c train/*.c)
 set(system_libraries m ${CMAKE_DL_LIBS} Threads::Threads)
 

@@ -155,17 +155,24 @@ nn_tensor add_literal(nn_context *nn, nn_dtype dtype, nn_number value, bool weak
     return add_number(nn, &op_literal, dtype, value, weak);
 }
 
-nn_tensor take_draw(nn_context *nn, int32_t *earlier_draws)
+nn_tensor take_draw(nn_context *nn, nn_tensor *earlier_draws)
 {
-    *earlier_draws = 0;
+    *earlier_draws = invalid_tensor(nn);
     if (!is_usable(nn))
         return invalid_tensor(nn);
-    if (nn->planning || nn->draws == INT32_MAX) {
+    int64_t count = nn->samples.count > 0 ? nn->samples.count : 1;
+    if (nn->planning || count > INT32_MAX - nn->draws) {
         fail(nn, NN_ERROR_STATE,
              nn->planning ? "a custom op cannot draw random numbers: pass them in as an input"
                           : "too many random draws with no run in between");
         return invalid_tensor(nn);
     }
-    *earlier_draws = nn->draws++;
+    *earlier_draws = add_scalar(nn, NN_I32, (nn_number){.integer = nn->draws}, false);
+    nn->draws += (int32_t)count;
     return handle_of(nn, node_of(nn, nn->random_state));
+}
+
+nn_tensor sample_number(const nn_context *nn)
+{
+    return nn && nn->samples.count > 0 ? nn->samples.number : NN_NO_TENSOR;
 }

@@ -80,7 +80,10 @@ nn_tensor add_literal(nn_context *nn, nn_dtype dtype, nn_number value, bool weak
 
 // Takes the next draw's counter. Returns a value of the i32 [4] random state, and the number of
 // draws that were taken since that value, which is to be added to its 64-bit count. The planner's
-// caller advances the state.
-nn_tensor take_draw(nn_context *nn, int32_t *earlier_draws);
+// caller advances the state. Inside nn_vmap this takes a draw for each sample.
+nn_tensor take_draw(nn_context *nn, nn_tensor *earlier_draws);
+
+// Inside nn_vmap: the i32 number of the sample, from 0. Else NN_NO_TENSOR.
+nn_tensor sample_number(const nn_context *nn);
 
 #endif

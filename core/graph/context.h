@@ -32,6 +32,12 @@ typedef struct mode_use {
     bool written;
 } mode_use;
 
+// The samples for which nn_vmap is calling a function, in all the maps that are open.
+typedef struct sample_numbers {
+    nn_tensor number; // i32: the sample's own
+    int64_t count;    // 0 outside nn_vmap
+} sample_numbers;
+
 enum { NODE_SIZE_CLASSES = 32, MAX_REWRITES = 32 };
 
 // How builders reach the table of rewrites, which lies above them. Each mask is of op_bits.
@@ -82,6 +88,7 @@ struct nn_context {
     node_list wanted;
     nn_tensor random_state;
     int32_t draws; // not yet added to the random state
+    sample_numbers samples;
 
     // See effects.h.
     int32_t skipping_optimizers;
@@ -91,7 +98,7 @@ struct nn_context {
     bool tracing;
     bool planning;
     bool is_in_host_op;  // a run is under way, and has called the user's function
-    int32_t body_depth;  // above 0 while the body of a loop or a branch is called
+    int32_t body_depth;  // above 0 while a loop, a branch or nn_vmap calls its function
     int64_t trace_began; // the last serial before the current trace
     int64_t trace_epoch;
     LIST(mode_use) modes;

@@ -95,8 +95,8 @@ node *variable_placeholder(nn_context *nn, variable *self)
 
 node *variable_value(nn_context *nn, variable *self)
 {
-    if (self->assigned)
-        return self->assigned;
+    if (self->substitute || self->assigned)
+        return self->substitute ? self->substitute : self->assigned;
     return nn->tracing ? variable_placeholder(nn, self) : self->stored;
 }
 
@@ -123,7 +123,12 @@ nn_status nn_assign(nn_tensor target, nn_tensor value)
              type_text(&source->type).text);
     else if (c.nn->planning)
         fail(c.nn, NN_ERROR_STATE, "a custom op cannot assign to a variable");
-    bool is_random_state = target.slot == c.nn->random_state.slot;
+    bool is_random_state = self == slot_of(c.nn->random_state)->variable;
+    if (!is_random_state && (c.nn->samples.count > 0 || self->substitute))
+        fail(c.nn, NN_ERROR_STATE,
+             "a variable cannot be assigned %s: make the value an output. Batch norm assigns in "
+             "training: see nn_set_training, or use group norm",
+             c.nn->samples.count > 0 ? "inside nn_vmap" : "while nn_forward_with replaces it");
     if (is_usable(c.nn) && !is_random_state) // its draws are not to repeat
         effects_note(c.nn, self, source, !c.outer_name);
     node *assigned =

@@ -14,6 +14,7 @@ typedef struct variable {
     node *stored;      // the value as of the last run
     node *assigned;    // the pending value, or NULL
     node *placeholder; // stands for `stored` in the trace that is being made, or NULL
+    node *substitute;  // what it reads as during nn_forward_with, or NULL; no reference
     bool listed;       // in the context's list of touched variables
     bool is_trained;   // some optimizer has taken it
     bool has_gradient; // the trace that is being made asks for it

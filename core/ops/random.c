@@ -40,11 +40,12 @@ typedef struct draw {
 static draw draw_begin(nn_context *nn, nn_shape shape)
 {
     draw self = {.nn = nn, .shape = shape};
-    int32_t earlier = 0;
-    nn_tensor state = take_draw(nn, &earlier);
+    nn_tensor added;
+    nn_tensor state = take_draw(nn, &added);
+    if (is_given(sample_number(nn)))
+        added = nn_add(added, sample_number(nn));
     for (int32_t i = 0; i < STREAM_WORDS; i++)
         self.state[i] = reshaped(sliced(state, 0, i, 1), NN_SCALAR_SHAPE);
-    nn_tensor added = add_scalar(nn, NN_I32, integer(earlier), false);
     self.state[COUNT_HIGH] = nn_add(self.state[COUNT_HIGH], carry_of(self.state[COUNT_LOW], added));
     self.state[COUNT_LOW] = nn_add(self.state[COUNT_LOW], added);
     return self;

@@ -95,7 +95,7 @@ static bool enter(nn_context *nn, outline *self, node *subject, bool is_trace)
         return LIST_PUSH(&nn->memory, self->stack, ((outline_frame){subject, 0}));
     if (!is_end && !is_trace)
         fail(nn, NN_ERROR_STATE,
-             nn->body_depth > 0 ? "the value exists only while the loop or the step around it "
+             nn->body_depth > 0 ? "the value exists only while the loop, map or step around it "
                                   "runs: make it an output"
                                 : "the value depends on the inputs or variables of a compiled "
                                   "step, and exists only "

@@ -196,8 +196,8 @@ static bool may_evaluate(nn_context *nn, bool may_trace)
     if (nn->planning)
         fail(nn, NN_ERROR_STATE, "a custom op's decomposition cannot read or store a value");
     else if (nn->body_depth > 0 && !may_trace)
-        fail(nn, NN_ERROR_STATE,
-             "a value cannot be read inside the body of a loop or a branch: make it an output");
+        fail(nn, NN_ERROR_STATE, "a value cannot be read inside %s: make it an output",
+             nn->samples.count > 0 ? "nn_vmap" : "the body of a loop or a branch");
     else if (nn->tracing && !may_trace)
         fail(nn, NN_ERROR_STATE,
              "a value cannot be read inside a compiled step: make it one of the step's outputs");

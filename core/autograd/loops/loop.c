@@ -47,6 +47,20 @@ bool is_built_since(void *began, node *subject)
     return subject->weak || maker->serial > *(const int64_t *)began;
 }
 
+bool was_built_by_call(void *start, node *subject)
+{
+    call_start *self = start;
+    if (!is_built_since(&self->began, subject))
+        return false;
+    for (int32_t i = 0; subject->shortcut && i < subject->shortcut->attribute_count; i++) {
+        if (subject->shortcut->attributes[i].integer <= self->began) {
+            node_release(self->nn, subject->shortcut);
+            subject->shortcut = NULL;
+        }
+    }
+    return true;
+}
+
 bool is_view(const node *subject)
 {
     op_form form = subject->op->form;

@@ -88,6 +88,15 @@ void loop_draft_free(loop_draft *self);
 // Data, numbers and the values of variables never are, and a number's rounding always is.
 bool is_built_since(void *began, node *subject);
 
+typedef struct call_start {
+    nn_context *nn;
+    int64_t began;
+} call_start;
+
+// The same for what a user's function built, since a call_start. It drops a shortcut that passes by
+// a node outside, which would hide that node from its gradient.
+bool was_built_by_call(void *start, node *subject);
+
 // Whether a node is only another look at its input, or a constant, and so never worth storing.
 bool is_view(const node *subject);
 

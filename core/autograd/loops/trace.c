@@ -81,22 +81,6 @@ static void call_body(tracer *self, nn_function body, void *user, const nn_tenso
 
 // ---- What is inside -----------------------------------------------------------------------------
 
-// A shortcut that passes by a node outside would hide that node from its gradient, so it is
-// dropped.
-static bool was_built_by_body(void *user, node *subject)
-{
-    tracer *self = user;
-    if (!is_built_since(&self->began, subject))
-        return false;
-    for (int32_t i = 0; subject->shortcut && i < subject->shortcut->attribute_count; i++) {
-        if (subject->shortcut->attributes[i].integer <= self->began) {
-            node_release(self->nn, subject->shortcut);
-            subject->shortcut = NULL;
-        }
-    }
-    return true;
-}
-
 // What is the same at each trip is computed once, before the loop. If there may be no trip, that is
 // safe only for the cast of a capture.
 static bool stays_inside(void *user, node *subject)
@@ -129,7 +113,7 @@ static bool find_what_varies(tracer *self)
         (void)LIST_PUSH(&nn->memory, roots, node_of(nn, draft->outputs.items[i].inner));
     if (is_given(draft->stop))
         (void)LIST_PUSH(&nn->memory, roots, node_of(nn, draft->stop));
-    if (subgraph_find(nn, &self->built, &roots, was_built_by_body, self))
+    if (subgraph_find(nn, &self->built, &roots, was_built_by_call, &(call_start){nn, self->began}))
         self->varies =
             subgraph_dependents(nn, &self->built, draft->states.count + draft->rows.count);
     LIST_FREE(&nn->memory, roots);

@@ -41,6 +41,17 @@ NN_API nn_tensor nn_hvp(nn_tensor y, nn_tensor x, nn_tensor vector);
 NN_API nn_status nn_recompute(nn_function function, void *user, const nn_tensor *inputs,
                               int32_t input_count, nn_tensor *outputs, int32_t output_count);
 
+// Runs a function of one sample for each of many. Every input has the samples along its first
+// axis, and so has every output; the function sees neither axis. It is called once, and what it
+// built is turned into ops on all samples together. See docs/vmap.md.
+//
+// Any other tensor or variable that the function uses is shared by the samples. A gradient that it
+// takes is each sample's own, and gradients flow through nn_vmap too. Each sample draws its own
+// random numbers. Reading a value or assigning a variable in the function is an error, and its
+// handles are freed when it returns.
+NN_API nn_status nn_vmap(nn_function function, void *user, const nn_tensor *inputs,
+                         int32_t input_count, nn_tensor *outputs, int32_t output_count);
+
 // Compares the gradients of a function with one output to central differences with this step, for
 // every element of every float input; f64 inputs give the sharpest check. Returns the largest
 // difference, divided by the larger of 1 and the gradient's size; NaN on failure.

@@ -37,6 +37,16 @@ NN_API nn_tensor nn_forward(nn_layer *layer, nn_tensor x);
 NN_API nn_status nn_forward_many(nn_layer *layer, const nn_tensor *inputs, int32_t input_count,
                                  nn_tensor *outputs, int32_t output_count);
 
+// nn_forward with other values in the place of the layer's variables, which stay as they are: one
+// for each entry of nn_layer_state, or NN_NO_TENSOR to keep that one. Gradients flow to the values.
+// It is an error if the layer assigns to a variable that is replaced.
+NN_API nn_tensor nn_forward_with(nn_layer *layer, const nn_tensor *values, int32_t count,
+                                 nn_tensor x);
+
+// Runs all children of `members` on x at once, by nn_vmap, and gives [children, ...]. They differ
+// only in their variables' values, as clones do; the modes are the first one's.
+NN_API nn_tensor nn_forward_ensemble(nn_layer *members, nn_tensor x);
+
 // A name is NULL if the index is out of range.
 NN_API int32_t nn_layer_input_count(const nn_layer *layer);
 NN_API int32_t nn_layer_output_count(const nn_layer *layer);

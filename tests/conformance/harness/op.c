@@ -212,6 +212,7 @@ typedef enum need {
     NOTHING,
     OPERANDS,
     ORDINARY_VALUES, // random operands, away from infinities and kinks
+    MAPPABLE,        // such operands, with room for one more axis, and nothing random
     CONTAINED_NAN,
     EPILOGUE,
     PRODUCTS, // of matrices that may be worth matrix units
@@ -239,6 +240,7 @@ static const variant variants[] = {
     {"from primitives", check_with_primitives, 0, NOTHING, F32 | F64, 0, 0},
     {"guarded", check_guarded, 0, NOTHING, F32 | BF16 | U8, F32, 0},
     {"within the least limits", check_within_limits, 0, NOTHING, F32, 0, 0},
+    {"mapped", check_mapped, 0, MAPPABLE, F32, 0, 0},
     {"derivative 1", check_derivative, 1, DERIVATIVE, F32 | F64, 0, 2},
     {"derivative 2", check_derivative, 2, DERIVATIVE, F32 | F64, 0, 0},
     {"derivative 3", check_derivative, 3, DERIVATIVE, F32 | F64, 0, 0},
@@ -253,6 +255,14 @@ static bool multiplies(const op_row *row)
     return strstr(kernel, "matmul") || strstr(kernel, "conv") || strstr(kernel, "attention");
 }
 
+static int first_rank(const char *text)
+{
+    int rank = 1;
+    for (; *text && *text != ' ' && *text != ':'; text++)
+        rank += *text == 'x';
+    return rank;
+}
+
 static bool applies(const variant *variant, const op_row *row, const char *text, nn_dtype dtype)
 {
     bool ordinary = has_ordinary_values(text);
@@ -263,6 +273,8 @@ static bool applies(const variant *variant, const op_row *row, const char *text,
         return has_operands(text);
     case ORDINARY_VALUES:
         return ordinary;
+    case MAPPABLE:
+        return ordinary && !has_option(text, "dropout") && first_rank(text) < NN_MAX_RANK;
     case CONTAINED_NAN:
         return ordinary && !row->spreads_nan;
     case EPILOGUE:

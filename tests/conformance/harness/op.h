@@ -60,6 +60,9 @@ double derivative_error(const op_row *row, const call *call, array y, int order)
 // The derivative of order self->number, against finite differences of the reference.
 void check_derivative(const test_case *self);
 
+// The op under nn_vmap, with some of its operands mapped.
+void check_mapped(const test_case *self);
+
 // The value and the gradients, against those that the primitives alone give in f32 or f64.
 void check_against_primitives(const test_case *self);
 

@@ -135,10 +135,26 @@ static void check_gradients(void)
     expect(error < 1e-5, "central differences are exact for a square, but the error is %g", error);
 }
 
+static void gradient_for_weight(void *user, const nn_tensor *x, nn_tensor *outputs)
+{
+    nn_tensor w = *(const nn_tensor *)user;
+    outputs[0] = nn_grad(nn_matmul(nn_square(x[0]), w), w);
+}
+
+// Every op's row also has the case "mapped".
+static void vmap(void)
+{
+    nn_tensor x = upload_list(NN_F32, NN_SHAPE(3, 2), "1,2,3,4,5,6");
+    nn_tensor w = upload_list(NN_F32, NN_SHAPE(2, 1), "3,5");
+    nn_tensor gradients = NN_NO_TENSOR;
+    nn_vmap(gradient_for_weight, &w, &x, 1, &gradients, 1);
+    expect_list("each sample's gradient", gradients, "1,4,9,16,25,36");
+}
+
 void add_autograd_cases(void)
 {
     static const plain_case cases[] = {PLAIN(define_op, CASE_TINY),
-                                       PLAIN(check_gradients, CASE_TINY)};
+                                       PLAIN(check_gradients, CASE_TINY), PLAIN(vmap, CASE_TINY)};
     add_ops("autograd", rows, COUNT(rows));
     add_plain_cases("autograd", cases, COUNT(cases));
 }
