@@ -1,7 +1,9 @@
-// LSTM and GRU layers: stacked, in one or both directions, over sequences of unequal length.
+// RNN, GRU and LSTM layers: stacked, in one or both directions, over sequences of unequal length.
+#include "graph/precision.h"
 #include "layers/builtin.h"
-#include "layers/recurrence.h"
 #include "ops/pointwise.h"
+
+#include <nngrad/loop.h>
 
 #include <stdio.h>
 
@@ -11,28 +13,116 @@ typedef struct recurrent_config {
     nn_recurrent_options options;
 } recurrent_config;
 
-enum { MOST_LAYERS = 64, LONGEST_SEQUENCE = INT32_MAX / 2 };
+enum { MOST_LAYERS = 64, MOST_STATES = 2, LONGEST_SEQUENCE = INT32_MAX / 2 };
 
 static const recurrent_config defaults = {
     .options = {.layers = 1, .bias = true, .batch_first = true}};
 
-static const field fields[] = {
-    SIZE_FIELD("inputs", recurrent_config, inputs, 1),
-    SIZE_FIELD("width", recurrent_config, width, 1),
-    FIELD("layers", recurrent_config, options.layers, 1, MOST_LAYERS),
-    FIELD("dropout", recurrent_config, options.dropout, 0, 1),
-    BOOL_FIELD("bias", recurrent_config, options.bias),
-    BOOL_FIELD("bidirectional", recurrent_config, options.bidirectional),
-    BOOL_FIELD("batch_first", recurrent_config, options.batch_first),
-};
+#define RECURRENT_FIELDS                                                                           \
+    SIZE_FIELD("inputs", recurrent_config, inputs, 1),                                             \
+        SIZE_FIELD("width", recurrent_config, width, 1),                                           \
+        FIELD("layers", recurrent_config, options.layers, 1, MOST_LAYERS),                         \
+        FIELD("dropout", recurrent_config, options.dropout, 0, 1),                                 \
+        BOOL_FIELD("bias", recurrent_config, options.bias),                                        \
+        BOOL_FIELD("bidirectional", recurrent_config, options.bidirectional),                      \
+        BOOL_FIELD("batch_first", recurrent_config, options.batch_first)
+
+static const field fields[] = {RECURRENT_FIELDS};
+static const field rnn_fields[] = {
+    RECURRENT_FIELDS,
+    FIELD("nonlinearity", recurrent_config, options.nonlinearity, NN_RNN_TANH, NN_RNN_RELU)};
 
 // The variables of one unit, which is one direction of one of the stacked layers.
 enum { WEIGHT_IH, WEIGHT_HH, BIAS_IH, BIAS_HH };
-enum { INPUT, HIDDEN, CELL }; // among inputs and outputs. The last input is the lengths.
+// Among inputs and outputs, where an LSTM's cell comes next. The last input is the lengths.
+enum { INPUT, HIDDEN };
 
-static cell_type cell_of(const nn_layer *self)
+// ---- The cells ----------------------------------------------------------------------------------
+
+// What the steps of one unit share. G is the width H times the number of gates.
+typedef struct recurrence {
+    const struct cell *cell;
+    nn_nonlinearity nonlinearity;
+    nn_tensor weight; // [G, H]
+    nn_tensor bias;   // [G], where it cannot join the input's; or NN_NO_TENSOR
+    bool has_lengths;
+} recurrence;
+
+// A step takes the states [N, H], and [N, G] for each of two products: the input's and the hidden
+// state's.
+typedef struct cell {
+    int32_t gates;
+    int32_t state_count;
+    bool joins_biases;
+    void (*step)(const recurrence *self, const nn_tensor *states, nn_tensor projected,
+                 nn_tensor product, nn_tensor *next);
+} cell;
+
+static nn_tensor gate_of(nn_tensor x, int32_t gate, nn_tensor hidden)
 {
-    return (cell_type)(self->builtin - recurrent_kinds);
+    int64_t width = nn_size(hidden, 1);
+    return sliced(x, 1, gate * width, width);
+}
+
+static void rnn_step(const recurrence *self, const nn_tensor *states, nn_tensor projected,
+                     nn_tensor product, nn_tensor *next)
+{
+    (void)states;
+    next[0] = (self->nonlinearity == NN_RNN_RELU ? nn_relu : nn_tanh)(nn_add(product, projected));
+}
+
+static void gru_step(const recurrence *self, const nn_tensor *states, nn_tensor projected,
+                     nn_tensor product, nn_tensor *next)
+{
+    (void)self;
+    enum { RESET, UPDATE, NEW, GATES };
+    nn_tensor hidden = states[0];
+    nn_tensor gates[GATES];
+    for (int32_t i = RESET; i <= UPDATE; i++)
+        gates[i] = nn_sigmoid(nn_add(gate_of(projected, i, hidden), gate_of(product, i, hidden)));
+    nn_tensor recalled = nn_mul(gates[RESET], gate_of(product, NEW, hidden));
+    gates[NEW] = nn_tanh(nn_add(gate_of(projected, NEW, hidden), recalled));
+    next[0] = nn_add(gates[NEW], nn_mul(gates[UPDATE], nn_sub(hidden, gates[NEW])));
+}
+
+static void lstm_step(const recurrence *self, const nn_tensor *states, nn_tensor projected,
+                      nn_tensor product, nn_tensor *next)
+{
+    (void)self;
+    enum { IN, FORGET, NEW, OUT, GATES };
+    nn_tensor sum = nn_add(product, projected);
+    nn_tensor gates[GATES];
+    for (int32_t i = IN; i <= OUT; i++)
+        gates[i] = (i == NEW ? nn_tanh : nn_sigmoid)(gate_of(sum, i, states[0]));
+    nn_tensor kept = nn_mul(gates[FORGET], states[1]);
+    next[1] = nn_add(kept, nn_mul(gates[IN], gates[NEW]));
+    next[0] = nn_mul(gates[OUT], nn_tanh(next[1]));
+}
+
+typedef enum cell_type { CELL_LSTM, CELL_GRU, CELL_RNN } cell_type;
+
+static const cell cells[] = {[CELL_LSTM] = {4, 2, true, lstm_step},
+                             [CELL_GRU] = {3, 1, false, gru_step},
+                             [CELL_RNN] = {1, 1, true, rnn_step}};
+
+// The loop's inputs are the input's product, and whether each sample is within its length. Its
+// output is the hidden state.
+static void take_step(void *user, const nn_tensor *inputs, nn_tensor *outputs)
+{
+    const recurrence *self = user;
+    int32_t count = self->cell->state_count;
+    nn_tensor product = nn_affine(inputs[0], self->weight, self->bias);
+    self->cell->step(self, inputs, inputs[count], product, outputs);
+    for (int32_t i = 0; self->has_lengths && i < count; i++)
+        outputs[i] = nn_where(inputs[count + 1], outputs[i], inputs[i]);
+    outputs[count] = outputs[0];
+}
+
+// ---- The layers ---------------------------------------------------------------------------------
+
+static const cell *cell_of(const nn_layer *self)
+{
+    return self->builtin->variant;
 }
 
 static int32_t direction_count(const recurrent_config *config)
@@ -55,7 +145,7 @@ static void recurrent_fill(nn_layer *self)
     static const char *const stems[] = {"weight_ih", "weight_hh", "bias_ih", "bias_hh"};
     const recurrent_config *config = self->config;
     int32_t directions = direction_count(config);
-    int64_t rows = (cell_of(self) == CELL_LSTM ? 4 : 3) * config->width;
+    int64_t rows = cell_of(self)->gates * config->width;
     for (int32_t unit = 0; unit < unit_count(config); unit++) {
         int64_t inputs = unit < directions ? config->inputs : directions * config->width;
         const nn_shape shapes[] = {NN_SHAPE(rows, inputs), NN_SHAPE(rows, config->width),
@@ -102,33 +192,37 @@ static nn_tensor within_lengths(const nn_layer *self, nn_tensor lengths, int64_t
     return call_return(c, nn_less(times, nn_unsqueeze(lengths, 1)));
 }
 
-// The input's product is taken for all times at once, before the time loop.
+// Gives the last states, and then the hidden state after each step. The input's product is taken
+// for all steps at once. The steps keep its dtype, whatever the precision.
 static void run_unit(nn_layer *self, int32_t unit, nn_tensor x, const nn_tensor *inputs,
                      nn_tensor active, nn_tensor *results)
 {
     const recurrent_config *config = self->config;
-    bool is_lstm = cell_of(self) == CELL_LSTM;
-    bool has_bias = config->options.bias;
+    recurrence steps = {cell_of(self), config->options.nonlinearity,
+                        .has_lengths = is_given(active)};
     int32_t first = unit * variables_per_unit(config);
-    nn_tensor bias = has_bias ? nn_weight(self, first + BIAS_IH) : NN_NO_TENSOR;
-    if (has_bias && is_lstm)
+    int32_t count = steps.cell->state_count;
+    nn_tensor bias = config->options.bias ? nn_weight(self, first + BIAS_IH) : NN_NO_TENSOR;
+    if (config->options.bias && steps.cell->joins_biases)
         bias = nn_add(bias, nn_weight(self, first + BIAS_HH));
     nn_tensor projected = unmixed(project(self, x, first + WEIGHT_IH, bias));
-    nn_dtype dtype = nn_dtype_of(projected);
-    nn_tensor zeros = constant_full(
-        self->nn, (tensor_type){dtype, NN_SHAPE(nn_size(projected, 1), config->width)}, 0);
-    nn_tensor operands[] = {projected, nn_weight(self, first + WEIGHT_HH), zeros, zeros, active};
-    if (is_given(inputs[HIDDEN]))
-        operands[SEQUENCE_HIDDEN] = nn_select(inputs[HIDDEN], 0, unit);
-    if (is_lstm && is_given(inputs[CELL]))
-        operands[SEQUENCE_EXTRA] = nn_select(inputs[CELL], 0, unit);
-    if (!is_lstm)
-        operands[SEQUENCE_EXTRA] = has_bias
-                                       ? nn_weight(self, first + BIAS_HH)
-                                       : nn_zeros(self->nn, dtype, NN_SHAPE(3 * config->width));
-    for (int32_t i = SEQUENCE_WEIGHT; i <= SEQUENCE_EXTRA; i++)
-        operands[i] = nn_cast(operands[i], dtype);
-    run_recurrence(cell_of(self), unit % direction_count(config) == 1, operands, results);
+    tensor_type state = {nn_dtype_of(projected), NN_SHAPE(nn_size(projected, 1), config->width)};
+    steps.weight = nn_cast(nn_weight(self, first + WEIGHT_HH), state.dtype);
+    if (config->options.bias && !steps.cell->joins_biases)
+        steps.bias = nn_cast(nn_weight(self, first + BIAS_HH), state.dtype);
+    nn_tensor operands[MOST_STATES + 2];
+    for (int32_t i = 0; i < count; i++)
+        operands[i] = is_given(inputs[HIDDEN + i])
+                          ? nn_cast(nn_select(inputs[HIDDEN + i], 0, unit), state.dtype)
+                          : constant_full(self->nn, state, 0);
+    operands[count] = projected;
+    operands[count + 1] = active;
+    nn_loop_description loop = {sizeof loop, .state_count = count,
+                                .input_count = 1 + is_given(active), .output_count = 1,
+                                .reverse = unit % direction_count(config) == 1};
+    exact_begin(self->nn);
+    nn_loop(self->nn, take_step, &steps, &loop, NN_NO_TENSOR, operands, results);
+    exact_end(self->nn);
 }
 
 // Between the layer's own order of axes and [T, N, ...], either way.
@@ -143,23 +237,24 @@ static void run_units(nn_layer *self, nn_tensor x, const nn_tensor *inputs, nn_t
 {
     const recurrent_config *config = self->config;
     int32_t directions = direction_count(config);
-    nn_tensor last[CELL + 1][2 * MOST_LAYERS];
+    int32_t count = cell_of(self)->state_count;
+    nn_tensor last[MOST_STATES][2 * MOST_LAYERS];
     for (int32_t unit = 0; unit < unit_count(config); unit += directions) {
         if (unit > 0)
             x = nn_dropout(x, config->options.dropout, nn_is_training(self));
         nn_tensor states[2];
         for (int32_t i = 0; i < directions; i++) {
-            nn_tensor results[SEQUENCE_OUTPUT_COUNT] = {0};
+            nn_tensor results[MOST_STATES + 1] = {0};
             run_unit(self, unit + i, x, inputs, active, results);
-            states[i] = results[SEQUENCE_STATES];
-            last[HIDDEN][unit + i] = results[SEQUENCE_LAST_HIDDEN];
-            last[CELL][unit + i] = results[SEQUENCE_LAST_CELL];
+            for (int32_t k = 0; k < count; k++)
+                last[k][unit + i] = results[k];
+            states[i] = results[count];
         }
         x = nn_concat(states, directions, 2);
     }
     outputs[0] = reordered(self, is_given(active) ? masked(x, active) : x);
-    for (int32_t i = HIDDEN; i < self->outputs.count; i++)
-        outputs[i] = nn_stack(last[i], unit_count(config), 0);
+    for (int32_t i = 0; i < count; i++)
+        outputs[HIDDEN + i] = nn_stack(last[i], unit_count(config), 0);
 }
 
 static void recurrent_forward(nn_layer *self, const nn_tensor *inputs, nn_tensor *outputs)
@@ -175,13 +270,18 @@ static void recurrent_forward(nn_layer *self, const nn_tensor *inputs, nn_tensor
     run_units(self, x, inputs, active, outputs);
 }
 
+static const char *const input_names[] = {"input", "hidden", "lengths", NULL};
+static const char *const output_names[] = {"output", "hidden", NULL};
+
 const layer_kind recurrent_kinds[] = {
     [CELL_LSTM] = {"lstm", recurrent_forward, recurrent_fill, CONFIG(defaults, fields),
                    .inputs = (const char *const[]){"input", "hidden", "cell", "lengths", NULL},
-                   .outputs = (const char *const[]){"output", "hidden", "cell", NULL}},
-    [CELL_GRU] = {"gru", recurrent_forward, recurrent_fill, CONFIG(defaults, fields),
-                  .inputs = (const char *const[]){"input", "hidden", "lengths", NULL},
-                  .outputs = (const char *const[]){"output", "hidden", NULL}},
+                   .outputs = (const char *const[]){"output", "hidden", "cell", NULL},
+                   &cells[CELL_LSTM]},
+    [CELL_GRU] = {"gru", recurrent_forward, recurrent_fill, CONFIG(defaults, fields), input_names,
+                  output_names, &cells[CELL_GRU]},
+    [CELL_RNN] = {"rnn", recurrent_forward, recurrent_fill, CONFIG(defaults, rnn_fields),
+                  input_names, output_names, &cells[CELL_RNN]},
     {0},
 };
 
@@ -190,12 +290,12 @@ void nn_recurrent_options_init(nn_recurrent_options *options, size_t size)
     sized_write(options, size, &defaults.options, sizeof *options);
 }
 
-static nn_layer *create(nn_context *nn, cell_type cell, int64_t inputs, int64_t width,
+static nn_layer *create(nn_context *nn, cell_type type, int64_t inputs, int64_t width,
                         const nn_recurrent_options *options)
 {
     recurrent_config config = {inputs, width, defaults.options};
     sized_read(&config.options, sizeof config.options, options);
-    return builtin_create(nn, &recurrent_kinds[cell], &config);
+    return builtin_create(nn, &recurrent_kinds[type], &config);
 }
 
 nn_layer *nn_lstm_layer(nn_context *nn, int64_t inputs, int64_t width,
@@ -208,4 +308,10 @@ nn_layer *nn_gru_layer(nn_context *nn, int64_t inputs, int64_t width,
                        const nn_recurrent_options *options)
 {
     return create(nn, CELL_GRU, inputs, width, options);
+}
+
+nn_layer *nn_rnn_layer(nn_context *nn, int64_t inputs, int64_t width,
+                       const nn_recurrent_options *options)
+{
+    return create(nn, CELL_RNN, inputs, width, options);
 }

@@ -1,7 +1,8 @@
 // Work that the host does in the middle of a run. The plan is cut into pieces around it.
 //
 // A plugin reads and writes only whole buffers, so the operands of such work stand alone, outside
-// the arena. Those whose lifetimes do not meet still share one buffer.
+// the arena. Those whose lifetimes do not meet still share one buffer. Where a buffer is an
+// address, a place in the arena will do.
 #include "plan/planner.h"
 
 #include <stdlib.h>
@@ -23,7 +24,7 @@ task *host_task(planner *p, const value *subject, int32_t spare_count)
     for (int32_t i = 0; i < subject->attribute_count; i++)
         attributes[i] = subject->attributes[i];
     made->operand_count = typed_count + spare_count;
-    made->slots = allocate_in(p, memory, made->operand_count, sizeof *made->slots);
+    made->places = allocate_in(p, memory, made->operand_count, sizeof *made->places);
     made->buffers = allocate_in(p, memory, made->operand_count, sizeof(nn_buffer *));
     made->args = (host_args){.nn = p->nn,
                              .op = subject->op,
@@ -110,7 +111,7 @@ static buffer *free_result(planner *p, int32_t first, const buffer *wanted)
 
 void place_lone_buffers(planner *p)
 {
-    if (!p->has_host_work)
+    if (!p->has_host_work || p->limits.host_memory)
         return;
     buffer **lone = scratch(p, p->temporaries.count, sizeof *lone);
     int32_t count = 0;
@@ -143,7 +144,9 @@ static void end_piece(plan *made, int32_t first, int32_t end, const task *host)
     piece->host = host ? host->host : NULL;
     for (int32_t i = 0; host && i < host->host->operand_count; i++) {
         const program *operand = &host->parts[PART_OPERANDS + i];
-        piece->host->slots[i] = operand->count ? operand->steps[0].place->memory->slot : NN_NONE;
+        const buffer *memory = operand->count ? operand->steps[0].place->memory : NULL;
+        piece->host->places[i] =
+            (host_place){memory ? memory->slot : NN_NONE, memory ? memory->offset : 0};
     }
 }
 

@@ -291,7 +291,7 @@ static void add_inputs(const loop_planner *self, task *work)
     }
 }
 
-// Rows that no trip may write start as zeros.
+// Rows that no trip may write start as zeros, unless the host can clear them afterwards.
 static void add_outputs(const loop_planner *self, task *work)
 {
     planner *p = self->p;
@@ -300,7 +300,8 @@ static void add_outputs(const loop_planner *self, task *work)
         const tensor_type *type = result_type(self->subject, i);
         bool is_needed = i < form->state_count || is_used(self->subject, i);
         const access *place = is_needed ? add_host_output(p, work, i, type) : NULL;
-        if (!place || i <= form->state_count || self->subject->op == &op_fixed_loop)
+        if (!place || i <= form->state_count || self->subject->op == &op_fixed_loop ||
+            p->limits.host_memory)
             continue;
         step zero = {.opcode = NN_INSTR_CONSTANT, .type = dtype_register(type->dtype)};
         program zeros = formula_of_step(p, &type->shape, zero);

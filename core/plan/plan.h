@@ -13,12 +13,17 @@ typedef struct scalar_source {
     int64_t factor; // of an integer
 } scalar_source;
 
+typedef struct host_place {
+    int32_t slot;   // NN_NONE for an operand that has no memory
+    int64_t offset; // in bytes; 0 unless the device's memory is the host's
+} host_place;
+
 // Work for the host. Its operands are the inputs, the outputs, and any scratch buffers.
 typedef struct host_call {
     host_args args;
     const struct loop_plan *loop; // or NULL, and the op's run_on_host does the work
     int32_t operand_count;
-    int32_t *slots;      // NN_NONE for an operand that has no memory
+    host_place *places;
     nn_buffer **buffers; // room for a run's
 } host_call;
 

@@ -5,6 +5,7 @@
 #include "runtime/run.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 static bool read_now(nn_context *nn, void *to, nn_buffer *from, int64_t bytes)
 {
@@ -64,8 +65,7 @@ static bool run_body(nn_context *nn, const plan *outer, const host_call *host,
         if (operand == NN_NONE)
             work->buffers[slot] = work->constants[slot - first_constant]->buffer;
         else
-            work->buffers[slot] =
-                (nn_buffer *)((char *)host->buffers[operand] + row * source->row_bytes);
+            work->buffers[slot] = part_of_buffer(host->buffers[operand], row * source->row_bytes);
     }
     for (int32_t i = 0; i < body->scalar_count; i++) {
         int32_t source = body->scalar_sources[i];
@@ -81,6 +81,17 @@ static const body_plan *next_body(const loop_plan *self, int64_t left)
     while (self->form.reverse ? left % body->trips != 0 : left < body->trips)
         body++;
     return body;
+}
+
+static void clear_other_rows(const host_call *host, int64_t made)
+{
+    const loop_form *form = &host->loop->form;
+    for (int32_t i = form->state_count + 1; i < form->root_count && made < form->steps; i++) {
+        int64_t bytes = host->args.output[i] ? type_bytes(&host->args.output_type[i]) : 0;
+        int64_t written = bytes / form->steps * made;
+        if (bytes > 0)
+            memset((char *)host->args.output[i] + written, 0, (size_t)(bytes - written));
+    }
 }
 
 bool run_loop(nn_context *nn, const plan *outer, const host_call *host)
@@ -102,6 +113,8 @@ bool run_loop(nn_context *nn, const plan *outer, const host_call *host)
     if (is_odd && !copy_states(nn, host, host->args.input_count + host->args.output_count))
         return false;
     device *target = &nn->device;
+    if (target->limits.host_memory)
+        clear_other_rows(host, made);
     nn_buffer *trips = host->args.output[self->form.state_count];
     return !trips ||
            device_check(target, target->plugin.write(target->queue, trips, &made, sizeof made));

@@ -99,8 +99,11 @@ static bool run_launches(nn_context *nn, plan *self, const plan_piece *piece)
 
 static bool call_host(nn_context *nn, const plan *self, host_call *host)
 {
-    for (int32_t i = 0; i < host->operand_count; i++)
-        host->buffers[i] = host->slots[i] == NN_NONE ? NULL : self->buffers[host->slots[i]];
+    for (int32_t i = 0; i < host->operand_count; i++) {
+        host_place place = host->places[i];
+        host->buffers[i] =
+            place.slot == NN_NONE ? NULL : part_of_buffer(self->buffers[place.slot], place.offset);
+    }
     if (host->loop)
         return run_loop(nn, self, host);
     host->args.op->run_on_host(&host->args);

@@ -8,7 +8,13 @@
 // its `results` hold storage, until release_results.
 bool run_plan(nn_context *nn, plan *self, const nn_number *scalars);
 
-// The same for a plan whose `buffers` the caller has filled in.
+// `offset` is 0 unless a buffer is an address.
+static inline nn_buffer *part_of_buffer(nn_buffer *whole, int64_t offset)
+{
+    return (nn_buffer *)((char *)whole + offset);
+}
+
+// Runs a plan whose `buffers` the caller has filled in.
 bool run_bound_plan(nn_context *nn, plan *self, const nn_number *scalars);
 
 // loop.c: the host's work for a loop of the outer plan, which is running.

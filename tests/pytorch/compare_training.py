@@ -131,7 +131,13 @@ def image_cases():
 
 def sequence_cases():
     x, state, lengths = (3, 5, 4), (4, 3, 6), torch.tensor([2, 5, 1])
-    for kind, module, states in ("lstm", nn.LSTM, [state, state]), ("gru", nn.GRU, [state]):
+    relu = nn.RNN(4, 6, nonlinearity="relu", batch_first=True)
+    yield Case("rnn with relu", layer("rnn", inputs=4, width=6, nonlinearity=1), relu, x)
+    for kind, module in ("lstm", nn.LSTM), ("gru", nn.GRU), ("rnn", nn.RNN):
+        states = [state] * (2 if kind == "lstm" else 1)
+        yield Case(
+            f"long {kind}", layer(kind, inputs=4, width=6, batch_first=0), module(4, 6), (150, 2, 4)
+        )
         yield Case(kind, layer(kind, inputs=4, width=6), module(4, 6, batch_first=True), x)
         ours = layer(kind, inputs=4, width=6, bias=0, batch_first=0)
         yield Case(f"{kind}, time first", ours, module(4, 6, bias=False), x)

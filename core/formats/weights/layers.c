@@ -152,6 +152,8 @@ static const struct {
     {"lstm", {"width", "inputs"}},
     {"gru", {"width", "width", "layers"}},
     {"gru", {"width", "inputs"}},
+    {"rnn", {"width", "width", "layers"}},
+    {"rnn", {"width", "inputs"}},
     {"attention", {"width", "width"}},
     {"transformer", {"width", "width"}},
     {"transformer", {"width", "hidden"}},

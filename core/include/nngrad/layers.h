@@ -169,6 +169,8 @@ NN_API nn_layer *nn_standardize_layer(nn_tensor mean, nn_tensor deviation);
 
 // ---- Recurrent layers ---------------------------------------------------------------------------
 
+typedef enum nn_nonlinearity { NN_RNN_TANH = 0, NN_RNN_RELU = 1 } nn_nonlinearity;
+
 typedef struct nn_recurrent_options {
     size_t size;
     int64_t layers; // stacked; default 1
@@ -176,15 +178,19 @@ typedef struct nn_recurrent_options {
     bool bias;      // default true
     bool bidirectional;
     bool batch_first; // default true, unlike PyTorch. False: input and output are [T, N, ...]
+    int32_t unused;
+    nn_nonlinearity nonlinearity; // only of nn_rnn_layer; default tanh
 } nn_recurrent_options;
 
 NN_API void nn_recurrent_options_init(nn_recurrent_options *options, size_t size);
 
 // Inputs: "input" [N, T, inputs]; optional "hidden" and "cell" [layers * directions, N, width],
 // zeros if left out; optional integer "lengths" [N]. Outputs: "output" [N, T, directions * width],
-// zero past a sample's length, and the last "hidden" and "cell". A GRU has no "cell".
+// zero past a sample's length, and the last "hidden" and "cell". Only an LSTM has a "cell".
 NN_API nn_layer *nn_lstm_layer(nn_context *nn, int64_t inputs, int64_t width,
                                const nn_recurrent_options *options);
+NN_API nn_layer *nn_rnn_layer(nn_context *nn, int64_t inputs, int64_t width,
+                              const nn_recurrent_options *options);
 NN_API nn_layer *nn_gru_layer(nn_context *nn, int64_t inputs, int64_t width,
                               const nn_recurrent_options *options);
 
