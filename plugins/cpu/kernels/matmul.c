@@ -90,14 +90,8 @@ static span depth_of(const matmul *plan, const block *block, int64_t k)
     return (span){block->depth.first + k, min(plan->tiling.depth, block->depth.count - k)};
 }
 
-// Then the microkernel fetches them itself.
-static bool reads_rows_in_place(const matmul *plan)
-{
-    return !plan->way.unit && !plan->tiling.packs_a && plan->a.depth_stride == 1;
-}
-
-// What to fetch while these rows are multiplied: the epilogue's operands, the next rows to be
-// packed, and a share of the next B, which may belong to the `next` block.
+// What to fetch while these rows are multiplied: the epilogue's operands, the next rows of
+// A, and a share of the next B, which may belong to the `next` block.
 static int32_t list_lookahead(const matmul *plan, const task *task, const block *block,
                               const struct block *next, int64_t k, span rows, lookahead *areas)
 {
@@ -113,7 +107,7 @@ static int32_t list_lookahead(const matmul *plan, const task *task, const block 
     span later_depth = later ? depth_of(plan, later, last ? 0 : k + depth.count) : depth;
     int64_t end = rows.first + rows.count;
     int64_t left = block->rows.first + block->rows.count - end;
-    if (plan->far_a && !reads_rows_in_place(plan) && (left > 0 || later)) {
+    if (plan->far_a && (left > 0 || later)) {
         matrix a = left > 0 ? operand_at(plan, task, &plan->a, block->batch, end, depth.first)
                             : operand_at(plan, task, &plan->a, later->batch, later->rows.first,
                                          later_depth.first);
@@ -140,7 +134,6 @@ static void multiply_block(const matmul *plan, const task *task, const block *bl
 {
     lookahead areas[MOST_AREAS];
     product p = {.columns = block->columns.count, .a_steps = plan->a_steps, .ahead = areas};
-    p.prefetch = plan->far_a && reads_rows_in_place(plan);
     for (int64_t k = 0; k < block->depth.count; k += p.depth) {
         span depth = depth_of(plan, block, k);
         p.depth = depth.count;

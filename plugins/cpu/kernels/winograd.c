@@ -104,7 +104,7 @@ lookahead area_of_tiles(const tile_grid *tiles, const tiled_image *image, const 
 void multiply_points(const task *task, product p, const int64_t point_strides[3],
                      const lookahead *later, int32_t later_count)
 {
-    lookahead areas[MOST_AREAS + 2];
+    lookahead areas[MOST_AREAS];
     int64_t a_bytes = point_strides[0] * (int64_t)sizeof(float);
     int64_t b_bytes = point_strides[1] * (int64_t)sizeof(float);
     bool far = WINOGRAD_POINTS * (a_bytes + b_bytes) > task->queue->l2_bytes;
@@ -273,7 +273,7 @@ static int32_t list_lookahead(const winograd *plan, const task *task, int64_t ti
     span rows = rows_under(&plan->tiles, block_of(plan->tiles.count, tile_block, plan->tile_block),
                            plan->height);
     region results = {{rows.first * plan->width, rows.count * plan->width}, {0, plan->channels}};
-    return 1 + look_ahead((const runner *)task->scratch, results, areas + 1, MOST_AREAS - 1);
+    return 1 + look_ahead((const runner *)task->scratch, results, areas + 1, MOST_AREAS - 3);
 }
 
 static void convolve_block(const winograd *plan, const task *task, int64_t tile_block,

@@ -5,16 +5,18 @@
 // rows by one panel, and stays in 12 or 24 vector registers for the whole depth. A step of depth
 // loads a row of the panel and broadcasts 6 elements of A, so each load feeds several
 // multiply-adds. A is only read an element at a time, so it needs no packing, and tables of offsets
-// can make it the windows of an image. Each pair of steps also prefetches a little of what the
+// can make it the windows of an image. Every few steps also prefetch a little of what the
 // caller needs next.
+#include "fetch.h"
 #include "vector.h"
+
+enum { FETCH_STEPS = 8 }; // of depth, from one turn at fetching to the next
 
 // Up to STRIP_ROWS rows of A and of C. A short strip repeats its last row.
 typedef struct strip {
     const real *a[STRIP_ROWS];
     real *c[STRIP_ROWS];
-    const char *ahead; // what the next tile fetches: this many bytes for each two steps of depth
-    int64_t pace;
+    line_fetcher ahead;
 } strip;
 
 INLINE void find_strip(strip *rows, const product *p, int64_t first)
@@ -65,8 +67,8 @@ INLINE void multiply_step(vector sums[STRIP_ROWS][PANEL_VECTORS], const strip *r
 }
 
 // `height` rows by `width` vectors. Both are constants, so the sums stay in registers.
-INLINE void multiply_tile(const product *p, const strip *rows, const real *b, int64_t column,
-                          int height, int width)
+INLINE void multiply_tile(const product *p, strip *rows, const real *b, int64_t column, int height,
+                          int width)
 {
     vector sums[STRIP_ROWS][PANEL_VECTORS];
     UNROLL
@@ -78,24 +80,21 @@ INLINE void multiply_tile(const product *p, const strip *rows, const real *b, in
     const int64_t *step = p->a_steps;
     const int64_t *end = step + p->depth;
     int64_t b_stride = p->b_stride;
-    if (p->depth % 2 != 0) {
-        multiply_step(sums, rows, *step++, b, height, width);
-        b += b_stride;
+    for (; step + FETCH_STEPS <= end; step += FETCH_STEPS) {
+        fetch_lines(&rows->ahead);
+#pragma GCC unroll 2
+        for (int k = 0; k < FETCH_STEPS; k++, b += b_stride)
+            multiply_step(sums, rows, step[k], b, height, width);
     }
-    for (const char *ahead = rows->ahead; step < end; step += 2, ahead += rows->pace) {
-        __builtin_prefetch(ahead, 0, 2);
-        multiply_step(sums, rows, step[0], b, height, width);
-        b += b_stride;
-        multiply_step(sums, rows, step[1], b, height, width);
-        b += b_stride;
-    }
+    for (; step < end; step++, b += b_stride)
+        multiply_step(sums, rows, *step, b, height, width);
     store_sums(sums, rows, column, p->accumulate, height, width);
 }
 
-typedef void tile_function(const product *p, const strip *rows, const real *b, int64_t column);
+typedef void tile_function(const product *p, strip *rows, const real *b, int64_t column);
 
 #define TILE(height, width)                                                                        \
-    static void tile_##height##x##width(const product *p, const strip *rows, const real *b,        \
+    static void tile_##height##x##width(const product *p, strip *rows, const real *b,              \
                                         int64_t column)                                            \
     {                                                                                              \
         multiply_tile(p, rows, b, column, height, width);                                          \
@@ -118,16 +117,6 @@ static tile_function *const tiles[PANEL_VECTORS][STRIP_ROWS / 2] = {
 #endif
 };
 
-// Asks for elements [from, to) of each row of the strip after this one.
-INLINE void prefetch_strip(const product *p, const strip *rows, int64_t from, int64_t to)
-{
-    for (int64_t k = from; k < to && k < p->depth; k += LINE) {
-        UNROLL
-        for (int i = 0; i < STRIP_ROWS; i++)
-            __builtin_prefetch(rows->a[i] + STRIP_ROWS * p->a_stride + k, 0, 2);
-    }
-}
-
 INLINE void prefetch_sums(const strip *rows, int64_t column)
 {
     UNROLL
@@ -138,74 +127,21 @@ INLINE void prefetch_sums(const strip *rows, int64_t column)
     }
 }
 
-// How far a product has got through its lookahead.
-typedef struct fetcher {
-    const lookahead *area, *end;
-    int64_t row, done;
-    int64_t pace, quota; // bytes: for two steps of depth, and for a tile
-} fetcher;
-
-INLINE fetcher start_fetching(const product *p, int64_t panels)
-{
-    fetcher state = {p->ahead, p->ahead, 0, 0, 0, 0};
-    if (p->ahead_count == 0 || p->depth < 2)
-        return state;
-    state.end += p->ahead_count;
-    int64_t pairs = p->depth / 2;
-    int64_t tiles = (p->rows + STRIP_ROWS - 1) / STRIP_ROWS * panels;
-    // The slowest pace that gets through, given that a tile keeps to one run.
-    for (state.pace = 8;; state.pace *= 2) {
-        state.quota = state.pace * pairs;
-        int64_t needed = 0;
-        for (const lookahead *area = state.area; area < state.end; area++)
-            needed += area->rows * ((area->bytes + state.quota - 1) / state.quota);
-        if (needed <= tiles || state.pace == LINE * sizeof(real))
-            return state;
-    }
-}
-
-INLINE void fetch_next(fetcher *state, strip *rows)
-{
-    while (state->area < state->end && state->area->rows == 0)
-        state->area++;
-    if (state->area == state->end) {
-        rows->pace = 0;
-        return;
-    }
-    rows->ahead = state->area->data + state->row * state->area->stride + state->done;
-    rows->pace = state->pace;
-    int64_t left = state->area->bytes - state->done;
-    state->done += state->quota;
-    if (left > state->quota)
-        return;
-    while (left <= state->quota / 2 && rows->pace > 1) {
-        left *= 2;
-        rows->pace /= 2;
-    }
-    state->done = 0;
-    if (++state->row == state->area->rows) {
-        state->row = 0;
-        state->area++;
-    }
-}
-
 // A strip of A stays in L1 while the panels of B stream past it from L2.
 static void multiply(const product *p)
 {
     int64_t panels = (p->columns + PANEL_COLUMNS - 1) / PANEL_COLUMNS;
-    int64_t share = p->prefetch ? (p->depth + panels * LINE - 1) / (panels * LINE) * LINE : 0;
     int64_t last_width = (p->columns - 1) % PANEL_COLUMNS / LANES;
-    fetcher ahead = start_fetching(p, panels);
+    int64_t turns = (p->rows + STRIP_ROWS - 1) / STRIP_ROWS * panels * (p->depth / FETCH_STEPS);
+    lookahead areas[MOST_AREAS];
     strip rows;
-    rows.ahead = p->b;
+    rows.ahead = start_fetching_lines(areas, p->ahead, p->ahead_count, turns);
     for (int64_t first = 0; first < p->rows;) {
         // Two rows alone have too few sums to hide the latency, so eight are split evenly.
         int64_t left = p->rows - first;
         int64_t height = left == 7 || left == 8 ? 4 : left < STRIP_ROWS ? left : STRIP_ROWS;
         find_strip(&rows, p, first);
         for (int64_t panel = 0; panel < panels; panel++) {
-            fetch_next(&ahead, &rows);
-            prefetch_strip(p, &rows, panel * share, (panel + 1) * share);
             if (p->depth >= 8 * GRAIN || p->accumulate)
                 prefetch_sums(&rows, panel * PANEL_COLUMNS);
             tiles[panel + 1 < panels ? PANEL_VECTORS - 1 : last_width][(height - 1) / 2](

@@ -155,7 +155,6 @@ typedef struct product {
     const int64_t *c_rows; // NULL: i * c_stride
     int64_t c_stride;
     bool accumulate; // C += A B
-    bool prefetch;   // the rows of A are contiguous, and may be far from the core
     // The product fetches these little by little, while its arithmetic hides the wait.
     const lookahead *ahead;
     int32_t ahead_count;
