@@ -80,26 +80,35 @@ INLINE numbers splat_pair(const real *pair)
     return (numbers){splat(pair[0]), splat(pair[1])};
 }
 
-// Lane i is lane (first + step * i) of a and b laid end to end. The compiler makes it a shuffle.
-INLINE vector pick_lanes(vector a, vector b, int first, int step)
+INLINE mask lane_numbers(void)
 {
-    vector x = a;
-    UNROLL
-    for (int i = 0; i < LANES; i++) {
-        int lane = first + step * i;
-        x[i] = lane < LANES ? a[lane % LANES] : b[lane % LANES];
-    }
-    return x;
+    static const word all[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return (mask)load((const real *)all);
 }
 
-// The lanes of a and b in turn, from lane `first` on.
-INLINE vector mix_lanes(vector a, vector b, int first)
+// Lane i is lane places[i] of a and b laid end to end. The places are constants.
+INLINE vector shuffle(vector a, vector b, mask places)
 {
+#ifdef __clang__ // which lacks the builtin, and sees what the loop does
     vector x = a;
     UNROLL
     for (int i = 0; i < LANES; i++)
-        x[i] = i % 2 == 0 ? a[first + i / 2] : b[first + i / 2];
+        x[i] = places[i] < LANES ? a[places[i] % LANES] : b[places[i] % LANES];
     return x;
+#else
+    return __builtin_shuffle(a, b, places);
+#endif
+}
+
+INLINE vector pick_lanes(vector a, vector b, word first, word step)
+{
+    return shuffle(a, b, first + step * lane_numbers());
+}
+
+// The lanes of a and b in turn, from lane `first` on.
+INLINE vector mix_lanes(vector a, vector b, word first)
+{
+    return shuffle(a, b, first + (lane_numbers() >> 1) + (lane_numbers() & 1) * (word)LANES);
 }
 
 INLINE numbers load_pairs(const real *from)
