@@ -1,10 +1,17 @@
 // Triangular systems, and the factors of Cholesky and of elimination.
 //
 // Each decomposition halves the columns, which leaves two smaller problems of its own kind with a
-// matrix product between them. A plugin may take those. Narrow ones go a column at a time.
+// matrix product between them. A plugin may take those. Narrow ones go a column at a time, in a
+// loop, so the graph has a few nodes for each NN_PANEL columns.
 #include "ops/factors.h"
 
-enum { ROWS = 1, COLUMNS = 2 };
+#include <nngrad/loop.h>
+
+enum {
+    ROWS = 1,
+    COLUMNS = 2,
+    MOST_UNROLLED = 8 // columns: so few take less planning than a loop, and their steps fuse
+};
 
 static int64_t size_of(nn_tensor x, int32_t axis)
 {
@@ -50,33 +57,83 @@ nn_tensor rows_in_order(nn_tensor x, nn_tensor order)
     return gathered(x, ROWS, expanded(reshaped(order, shape_with_size(shape, COLUMNS, 1)), shape));
 }
 
+// ---- A column at a time -------------------------------------------------------------------------
+
+typedef struct pivot {
+    nn_tensor number; // i32, of rank 0
+    int64_t known;    // the same, or in a loop NN_NONE
+} pivot;
+
+typedef struct sweep {
+    void (*step)(const op_args *a, pivot k, nn_tensor *states);
+    const op_args *args;
+    int32_t state_count; // 1 or 2
+    bool backwards;
+} sweep;
+
+// Row or column k.
+static nn_tensor line_at(nn_tensor x, int32_t axis, pivot k)
+{
+    if (k.known != NN_NONE)
+        return sliced(x, axis, k.known, 1);
+    return gathered(x, axis, expanded(k.number, shape_with_size(type_of(x).shape, axis, 1)));
+}
+
+static void sweep_body(void *user, const nn_tensor *inputs, nn_tensor *outputs)
+{
+    const sweep *self = user;
+    for (int32_t i = 0; i < self->state_count; i++)
+        outputs[i] = inputs[i];
+    self->step(self->args, (pivot){inputs[self->state_count], NN_NONE}, outputs);
+}
+
+// A step for each column of the first input. `states` has room for one more.
+static void run_sweep(sweep self, nn_tensor *states)
+{
+    nn_context *nn = self.args->nn;
+    int64_t n = size_of(self.args->input[0], COLUMNS);
+    if (n > MOST_UNROLLED) {
+        nn_loop_description loop = {.size = sizeof loop,
+                                    .state_count = self.state_count,
+                                    .input_count = 1,
+                                    .reverse = self.backwards};
+        states[self.state_count] = positions(nn, NN_SHAPE(n));
+        nn_loop(nn, sweep_body, &self, &loop, NN_NO_TENSOR, states, states);
+        return;
+    }
+    for (int64_t done = 0; done < n; done++) {
+        int64_t k = self.backwards ? n - 1 - done : done;
+        self.step(self.args, (pivot){add_literal(nn, NN_I32, integer(k), false), k}, states);
+    }
+}
+
 // ---- Triangular systems -------------------------------------------------------------------------
 
-// Each step finishes a row of x, and takes its share out of those that are left.
-static nn_tensor substituted(nn_tensor a, nn_tensor x, bool upper, bool unit)
+enum { UPPER, UNIT };
+
+// Finishes a row of x, and takes its share out of those that are left.
+static void substitution_step(const op_args *a, pivot k, nn_tensor *x)
 {
-    int64_t n = size_of(a, ROWS);
-    nn_tensor rows = places_in(x, ROWS);
-    for (int64_t step = 0; step < n; step++) {
-        int64_t k = upper ? n - 1 - step : step;
-        nn_tensor column = sliced(a, COLUMNS, k, 1);
-        nn_tensor solved = sliced(x, ROWS, k, 1);
-        solved = unit ? solved : nn_div(solved, sliced(column, ROWS, k, 1));
-        nn_tensor is_left = upper ? is_below(rows, (double)k) : is_above(rows, (double)k);
-        x = nn_where(is_left, nn_sub(x, nn_mul(column, solved)), x);
-        x = nn_where(is_exactly(rows, (double)k), solved, x);
-    }
-    return x;
+    nn_tensor rows = places_in(*x, ROWS);
+    nn_tensor column = line_at(a->input[0], COLUMNS, k);
+    nn_tensor solved = line_at(*x, ROWS, k);
+    if (!a->attribute[UNIT].integer)
+        solved = nn_div(solved, line_at(column, ROWS, k));
+    nn_tensor is_left = (a->attribute[UPPER].integer ? nn_less : nn_greater)(rows, k.number);
+    *x = nn_where(is_left, nn_sub(*x, nn_mul(column, solved)), *x);
+    *x = nn_where(nn_equal(rows, k.number), solved, *x);
 }
 
 static void triangle_decompose(const op_args *a, nn_tensor *outputs)
 {
     nn_tensor t = a->input[0];
-    bool upper = a->attribute[0].integer;
-    bool unit = a->attribute[1].integer;
+    bool upper = a->attribute[UPPER].integer;
+    bool unit = a->attribute[UNIT].integer;
     int64_t n = size_of(t, ROWS);
     if (n <= NN_PANEL) {
-        outputs[0] = substituted(t, a->input[1], upper, unit);
+        nn_tensor states[2] = {a->input[1]};
+        run_sweep((sweep){substitution_step, a, 1, upper}, states);
+        outputs[0] = states[0];
         return;
     }
     int64_t starts[] = {0, middle_of(n)};
@@ -99,8 +156,8 @@ static void triangle_decompose(const op_args *a, nn_tensor *outputs)
 static void triangle_gradient(const op_args *g, nn_tensor *gradients)
 {
     nn_tensor a = g->input[0];
-    bool upper = g->attribute[0].integer;
-    bool unit = g->attribute[1].integer;
+    bool upper = g->attribute[UPPER].integer;
+    bool unit = g->attribute[UNIT].integer;
     gradients[1] = triangle_solved(transposed(a), g->upstream[0], !upper, unit);
     if (!g->needed[0])
         return;
@@ -126,18 +183,14 @@ static nn_tensor cholesky_columns(nn_tensor a)
     return unary_node(&op_cholesky_columns, type_of(a), a, NULL, 0);
 }
 
-static nn_tensor cholesky_by_columns(nn_tensor a)
+static void cholesky_step(const op_args *a, pivot k, nn_tensor *x)
 {
-    int64_t n = size_of(a, COLUMNS);
-    nn_tensor columns = places_in(a, COLUMNS);
-    for (int64_t k = 0; k < n; k++) {
-        nn_tensor column = sliced(a, COLUMNS, k, 1);
-        column = nn_div(column, nn_sqrt(sliced(column, ROWS, k, 1)));
-        nn_tensor rest = nn_sub(a, nn_mul(column, transposed(before(column, ROWS, n))));
-        a = nn_where(is_above(columns, (double)k), rest, a);
-        a = nn_where(is_exactly(columns, (double)k), column, a);
-    }
-    return masked(a, is_below(diagonals_of(a), 1));
+    nn_tensor columns = places_in(*x, COLUMNS);
+    nn_tensor column = line_at(*x, COLUMNS, k);
+    column = nn_div(column, nn_sqrt(line_at(column, ROWS, k)));
+    nn_tensor row = transposed(before(column, ROWS, a->result->shape.sizes[COLUMNS]));
+    *x = nn_where(nn_greater(columns, k.number), nn_sub(*x, nn_mul(column, row)), *x);
+    *x = nn_where(nn_equal(columns, k.number), column, *x);
 }
 
 static void cholesky_decompose(const op_args *a, nn_tensor *outputs)
@@ -145,7 +198,9 @@ static void cholesky_decompose(const op_args *a, nn_tensor *outputs)
     nn_tensor x = a->input[0];
     int64_t n = size_of(x, COLUMNS);
     if (n <= NN_PANEL) {
-        outputs[0] = cholesky_by_columns(x);
+        nn_tensor states[2] = {x};
+        run_sweep((sweep){cholesky_step, a, 1, false}, states);
+        outputs[0] = masked(states[0], is_below(diagonals_of(x), 1));
         return;
     }
     int64_t middle = middle_of(n);
@@ -180,34 +235,38 @@ nn_tensor cholesky_factor(nn_tensor a)
 // ---- Elimination with pivots --------------------------------------------------------------------
 
 // [B, rows, 1]: the order that swaps row k with the one from there on whose element is largest.
-static nn_tensor pivot_order(nn_tensor column, int64_t k)
+static nn_tensor pivot_order(nn_tensor column, nn_tensor k)
 {
     nn_tensor rows = places_in(column, ROWS);
     nn_tensor sizes = nn_abs(column);
-    sizes = replaced(sizes, is_below(rows, (double)k), -1);
+    sizes = replaced(sizes, nn_less(rows, k), -1);
     nn_tensor best = cast_like(reduced(sizes, NN_REDUCE_ARGMAX, 1U << ROWS), rows);
-    nn_tensor order = replaced(rows, nn_equal(rows, best), (double)k);
-    return nn_where(is_exactly(rows, (double)k), best, order);
+    nn_tensor order = nn_where(nn_equal(rows, best), k, rows);
+    return nn_where(nn_equal(rows, k), best, order);
 }
 
-static lu_factors lu_by_columns(nn_tensor a)
+// The states are the matrix and the order of its rows.
+static void lu_step(const op_args *a, pivot k, nn_tensor *states)
 {
-    nn_tensor rows = places_in(a, ROWS);
-    nn_tensor columns = places_in(a, COLUMNS);
-    nn_tensor order = expanded(rows, shape_with_size(type_of(a).shape, COLUMNS, 1));
-    for (int64_t k = 0, n = size_of(a, COLUMNS); k < n; k++) {
-        nn_tensor swap = pivot_order(sliced(a, COLUMNS, k, 1), k);
-        order = rows_in_order(order, swap);
-        a = rows_in_order(a, swap);
-        nn_tensor column = sliced(a, COLUMNS, k, 1);
-        nn_tensor pivot = sliced(column, ROWS, k, 1);
-        column = nn_div(column, replaced(pivot, is_exactly(pivot, 0), 1));
-        nn_tensor rest = nn_sub(a, nn_mul(column, sliced(a, ROWS, k, 1)));
-        rest = nn_where(is_above(columns, (double)k), rest, a);
-        rest = nn_where(is_exactly(columns, (double)k), column, rest);
-        a = nn_where(is_above(rows, (double)k), rest, a);
-    }
-    return (lu_factors){a, reshaped(order, leading_axes(type_of(a).shape, 1))};
+    nn_tensor swap = pivot_order(line_at(states[0], COLUMNS, k), k.number);
+    states[1] = rows_in_order(states[1], swap);
+    nn_tensor x = rows_in_order(states[0], swap);
+    nn_tensor column = line_at(x, COLUMNS, k);
+    nn_tensor divisor = line_at(column, ROWS, k);
+    column = nn_div(column, replaced(divisor, is_exactly(divisor, 0), 1));
+    nn_tensor rest = nn_sub(x, nn_mul(column, line_at(x, ROWS, k)));
+    nn_tensor columns = places_in(a->input[0], COLUMNS);
+    rest = nn_where(nn_greater(columns, k.number), rest, x);
+    rest = nn_where(nn_equal(columns, k.number), column, rest);
+    states[0] = nn_where(nn_greater(places_in(x, ROWS), k.number), rest, x);
+}
+
+static lu_factors lu_by_columns(const op_args *a)
+{
+    nn_shape column = shape_with_size(a->result->shape, COLUMNS, 1);
+    nn_tensor states[3] = {a->input[0], expanded(places_in(a->input[0], ROWS), column)};
+    run_sweep((sweep){lu_step, a, 2, false}, states);
+    return (lu_factors){states[0], reshaped(states[1], a->result[1].shape)};
 }
 
 static lu_factors lu_by_halves(nn_tensor a)
@@ -231,7 +290,7 @@ static lu_factors lu_by_halves(nn_tensor a)
 static void lu_decompose(const op_args *a, nn_tensor *outputs)
 {
     nn_tensor x = a->input[0];
-    lu_factors made = size_of(x, COLUMNS) <= NN_PANEL ? lu_by_columns(x) : lu_by_halves(x);
+    lu_factors made = size_of(x, COLUMNS) <= NN_PANEL ? lu_by_columns(a) : lu_by_halves(x);
     outputs[0] = made.both;
     outputs[1] = made.order;
 }

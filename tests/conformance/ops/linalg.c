@@ -1,4 +1,4 @@
-// Linear algebra. A random x is first made into a matrix that is well conditioned: x / 2n + P. For
+// Linear algebra. A random x is first made into a matrix that is well conditioned: 4 x / n + P. For
 // elimination P reverses the rows, so that they must be swapped. Elsewhere it is the identity.
 #include "families.h"
 #include "harness/op.h"
@@ -6,6 +6,9 @@
 #include <math.h>
 
 enum { WIDE_FLOATS = 1 << NN_F32 | 1 << NN_F64 };
+
+// Small operands with a large weight make the higher derivatives large enough to check.
+#define SMALL_OPERANDS .spreads_nan = true, .low = -0.125, .high = 0.125
 
 static bool eliminates(const call *call)
 {
@@ -23,7 +26,7 @@ static nn_tensor build_matrix(const call *call, nn_tensor x)
     nn_tensor ones = nn_eye(call->nn, nn_dtype_of(x), n, n);
     if (needs_symmetry(call))
         x = nn_mul_scalar(nn_add(x, nn_transpose(x, -1, -2)), 0.5);
-    return nn_add(nn_div_scalar(x, 2.0 * (double)n),
+    return nn_add(nn_div_scalar(x, 0.25 * (double)n),
                   eliminates(call) ? nn_flip(ones, NN_AXES(0)) : ones);
 }
 
@@ -42,7 +45,7 @@ static double *matrix_of(const call *call, array x, int64_t which)
             value = needs_symmetry(call) ? (value + given[j * n + i]) / 2 : value;
             if ((is_triangle && (upper ? j < i : j > i)) || (unit && i == j))
                 value = 0;
-            a[i * n + j] = value / (2.0 * (double)n) + (j == (eliminates(call) ? n - 1 - i : i));
+            a[i * n + j] = value / (0.25 * (double)n) + (j == (eliminates(call) ? n - 1 - i : i));
         }
     return a;
 }
@@ -229,32 +232,32 @@ static const op_row rows[] = {
     {"cholesky", build_cholesky, cholesky_reference, WIDE_FLOATS, 3, 2,
      CALLS("1x1", "3x3", "2x1x4x4 upper", "0x3x3", "0x0 values", "*5x17x17", "37x37", "70x70 upper",
            "300x9x9", "2x135x135", "277x277"),
-     "cholesky", .spreads_nan = true},
+     "cholesky", SMALL_OPERANDS},
     {"try_cholesky", build_cholesky, cholesky_reference, WIDE_FLOATS, 2, 2, CALLS("2x3x3"),
-     "cholesky", .spreads_nan = true},
+     "cholesky", SMALL_OPERANDS},
     {"solve_triangular", build_solve, solve_reference, WIDE_FLOATS, 3, 2,
      CALLS("1x1 1x1", "3x3 3x2", "3x3 3 upper vectors", "2x3x3 3x2 unit", "3x3 2x3x1 upper unit",
            "2x1x2x2 3x2x2", "3x3 3x0", "*3x17x17 3x17x19", "37x37 37x5 upper", "70x70 70x1 unit",
            "300x9x9 300x9x2 upper", "2x135x135 2x135x70 upper unit", "277x277 277x150"),
-     "solve_triangular", .spreads_nan = true},
+     "solve_triangular", SMALL_OPERANDS},
     {"cholesky_solve", build_solve, solve_reference, WIDE_FLOATS, 2, 4,
      CALLS("3x3 3x2", "2x3x3 3 upper vectors", "37x37 37x5", "135x135 135x70 upper"),
-     "solve_triangular", .spreads_nan = true},
+     "solve_triangular", SMALL_OPERANDS},
     {"solve", build_solve, solve_reference, WIDE_FLOATS, 3, 4,
      CALLS("1x1 1x1", "3x3 3x2", "4x4 4 vectors", "2x3x3 2x3 vectors", "3x3 2x3x1", "2x1x2x2 3x2x2",
            "0x3x3 3x2", "0x0 0x2 values", "*3x17x17 3x17x19", "37x37 37x5", "70x70 70x1",
            "300x9x9 300x9x2", "2x135x135 2x135x3", "277x277 277x20"),
-     "lu", .spreads_nan = true},
+     "lu", SMALL_OPERANDS},
     {"try_solve", build_solve, solve_reference, WIDE_FLOATS, 2, 4,
-     CALLS("2x3x3 3x2", "2x1x2x2 3x2x1"), "lu", .spreads_nan = true},
+     CALLS("2x3x3 3x2", "2x1x2x2 3x2x1"), "lu", SMALL_OPERANDS},
     {"inverse", build_solve, solve_reference, WIDE_FLOATS, 3, 4, CALLS("1x1", "2x3x3", "35x35"),
-     "lu", .spreads_nan = true},
+     "lu", SMALL_OPERANDS},
     {"det", build_determinant, determinant_reference, WIDE_FLOATS, 3, 1,
-     CALLS("1x1", "2x2x2", "4x4", "0x0 values", "3x18x18"), "lu", .spreads_nan = true},
+     CALLS("1x1", "2x2x2", "4x4", "0x0 values", "3x18x18"), "lu", SMALL_OPERANDS},
     {"slogdet", build_determinant, determinant_reference, WIDE_FLOATS, 3, 1,
-     CALLS("1x1", "2x3x3", "4x4", "35x35", "2x134x134"), "lu", .spreads_nan = true},
+     CALLS("1x1", "2x3x3", "4x4", "35x35", "2x134x134"), "lu", SMALL_OPERANDS},
     {"logdet", build_determinant, determinant_reference, WIDE_FLOATS, 2, 1,
-     CALLS("2x4x4", "3x3 values"), "lu", .spreads_nan = true},
+     CALLS("2x4x4", "3x3 values"), "lu", SMALL_OPERANDS},
 };
 
 void add_linalg_cases(void)
