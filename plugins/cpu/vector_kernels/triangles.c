@@ -20,8 +20,7 @@ void NAMED(take_out)(const equations *self, span rows, span solved)
         .b_stride = self->stride,
         .c = (char *)(self->x + rows.first * self->stride),
         .c_stride = self->stride,
-        .accumulate = true,
-        .prefetch = self->t_column == 1 && rows.count > BLOCK});
+        .accumulate = true});
 }
 
 // A few rows, each of which waits for those before it.
