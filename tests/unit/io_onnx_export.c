@@ -124,6 +124,27 @@ static void windows_keep_their_options(void **state)
     round_trip("windows", model, noise(nn, NN_SHAPE(2, 2, 12, 11)));
 }
 
+static nn_tensor warped(nn_tensor x)
+{
+    nn_tensor grid = nn_permute(nn_sin(nn_slice(x, 1, 0, 3, 1)), NN_AXES(0, 2, 3, 4, 1));
+    return nn_roll(nn_resize3d(nn_grid_sample(x, grid, NULL), 3, 2, 4, NN_RESIZE_BILINEAR), 2, 1);
+}
+
+static void layers_for_volumes_are_written(void **state)
+{
+    nn_context *nn = *state;
+    nn_conv3d_layer_options options;
+    nn_conv3d_layer_options_init(&options, sizeof options);
+    options.stride[0] = options.dilation[1] = options.groups = 2;
+    options.padding[0] = 1;
+    nn_layer *model =
+        SEQUENCE(nn_conv3d_layer(nn, 2, 4, 3, 2, 2, &options), nn_group_norm_layer(nn, 2, 4, NULL),
+                 nn_conv_transpose3d_layer(nn, 4, 4, 3, 1, 2, &options),
+                 nn_max_pool3d_layer(nn, 2, 2, 1, NULL), nn_avg_pool3d_layer(nn, 2, 1, 2, NULL),
+                 nn_activation(nn, warped));
+    round_trip("volumes", model, noise(nn, NN_SHAPE(2, 2, 9, 6, 5)));
+}
+
 static void a_language_model_takes_token_ids(void **state)
 {
     nn_context *nn = *state;
@@ -255,6 +276,7 @@ int main(void)
         CONTEXT_TEST(writing_leaves_each_mode_as_it_was),
         CONTEXT_TEST(an_imported_model_is_tuned_and_written_again),
         CONTEXT_TEST(windows_keep_their_options),
+        CONTEXT_TEST(layers_for_volumes_are_written),
         CONTEXT_TEST(a_language_model_takes_token_ids),
         CONTEXT_TEST(recurrent_layers_are_unrolled),
         CONTEXT_TEST(a_function_of_ones_own_may_reduce_over_the_batch),

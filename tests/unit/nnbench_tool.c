@@ -23,6 +23,7 @@ static void every_workload_prints_a_line_of_json(void **state)
         {"resnet18", "--batch 2 --width 2 --length 16"},
         {"gpt2", "--batch 1 --width 16 --depth 1 --length 2"},
         {"unet3d", "--batch 1 --width 2 --depth 2 --length 4"},
+        {"per_sample_cnn", "--batch 2 --width 4"},
         {"matmul:3x5x7", ""},
         {"rk4", "--length 3"},
         {"adaptive", "--length 3"},

@@ -286,7 +286,8 @@ static void loops_are_mapped_with_counts_and_stops_of_their_own(void **state)
         assert_like_one_by_one(counted_loop, &user, x, 2);
         assert_like_one_by_one(gradient_of_loop, &user, x, 2);
     }
-    shared user = {wave(nn, 1, NN_SHAPE(2, 2)), .loop = {sizeof user.loop, 0, 3, 1, 1, false}};
+    shared user = {wave(nn, 1, NN_SHAPE(2, 2)),
+                   .loop = {sizeof user.loop, 0, 3, 1, .output_count = 1}};
     for (int32_t bad = -1; bad <= 5; bad += 6) {
         x[1] = INTEGERS(nn, NN_SHAPE(SAMPLES), 3, bad, 2);
         nn_item(total(mapped(counted_loop, &user, x, 2)));

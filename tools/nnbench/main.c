@@ -57,6 +57,8 @@ static const tool_description tool = {
         "      A step is forward, loss, backward and update, on a batch that is on the device.\n"
         "  unet3d\n"
         "      The same for a 3-D U-Net of --depth levels, on volumes whose side is --length.\n"
+        "  per_sample_mlp per_sample_cnn per_sample_gpt\n"
+        "      mlp, cnn and gpt_small, with each sample's gradient clipped by itself.\n"
         "  FILE.onnx\n"
         "      The same for any model, with AdamW and a made-up batch. --batch and --length\n"
         "      set its free axes.\n"

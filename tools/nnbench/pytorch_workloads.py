@@ -5,11 +5,13 @@
 
 import contextlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from cases import Sizes
 from torch import Tensor, nn
+from torch.func import functional_call, grad_and_value, vmap
 from torch.nn import functional
 
 Loss = Callable[[nn.Module, Tensor, Tensor], Tensor]
@@ -22,6 +24,7 @@ class Training:
     x: Tensor
     y: Tensor
     rule: str = "adamw"
+    is_per_sample: bool = False
 
 
 def regress(model: nn.Module, x: Tensor, y: Tensor) -> Tensor:
@@ -229,18 +232,42 @@ def language_model(model: nn.Module, sizes: Sizes, tokens: int) -> Training:
     return Training(model, classify, x, y)
 
 
+def gpt_small(sizes: Sizes) -> Training:
+    return language_model(Gpt(sizes, 96, 32), sizes, 96)
+
+
+def per_sample(build: Callable[[Sizes], Training]) -> Callable[[Sizes], Training]:
+    return lambda sizes: replace(build(sizes), is_per_sample=True)
+
+
+def clipped_gradients(work: Training, x: Tensor, y: Tensor) -> tuple[list[Tensor], Tensor]:
+    """The mean of the samples' gradients, each clipped to a norm of 1; and the mean loss."""
+
+    def loss_of(weights: dict[str, Tensor], x: Tensor, y: Tensor) -> Tensor:
+        return work.loss(partial(functional_call, work.model, weights), x[None], y[None])
+
+    weights = {name: weight.detach() for name, weight in work.model.named_parameters()}
+    gradients, losses = vmap(grad_and_value(loss_of), (None, 0, 0))(weights, x, y)
+    norms = torch.stack([each.flatten(1).norm(dim=1) for each in gradients.values()]).norm(dim=0)
+    shares = norms.reciprocal().clamp(max=1) / len(x)
+    return [torch.tensordot(shares, each, 1) for each in gradients.values()], losses.mean()
+
+
 WORKLOADS: dict[str, tuple[Callable[[Sizes], Training], Sizes]] = {
     "linear": (linear, Sizes(100, 16)),
     "mlp": (mlp, Sizes(128, 256)),
     "cnn": (cnn, Sizes(128, 32, 0, 28)),
     "pinn": (pinn, Sizes(4096, 64, 4)),
     "lstm": (lambda s: language_model(CharacterLstm(s), s, 96), Sizes(32, 256, 1, 64)),
-    "gpt_small": (lambda s: language_model(Gpt(s, 96, 32), s, 96), Sizes(16, 128, 4, 64)),
+    "gpt_small": (gpt_small, Sizes(16, 128, 4, 64)),
     "resnet18": (resnet18, Sizes(8, 64, 0, 224)),
     "gpt2": (lambda s: language_model(Gpt(s, 50304, 64), s, 50257), Sizes(2, 768, 12, 128)),
     "fno": (fno, Sizes(8, 32, 4, 8192)),
     "gp": (gp, Sizes(1000, 4)),
     "unet3d": (unet3d, Sizes(2, 16, 3, 48)),
+    "per_sample_mlp": (per_sample(mlp), Sizes(128, 256)),
+    "per_sample_cnn": (per_sample(cnn), Sizes(128, 32, 0, 28)),
+    "per_sample_gpt": (per_sample(gpt_small), Sizes(16, 128, 4, 64)),
 }
 GPU_SIZES = {
     "fno": Sizes(batch=32, width=64),
@@ -281,7 +308,7 @@ def make_step(work: Training, device: str, precision: str, mode: str) -> Callabl
     torch.backends.cudnn.benchmark = True
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = not exact
     model, x, y = work.model.to(device).train(), work.x.to(device), work.y.to(device)
-    if x.dim() >= 4 and not (exact and gpu):
+    if x.dim() >= 4 and not (exact and gpu) and not work.is_per_sample:
         layout = torch.channels_last if x.dim() == 4 else torch.channels_last_3d
         model, x = model.to(memory_format=layout), x.contiguous(memory_format=layout)
     parameters = model.parameters()
@@ -290,16 +317,23 @@ def make_step(work: Training, device: str, precision: str, mode: str) -> Callabl
     else:
         momentum = 0.9 if work.rule == "momentum" else 0
         optimizer = torch.optim.SGD(parameters, 1e-3, momentum, fused=True)
-    loss_of = work.loss
+    loss_of, gradients_of = work.loss, clipped_gradients
     if mode == "compile":
-        loss_of = torch.compile(loss_of, mode="reduce-overhead" if gpu else None)
+        compiled = partial(torch.compile, mode="reduce-overhead" if gpu else None)
+        loss_of, gradients_of = compiled(loss_of), compiled(gradients_of)
 
     def step() -> Tensor:
         optimizer.zero_grad()
         autocast = torch.autocast(device, torch.bfloat16, cache_enabled=False)
         with autocast if mixed else contextlib.nullcontext():
-            loss = loss_of(model, x, y)
-        loss.backward()
+            gradients, loss = (
+                gradients_of(work, x, y) if work.is_per_sample else ([], loss_of(model, x, y))
+            )
+        if work.is_per_sample:
+            for weight, gradient in zip(model.parameters(), gradients, strict=True):
+                weight.grad = gradient
+        else:
+            loss.backward()
         optimizer.step()
         return loss
 

@@ -12,6 +12,7 @@ enum { EXPORTED_STEPS = 3 };
 typedef struct trainer {
     nn_context *nn;
     training work;
+    nn_function step;
     nn_compiled *compiled;
     nn_tensor (*batches)[MOST_TENSORS]; // the steps take them in turn
     int64_t batch_count;
@@ -44,7 +45,7 @@ static void plain_step(void *user)
     trainer *self = user;
     nn_scope scope = nn_scope_begin(self->nn);
     nn_tensor loss;
-    train(&self->work, next_batch(self), &loss);
+    self->step(&self->work, next_batch(self), &loss);
     nn_scope_end(scope);
 }
 
@@ -80,7 +81,8 @@ static void prepare(trainer *self, const bench_settings *settings, const char *n
                 nn_keep(spread ? nn_slice(whole[j], 1, 0, sizes.length - i, 1) : whole[j]);
     nn_scope_end(scope);
     suit_device(self);
-    self->compiled = nn_compile(self->nn, train, &self->work, self->work.batch_count, 1);
+    self->step = chosen && chosen->step ? chosen->step : train;
+    self->compiled = nn_compile(self->nn, self->step, &self->work, self->work.batch_count, 1);
     nn_synchronize(self->nn);
 }
 

@@ -241,6 +241,12 @@ const workload workloads[] = {
     {"gp", gp, .sizes = {1000, 4, 0, 0}, .only_by_name = true},
     {"unet3d", unet3d, .sizes = {2, 16, 3, 48},
      .gpu_sizes = {.width = 32, .depth = 4, .length = 96}, .only_by_name = true},
+    {"per_sample_mlp", mlp, .sizes = {128, 256, 0, 0}, .only_by_name = true,
+     .step = step_per_sample},
+    {"per_sample_cnn", cnn, .sizes = {128, 32, 0, 28}, .only_by_name = true,
+     .step = step_per_sample},
+    {"per_sample_gpt", gpt_small, .sizes = {16, 128, 4, 64}, .only_by_name = true,
+     .step = step_per_sample},
     {0},
 };
 

@@ -21,6 +21,7 @@ typedef struct workload {
     workload_sizes gpu_sizes; // those that differ on a GPU
     bool takes_sequences;
     bool only_by_name; // not among those that run by default
+    nn_function step;  // of the `training`, if that is not nn_minimize of its loss
 } workload;
 
 extern const workload workloads[]; // up to one with no name
@@ -35,6 +36,10 @@ workload_sizes choose_sizes(const workload *chosen, nn_context *nn, workload_siz
 training fno(nn_context *nn, workload_sizes sizes);
 training gp(nn_context *nn, workload_sizes sizes);
 training unet3d(nn_context *nn, workload_sizes sizes);
+
+// ---- per_sample.c
+
+void step_per_sample(void *user, const nn_tensor *batch, nn_tensor *loss);
 
 // ---- onnx.c
 

@@ -66,7 +66,7 @@ written translate_max_pool(exporter *e, int32_t index)
     return (written){.name = name, .order = IMAGE_ORDER};
 }
 
-// The sum over each unfolded window, which is all that a forward pass does with them.
+// The sum over each unfolded window, as in an average pool.
 written window_sums(exporter *e, int32_t index, int32_t unfold)
 {
     writer *w = e->w;

@@ -56,6 +56,10 @@ written window_sums(exporter *e, int32_t index, int32_t unfold);
 written translate_convolution(exporter *e, int32_t index);
 written translate_max_pool(exporter *e, int32_t index);
 
+// windows.c
+written translate_unfold(exporter *e, int32_t index);
+written translate_fold(exporter *e, int32_t index);
+
 // maps.c
 const char *map_type(const nn_operation *op);
 written translate_map(exporter *e, int32_t index);

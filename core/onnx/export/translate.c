@@ -134,6 +134,8 @@ static translator translator_of(const nn_operation *op)
         {"scatter", true, translate_scatter},
         {"conv", true, translate_convolution},
         {"conv_input_grad", true, translate_convolution},
+        {"unfold", true, translate_unfold},
+        {"fold", true, translate_fold},
         {"max_pool", true, translate_max_pool},
         {"softmax", true, translate_softmax},
     };
