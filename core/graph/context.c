@@ -3,6 +3,8 @@
 
 #include "base/options.h"
 
+#include <string.h>
+
 const char *nn_version(void)
 {
     return NN_VERSION;
@@ -20,20 +22,30 @@ nn_status nn_error_code(const nn_context *nn)
 
 const char *nn_error_message(const nn_context *nn)
 {
-    return nn ? nn->error.message : "the context is NULL";
+    if (!nn)
+        return "the context is NULL";
+    return nn->long_message ? nn->long_message : nn->error.message;
 }
 
 void nn_clear_error(nn_context *nn)
 {
     // The random state is the last thing that nn_context_create makes.
-    if (nn && nn->random_state.slot && nn->error.code != NN_ERROR_DEVICE_LOST && !nn->is_in_host_op)
+    if (nn && nn->random_state.slot && nn->error.code != NN_ERROR_DEVICE_LOST && !nn->is_in_host_op) {
         error_clear(&nn->error);
+        heap_free(&nn->memory, nn->long_message);
+        nn->long_message = NULL;
+    }
 }
 
 nn_status nn_fail(nn_context *nn, nn_status code, const char *message)
 {
     code = code == NN_OK ? NN_ERROR_ARGUMENT : code;
-    return nn ? error_set(&nn->error, code, "%s", message ? message : "failed") : code;
+    if (!nn || nn->error.code != NN_OK)
+        return nn ? nn->error.code : code;
+    error_set(&nn->error, code, "%s", message ? message : "failed");
+    if (message && strlen(message) >= sizeof nn->error.message)
+        nn->long_message = heap_copy_text(&nn->memory, message);
+    return code;
 }
 
 void nn_interrupt(nn_context *nn)

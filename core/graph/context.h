@@ -113,6 +113,7 @@ struct nn_context {
     void *profile_user;
 
     error_state error;
+    char *long_message; // the whole of one that `error` has no room for, or NULL
     device device;
 };
 

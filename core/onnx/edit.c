@@ -164,10 +164,13 @@ static bool says_training(const model *self, const step *current)
 
 static void prepare_constant(model *self, slot *tensor)
 {
-    if (shape_elements(tensor->array.shape) <= MAX_KNOWN) {
+    int64_t count = shape_elements(tensor->array.shape);
+    bool may_steer = self->graph_count > 1 && tensor->array.dtype == NN_I64 &&
+                     tensor->array.shape.rank == 1 && count <= MAX_KNOWN_INDICES;
+    if (count <= MAX_KNOWN || may_steer)
         tensor->host = known_of_array(&self->memory, &tensor->array);
+    if (count <= MAX_KNOWN)
         return;
-    }
     nn_tensor uploaded = upload_array(&self->to, &tensor->array);
     tensor->constant = nn_keep(uploaded);
     nn_release(uploaded);
@@ -178,7 +181,7 @@ static bool is_listed(const model *self, int32_t slot_number)
     const slot *tensor = &self->slots[slot_number];
     bool is_lone_number = tensor->role == ROLE_CONSTANT && tensor->producer != ABSENT &&
                           shape_elements(tensor->array.shape) <= 1;
-    return tensor->role != ROLE_NONE && nn_dtype_is_float(tensor->array.dtype) && !is_lone_number;
+    return tensor->role != ROLE_NONE && holds_floats(tensor) && !is_lone_number;
 }
 
 static void prepare_slots(model *self)

@@ -52,6 +52,8 @@ static nn_layer *layer_without_variables(imported user)
     options.settings = &(nn_setting){"opset", (double)source->opset};
     options.setting_count = 1;
     options.input_count = source->input_count;
+    for (int32_t i = source->input_count - 1; i >= 0 && source->inputs[i].is_optional; i--)
+        options.optional_input_count++;
     options.output_count = source->output_count;
     options.input_names = port_names(&memory, source, source->inputs, source->input_count);
     options.output_names = port_names(&memory, source, source->outputs, source->output_count);

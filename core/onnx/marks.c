@@ -10,15 +10,6 @@
 enum { MODEL_GRAPH = 7, GRAPH_NODE = 1, GRAPH_INPUT = 11, GRAPH_OUTPUT = 12, GRAPH_VALUE = 13 };
 enum { GRAPH_MARKS = 16, NODE_MARKS = 9, VALUE_NAME = 1, VALUE_MARKS = 4, KEY = 1, VALUE = 2 };
 
-static span field_of(span message, uint32_t wanted)
-{
-    span content;
-    for (uint32_t field = 0; next_field(&message, &field, &content);)
-        if (field == wanted)
-            return content;
-    return span_of("");
-}
-
 // NULL if there is none.
 static const char *mark_of(model *self, span message, uint32_t marks, const char *key)
 {
@@ -58,19 +49,18 @@ static void mark_padding(model *self, step *marked)
     marked->padding = row;
 }
 
-// The steps are still in the file's order.
-void read_marks(model *self, spool file)
+void read_marks(model *self, spool file, const int32_t *steps, size_t count)
 {
     span graph = field_of((span){(const char *)file.memory, file.bytes}, MODEL_GRAPH);
     self->signature =
         mark_of(self, graph, GRAPH_MARKS, "pkg.torch.export.ExportedProgram.graph_signature");
-    int32_t index = 0;
+    size_t index = 0;
     span part;
     for (uint32_t field = 0; next_field(&graph, &field, &part);) {
         if (field == GRAPH_VALUE || field == GRAPH_INPUT || field == GRAPH_OUTPUT)
             mark_value(self, part);
-        if (field == GRAPH_NODE && index < self->step_count) {
-            step *marked = &self->steps[index++];
+        if (field == GRAPH_NODE && index < count && steps[index++] != ABSENT) {
+            step *marked = &self->steps[steps[index - 1]];
             marked->call = mark_of(self, part, NODE_MARKS, "pkg.torch.onnx.fx_node");
             marked->scopes = mark_of(self, part, NODE_MARKS, "pkg.torch.onnx.name_scopes");
             mark_padding(self, marked);

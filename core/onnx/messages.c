@@ -64,6 +64,22 @@ bool next_field(span *message, uint32_t *field_number, span *content)
     return false;
 }
 
+span field_of(span message, uint32_t field_number)
+{
+    span content;
+    for (uint32_t field = 0; next_field(&message, &field, &content);)
+        if (field == field_number)
+            return content;
+    return span_of("");
+}
+
+span repacked(region *memory, const ProtobufCMessage *message)
+{
+    uint8_t *bytes = region_allocate(memory, protobuf_c_message_get_packed_size(message), 1);
+    return bytes ? (span){(const char *)bytes, protobuf_c_message_pack(message, bytes)}
+                 : span_of("");
+}
+
 static bool check_framing(const reporter *to, const ProtobufCMessageDescriptor *kind,
                           const uint8_t *file, const uint8_t *at, const uint8_t *end, int depth)
 {
@@ -159,6 +175,15 @@ bool dtype_from_onnx(int64_t type, nn_dtype *dtype)
     return false;
 }
 
+bool holder_from_onnx(nn_context *nn, int64_t type, nn_dtype *dtype)
+{
+    const small_type *small = small_type_of(type);
+    if (!small)
+        return dtype_from_onnx(type, dtype);
+    *dtype = small->holder;
+    return device_dtype(nn, small->holder) == small->holder;
+}
+
 int32_t dtype_to_onnx(nn_dtype dtype)
 {
     return nn_dtype_info_of(dtype)->onnx;
@@ -168,6 +193,8 @@ const char *onnx_type_name(int64_t type)
 {
     const ProtobufCEnumValue *known =
         protobuf_c_enum_descriptor_get_value(&onnx__tensor_proto__data_type__descriptor, (int)type);
+    if (small_type_of(type))
+        return small_type_of(type)->name;
     return known ? known->name : "an 8-bit or smaller format";
 }
 
@@ -266,36 +293,41 @@ static void *read_external(const reporter *to, const Onnx__TensorProto *tensor,
 typedef struct listed {
     const void *items;
     size_t count;
+    size_t stride; // in bytes
 } listed;
 
-// The typed field for a dtype. Elements narrower than 32 bits take an int32 each.
+// The typed field for a dtype. Elements narrower than 32 bits take an int32 each, and those
+// narrower than 8 take one for each byte.
 static listed listed_elements(const Onnx__TensorProto *tensor, nn_dtype dtype)
 {
-    switch (dtype) {
+    const small_type *small = small_type_of(tensor->data_type);
+    if (small && small->holder == NN_I64)
+        return (listed){tensor->uint64_data, tensor->n_uint64_data, sizeof(uint64_t)};
+    switch (small ? NN_I32 : dtype) {
     case NN_F32:
-        return (listed){tensor->float_data, tensor->n_float_data};
+        return (listed){tensor->float_data, tensor->n_float_data, sizeof(float)};
     case NN_F64:
-        return (listed){tensor->double_data, tensor->n_double_data};
+        return (listed){tensor->double_data, tensor->n_double_data, sizeof(double)};
     case NN_I64:
-        return (listed){tensor->int64_data, tensor->n_int64_data};
+        return (listed){tensor->int64_data, tensor->n_int64_data, sizeof(int64_t)};
     default:
-        return (listed){tensor->int32_data, tensor->n_int32_data};
+        return (listed){tensor->int32_data, tensor->n_int32_data, sizeof(int32_t)};
     }
 }
 
 static void *read_listed(const reporter *to, const Onnx__TensorProto *tensor, const nn_array *array)
 {
     listed field = listed_elements(tensor, array->dtype);
-    size_t width = nn_dtype_size(array->dtype);
+    const small_type *small = small_type_of(tensor->data_type);
+    size_t width = small ? (size_t)(small->bits + 7) / 8 : nn_dtype_size(array->dtype);
     if (field.count * width != array->bytes) {
         report(to, NN_ERROR_FORMAT, "tensor \"%s\" is %s, but has %zu elements", array->name,
                shape_text(array->shape).text, field.count);
         return NULL;
     }
     uint8_t *data = allocate(to, array->bytes, 1);
-    size_t stride = width < sizeof(int32_t) ? sizeof(int32_t) : width;
     for (size_t i = 0; data && i < field.count; i++)
-        memcpy(data + i * width, (const uint8_t *)field.items + i * stride, width);
+        memcpy(data + i * width, (const uint8_t *)field.items + i * field.stride, width);
     return data;
 }
 
@@ -304,16 +336,16 @@ static void drop_other_forms(Onnx__TensorProto *tensor)
     for (size_t i = 0; i < tensor->n_external_data; i++)
         protobuf_c_message_free_unpacked(&tensor->external_data[i]->base, NULL);
     tensor->n_external_data = tensor->n_int32_data = tensor->n_int64_data = 0;
-    tensor->n_float_data = tensor->n_double_data = 0;
+    tensor->n_float_data = tensor->n_double_data = tensor->n_uint64_data = 0;
     tensor->has_data_location = false;
     tensor->data_location = ONNX__TENSOR_PROTO__DATA_LOCATION__DEFAULT;
 }
 
-bool settle_tensor(const reporter *to, Onnx__TensorProto *tensor, const char *model_path,
-                   nn_array *array)
+// With the bytes that it takes in the file.
+static bool describe_tensor(const reporter *to, const Onnx__TensorProto *tensor, nn_array *array)
 {
     *array = (nn_array){.name = text_of(tensor->name)};
-    if (!dtype_from_onnx(tensor->data_type, &array->dtype))
+    if (!holder_from_onnx(to->nn, tensor->data_type, &array->dtype))
         return FAIL(to, NN_ERROR_UNSUPPORTED, "tensor \"%s\" holds %s, which is not supported",
                     array->name, onnx_type_name(tensor->data_type));
     if (tensor->n_dims > NN_MAX_RANK)
@@ -324,6 +356,30 @@ bool settle_tensor(const reporter *to, Onnx__TensorProto *tensor, const char *mo
     if (!shape_bytes(array->shape, nn_dtype_size(array->dtype), &array->bytes))
         return BAD_FILE(to, "tensor \"%s\" cannot have the shape %s", array->name,
                         shape_text(array->shape).text);
+    const small_type *small = small_type_of(tensor->data_type);
+    size_t count = (size_t)shape_elements(array->shape);
+    if (small)
+        array->bytes = count / 8 * small->bits + (count % 8 * small->bits + 7) / 8;
+    return true;
+}
+
+static bool widen_array(region *memory, const small_type *small, nn_array *array)
+{
+    int64_t count = shape_elements(array->shape);
+    void *held = region_allocate(memory, (size_t)count, nn_dtype_size(array->dtype));
+    if (held)
+        widen_small(small, array->data, count, held);
+    array->data = held;
+    array->bytes = (size_t)count * nn_dtype_size(array->dtype);
+    return held != NULL;
+}
+
+bool settle_tensor(const reporter *to, region *memory, Onnx__TensorProto *tensor,
+                   const char *model_path, nn_array *array)
+{
+    if (!describe_tensor(to, tensor, array))
+        return false;
+    const small_type *small = small_type_of(tensor->data_type);
     bool is_external = tensor->data_location == ONNX__TENSOR_PROTO__DATA_LOCATION__EXTERNAL;
     if (is_external || !tensor->has_raw_data) {
         uint8_t *data = is_external ? read_external(to, tensor, model_path, array)
@@ -336,10 +392,11 @@ bool settle_tensor(const reporter *to, Onnx__TensorProto *tensor, const char *mo
     }
     drop_other_forms(tensor);
     array->data = tensor->raw_data.data;
-    return tensor->raw_data.len == array->bytes ||
-           BAD_FILE(to, "tensor \"%s\" is %s %s, which takes %zu bytes, but has %zu", array->name,
-                    nn_dtype_name(array->dtype), shape_text(array->shape).text, array->bytes,
-                    tensor->raw_data.len);
+    if (tensor->raw_data.len != array->bytes)
+        return BAD_FILE(to, "tensor \"%s\" is %s %s, which takes %zu bytes, but has %zu",
+                        array->name, small ? small->name : nn_dtype_name(array->dtype),
+                        shape_text(array->shape).text, array->bytes, tensor->raw_data.len);
+    return !small || widen_array(memory, small, array);
 }
 
 // Where i32 stands in for i64, numbers beyond it saturate: models use them to mean "to the end".
@@ -367,8 +424,10 @@ nn_tensor nn_onnx_read_tensor(nn_context *nn, const char *path)
     Onnx__TensorProto *tensor = unpack_message(&to, &onnx__tensor_proto__descriptor, file);
     spool_close(&file);
     nn_array array;
-    if (tensor && settle_tensor(&to, tensor, path, &array))
+    region memory = {&HEAP_OF(&to), NULL};
+    if (tensor && settle_tensor(&to, &memory, tensor, path, &array))
         x = upload_array(&to, &array);
+    region_free(&memory);
     if (tensor)
         protobuf_c_message_free_unpacked(&tensor->base, NULL);
     return x;

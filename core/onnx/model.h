@@ -13,10 +13,8 @@
 enum { OLDEST_OPSET = 7, NEWEST_OPSET = 29, ABSENT = -1 };
 
 // A tensor whose elements are on the host, as shapes and the arithmetic on them are.
-enum { MAX_KNOWN = 128 }; // elements, beyond which nothing is computed there
-enum {
-    MAX_KNOWN_INDICES = 1 << 20
-}; // but for i64, where it must be seen whether they count samples
+enum { MAX_KNOWN = 128 };             // elements, beyond which nothing is computed there
+enum { MAX_KNOWN_INDICES = 1 << 20 }; // but for i64, where they may count samples or steer a loop
 
 typedef struct known {
     nn_dtype dtype;
@@ -44,12 +42,14 @@ typedef struct slot {
     int32_t producer; // a step, or ABSENT
     int32_t renamed;  // of a slot that only holds the new name of another: that one; else ABSENT
     bool is_defined;
+    const small_type *small;  // of its elements, or NULL if a dtype is their type
+    bool is_only_dequantized; // no other operator reads it
     // The rest is for an initializer, or the output of a Constant.
     bool is_stored;
     bool is_shared; // another slot has the same data
     role role;
     const char *reason;
-    const char *note;        // the initializer's doc_string
+    const Onnx__TensorProto *message; // or NULL
     const char *kind;        // PyTorch's marks, or NULL: PARAMETER, BUFFER or CONSTANT_TENSOR,
     const char *folded_from; // and a Python list of the values that it was computed from
     nn_array array;          // its data is gone once a variable holds it
@@ -60,6 +60,28 @@ typedef struct slot {
 
 typedef struct onnx_operator onnx_operator;
 
+// An input or output of a graph.
+typedef struct port {
+    int32_t slot;
+    int32_t element_type; // ONNX's number, or 0 if it is not declared
+    nn_dtype dtype;
+    nn_shape shape; // with -1 for what is not declared
+    const Onnx__ValueInfoProto *declaration;
+    bool is_sequence; // whose tensors the layer stacks along a new first axis
+    bool is_optional;
+} port;
+
+// A graph that is an attribute of a node, such as what a Loop repeats. Its slots and steps are
+// among the model's, and its steps come before that node's.
+typedef struct body {
+    const Onnx__AttributeProto *attribute;
+    int32_t number; // from 1; the model's own graph is 0
+    port *inputs;
+    port *outputs;
+    int32_t input_count;
+    int32_t output_count;
+} body;
+
 typedef struct step {
     const Onnx__NodeProto *node;
     const onnx_operator *op;
@@ -67,6 +89,11 @@ typedef struct step {
     int32_t *outputs;
     int32_t input_count;
     int32_t output_count;
+    int32_t capture_count; // of the last inputs, which its bodies read and the node does not list
+    const body *bodies;
+    int32_t body_count;
+    int32_t graph;        // the number of the one that it is in,
+    int32_t next;         // and the next step there, or ABSENT
     const char *call;     // PyTorch's marks, or NULL: the call that it is a part of,
     const char *scopes;   // and a Python list of the modules around that
     const known *padding; // of a Gather: the row that gets no gradient, or NULL
@@ -74,14 +101,6 @@ typedef struct step {
     uint32_t mask_inputs; // a bit for each input that may be a mask of attention
     bool says_training;   // a batch norm or dropout that was exported in that mode
 } step;
-
-// An input or output of the graph.
-typedef struct port {
-    int32_t slot;
-    nn_dtype dtype;
-    nn_shape shape; // with -1 for what is not declared
-    const Onnx__ValueInfoProto *declaration;
-} port;
 
 // The last product before the first output.
 typedef struct head {
@@ -110,6 +129,7 @@ typedef struct model {
     struct model *original; // that it is a copy of; NULL for the graph as the file has it
     Onnx__ModelProto *proto;
     int64_t opset;
+    Onnx__OperatorSetIdProto *borrowed_opset; // from a function, if the model names none
     const char *signature; // PyTorch's list of its parameters and buffers, or NULL
     names names;           // numbered as the slots are
     slot *slots;
@@ -118,7 +138,10 @@ typedef struct model {
     size_t step_capacity;
     port *inputs;
     port *outputs;
-    int32_t *listed; // the slots that nn_onnx_tensor_count counts
+    int32_t *listed;                       // the slots that nn_onnx_tensor_count counts
+    int32_t *first_steps;                  // of each graph, or ABSENT
+    LIST(Onnx__AttributeProto *) defaults; // of its functions' attributes, which the original owns
+    int32_t graph_count;
     int32_t step_count;
     int32_t input_count;
     int32_t output_count;
@@ -136,8 +159,12 @@ model *onnx_model_create(const reporter *to, const model *like);
 // The graph as the file has it, with no roles. NULL on failure. `path` is NULL for one in memory.
 model *model_load(const reporter *to, spool file, const char *path);
 void model_release(model *self); // accepts NULL
-void read_marks(model *self, spool file);
+
+// The stages of loading. `steps` has the step of each node of the model's own graph, or ABSENT.
+bool read_graph(model *self, spool file, const char *path);
+void read_marks(model *self, spool file, const int32_t *steps, size_t count);
 bool sort_steps(model *self);
+bool find_types(model *self);
 
 // ---- Changing a model ---------------------------------------------------------------------------
 
@@ -172,6 +199,12 @@ static inline bool is_variable(const slot *self)
     return self->role == ROLE_PARAMETER || self->role == ROLE_BUFFER;
 }
 
+// Of a stored tensor: whether it has a dtype that could be trained.
+static inline bool holds_floats(const slot *self)
+{
+    return nn_dtype_is_float(self->array.dtype) && !self->small;
+}
+
 // An Identity with this doc_string gives a variable another name.
 #define ALIAS_NOTE "nngrad alias"
 bool is_alias(const step *self); // false for NULL
@@ -184,8 +217,17 @@ const step *producer_of(const model *self, int32_t slot_number); // or NULL
 int32_t step_input(const step *self, int32_t index);             // or ABSENT
 const Onnx__AttributeProto *find_attribute(const Onnx__NodeProto *node, const char *name);
 
-// `node "name" (Conv)`, with the first output in place of a name that is missing.
-short_text node_text(const Onnx__NodeProto *node);
+static inline int32_t listed_inputs(const step *self)
+{
+    return self->input_count - self->capture_count;
+}
+
+// The first output stands in for a name that is missing.
+const char *node_name(const Onnx__NodeProto *node);
+
+// For a message: node "name" (Conv).
+#define NODE_FORMAT "node \"%s\" (%s)"
+#define NODE_TEXT(node) node_name(node), text_of((node)->op_type)
 
 // The user data of an imported layer.
 typedef struct imported {

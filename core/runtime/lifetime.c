@@ -65,6 +65,7 @@ void nn_context_destroy(nn_context *nn)
     pool_close(&nn->pool);
     device_close(&nn->device);
     heap memory = nn->memory;
+    heap_free(&memory, nn->long_message);
     if (nn->evaluator) {
         outline_free(&memory, &nn->evaluator->wanted);
         LIST_FREE(&memory, nn->evaluator->scalars);

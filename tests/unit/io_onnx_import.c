@@ -117,11 +117,6 @@ static void a_node_that_was_left_in_evaluation_mode_stays_so(void **state)
     assert_values(nn_forward(model, SHAPED(FLOATS(3, 7), 2, 1)), 1e-5, 1, 3);
 }
 
-static blob text_attribute(const char *name, const char *value)
-{
-    return bytes_field(5, JOIN(text_field(1, name), text_field(4, value), number_field(20, 3)));
-}
-
 static nn_tensor resized(nn_context *nn, int64_t size, float scale)
 {
     blob how = JOIN(text_attribute("coordinate_transformation_mode", "asymmetric"),
@@ -381,34 +376,47 @@ static void external_data_is_found_in_a_cache_of_links(void **state)
 static void all_missing_operators_come_in_one_message(void **state)
 {
     nn_context *nn = *state;
-    assert_null(parse(nn, MODEL(13, node("Det", "x", "a"), node("Relu", "a", "b"),
-                                node("NonZero", "b", "c"),
+    assert_null(parse(nn, MODEL(13, node("ImageDecoder", "x", "a"), node("Relu", "a", "b"),
+                                node("StringSplit", "b", "c"),
                                 node_with("Relu", "c", "y", text_field(7, "com.example")))));
-    assert_error(nn, NN_ERROR_UNSUPPORTED, "\"Det\", \"NonZero\", \"com.example.Relu\"");
+    assert_error(nn, NN_ERROR_UNSUPPORTED,
+                 "\"ImageDecoder\", \"StringSplit\", \"com.example.Relu\"");
     parse(nn, MODEL(6, node("Relu", "x", "y")));
     assert_error(nn, NN_ERROR_UNSUPPORTED, "opset 6");
     parse(nn, MODEL(13, node_with("Relu", "x", "y", integer_attribute("leak", 1))));
     assert_error(nn, NN_ERROR_UNSUPPORTED, "node \"y\" (Relu)", "\"leak\"");
-    parse(nn, MODEL(13, initializer("w", ONNX_INT8, NN_SHAPE(1), RAW(char, 1)),
+    parse(nn, MODEL(13, initializer("w", ONNX_STRING, NN_SHAPE(1), RAW(char, 1)),
                     node("Mul", "x w", "y")));
-    assert_error(nn, NN_ERROR_UNSUPPORTED, "\"w\"", "INT8");
+    assert_error(nn, NN_ERROR_UNSUPPORTED, "\"w\"", "STRING");
+}
+
+static void long_messages_are_whole(void **state)
+{
+    nn_context *nn = *state;
+    blob nodes = {0};
+    for (int32_t i = 0; i < 100; i++)
+        nodes = JOIN(nodes, node(formatted("Operator%099d", i), "x", formatted("y%d", i)));
+    parse(nn, MODEL(13, nodes));
+    assert_error(nn, NN_ERROR_UNSUPPORTED, formatted("\"Operator%099d\"", 99));
+    const char *name = formatted("%06000dend", 0);
+    nn_layer *model = parse(nn, MODEL(13, node_with("MatMul", "x x", "y", text_field(3, name))));
+    nn_forward(model, nn_ones(nn, NN_F32, NN_SHAPE(2, 3)));
+    assert_error(nn, NN_ERROR_SHAPE, name, "[2, 3]");
+    assert_string_equal(nn_error_message(nn), "");
 }
 
 static void missing_options_are_refused_at_load_too(void **state)
 {
     nn_context *nn = *state;
-    blob cube = bytes_field(5, JOIN(text_field(1, "kernel_shape"), number_field(8, 2),
-                                    number_field(8, 2), number_field(8, 2), number_field(20, 7)));
-    blob leaky = bytes_field(
-        5, JOIN(text_field(1, "activations"), text_field(9, "LeakyRelu"), number_field(20, 8)));
+    blob window = integers_attribute("kernel_shape", ARRAY(int64_t, 2, 2, 2, 2));
     assert_null(parse(
         nn,
-        MODEL(23, node_with("MaxPool", "x", "a", cube), node("Attention", "a a a", "b k v scores"),
-              node_with("BatchNormalization", "b x x x x", "c", integer_attribute("spatial", 0)),
-              node_with("RNN", "c x x", "d", leaky), node("Det", "d", "y"))));
-    assert_error(nn, NN_ERROR_UNSUPPORTED, "MaxPool with a 3-D window",
-                 "Attention with qk_matmul_output", "BatchNormalization with spatial = 0",
-                 "RNN with an activation", "Det");
+        MODEL(23, node_with("MaxPool", "x", "a", window),
+              node_with("BatchNormalization", "a x x x x", "c", integer_attribute("spatial", 0)),
+              node_with("RNN", "c x x", "d", words_attribute("activations", "Wobble")),
+              node("Adam", "d", "y"))));
+    assert_error(nn, NN_ERROR_UNSUPPORTED, "MaxPool with a window of more than 3 axes",
+                 "BatchNormalization with spatial = 0", "RNN with an activation", "Adam");
 }
 
 static void an_inconsistent_graph_names_its_node(void **state)
@@ -507,6 +515,7 @@ int main(void)
         CONTEXT_TEST(external_data_is_confined_to_the_models_folder),
         CONTEXT_TEST(external_data_is_found_in_a_cache_of_links),
         CONTEXT_TEST(all_missing_operators_come_in_one_message),
+        CONTEXT_TEST(long_messages_are_whole),
         CONTEXT_TEST(missing_options_are_refused_at_load_too),
         CONTEXT_TEST(an_inconsistent_graph_names_its_node),
         CONTEXT_TEST(every_cut_file_is_refused),

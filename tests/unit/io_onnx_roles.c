@@ -383,6 +383,37 @@ static void new_weights_need_no_other_variables(void **state)
     nn_arrays_destroy(stored);
 }
 
+static void a_weight_and_a_bias_that_were_merged_are_told_apart(void **state)
+{
+    nn_context *nn = *state;
+    blob marks = called("norm", "addcmul", "%view, %view_1, %x");
+    nn_layer *model = parse(
+        nn,
+        MODEL(20,
+              signature("p_w: PARAMETER target='norm.weight'\np_b: PARAMETER target='norm.bias'\n"),
+              WEIGHT("view", NN_SHAPE(1, 2), 0, 0), folded("view", "['norm.bias', 'val_1']"),
+              node_with("Mul", "view x", "scaled", marks),
+              node_with("Add", "view scaled", "y", marks)));
+    nn_tensor loss = nn_sum(nn_forward(model, SHAPED(FLOATS(3, 4), 1, 2)), NN_ALL_AXES, false);
+    assert_values(nn_grad(loss, nn_layer_variable(model, "norm.weight")), 0, 3, 4);
+    assert_values(nn_grad(loss, nn_layer_variable(model, "norm.bias")), 0, 1, 1);
+}
+
+static void a_folded_weight_is_not_taken_for_a_dropped_bias(void **state)
+{
+    nn_context *nn = *state;
+    nn_layer *model = parse(
+        nn,
+        MODEL(20,
+              signature("p_w: PARAMETER target='conv.weight'\np_b: PARAMETER target='conv.bias'\n"),
+              WEIGHT("unsqueeze", NN_SHAPE(1, 1, 2), 5, 6),
+              folded("unsqueeze", "['conv.weight', 'squeeze']"),
+              node_with("Conv", "x unsqueeze", "y",
+                        called("conv", "conv1d", "%x, %unsqueeze, %p_b"))));
+    assert_values(nn_layer_variable(model, "conv.weight"), 0, 5, 6);
+    assert_values(nn_layer_variable(model, "conv.bias"), 0, 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -404,6 +435,8 @@ int main(void)
         CONTEXT_TEST(old_adapters_load),
         CONTEXT_TEST(an_old_model_file_opens_whole),
         CONTEXT_TEST(new_weights_need_no_other_variables),
+        CONTEXT_TEST(a_weight_and_a_bias_that_were_merged_are_told_apart),
+        CONTEXT_TEST(a_folded_weight_is_not_taken_for_a_dropped_bias),
     };
     return RUN_TESTS(tests);
 }

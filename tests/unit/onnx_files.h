@@ -11,7 +11,14 @@ typedef struct blob {
     size_t size;
 } blob;
 
-enum { ONNX_FLOAT = 1, ONNX_UINT8 = 2, ONNX_INT8 = 3, ONNX_INT64 = 7, ONNX_BOOL = 9 };
+enum {
+    ONNX_FLOAT = 1,
+    ONNX_UINT8 = 2,
+    ONNX_INT8 = 3,
+    ONNX_INT64 = 7,
+    ONNX_STRING = 8,
+    ONNX_BOOL = 9
+};
 
 #define JOIN(...) joined(ARRAY(blob, __VA_ARGS__))
 
@@ -71,10 +78,46 @@ static inline blob integer_attribute(const char *name, int64_t value)
     return bytes_field(5, JOIN(text_field(1, name), number_field(3, value), number_field(20, 2)));
 }
 
+static inline blob integers_attribute(const char *name, const int64_t *items, int64_t count)
+{
+    blob all = JOIN(text_field(1, name), number_field(20, 7));
+    for (int64_t i = 0; i < count; i++)
+        all = JOIN(all, number_field(8, items[i]));
+    return bytes_field(5, all);
+}
+
 static inline blob list_attribute(const char *name, int64_t only_item)
 {
-    return bytes_field(5,
-                       JOIN(text_field(1, name), number_field(8, only_item), number_field(20, 7)));
+    return integers_attribute(name, &only_item, 1);
+}
+
+static inline blob reals_attribute(const char *name, const float *items, int64_t count)
+{
+    blob packed = {(const char *)items, (size_t)count * sizeof *items};
+    return bytes_field(5, JOIN(text_field(1, name), bytes_field(7, packed), number_field(20, 6)));
+}
+
+static inline blob text_attribute(const char *name, const char *text)
+{
+    return bytes_field(5, JOIN(text_field(1, name), text_field(4, text), number_field(20, 3)));
+}
+
+static inline blob words_attribute(const char *name, const char *words)
+{
+    return bytes_field(5, JOIN(text_field(1, name), word_fields(9, words), number_field(20, 8)));
+}
+
+// A graph of these parts, whose inputs and outputs declare only their names.
+static inline blob graph_attribute(const char *name, const char *inputs, const char *outputs,
+                                   blob parts)
+{
+    for (uint64_t field = 11; field <= 12; field++) {
+        const char *words = field == 11 ? inputs : outputs;
+        for (size_t length; (length = strcspn(words, " ")) > 0;
+             words += length + (words[length] == ' '))
+            parts = JOIN(parts, bytes_field(field, bytes_field(1, (blob){words, length})));
+    }
+    return bytes_field(5, JOIN(text_field(1, name), bytes_field(6, parts), number_field(20, 5)));
 }
 
 static inline blob mark(uint64_t field, const char *key, const char *value)
@@ -120,6 +163,8 @@ static inline blob initializer(const char *name, int64_t type, nn_shape shape, b
 #define WEIGHT(name, shape, ...) initializer(name, ONNX_FLOAT, shape, RAW(float, __VA_ARGS__))
 #define NUMBER(name, value) WEIGHT(name, NN_SCALAR_SHAPE, value)
 #define INTEGERS(name, shape, ...) initializer(name, ONNX_INT64, shape, RAW(int64_t, __VA_ARGS__))
+
+#define TRUTH(name, value) initializer(name, ONNX_BOOL, NN_SCALAR_SHAPE, RAW(bool, value))
 
 // Of any shape.
 static inline blob port(uint64_t field, const char *name, int64_t type)

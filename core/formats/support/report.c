@@ -14,20 +14,42 @@ char *printable(char *text)
     return text;
 }
 
-void report(const reporter *to, nn_status code, const char *format, ...)
+// Gives the length of the whole message, however little of it fits.
+static PRINTF_LIKE(4, 0) size_t spell_out(char *message, size_t bytes, const reporter *to,
+                                          const char *format, va_list arguments)
 {
-    char message[MESSAGE_BYTES];
     const char *joint = strncmp(format, "line ", strlen("line ")) == 0 ? ", " : ": ";
-    int used = snprintf(message, sizeof message, "%.900s%s", to->subject, joint);
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(message + used, sizeof message - (size_t)used, format, arguments);
-    va_end(arguments);
-    printable(message);
+    size_t length = (size_t)snprintf(message, bytes, "%s%s", to->subject, joint);
+    size_t used = length < bytes ? length : bytes - 1;
+    va_list copy;
+    va_copy(copy, arguments);
+    length += (size_t)vsnprintf(message + used, bytes - used, format, copy);
+    va_end(copy);
+    return length;
+}
+
+static PRINTF_LIKE(3, 0) void report_list(const reporter *to, nn_status code, const char *format,
+                                          va_list arguments)
+{
+    char start[MESSAGE_BYTES]; // all that is left of a long message when memory has run out
+    size_t length = spell_out(start, sizeof start, to, format, arguments);
+    char *whole = length >= sizeof start && length < INT32_MAX ? malloc(length + 1) : NULL;
+    if (whole)
+        spell_out(whole, length + 1, to, format, arguments);
+    const char *message = printable(whole ? whole : start);
     if (to->held)
         error_set(to->held, code, "%s", message);
     else if (to->nn)
         nn_fail(to->nn, code, message);
+    free(whole);
+}
+
+void report(const reporter *to, nn_status code, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    report_list(to, code, format, arguments);
+    va_end(arguments);
 }
 
 void report_system(const reporter *to, const char *action)

@@ -235,9 +235,7 @@ static void write_header(writer *w, const nn_layer *layer)
     Onnx__OperatorSetIdProto opset = ONNX__OPERATOR_SET_ID_PROTO__INIT;
     opset.has_version = true;
     opset.version = OPSET;
-    Onnx__OperatorSetIdProto *copy = region_copy(&w->memory, &opset, 1, sizeof opset);
-    w->model.opset_import = region_copy(&w->memory, &copy, 1, sizeof copy);
-    w->model.n_opset_import = 1;
+    add_opset(w, &opset);
     w->model.has_ir_version = true;
     w->model.ir_version = IR_VERSION;
     w->graph.name = text_format(&w->memory, "%s", nn_layer_kind(layer));

@@ -59,7 +59,7 @@ written translate_max_pool(exporter *e, int32_t index)
     const char *name = NODE(w, "MaxPool", arranged(e, self->inputs[0], IMAGE_ORDER));
     set_window(e, index, image, self->shape, false);
     if (self->op.output == 1) { // ONNX counts through the whole tensor
-        name = add_second_output(w);
+        name = add_output(w);
         name = cast_to(w, NODE(w, "Mod", name, one_integer(w, image.sizes[1] * image.sizes[2])),
                        NN_I64, self->dtype);
     }

@@ -37,13 +37,15 @@ static void write_initializers(writer *w, nn_layer *layer, const model *source)
             write_alias(w, tensor->name, source->slots[tied].name);
             continue;
         }
-        nn_array array = tensor->array;
+        Onnx__TensorProto *message;
         if (is_variable(tensor))
-            array = downloaded(w, nn_cast(nn_weight(layer, tensor->variable), array.dtype));
-        add_initializer(w, tensor->name, array);
-        if (!nn_failed(w->to.nn))
-            w->graph.initializer[w->graph.n_initializer - 1]->doc_string =
-                role_note(&w->memory, tensor->role, tensor->reason);
+            message = tensor_message(
+                w, tensor->name, nn_cast(nn_weight(layer, tensor->variable), tensor->array.dtype));
+        else if (tensor->small)
+            message = copied_message(w, tensor->name, tensor->message);
+        else
+            message = array_message(w, tensor->name, tensor->array);
+        add_initializer(w, message, role_note(&w->memory, tensor->role, tensor->reason));
     }
     nn_state_destroy(state);
 }
@@ -56,32 +58,78 @@ static char **slot_names(writer *w, const model *source, const int32_t *slots, i
     return list;
 }
 
-// A node that follows the layer's mode loses whatever asks for training.
+static void write_steps(writer *w, const model *source, int32_t graph, int32_t end);
+
+static Onnx__ValueInfoProto *under_slot_name(writer *w, const model *source, const port *old)
+{
+    Onnx__ValueInfoProto declared = *old->declaration;
+    declared.name = field(source->slots[old->slot].name);
+    return COPY(w, declared);
+}
+
+// Its initializers have joined the model's.
+static Onnx__GraphProto *written_body(writer *w, const model *source, const step *owner,
+                                      const body *inner)
+{
+    size_t first_node = w->graph.n_node;
+    write_steps(w, source, inner->number, (int32_t)(owner - source->steps));
+    Onnx__GraphProto *graph = inner_graph(w, first_node, inner->input_count, inner->output_count);
+    for (int32_t i = 0; graph && i < inner->input_count; i++)
+        graph->input[graph->n_input++] = under_slot_name(w, source, &inner->inputs[i]);
+    for (int32_t i = 0; graph && i < inner->output_count; i++)
+        graph->output[graph->n_output++] = under_slot_name(w, source, &inner->outputs[i]);
+    return graph;
+}
+
+// A batch norm that follows the layer's mode loses whatever asks for training.
+static void write_attributes(writer *w, const model *source, const step *current, bool follows_mode,
+                             Onnx__NodeProto *node)
+{
+    const body *inner = current->bodies;
+    node->n_attribute = 0;
+    node->attribute =
+        region_allocate(&w->memory, current->node->n_attribute, sizeof *node->attribute);
+    for (size_t i = 0; node->attribute && i < current->node->n_attribute; i++) {
+        Onnx__AttributeProto attribute = *current->node->attribute[i];
+        if (attribute.g)
+            attribute.g = written_body(w, source, current, inner++);
+        if (attribute.t && attribute.t->has_raw_data)
+            attribute.t = copied_message(w, attribute.t->name, attribute.t);
+        if (!follows_mode || strcmp(attribute.name, "training_mode") != 0)
+            node->attribute[node->n_attribute++] = COPY(w, attribute);
+    }
+}
+
 static Onnx__NodeProto *for_evaluation(writer *w, const model *source, const step *current)
 {
     Onnx__NodeProto node = *current->node;
     node.input = slot_names(w, source, current->inputs, current->input_count);
     node.output = slot_names(w, source, current->outputs, current->output_count);
-    node.n_input = (size_t)current->input_count;
+    node.n_input = (size_t)listed_inputs(current);
     if (step_is(current, "Dropout") && step_input(current, 2) != ABSENT &&
         source->slots[current->inputs[2]].is_stored)
         node.n_input = 2;
-    if (step_is(current, "BatchNormalization") && is_variable(&source->slots[current->inputs[3]])) {
+    bool follows_mode =
+        step_is(current, "BatchNormalization") && is_variable(&source->slots[current->inputs[3]]);
+    if (follows_mode)
         node.n_output = 1;
-        node.n_attribute = 0;
-        node.attribute =
-            region_allocate(&w->memory, current->node->n_attribute, sizeof *node.attribute);
-        for (size_t i = 0; node.attribute && i < current->node->n_attribute; i++)
-            if (strcmp(current->node->attribute[i]->name, "training_mode") != 0)
-                node.attribute[node.n_attribute++] = current->node->attribute[i];
-    }
-    return region_copy(&w->memory, &node, 1, sizeof node);
+    write_attributes(w, source, current, follows_mode, &node);
+    return COPY(w, node);
+}
+
+// Those of a graph that come before this one.
+static void write_steps(writer *w, const model *source, int32_t graph, int32_t end)
+{
+    for (int32_t i = source->first_steps[graph]; i != ABSENT && i < end; i = source->steps[i].next)
+        if (!is_initializer(source, source->steps[i].outputs[0]))
+            append_node(w, for_evaluation(w, source, &source->steps[i]));
 }
 
 static Onnx__ValueInfoProto *redeclared(writer *w, const port *old)
 {
-    const Onnx__TypeProto *type = old->declaration->type;
-    const Onnx__TensorShapeProto *sizes = type ? type->tensor_type->shape : NULL;
+    if (!old->element_type || old->is_sequence || old->is_optional)
+        return COPY(w, *old->declaration);
+    const Onnx__TensorShapeProto *sizes = old->declaration->type->tensor_type->shape;
     const char *symbols[NN_MAX_RANK] = {0};
     for (int32_t axis = 0; sizes && axis < (int32_t)sizes->n_dim; axis++) {
         const Onnx__TensorShapeProto__Dimension *size = sizes->dim[axis];
@@ -90,8 +138,8 @@ static Onnx__ValueInfoProto *redeclared(writer *w, const port *old)
     }
     Onnx__ValueInfoProto *declared =
         declaration(w, old->declaration->name, old->dtype, old->shape, symbols);
-    if (declared && !type)
-        declared->type = NULL;
+    if (!nn_failed(w->to.nn))
+        declared->type->tensor_type->elem_type = old->element_type;
     return declared;
 }
 
@@ -100,17 +148,16 @@ void write_imported(writer *w, nn_layer *layer)
     enum { INITIALIZERS_NEED_NO_INPUTS = 4 }; // from this IR version on
     const model *source = imported_of(layer)->model;
     w->model = *source->proto;
-    w->model.n_training_info = 0;
+    w->model.n_training_info = w->model.n_functions = 0; // whose calls have become steps
+    if (source->borrowed_opset)
+        add_opset(w, source->borrowed_opset);
     w->model.has_ir_version = true;
     if (w->model.ir_version < INITIALIZERS_NEED_NO_INPUTS)
         w->model.ir_version = INITIALIZERS_NEED_NO_INPUTS;
     w->graph.name = source->proto->graph->name;
     w->graph.doc_string = source->proto->graph->doc_string;
     write_initializers(w, layer, source);
-    for (const step *current = source->steps; current < source->steps + source->step_count;
-         current++)
-        if (!is_initializer(source, current->outputs[0]))
-            append_node(w, for_evaluation(w, source, current));
+    write_steps(w, source, 0, source->step_count);
     w->graph.input =
         region_allocate(&w->memory, (size_t)source->input_count, sizeof *w->graph.input);
     w->graph.output =

@@ -99,7 +99,7 @@ static written translate_argsort(exporter *e, int32_t index)
         length.items[t][0] = e->traces[t].steps[index].shape.sizes[1];
     NODE(e->w, "TopK", plain_input(e, index, 0), sizes_tensor(e, &length));
     set_integer(e->w, "largest", attribute_of(e, index, 0));
-    return named(cast_to(e->w, add_second_output(e->w), NN_I64, step_at(e, index)->dtype));
+    return named(cast_to(e->w, add_output(e->w), NN_I64, step_at(e, index)->dtype));
 }
 
 typedef written (*translator)(exporter *e, int32_t index);

@@ -31,7 +31,7 @@ written translate_data(exporter *e, int32_t index)
 {
     const traced *self = step_at(e, index);
     if (self->is_variable)
-        add_initializer(e->w, self->name, downloaded(e->w, self->tensor));
+        add_initializer(e->w, tensor_message(e->w, self->name, nn_detach(self->tensor)), NULL);
     if (self->name)
         return named(self->name);
     nn_array array = downloaded(e->w, self->tensor);

@@ -1,7 +1,6 @@
 // Building the messages of an ONNX file, and writing it.
 #include "onnx/export/writer.h"
 
-#include "formats/support/output.h"
 #include "onnx/encode.h"
 #include "onnx/roles/roles.h"
 
@@ -12,13 +11,15 @@
 
 enum { MOST_ATTRIBUTES = 8 }; // of a node that is written here
 
-// protobuf-c has no const fields, though packing changes none.
-static char *field(const char *text)
+void add_opset(writer *w, const Onnx__OperatorSetIdProto *opset)
 {
-    return (char *)text;
+    size_t count = w->model.n_opset_import;
+    Onnx__OperatorSetIdProto **list = region_allocate(&w->memory, count + 1, sizeof *list);
+    for (size_t i = 0; list && i <= count; i++)
+        list[i] = i < count ? w->model.opset_import[i] : COPY(w, *opset);
+    w->model.opset_import = list;
+    w->model.n_opset_import = count + 1;
 }
-
-#define COPY(w, item) region_copy(&(w)->memory, &(item), 1, sizeof(item))
 
 // ---- Nodes --------------------------------------------------------------------------------------
 
@@ -32,10 +33,10 @@ const char *add_node(writer *w, const char *op_type, const char *const *inputs, 
 {
     Onnx__NodeProto node = ONNX__NODE_PROTO__INIT;
     node.op_type = field(op_type);
-    node.name = text_format(&w->memory, "/%s_%zu", op_type, w->graph.n_node);
+    node.name = text_format(&w->memory, "/%s_%zu", op_type, w->nodes_made++);
     node.input = region_copy(&w->memory, inputs, (size_t)count, sizeof *inputs);
     node.n_input = (size_t)count;
-    node.output = region_copy(&w->memory, (char *[]){node.name, NULL}, 2, sizeof *node.output);
+    node.output = region_copy(&w->memory, &node.name, 1, sizeof *node.output);
     node.n_output = 1;
     node.attribute = region_allocate(&w->memory, MOST_ATTRIBUTES, sizeof *node.attribute);
     append_node(w, COPY(w, node));
@@ -47,13 +48,17 @@ static Onnx__NodeProto *newest_node(const writer *w)
     return nn_failed(w->to.nn) ? NULL : w->graph.node[w->graph.n_node - 1];
 }
 
-const char *add_second_output(writer *w)
+const char *add_output(writer *w)
 {
     Onnx__NodeProto *node = newest_node(w);
-    if (!node)
+    size_t count = node ? node->n_output : 0;
+    bool is_full = (count & (count - 1)) == 0; // its room is a power of two
+    char **list = is_full ? region_allocate(&w->memory, 2 * count, sizeof *list) : node->output;
+    if (!node || !list)
         return "";
-    node->output[node->n_output++] = text_format(&w->memory, "%s_second", node->name);
-    return text_of(node->output[1]);
+    node->output = memmove(list, node->output, count * sizeof *list);
+    list[node->n_output++] = text_format(&w->memory, "%s_%zu", node->name, count);
+    return text_of(list[count]);
 }
 
 void rename_output(writer *w, const char *name)
@@ -94,6 +99,29 @@ void set_real(writer *w, const char *name, double value)
                   (Onnx__AttributeProto){.has_f = true, .f = (float)value});
 }
 
+void set_graph(writer *w, const char *name, Onnx__GraphProto *graph)
+{
+    set_attribute(w, name, ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__GRAPH,
+                  (Onnx__AttributeProto){.g = graph});
+}
+
+Onnx__GraphProto *inner_graph(writer *w, size_t first_node, int32_t input_count,
+                              int32_t output_count)
+{
+    if (nn_failed(w->to.nn))
+        return NULL;
+    Onnx__GraphProto graph = ONNX__GRAPH_PROTO__INIT;
+    graph.name = text_format(&w->memory, "body_%zu", w->nodes_made++);
+    graph.n_node = w->graph.n_node - first_node;
+    graph.node =
+        region_copy(&w->memory, w->graph.node + first_node, graph.n_node, sizeof *graph.node);
+    graph.input = region_allocate(&w->memory, (size_t)input_count, sizeof *graph.input);
+    graph.output = region_allocate(&w->memory, (size_t)output_count, sizeof *graph.output);
+    w->graph.n_node = first_node;
+    Onnx__GraphProto *copy = COPY(w, graph);
+    return nn_failed(w->to.nn) ? NULL : copy;
+}
+
 void set_text(writer *w, const char *name, const char *value)
 {
     set_attribute(
@@ -103,32 +131,56 @@ void set_text(writer *w, const char *name, const char *value)
 
 // ---- Tensors ------------------------------------------------------------------------------------
 
-static Onnx__TensorProto *tensor_message(writer *w, const char *name, nn_array array)
+Onnx__TensorProto *copied_message(writer *w, const char *name, const Onnx__TensorProto *original)
+{
+    Onnx__TensorProto *tensor = COPY(w, *original);
+    if (!tensor || !PUSH(&w->to, w->payloads, ((payload){.message = tensor})))
+        return NULL;
+    tensor->name = field(name);
+    return tensor;
+}
+
+Onnx__TensorProto *array_message(writer *w, const char *name, nn_array array)
 {
     Onnx__TensorProto tensor = ONNX__TENSOR_PROTO__INIT;
-    tensor.name = field(name);
     tensor.has_data_type = true;
     tensor.data_type = dtype_to_onnx(array.dtype);
     tensor.n_dims = (size_t)array.shape.rank;
     tensor.dims = COPY(w, array.shape.sizes);
     tensor.has_raw_data = true;
     tensor.raw_data = (ProtobufCBinaryData){array.bytes, (uint8_t *)array.data};
-    return COPY(w, tensor);
+    return copied_message(w, name, &tensor);
 }
 
-void add_initializer(writer *w, const char *name, nn_array array)
+static nn_array described(nn_tensor x)
 {
-    Onnx__TensorProto *tensor = tensor_message(w, name, array);
-    if (tensor &&
-        RESERVE(&w->to, w->graph.initializer, w->initializer_capacity, w->graph.n_initializer + 1))
-        w->graph.initializer[w->graph.n_initializer++] = tensor;
+    nn_array array = {.shape = nn_shape_of(x), .dtype = nn_dtype_of(x)};
+    array.bytes = (size_t)nn_element_count(x) * nn_dtype_size(array.dtype);
+    return array;
+}
+
+Onnx__TensorProto *tensor_message(writer *w, const char *name, nn_tensor x)
+{
+    Onnx__TensorProto *tensor = array_message(w, name, described(x));
+    if (tensor)
+        w->payloads.items[w->payloads.count - 1].source = x;
+    return tensor;
+}
+
+void add_initializer(writer *w, Onnx__TensorProto *tensor, char *note)
+{
+    if (!tensor ||
+        !RESERVE(&w->to, w->graph.initializer, w->initializer_capacity, w->graph.n_initializer + 1))
+        return;
+    tensor->doc_string = note;
+    w->graph.initializer[w->graph.n_initializer++] = tensor;
 }
 
 const char *add_constant(writer *w, nn_array array)
 {
     const char *name = add_node(w, "Constant", NULL, 0);
     set_attribute(w, "value", ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__TENSOR,
-                  (Onnx__AttributeProto){.t = tensor_message(w, NULL, array)});
+                  (Onnx__AttributeProto){.t = array_message(w, NULL, array)});
     return name;
 }
 
@@ -164,8 +216,7 @@ const char *cast_to(writer *w, const char *name, nn_dtype from, nn_dtype to)
 
 nn_array downloaded(writer *w, nn_tensor x)
 {
-    nn_array array = {.shape = nn_shape_of(x), .dtype = nn_dtype_of(x)};
-    array.bytes = (size_t)nn_element_count(x) * nn_dtype_size(array.dtype);
+    nn_array array = described(x);
     void *data = region_allocate(&w->memory, array.bytes, 1);
     nn_to_data(x, data, array.bytes);
     array.data = data;
@@ -203,30 +254,57 @@ Onnx__ValueInfoProto *declaration(writer *w, const char *name, nn_dtype dtype, n
 
 // ---- The file -----------------------------------------------------------------------------------
 
+// A payload with no bytes is written nowhere.
+static void drop_tensor(Onnx__TensorProto *tensor)
+{
+    if (tensor)
+        tensor->raw_data.len = 0;
+}
+
+static bool is_needed(const Onnx__NodeProto *node, const names *used)
+{
+    for (size_t i = 0; i < node->n_output; i++)
+        if (names_find(used, span_of(node->output[i])) >= 0)
+            return true;
+    return false;
+}
+
+static void drop_unused_nodes(writer *w, Onnx__GraphProto *graph, names *used)
+{
+    for (size_t i = 0; i < graph->n_output; i++)
+        names_add(&w->to, used, span_of(graph->output[i]->name));
+    size_t first_kept = graph->n_node;
+    for (size_t i = graph->n_node; i-- > 0;) {
+        Onnx__NodeProto *node = graph->node[i];
+        if (!is_needed(node, used)) {
+            drop_tensor(node->n_attribute > 0 ? node->attribute[0]->t : NULL);
+            continue;
+        }
+        graph->node[--first_kept] = node;
+        for (size_t k = 0; k < node->n_input; k++)
+            names_add(&w->to, used, span_of(node->input[k]));
+        for (size_t k = 0; k < node->n_attribute; k++)
+            if (node->attribute[k]->g)
+                drop_unused_nodes(w, node->attribute[k]->g, used);
+    }
+    graph->n_node -= first_kept;
+    memmove(graph->node, graph->node + first_kept, graph->n_node * sizeof *graph->node);
+}
+
 void drop_unused(writer *w)
 {
     Onnx__GraphProto *graph = &w->graph;
     if (nn_failed(w->to.nn))
         return;
     names used = {0};
-    for (size_t i = 0; i < graph->n_output; i++)
-        names_add(&w->to, &used, span_of(graph->output[i]->name));
-    size_t first_kept = graph->n_node;
-    for (size_t i = graph->n_node; i-- > 0;) {
-        Onnx__NodeProto *node = graph->node[i];
-        if (names_find(&used, span_of(node->output[0])) < 0 &&
-            names_find(&used, span_of(node->output[node->n_output - 1])) < 0)
-            continue;
-        graph->node[--first_kept] = node;
-        for (size_t k = 0; k < node->n_input; k++)
-            names_add(&w->to, &used, span_of(node->input[k]));
-    }
-    graph->n_node -= first_kept;
-    memmove(graph->node, graph->node + first_kept, graph->n_node * sizeof *graph->node);
+    drop_unused_nodes(w, graph, &used);
     size_t kept = 0;
-    for (size_t i = 0; i < graph->n_initializer; i++)
+    for (size_t i = 0; i < graph->n_initializer; i++) {
         if (names_find(&used, span_of(graph->initializer[i]->name)) >= 0)
             graph->initializer[kept++] = graph->initializer[i];
+        else
+            drop_tensor(graph->initializer[i]);
+    }
     graph->n_initializer = kept;
     names_free(&used);
 }
@@ -268,16 +346,6 @@ static void note_roles(writer *w, nn_layer *layer)
     nn_state_destroy(state);
 }
 
-typedef struct file_buffer {
-    ProtobufCBuffer base;
-    output file;
-} file_buffer;
-
-static void append_to_file(ProtobufCBuffer *buffer, size_t bytes, const uint8_t *data)
-{
-    output_write(&((file_buffer *)buffer)->file, data, bytes);
-}
-
 static void writer_begin(writer *w, nn_context *nn, const char *subject)
 {
     *w = (writer){.to = {.nn = nn, .subject = subject},
@@ -293,21 +361,16 @@ static nn_status writer_end(writer *w)
     nn_scope_end(w->scope);
     free(w->graph.node);
     free(w->graph.initializer);
+    free(w->payloads.items);
     region_free(&w->memory);
     return nn_error_code(w->to.nn);
 }
 
-// Completes the model, and gives its size in a file.
-static size_t seal(writer *w)
+static void seal(writer *w)
 {
     w->model.graph = &w->graph;
     w->model.producer_name = field("nngrad");
     w->model.producer_version = field(nn_version());
-    size_t bytes = nn_failed(w->to.nn) ? 0 : onnx__model_proto__get_packed_size(&w->model);
-    if (bytes > INT32_MAX)
-        report(&w->to, NN_ERROR_UNSUPPORTED,
-               "the model takes %zu bytes, and an ONNX file holds at most 2 GB", bytes);
-    return bytes;
 }
 
 bool onnx_encode(nn_layer *layer, spool *bytes)
@@ -315,26 +378,16 @@ bool onnx_encode(nn_layer *layer, spool *bytes)
     writer w;
     writer_begin(&w, nn_layer_context(layer), "onnx");
     write_imported(&w, layer);
-    size_t size = seal(&w);
+    seal(&w);
+    size_t size = embed_tensors(&w);
     uint8_t *data = nn_failed(w.to.nn) ? NULL : allocate(&w.to, size, 1);
     *bytes = spool_adopt(data, data ? onnx__model_proto__pack(&w.model, data) : 0);
     writer_end(&w);
     return data != NULL;
 }
 
-static void save(writer *w, const char *path)
-{
-    seal(w);
-    if (nn_failed(w->to.nn))
-        return;
-    file_buffer buffer = {.base.append = append_to_file};
-    if (output_open(w->to.nn, path, &buffer.file))
-        onnx__model_proto__pack_to_buffer(&w->model, &buffer.base);
-    output_close(&buffer.file);
-}
-
-static const nn_onnx_options default_options = {.size = sizeof default_options,
-                                                .batched_inputs = UINT64_MAX};
+static const nn_onnx_options default_options = {
+    .size = sizeof default_options, .batched_inputs = UINT64_MAX, .external_above = INT32_MAX};
 
 void nn_onnx_options_init(nn_onnx_options *options, size_t size)
 {
@@ -362,6 +415,7 @@ nn_status nn_onnx_write(nn_layer *layer, const nn_tensor *examples, int32_t coun
     if (!imported_of(layer))
         note_roles(&w, layer);
     add_metadata(&w, &chosen);
-    save(&w, path);
+    seal(&w);
+    save_model(&w, path, chosen.external_above);
     return writer_end(&w);
 }

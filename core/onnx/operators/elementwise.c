@@ -108,19 +108,91 @@ static nn_tensor is_infinite(const use *u)
 
 static nn_tensor identity(const use *u)
 {
-    return operand(u, 0);
+    value held = value_at(u, u->step->inputs[0]);
+    return held.shelf || held.is_nothing ? set_value(u, 0, held) : operand(u, 0);
+}
+
+static nn_tensor converted(const use *u, nn_dtype dtype)
+{
+    nn_tensor x = operand(u, 0);
+    const small_type *small = small_output(u);
+    if (is_uint64(small_input(u, 0)) && nn_dtype_is_float(dtype)) {
+        nn_tensor real = nn_cast(x, dtype == NN_F64 ? NN_F64 : NN_F32);
+        x = nn_where(below(real, 0), nn_add_scalar(real, 0x1p64), real);
+    }
+    if (!small)
+        return nn_cast(x, dtype);
+    if (small->specials == SPECIALS_MINUS_ZERO && u->model->opset < 24)
+        x = nn_where(nn_isinf(x), nn_scalar(u->nn, NAN), x);
+    return narrowed(x, small, integer_attribute(u, "saturate", 1));
 }
 
 static nn_tensor cast(const use *u)
 {
     if (!has_attribute(u, "to"))
         return malformed(u, "the attribute \"to\" is missing");
-    return nn_cast(operand(u, 0), device_dtype(u->nn, dtype_attribute(u, "to", NN_F32)));
+    return converted(u, device_dtype(u->nn, dtype_attribute(u, "to", NN_F32)));
 }
 
 static nn_tensor cast_like(const use *u)
 {
-    return nn_cast(operand(u, 0), nn_dtype_of(operand(u, 1)));
+    return converted(u, nn_dtype_of(operand(u, 1)));
+}
+
+// ---- Bits ---------------------------------------------------------------------------------------
+
+// A uint64 may be held as a negative number, whose sign must not be shifted in.
+static nn_tensor bit_shift(const use *u)
+{
+    nn_tensor x = operand(u, 0);
+    nn_tensor count = operand(u, 1);
+    if (!has_attribute(u, "direction"))
+        return malformed(u, "the attribute \"direction\" is missing");
+    if (CHOICE(u, "direction", "RIGHT", "LEFT"))
+        return nn_bitwise_left_shift(x, count);
+    nn_tensor y = nn_bitwise_right_shift(x, count);
+    if (!is_uint64(small_input(u, 0)))
+        return y;
+    nn_tensor half = nn_bitwise_and(nn_bitwise_right_shift(x, nn_integer(u->nn, 1)),
+                                    nn_integer(u->nn, INT64_MAX));
+    return nn_where(nn_equal(count, nn_integer(u->nn, 0)), x,
+                    nn_bitwise_right_shift(half, nn_sub(count, nn_integer(u->nn, 1))));
+}
+
+static int32_t bits_of(nn_dtype dtype, const small_type *small)
+{
+    return small ? small->bits : 8 * (int32_t)nn_dtype_size(dtype);
+}
+
+// No op shows the bits of a float, so they pass through the host.
+static nn_tensor reinterpreted(const use *u, nn_tensor x, nn_dtype dtype)
+{
+    size_t count = (size_t)nn_element_count(x);
+    size_t held = nn_dtype_size(nn_dtype_of(x));
+    size_t width = (size_t)bits_of(dtype, small_output(u)) / 8;
+    uint8_t *bytes = region_allocate(u->memory, count, held);
+    void *wide = small_output(u) ? region_allocate(u->memory, count, nn_dtype_size(dtype)) : bytes;
+    if (!bytes || !wide || nn_to_data(x, bytes, count * held) != NN_OK)
+        return NN_NO_TENSOR;
+    for (size_t i = 0; i < count; i++)
+        memmove(bytes + i * width, bytes + i * held, width);
+    if (small_output(u))
+        widen_small(small_output(u), bytes, (int64_t)count, wide);
+    return nn_from_data(u->nn, wide, dtype, nn_shape_of(x));
+}
+
+static nn_tensor bit_cast(const use *u)
+{
+    nn_tensor x = operand(u, 0);
+    nn_dtype dtype = dtype_attribute(u, "to", NN_F32);
+    int32_t bits = bits_of(dtype, small_output(u));
+    if (!has_attribute(u, "to") || bits != bits_of(nn_dtype_of(x), small_input(u, 0)))
+        return malformed(u, "the attribute \"to\" must name a type as wide as the input's");
+    if (!nn_dtype_is_float(dtype) && !nn_dtype_is_float(nn_dtype_of(x)))
+        return cast(u);
+    if (bits < 8 || (small_input(u, 0) && nn_dtype_is_float(nn_dtype_of(x))))
+        return unsupported(u, "the bits of floats narrower than 16 are not supported");
+    return reinterpreted(u, x, dtype);
 }
 
 // ---- Activations --------------------------------------------------------------------------------
@@ -159,12 +231,6 @@ static nn_tensor gelu(const use *u)
     return (CHOICE(u, "approximate", "none", "tanh") ? nn_gelu_tanh : nn_gelu)(operand(u, 0));
 }
 
-// So that the steps of a function of 16-bit floats round only once.
-static nn_tensor widened(nn_tensor x)
-{
-    return nn_dtype_size(nn_dtype_of(x)) == 2 ? nn_cast(x, NN_F32) : x;
-}
-
 static nn_tensor ramp(nn_tensor x, double slope, double offset)
 {
     return nn_clip_scalar(nn_add_scalar(nn_mul_scalar(x, slope), offset), 0, 1);
@@ -174,13 +240,13 @@ static nn_tensor hard_sigmoid(const use *u)
 {
     nn_tensor x = operand(u, 0);
     nn_tensor y =
-        ramp(widened(x), real_attribute(u, "alpha", 0.2F), real_attribute(u, "beta", 0.5));
+        ramp(at_least_f32(x), real_attribute(u, "alpha", 0.2F), real_attribute(u, "beta", 0.5));
     return nn_cast(y, nn_dtype_of(x));
 }
 
 static nn_tensor hard_swish(nn_tensor x)
 {
-    nn_tensor wide = widened(x);
+    nn_tensor wide = at_least_f32(x);
     return nn_cast(nn_mul(wide, ramp(wide, 1.0 / 6, 0.5)), nn_dtype_of(x));
 }
 
@@ -277,6 +343,9 @@ const onnx_operator elementwise_operators[] = {
     BINARY("And", nn_and),
     BINARY("Or", nn_or),
     BINARY("Xor", nn_xor),
+    BINARY("BitwiseAnd", nn_bitwise_and),
+    BINARY("BitwiseOr", nn_bitwise_or),
+    BINARY("BitwiseXor", nn_bitwise_xor),
     BINARY("PRelu", sloped),
     COMPARISON("Equal", nn_equal),
     COMPARISON("Less", nn_less),
@@ -293,6 +362,7 @@ const onnx_operator elementwise_operators[] = {
     UNARY("Asinh", nn_asinh),
     UNARY("Atan", nn_atan),
     UNARY("Atanh", nn_atanh),
+    UNARY("BitwiseNot", nn_bitwise_not),
     UNARY("Ceil", nn_ceil),
     UNARY("Cos", nn_cos),
     UNARY("Cosh", nn_cosh),
@@ -321,6 +391,7 @@ const onnx_operator elementwise_operators[] = {
     UNARY("Tanh", nn_tanh),
     WITH("Identity", identity, ""),
     WITH("Cast", cast, "to saturate round_mode"),
+    WITH("BitCast", bit_cast, "to"),
     WITH("Celu", celu, "alpha"),
     WITH("Elu", elu, "alpha"),
     WITH("Gelu", gelu, "approximate"),
@@ -336,6 +407,7 @@ const onnx_operator elementwise_operators[] = {
     WITH("RandomUniformLike", random_uniform, "dtype high low seed"),
     {"RandomNormal", 0, 0, 1, random_normal, .attributes = "dtype mean scale seed shape"},
     {"RandomUniform", 0, 0, 1, random_uniform, .attributes = "dtype high low seed shape"},
+    {"BitShift", 2, 2, 1, bit_shift, .attributes = "direction"},
     {"CastLike", 2, 2, 1, cast_like, .attributes = "saturate round_mode"},
     {"Clip", 1, 3, 1, clip, "min max", .settings = FROM_INPUT(1)},
     {"Mean", 1, ANY_NUMBER, 1, mean, .binary = nn_add},

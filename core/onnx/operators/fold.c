@@ -13,7 +13,8 @@ static const known *host_input(const use *u, int32_t index)
 static known *result_like(const use *u, nn_dtype dtype, nn_shape shape)
 {
     size_t count = 0;
-    size_t most = u->declared > 1 && dtype == NN_I64 ? MAX_KNOWN_INDICES : MAX_KNOWN;
+    bool may_steer = u->declared > 1 || (u->model->graph_count > 1 && shape.rank == 1);
+    size_t most = may_steer && dtype == NN_I64 ? MAX_KNOWN_INDICES : MAX_KNOWN;
     bool rounds = nn_dtype_is_float(dtype) && nn_dtype_size(dtype) < sizeof(float);
     bool takes = !rounds && shape_bytes(shape, 1, &count) && count <= most;
     return takes && !nn_failed(u->nn) ? known_create(u->memory, dtype, shape) : NULL;
@@ -175,7 +176,7 @@ static const known *fold_constant_of_shape(const use *u)
 {
     const Onnx__AttributeProto *fill = find_attribute(u->step->node, "value");
     nn_array array;
-    if (!fill || !fill->t || !settle_tensor(&u->model->to, fill->t, NULL, &array) ||
+    if (!fill || !fill->t || !settle_tensor(&u->model->to, u->memory, fill->t, NULL, &array) ||
         shape_elements(array.shape) != 1)
         return NULL;
     const known *one = known_of_array(u->memory, &array);
@@ -404,6 +405,8 @@ const known *fold(const use *u)
         return fold_shape(u);
     if (step_is(u->step, "Size"))
         return fold_size(u);
+    if (small_output(u) || small_input(u, 0))
+        return NULL;
     if (step_is(u->step, "CastLike") && host_input(u, 0))
         return fold_cast_like(u);
     for (int32_t i = 0; i < u->step->input_count; i++)

@@ -88,38 +88,19 @@ static nn_tensor gather_nd(const use *u)
     return nn_reshape(nn_gather(flat.data, 1, flat.indices), flat.picked);
 }
 
-static nn_tensor shifted(nn_tensor x, int32_t axis, int64_t distance, double fill)
-{
-    return nn_pad(x, axis, distance, -distance, NN_PAD_CONSTANT, fill);
-}
-
-// Sorting brings equal indices together, and a scan within each run leaves its total in its last
-// element: the one that a plain scatter lets win.
-static nn_tensor scatter_combining(nn_tensor x, int32_t axis, nn_tensor indices, nn_tensor updates,
-                                   nn_tensor (*combine)(nn_tensor a, nn_tensor b))
-{
-    nn_tensor order = nn_argsort(indices, axis, false);
-    indices = nn_gather(indices, axis, order);
-    updates = nn_gather(updates, axis, order);
-    for (int64_t distance = 1; distance < nn_size(indices, axis); distance *= 2) {
-        nn_tensor in_same_run = nn_equal(indices, shifted(indices, axis, distance, -1));
-        updates =
-            nn_where(in_same_run, combine(updates, shifted(updates, axis, distance, 0)), updates);
-    }
-    return nn_scatter(x, axis, indices, combine(nn_gather(x, axis, indices), updates));
-}
-
 static nn_tensor scatter_along(const use *u, nn_tensor x, int32_t axis, nn_tensor indices,
                                nn_tensor updates)
 {
     enum { NONE, ADD, MUL, MAX, MIN };
+    static const nn_combination combinations[] = {
+        [MUL] = NN_COMBINE_PRODUCT, [MAX] = NN_COMBINE_MAX, [MIN] = NN_COMBINE_MIN};
     int32_t reduction = CHOICE(u, "reduction", "none", "add", "mul", "max", "min");
     if (reduction <= ADD)
         return (reduction == ADD ? nn_scatter_add : nn_scatter)(x, axis, indices, updates);
-    return scatter_combining(x, axis, indices, updates,
-                             reduction == MUL   ? nn_mul
-                             : reduction == MAX ? nn_maximum
-                                                : nn_minimum);
+    nn_dtype dtype = nn_dtype_of(x) == NN_BOOL ? NN_U8 : nn_dtype_of(x);
+    return nn_cast(nn_scatter_reduce(nn_cast(x, dtype), axis, indices, nn_cast(updates, dtype),
+                                     combinations[reduction], true),
+                   nn_dtype_of(x));
 }
 
 static nn_tensor scatter_elements(const use *u)
@@ -155,13 +136,46 @@ static nn_tensor one_hot(const use *u)
     return nn_where(is_on, nn_select(operand(u, 2), 0, 1), nn_select(operand(u, 2), 0, 0));
 }
 
+static nn_tensor reverse_sequence(const use *u)
+{
+    nn_tensor x = operand(u, 0);
+    int32_t rank = nn_rank(x);
+    int64_t time = integer_attribute(u, "time_axis", 0);
+    if (rank < 2 || time < 0 || time > 1 || integer_attribute(u, "batch_axis", 1) != !time)
+        return malformed(u, "time and the batch must be the first two axes");
+    nn_tensor places = with_trailing_ones(counting(u->nn, nn_size(x, time)), rank - 1 - time);
+    nn_tensor lengths = with_trailing_ones(operand(u, 1), rank - 2 + time);
+    nn_tensor mirrored = nn_sub(nn_sub(lengths, places), nn_integer(u->nn, 1));
+    places = nn_where(nn_less(places, lengths), mirrored, places);
+    return nn_gather(x, time, nn_broadcast(places, nn_shape_of(x)));
+}
+
+// Writes the update into a cache, from each sample's own place on.
+static nn_tensor tensor_scatter(const use *u)
+{
+    nn_tensor cache = operand(u, 0);
+    nn_tensor update = operand(u, 1);
+    int32_t rank = nn_rank(cache);
+    int32_t axis = axis_within(u, integer_attribute(u, "axis", -2), rank);
+    if (axis == 0)
+        return malformed(u, "the axis cannot be that of the batch");
+    nn_tensor places = with_trailing_ones(counting(u->nn, nn_size(update, axis)), rank - 1 - axis);
+    if (has_input(u, 2))
+        places = nn_add(places, with_trailing_ones(operand(u, 2), rank - 1));
+    if (CHOICE(u, "mode", "linear", "circular"))
+        places = nn_mod(places, nn_integer(u->nn, nn_size(cache, axis)));
+    return nn_scatter(cache, axis, nn_broadcast(places, nn_shape_of(update)), update);
+}
+
 const onnx_operator indexing_operators[] = {
     {"Gather", 2, 2, 1, gather, .attributes = "axis"},
     {"GatherElements", 2, 2, 1, gather_elements, .attributes = "axis"},
     {"GatherND", 2, 2, 1, gather_nd, .attributes = "batch_dims"},
     {"OneHot", 3, 3, 1, one_hot, "axis", .settings = FROM_INPUT(0)},
+    {"ReverseSequence", 2, 2, 1, reverse_sequence, .attributes = "batch_axis time_axis"},
     {"Scatter", 3, 3, 1, scatter_elements, .attributes = "axis"},
     {"ScatterElements", 3, 3, 1, scatter_elements, .attributes = "axis reduction"},
     {"ScatterND", 3, 3, 1, scatter_nd, .attributes = "reduction"},
+    {"TensorScatter", 2, 3, 1, tensor_scatter, .attributes = "axis mode"},
     {0},
 };

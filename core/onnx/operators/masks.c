@@ -84,7 +84,7 @@ static uint64_t origin_of_results(const use *u)
         step_is_among(
             u->step,
             "Dropout Bernoulli RandomNormal RandomNormalLike RandomUniform RandomUniformLike");
-    return draws ? 0 : hash;
+    return draws || u->step->body_count > 0 ? 0 : hash;
 }
 
 void note_origins(const use *u)

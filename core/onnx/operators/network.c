@@ -1,4 +1,4 @@
-// Products, norms, softmax, dropout, attention and losses.
+// Products, norms, softmax, dropout and losses.
 #include "onnx/operators/operators.h"
 
 // ---- Products -----------------------------------------------------------------------------------
@@ -231,118 +231,6 @@ static nn_tensor dropout(const use *u)
     return ratio == 0 ? x : nn_mul(x, factors);
 }
 
-// ---- Attention ----------------------------------------------------------------------------------
-
-// [B, T, heads * D] as [B, heads, T, D]. A tensor with four axes is that already.
-static nn_tensor with_heads(const use *u, nn_tensor x, const char *attribute)
-{
-    if (nn_rank(x) == 4)
-        return x;
-    if (nn_rank(x) != 3)
-        return malformed(u, "an input must have 3 or 4 axes, but is %s",
-                         shape_text(nn_shape_of(x)).text);
-    int64_t heads = size_attribute(u, attribute);
-    return nn_transpose(
-        nn_reshape(x, NN_SHAPE(nn_size(x, 0), nn_size(x, 1), heads, nn_size(x, 2) / heads)), 1, 2);
-}
-
-static nn_tensor with_heads_like(nn_tensor y, nn_tensor original)
-{
-    return nn_rank(original) == 3 ? nn_flatten(nn_transpose(y, 1, 2), 2, 3) : y;
-}
-
-static const char *missing_attention_option(const Onnx__NodeProto *node)
-{
-    if (node->n_output > 3 && node->output[3][0])
-        return "qk_matmul_output";
-    return node->n_input > 6 && node->input[6][0] ? "nonpad_kv_seqlen" : NULL;
-}
-
-// [B, Hk, T, n] as [B, heads, T, n].
-static nn_tensor for_each_head(nn_tensor x, int64_t heads)
-{
-    nn_shape shape = nn_shape_of(x);
-    const int64_t *sizes = shape.sizes;
-    if (sizes[1] == heads)
-        return x;
-    x = nn_broadcast(nn_unsqueeze(x, 2),
-                     NN_SHAPE(sizes[0], sizes[1], heads / sizes[1], sizes[2], sizes[3]));
-    return nn_flatten(x, 1, 2);
-}
-
-// What nn_attention computes, for operands that it accepts. The rewrite that turns this back into
-// that op takes the mask apart, and finds repeated keys.
-static nn_tensor spelled_attention(nn_tensor q, nn_tensor k, nn_tensor v,
-                                   const nn_attention_options *o)
-{
-    int64_t heads = nn_size(q, 1);
-    double scale = isnan(o->scale) ? 1 / sqrt(fmax((double)nn_size(q, 3), 1)) : o->scale;
-    nn_tensor scores =
-        nn_mul_scalar(nn_matmul(q, nn_transpose(for_each_head(k, heads), 2, 3)), scale);
-    if (o->soft_cap > 0)
-        scores = nn_mul_scalar(nn_tanh(nn_div_scalar(scores, o->soft_cap)), o->soft_cap);
-    nn_tensor hidden = number_like(scores, -INFINITY);
-    nn_tensor zero = number_like(scores, 0);
-    scores =
-        nn_add(scores, nn_dtype_of(o->mask) == NN_BOOL ? nn_where(o->mask, zero, hidden) : o->mask);
-    if (o->causal) {
-        nn_tensor all = nn_ones(q.context, NN_BOOL, NN_SHAPE(nn_size(q, 2), nn_size(k, 2)));
-        scores = nn_where(nn_tril(all, o->causal_offset), scores, hidden);
-    }
-    nn_tensor weights = nn_softmax(scores, 3);
-    weights = nn_where(nn_isnan(weights), zero, weights);
-    return nn_matmul(nn_cast(weights, nn_dtype_of(v)), for_each_head(v, heads));
-}
-
-static nn_tensor attention(const use *u)
-{
-    nn_tensor cached[2];
-    for (int32_t i = 0; i < 2; i++) {
-        cached[i] = with_heads(u, operand(u, 1 + i), "kv_num_heads");
-        if (has_input(u, 4 + i))
-            cached[i] = nn_concat((nn_tensor[]){operand(u, 4 + i), cached[i]}, 2, 2);
-        set_output(u, 1 + i, cached[i]);
-    }
-    nn_attention_options options;
-    nn_attention_options_init(&options, sizeof options);
-    options.scale = real_attribute(u, "scale", NAN);
-    options.soft_cap = fmax(real_attribute(u, "softcap", 0), 0);
-    options.causal = integer_attribute(u, "is_causal", 0);
-    options.causal_offset = has_input(u, 4) ? nn_size(operand(u, 4), 2) : 0;
-    options.mask = operand(u, 3);
-    int64_t hidden =
-        input_shape(u, 3).rank > 0 ? nn_size(cached[0], 2) - nn_size(options.mask, -1) : 0;
-    if (u->model->opset >= 24 && hidden > 0) // keys past the mask's end; before, it broadcast
-        options.mask = nn_pad(options.mask, -1, 0, hidden, NN_PAD_CONSTANT,
-                              nn_dtype_of(options.mask) == NN_BOOL ? 0 : -INFINITY);
-    nn_tensor q = with_heads(u, operand(u, 0), "q_num_heads");
-    nn_tensor y = nn_attention(q, cached[0], cached[1], &options);
-    if (has_input(u, 3) && !nn_failed(u->nn))
-        y = spelled_attention(q, cached[0], cached[1], &options);
-    return with_heads_like(y, operand(u, 0));
-}
-
-static nn_tensor rotary_embedding(const use *u)
-{
-    nn_tensor x = with_heads(u, operand(u, 0), "num_heads");
-    int64_t turned = integer_attribute(u, "rotary_embedding_dim", 0);
-    turned = turned ? turned : nn_size(x, 3);
-    if (turned < 0 || turned % 2 != 0 || turned > nn_size(x, 3))
-        return malformed(u, "cannot turn %" PRId64 " elements of %s in pairs", turned,
-                         shape_text(nn_shape_of(x)).text);
-    nn_tensor tables[2];
-    for (int32_t i = 0; i < 2; i++) {
-        tables[i] =
-            has_input(u, 3) ? nn_take(operand(u, 1 + i), 0, operand(u, 3)) : operand(u, 1 + i);
-        tables[i] = nn_unsqueeze(nn_slice(tables[i], 2, 0, turned / 2, 1), 1);
-    }
-    bool interleaved = integer_attribute(u, "interleaved", 0);
-    nn_tensor parts[] = {
-        nn_rotate_pairs(nn_slice(x, 3, 0, turned, 1), tables[0], tables[1], interleaved),
-        nn_slice(x, 3, turned, INT64_MAX, 1)};
-    return with_heads_like(nn_concat(parts, 2, 3), operand(u, 0));
-}
-
 // ---- Losses -------------------------------------------------------------------------------------
 
 static nn_tensor class_loss(const use *u)
@@ -377,11 +265,6 @@ const onnx_operator network_operators[] = {
     {"MeanVarianceNormalization", 1, 1, 1, mean_variance_normalization, .attributes = "axes"},
     {"LRN", 1, 1, 1, local_response_normalization, .attributes = "alpha beta bias size"},
     {"Dropout", 1, 3, 2, dropout, "ratio seed", .settings = FROM_INPUT(1)},
-    {"Attention", 3, 7, 4, attention,
-     "is_causal kv_num_heads q_num_heads qk_matmul_output_mode scale softcap softmax_precision",
-     .settings = FROM_INPUT(3), .missing_option = missing_attention_option},
-    {"RotaryEmbedding", 3, 4, 1, rotary_embedding, "interleaved num_heads rotary_embedding_dim",
-     .settings = FROM_INPUT(1)},
     {"NegativeLogLikelihoodLoss", 2, 3, 1, class_loss, "ignore_index reduction",
      .settings = FROM_INPUT(1)},
     {"SoftmaxCrossEntropyLoss", 2, 3, 2, class_loss, "ignore_index reduction",

@@ -20,10 +20,13 @@ typedef struct placing {
     int64_t inner; // 0 if it has none
 } placing;
 
-// What a slot holds in one call: a tensor, elements on the host, or both.
+// What a slot holds in one call: a tensor, elements on the host, or both; or else a sequence.
 typedef struct value {
     nn_tensor tensor;
     const known *host;
+    struct shelf *shelf; // of a sequence, whose items are the first `length` there
+    int32_t length;
+    bool is_nothing; // an optional that is empty
     // The rest is for a model that is given another number of samples: see samples/samples.h.
     placing samples;
     const struct value *each; // the samples' own values, which may be all that it has
@@ -45,9 +48,10 @@ typedef struct use {
     // NULL if the model has no masks.
     uint64_t *origins;
     const step *step;
-    int64_t samples;    // 0, unless the inputs have another number than the model declares:
-    int64_t declared;   // this one
-    bool sees_declared; // shapes are given as if they had that one
+    int32_t *turns_left; // that the call's bodies may still be run
+    int64_t samples;     // 0, unless the inputs have another number than the model declares:
+    int64_t declared;    // this one
+    bool sees_declared;  // shapes are given as if they had that one
 } use;
 
 enum { ANY_NUMBER = INT32_MAX };
@@ -62,6 +66,9 @@ struct onnx_operator {
     uint32_t settings;                // a bit for each input that is never a weight
     // Names an option of the node that is not supported, or gives NULL. May itself be NULL.
     const char *(*missing_option)(const Onnx__NodeProto *node);
+    const char *bodies; // its attributes that are graphs
+    const char *domain; // NULL for the standard one
+    uint32_t omissible; // a bit for each input that may be left out though a later one may not
     // For a function that serves several operators.
     nn_tensor (*unary)(nn_tensor x);
     nn_tensor (*binary)(nn_tensor a, nn_tensor b);
@@ -73,7 +80,8 @@ struct onnx_operator {
 // Each ends with a row that has no name.
 extern const onnx_operator elementwise_operators[], reduction_operators[], shape_operators[],
     indexing_operators[], window_operators[], resize_operators[], network_operators[],
-    recurrent_operators[];
+    recurrent_operators[], attention_operators[], quantised_operators[], sequence_operators[],
+    control_operators[], selection_operators[], signal_operators[], sampling_operators[];
 
 const onnx_operator *find_operator(const char *name); // or NULL
 
@@ -81,6 +89,15 @@ void run_model(nn_layer *layer, const nn_tensor *inputs, nn_tensor *outputs);
 
 // Sets the node's outputs, in the best way that there is.
 void run_node(const use *u);
+
+// One of the node's bodies, with this many inputs and outputs; ANY_NUMBER accepts any. Else NULL.
+const body *body_named(const use *u, const char *name, int32_t input_count, int32_t output_count);
+
+// Fails unless the call may still run bodies this often.
+void need_turns(const use *u, int64_t count);
+
+// Runs it once. After a failure its outputs hold invalid tensors.
+void run_body(const use *u, const body *inner, const value *inputs, value *outputs);
 
 // If the node is a linear layer that is better run with later ones, sets the outputs of them all.
 bool run_with_siblings(const use *u);
@@ -100,6 +117,9 @@ nn_tensor refuse_node(const use *u, nn_status code, const char *format, ...) PRI
 // ---- Inputs and outputs -------------------------------------------------------------------------
 
 nn_tensor tensor_at(const use *u, int32_t slot_number);
+nn_tensor tensor_of(const use *u, value held);
+value on_host(const use *u, nn_dtype dtype, int64_t integer);
+value value_at(const use *u, int32_t slot_number); // with nothing about samples
 nn_shape shape_at(const use *u, int32_t slot_number);
 
 bool has_input(const use *u, int32_t index);
@@ -109,11 +129,19 @@ nn_shape input_shape(const use *u, int32_t index);
 // The axis of the first input that has more or fewer samples than the node expects, or ABSENT.
 int32_t sample_axis(const use *u);
 
+const small_type *small_input(const use *u, int32_t index);
+const small_type *small_output(const use *u); // of the first
+
 bool has_output(const use *u, int32_t index);
 void set_output(const use *u, int32_t index, nn_tensor x);
 
+// Gives its tensor, if it has one, for the function to return.
+nn_tensor set_value(const use *u, int32_t index, value held);
+
 // An input that decides a shape. It is read from the device if need be. NULL if it is left out.
 const known *known_input(const use *u, int32_t index);
+const known *whole_input(const use *u, int32_t index); // likewise, of any size
+const known *read_value(const use *u, value held);     // NULL on failure
 double real_item(const known *self, int64_t index);
 int64_t integer_item(const known *self, int64_t index);
 
@@ -121,11 +149,18 @@ int64_t integer_item(const known *self, int64_t index);
 double real_input(const use *u, int32_t index, double absent);
 int64_t integer_input(const use *u, int32_t index, int64_t absent);
 
+// ---- Sequences ----------------------------------------------------------------------------------
+
+// At a model's inputs and outputs, a sequence is its tensors along a new first axis.
+value unstacked(const use *u, nn_tensor x);
+nn_tensor restacked(const use *u, value sequence);
+
 // ---- Attributes ---------------------------------------------------------------------------------
 
 bool has_attribute(const use *u, const char *name);
 int64_t integer_attribute(const use *u, const char *name, int64_t absent);
 int64_t size_attribute(const use *u, const char *name); // required, from 1 to INT32_MAX
+int64_t size_attribute_or(const use *u, const char *name, int64_t absent);
 double real_attribute(const use *u, const char *name, double absent);
 const char *text_attribute(const use *u, const char *name, const char *absent);
 nn_dtype dtype_attribute(const use *u, const char *name, nn_dtype absent);
@@ -165,6 +200,15 @@ nn_tensor with_trailing_ones(nn_tensor x, int32_t count);
 
 // A plain number that keeps the dtype of x, even an integer one.
 nn_tensor number_like(nn_tensor x, double value);
+
+// x with this many places moved out at the end of an axis, and filled in at its start.
+nn_tensor shifted(nn_tensor x, int32_t axis, int64_t distance, double fill);
+
+// x in f32 if it has 16-bit floats, so that the steps of a function round only once.
+nn_tensor at_least_f32(nn_tensor x);
+
+// Indices that are on the host, as a tensor.
+nn_tensor indices_from(const use *u, const int64_t *items, nn_shape shape);
 
 // 0, 1, ... count - 1, as indices.
 nn_tensor counting(nn_context *nn, int64_t count);

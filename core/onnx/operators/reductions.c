@@ -84,15 +84,31 @@ static nn_tensor position_of_extreme(const use *u)
     return nn_sub(nn_integer(u->nn, nn_size(x, axis) - 1), from_end);
 }
 
-static nn_tensor running_sum(const use *u)
+// Each pass doubles the number of factors that an element has. No division is needed, so zeros
+// have their gradients.
+static nn_tensor running_product(nn_tensor x, int32_t axis)
 {
+    x = at_least_f32(x);
+    for (int64_t distance = 1; distance < nn_size(x, axis); distance *= 2)
+        x = nn_mul(x, shifted(x, axis, distance, 1));
+    return x;
+}
+
+static nn_tensor running_total(const use *u)
+{
+    bool multiplies = step_is(u->step, "CumProd");
     nn_tensor x = operand(u, 0);
     int32_t axis = axis_within(u, integer_input(u, 1, 0), nn_rank(x));
     nn_axes reversed = integer_attribute(u, "reverse", 0) ? NN_AXES(axis) : (nn_axes){0};
-    nn_tensor sums = nn_cast(nn_cumsum(nn_flip(x, reversed), axis), nn_dtype_of(x));
+    nn_tensor totals = (multiplies ? running_product : nn_cumsum)(nn_flip(x, reversed), axis);
     if (integer_attribute(u, "exclusive", 0) && nn_element_count(x) > 0)
-        sums = nn_pad(sums, axis, 1, -1, NN_PAD_CONSTANT, 0);
-    return nn_flip(sums, reversed);
+        totals = shifted(totals, axis, 1, multiplies);
+    return nn_cast(nn_flip(totals, reversed), nn_dtype_of(x));
+}
+
+static nn_tensor determinant(const use *u)
+{
+    return nn_det(operand(u, 0));
 }
 
 static nn_tensor top_k(const use *u)
@@ -126,7 +142,9 @@ const onnx_operator reduction_operators[] = {
      .reduce = nn_argmax},
     {"ArgMin", 1, 1, 1, position_of_extreme, "axis keepdims select_last_index",
      .reduce = nn_argmin},
-    {"CumSum", 2, 2, 1, running_sum, .attributes = "exclusive reverse"},
+    {"CumProd", 2, 2, 1, running_total, .attributes = "exclusive reverse"},
+    {"Det", 1, 1, 1, determinant, .attributes = ""},
+    {"CumSum", 2, 2, 1, running_total, .attributes = "exclusive reverse"},
     {"GlobalAveragePool", 1, 1, 1, global_pool, .reduce = nn_mean},
     {"GlobalLpPool", 1, 1, 1, global_norm_pool, .attributes = "p"},
     {"GlobalMaxPool", 1, 1, 1, global_pool, .reduce = nn_max},

@@ -275,6 +275,21 @@ static nn_tensor padded_periodically(nn_tensor x, int32_t axis, int64_t before, 
                        : places);
 }
 
+// A fill that is not on the host, or that a double cannot hold, is selected as a tensor.
+static nn_tensor padded_with_fill(const use *u, nn_tensor x, int32_t axis, int64_t before,
+                                  int64_t after)
+{
+    if (!has_input(u, 2) || shape_elements(input_shape(u, 2)) == 0)
+        return nn_pad(x, axis, before, after, NN_PAD_CONSTANT, real_attribute(u, "value", 0));
+    if (u->values[u->step->inputs[2]].host &&
+        (nn_dtype_is_float(nn_dtype_of(x)) || fabs(real_input(u, 2, 0)) <= INT32_MAX))
+        return nn_pad(x, axis, before, after, NN_PAD_CONSTANT, real_input(u, 2, 0));
+    nn_tensor is_old =
+        nn_pad(nn_ones(u->nn, NN_BOOL, nn_shape_of(x)), axis, before, after, NN_PAD_CONSTANT, 0);
+    return nn_where(is_old, nn_pad(x, axis, before, after, NN_PAD_CONSTANT, 0),
+                    nn_cast(nn_reshape(operand(u, 2), NN_SCALAR_SHAPE), nn_dtype_of(x)));
+}
+
 static nn_tensor pad(const use *u)
 {
     nn_tensor x = operand(u, 0);
@@ -284,13 +299,27 @@ static nn_tensor pad(const use *u)
     int32_t count = axes.is_given ? axes_within(u, axes, nn_rank(x)).count : nn_rank(x);
     if (amounts.count != 2 * count)
         return malformed(u, "%d axes need %d pads, not %d", count, 2 * count, amounts.count);
-    bool has_fill = has_input(u, 2) && shape_elements(input_shape(u, 2)) > 0;
-    double fill = has_fill ? real_input(u, 2, 0) : real_attribute(u, "value", 0);
     for (int32_t i = 0; i < count; i++) {
         int32_t axis = axis_within(u, item_or(axes, i, i), nn_rank(x));
         x = mode == NN_PAD_CONSTANT
-                ? nn_pad(x, axis, amounts.items[i], amounts.items[count + i], mode, fill)
+                ? padded_with_fill(u, x, axis, amounts.items[i], amounts.items[count + i])
                 : padded_periodically(x, axis, amounts.items[i], amounts.items[count + i], mode);
+    }
+    return x;
+}
+
+// What is odd in an amount is cut from the end, or added there.
+static nn_tensor center_crop_pad(const use *u)
+{
+    nn_tensor x = operand(u, 0);
+    integers sizes = integer_list(u, NULL, 1);
+    integers listed = integer_list(u, "axes", ABSENT);
+    nn_axes axes = listed.is_given ? axes_within(u, listed, nn_rank(x)) : axes_from(0, nn_rank(x));
+    if (sizes.count != axes.count || !shape_bytes(shape_from(u, sizes), 1, &(size_t){0}))
+        return malformed(u, "%d axes need as many sizes, none of them negative", axes.count);
+    for (int32_t i = 0; i < axes.count; i++) {
+        int64_t amount = sizes.items[i] - nn_size(x, axes.axes[i]);
+        x = nn_pad(x, axes.axes[i], amount / 2, amount - amount / 2, NN_PAD_CONSTANT, 0);
     }
     return x;
 }
@@ -315,7 +344,7 @@ static nn_tensor constant_of_shape(const use *u)
     nn_array array;
     if (!fill)
         return nn_zeros(u->nn, NN_F32, shape);
-    if (!fill->t || !settle_tensor(&u->model->to, fill->t, NULL, &array) ||
+    if (!fill->t || !settle_tensor(&u->model->to, u->memory, fill->t, NULL, &array) ||
         shape_elements(array.shape) != 1)
         return malformed(u, "the value must be a tensor of one element");
     double element = element_real(array.data, array.dtype, 0);
@@ -325,13 +354,28 @@ static nn_tensor constant_of_shape(const use *u)
     return nn_broadcast(upload_array(&u->model->to, &array), shape);
 }
 
+// A double would round the ends.
+static uint64_t whole_range_length(int64_t start, int64_t limit, int64_t delta)
+{
+    if (delta > 0 ? limit <= start : limit >= start)
+        return 0;
+    uint64_t distance = (uint64_t)limit - (uint64_t)start;
+    return delta > 0 ? (distance - 1) / (uint64_t)delta + 1
+                     : (-distance - 1) / -(uint64_t)delta + 1;
+}
+
 int64_t range_length(const use *u)
 {
     double start = real_input(u, 0, 0);
     double limit = real_input(u, 1, 0);
     double delta = real_input(u, 2, 1);
-    if (isfinite(start) && isfinite(limit) && isnormal(delta) && (limit - start) / delta < 0x1p48)
-        return (int64_t)fmax(ceil((limit - start) / delta), 0);
+    const known *step_size = known_input(u, 2);
+    if (step_size && isfinite(start) && isfinite(limit) && isnormal(delta) &&
+        (limit - start) / delta < 0x1p48)
+        return nn_dtype_is_float(step_size->dtype)
+                   ? (int64_t)fmax(ceil((limit - start) / delta), 0)
+                   : (int64_t)whole_range_length(integer_input(u, 0, 0), integer_input(u, 1, 0),
+                                                 integer_input(u, 2, 1));
     malformed(u, "cannot count from %g to %g in steps of %g", start, limit, delta);
     return 0;
 }
@@ -358,6 +402,7 @@ static nn_tensor eye_like(const use *u)
 }
 
 const onnx_operator shape_operators[] = {
+    {"CenterCropPad", 2, 2, 1, center_crop_pad, .attributes = "axes"},
     {"Concat", 1, ANY_NUMBER, 1, concat, .attributes = "axis"},
     {"Constant", 0, 0, 1, on_the_host,
      .attributes = "value value_float value_floats value_int value_ints"},

@@ -80,8 +80,8 @@ static int32_t find_siblings(const use *u, linear *found)
     int32_t count = read_linear(u, u->step, found);
     for (const step *next = u->step + 1;
          count > 0 && count < MOST_SIBLINGS && next < end_of_search(u, u->step); next++)
-        count += next->op == u->step->op && read_linear(u, next, &found[count]) &&
-                 found[count].is_frozen == found->is_frozen;
+        count += next->op == u->step->op && next->graph == u->step->graph &&
+                 read_linear(u, next, &found[count]) && found[count].is_frozen == found->is_frozen;
     return count;
 }
 

@@ -3,15 +3,18 @@
 #include "onnx/operators/operators.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 
 nn_tensor refuse_node(const use *u, nn_status code, const char *format, ...)
 {
-    char message[MESSAGE_BYTES];
+    char *message = NULL;
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(message, sizeof message, format, arguments);
+    bool is_whole = vasprintf(&message, format, arguments) >= 0;
     va_end(arguments);
-    nn_fail(u->nn, code, message);
+    nn_fail(u->nn, is_whole ? code : NN_ERROR_MEMORY, is_whole ? message : "out of memory");
+    if (is_whole)
+        free(message);
     return (nn_tensor){.context = u->nn};
 }
 
@@ -36,6 +39,14 @@ known *known_of_array(region *memory, const nn_array *array)
             self->items[i].integer = element_integer(array->data, array->dtype, i);
     }
     return self;
+}
+
+value on_host(const use *u, nn_dtype dtype, int64_t integer)
+{
+    known *number = known_create(u->memory, dtype, NN_SCALAR_SHAPE);
+    if (number)
+        number->items[0].integer = integer;
+    return (value){.host = number};
 }
 
 double real_item(const known *self, int64_t index)
@@ -78,16 +89,31 @@ static nn_tensor to_device(const use *u, const known *self)
 
 // ---- Inputs and outputs -------------------------------------------------------------------------
 
+nn_tensor tensor_of(const use *u, value held)
+{
+    if (held.tensor.context)
+        return held.tensor;
+    if (held.host)
+        return to_device(u, held.host);
+    return malformed(u, "a tensor is needed in place of %s",
+                     held.shelf ? "a sequence" : "an empty optional");
+}
+
+value value_at(const use *u, int32_t slot_number)
+{
+    const value *held = &u->values[slot_number];
+    if (!held->tensor.context && !held->host && !held->shelf && !held->is_nothing)
+        unsupported(u, "\"%s\" is an output that is not computed",
+                    u->model->slots[slot_number].name);
+    return (value){held->tensor, held->host, held->shelf, held->length,
+                   .is_nothing = held->is_nothing};
+}
+
 nn_tensor tensor_at(const use *u, int32_t slot_number)
 {
     if (slot_number == ABSENT)
         return NN_NO_TENSOR;
-    value *held = &u->values[slot_number];
-    if (!held->tensor.context)
-        held->tensor = held->host ? to_device(u, held->host)
-                                  : unsupported(u, "\"%s\" is an output that is not computed",
-                                                u->model->slots[slot_number].name);
-    return held->tensor;
+    return u->values[slot_number].tensor = tensor_of(u, value_at(u, slot_number));
 }
 
 nn_shape shape_at(const use *u, int32_t slot_number)
@@ -123,6 +149,16 @@ nn_shape input_shape(const use *u, int32_t index)
     return shape_at(u, step_input(u->step, index));
 }
 
+const small_type *small_input(const use *u, int32_t index)
+{
+    return has_input(u, index) ? u->model->slots[u->step->inputs[index]].small : NULL;
+}
+
+const small_type *small_output(const use *u)
+{
+    return has_output(u, 0) ? u->model->slots[u->step->outputs[0]].small : NULL;
+}
+
 bool has_output(const use *u, int32_t index)
 {
     return index < u->step->output_count && u->step->outputs[index] != ABSENT;
@@ -134,27 +170,45 @@ void set_output(const use *u, int32_t index, nn_tensor x)
         u->values[u->step->outputs[index]].tensor = x;
 }
 
-const known *known_input(const use *u, int32_t index)
+nn_tensor set_value(const use *u, int32_t index, value held)
 {
-    enum { MOST_READ = 1 << 20 };
-    if (!has_input(u, index))
-        return NULL;
-    value *held = &u->values[u->step->inputs[index]];
-    if (held->host)
-        return held->host;
-    nn_tensor x = operand(u, index);
-    if (nn_element_count(x) > MOST_READ)
-        malformed(u, "input %d, which decides a shape, is %s", index,
-                  shape_text(nn_shape_of(x)).text);
+    if (has_output(u, index))
+        u->values[u->step->outputs[index]] = held;
+    return held.tensor;
+}
+
+const known *read_value(const use *u, value held)
+{
+    if (held.host)
+        return held.host;
+    nn_tensor x = tensor_of(u, held);
     known *read = nn_failed(u->nn) ? NULL : known_create(u->memory, nn_dtype_of(x), nn_shape_of(x));
     if (read && nn_dtype_is_float(read->dtype))
         nn_to_f64(x, &read->items->real, read->count);
     else if (read)
         nn_to_i64(x, &read->items->integer, read->count);
+    return read;
+}
+
+const known *whole_input(const use *u, int32_t index)
+{
+    if (!has_input(u, index))
+        return NULL;
+    const known *read = read_value(u, value_at(u, u->step->inputs[index]));
     if (read && read->count <= MAX_KNOWN &&
         !nn_dtype_is_float(read->dtype)) // floats keep their history
-        held->host = read;
+        u->values[u->step->inputs[index]].host = read;
     return read;
+}
+
+const known *known_input(const use *u, int32_t index)
+{
+    enum { MOST_READ = 1 << 20 };
+    if (shape_elements(input_shape(u, index)) <= MOST_READ)
+        return whole_input(u, index);
+    malformed(u, "input %d, which decides a shape, is %s", index,
+              shape_text(input_shape(u, index)).text);
+    return NULL;
 }
 
 static const known *single_input(const use *u, int32_t index)
@@ -213,6 +267,11 @@ int64_t size_attribute(const use *u, const char *name)
     return 1;
 }
 
+int64_t size_attribute_or(const use *u, const char *name, int64_t absent)
+{
+    return has_attribute(u, name) ? size_attribute(u, name) : absent;
+}
+
 double real_attribute(const use *u, const char *name, double absent)
 {
     const Onnx__AttributeProto *found = typed_attribute(u, name, OF_TYPE(FLOAT));
@@ -233,7 +292,8 @@ nn_dtype dtype_attribute(const use *u, const char *name, nn_dtype absent)
 {
     int64_t type = integer_attribute(u, name, dtype_to_onnx(absent));
     nn_dtype dtype = absent;
-    if (!dtype_from_onnx(type, &dtype))
+    bool is_held = small_type_of(type) && small_type_of(type) == small_output(u);
+    if (is_held ? !holder_from_onnx(u->nn, type, &dtype) : !dtype_from_onnx(type, &dtype))
         unsupported(u, "the element type %s is not supported", onnx_type_name(type));
     return dtype;
 }
@@ -244,7 +304,7 @@ int32_t choice_attribute(const use *u, const char *name, const char *const *choi
     for (int32_t i = 0; choices[i]; i++)
         if (strcmp(text, choices[i]) == 0)
             return i;
-    unsupported(u, "the %s \"%.60s\" is not supported", name, text);
+    unsupported(u, "the %s \"%s\" is not supported", name, text);
     return 0;
 }
 
@@ -321,6 +381,25 @@ nn_tensor with_trailing_ones(nn_tensor x, int32_t count)
 nn_tensor number_like(nn_tensor x, double value)
 {
     return nn_full(x.context, nn_dtype_of(x), NN_SCALAR_SHAPE, value);
+}
+
+nn_tensor shifted(nn_tensor x, int32_t axis, int64_t distance, double fill)
+{
+    return nn_pad(x, axis, distance, -distance, NN_PAD_CONSTANT, fill);
+}
+
+nn_tensor at_least_f32(nn_tensor x)
+{
+    return nn_dtype_size(nn_dtype_of(x)) == 2 ? nn_cast(x, NN_F32) : x;
+}
+
+nn_tensor indices_from(const use *u, const int64_t *items, nn_shape shape)
+{
+    return upload_array(&u->model->to,
+                        &(nn_array){.data = items,
+                                    .bytes = (size_t)shape_elements(shape) * sizeof *items,
+                                    .shape = shape,
+                                    .dtype = NN_I64});
 }
 
 nn_tensor counting(nn_context *nn, int64_t count)

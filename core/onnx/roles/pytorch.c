@@ -96,6 +96,11 @@ static int32_t source_of(const reading *r, int32_t slot_number)
     return found;
 }
 
+#define RESHAPING "view reshape unsqueeze squeeze flatten clone alias contiguous "
+#define REPEATING "expand repeat tile broadcast_to "
+#define FILLING "zeros ones full zeros_like ones_like full_like new_zeros new_ones new_full "
+#define LOOKING_UP "embedding index index_select "
+
 // Whether a value is named after one of these calls, as "expand" and "expand_3" are.
 static bool is_call_among(span name, const char *calls)
 {
@@ -197,19 +202,44 @@ static int32_t take_argument(call *c, int32_t wanted)
     return ABSENT;
 }
 
-// The source in a step's own module that is named as this one is in its module. Else ABSENT.
-static int32_t namesake_for(reading *r, const step *user, int32_t other)
+// The source of this name in a step's own module, or ABSENT.
+static int32_t in_own_module(reading *r, const step *user, const char *own_name)
 {
     span scope = span_of("");
     span last = scope;
     span name;
     for (const char *list = user->scopes; next_quoted(&list, &name); last = name)
         scope = last;
-    const char *dot = strrchr(r->sources[other].name, '.');
-    const char *wanted =
-        text_format(&r->model->memory, "%.*s%s%s", (int)scope.length, scope.text,
-                    scope.length ? "." : "", dot ? dot + 1 : r->sources[other].name);
+    const char *wanted = text_format(&r->model->memory, "%.*s%s%s", (int)scope.length, scope.text,
+                                     scope.length ? "." : "", own_name);
     return names_find(&r->targets, span_of(text_of(wanted)));
+}
+
+static const char *own_name_of(const reading *r, int32_t number)
+{
+    const char *dot = strrchr(r->sources[number].name, '.');
+    return dot ? dot + 1 : r->sources[number].name;
+}
+
+// A module's weight and bias are merged if both start as zeros. What multiplies is the weight, and
+// what is added the bias. Gives the one that the file lacks, if `held` is the other; else ABSENT.
+static int32_t lost_twin(reading *r, const step *user, int32_t held)
+{
+    bool multiplies = step_is(user, "Mul");
+    if (!step_is_among(user, "Add Mul") ||
+        strcmp(own_name_of(r, held), multiplies ? "bias" : "weight") != 0)
+        return ABSENT;
+    int32_t twin = in_own_module(r, user, multiplies ? "weight" : "bias");
+    return twin != ABSENT && !r->sources[twin].is_held ? twin : ABSENT;
+}
+
+static bool has_argument(const step *user, const char *name)
+{
+    const char *at = strstr(text_of(user->call), "(args");
+    while (at && (at = strchr(at + 1, '%')))
+        if (span_is((span){at + 1, strcspn(at + 1, ",)]} ")}, name))
+            return true;
+    return false;
 }
 
 // A tensor with the values of another, as it would be if it were made from this source.
@@ -261,13 +291,19 @@ static int32_t meant_source(reading *r, call *c, const step *user, int32_t slot_
     int32_t held = source_of(r, slot_number);
     if (step_is(user, "InstanceNormalization") && calls(user, "group_norm"))
         return ABSENT; // the scale and bias come after it
-    int32_t namesake = namesake_for(r, user, held);
+    int32_t namesake = in_own_module(r, user, own_name_of(r, held));
     if (take_folded_arguments(r, c, slot_number) || take_argument(c, held) != ABSENT) {
         held = source_of(r, slot_number);
         if (namesake != ABSENT)
             r->sources[namesake].tied_to = held;
         return held;
     }
+    const slot *tensor = &r->model->slots[slot_number];
+    int32_t twin = went_only_through(r, tensor, RESHAPING) && is_result_of(tensor, RESHAPING)
+                       ? lost_twin(r, user, held)
+                       : ABSENT;
+    if (twin != ABSENT || has_argument(user, tensor->name))
+        return twin != ABSENT ? twin : held;
     int32_t argument = take_argument(c, ABSENT);
     if (argument != ABSENT)
         return argument;
@@ -338,8 +374,8 @@ static void follow_call(reading *r, call *c)
     for (step *user = &self->steps[c->first]; user < &self->steps[c->end]; user++) {
         for (int32_t i = 0; i < user->input_count && !user->is_resolved; i++) {
             int32_t read = user->inputs[i];
-            bool is_float = read != ABSENT && self->slots[read].is_stored &&
-                            nn_dtype_is_float(self->slots[read].array.dtype);
+            bool is_float =
+                read != ABSENT && self->slots[read].is_stored && holds_floats(&self->slots[read]);
             int32_t held = is_float && !nn_failed(self->to.nn) ? source_of(r, read) : ABSENT;
             int32_t meant = held == ABSENT ? ABSENT : meant_source(r, c, user, read);
             if (held != ABSENT && meant != source_of(r, read))
@@ -348,7 +384,9 @@ static void follow_call(reading *r, call *c)
     }
     int32_t left = take_argument(c, ABSENT);
     for (int32_t i = c->first; i < c->end && left != ABSENT; i++)
-        if (r->sources[left].role == ROLE_PARAMETER && c->source_count == 2)
+        if (r->sources[left].role == ROLE_PARAMETER &&
+            (c->source_count == 2 || (c->source_count == 1 && !r->sources[left].is_held &&
+                                      has_suffix(r->sources[left].name, "bias"))))
             restore_bias(self, i, r->sources[left].name,
                          "the exporter dropped it because it was all zeros");
 }
@@ -380,11 +418,6 @@ static void follow_calls(reading *r)
 }
 
 // ---- Roles --------------------------------------------------------------------------------------
-
-#define RESHAPING "view reshape unsqueeze squeeze flatten clone alias contiguous "
-#define REPEATING "expand repeat tile broadcast_to "
-#define FILLING "zeros ones full zeros_like ones_like full_like new_zeros new_ones new_full "
-#define LOOKING_UP "embedding index index_select "
 
 static void restore_folded(reading *r, int32_t copy, const char *name, usage use)
 {

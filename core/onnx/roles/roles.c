@@ -6,7 +6,8 @@
 // ---- How a tensor is used -----------------------------------------------------------------------
 
 #define MOVES                                                                                      \
-    "Identity Cast CastLike Transpose Reshape Flatten Squeeze Unsqueeze Expand Tile Slice Split"
+    "Identity Cast CastLike Transpose Reshape Flatten Squeeze Unsqueeze Expand Tile Slice Split "  \
+    "QuantizeLinear DequantizeLinear"
 
 static const step *maker_behind_casts(const model *self, int32_t slot_number)
 {
@@ -51,7 +52,7 @@ static usage usage_in(const model *self, const step *user, int32_t position)
         position > 0 &&
         step_is_among(user, "Conv ConvTranspose Gemm PRelu RNN GRU LSTM BatchNormalization "
                             "InstanceNormalization GroupNormalization LayerNormalization "
-                            "RMSNormalization");
+                            "RMSNormalization CausalConvWithState DeformConv");
     found.is_in_product = step_is_among(user, "MatMul Einsum") ||
                           (position < 2 && step_is_among(user, "Gemm Conv ConvTranspose"));
     found.is_table = position == 0 && step_is(user, "Gather");
@@ -159,10 +160,11 @@ char *role_note(region *memory, role part, const char *reason)
 
 static bool follow_note(slot *tensor)
 {
-    for (role part = ROLE_PARAMETER; tensor->note && part <= ROLE_CONSTANT; part++) {
+    char *note = tensor->message ? tensor->message->doc_string : NULL;
+    for (role part = ROLE_PARAMETER; note && part <= ROLE_CONSTANT; part++) {
         short_text start = format_short(NOTE_START "%s: ", role_word(part));
-        if (has_prefix(tensor->note, start.text) && nn_dtype_is_float(tensor->array.dtype)) {
-            set_role(tensor, part, printable((char *)tensor->note) + strlen(start.text));
+        if (has_prefix(note, start.text) && holds_floats(tensor)) {
+            set_role(tensor, part, printable(note) + strlen(start.text));
             return true;
         }
     }
@@ -184,7 +186,7 @@ void assign_roles(model *self)
         if (uses[i].is_used && is_undecided(self, i))
             judge_by_use(self, tensor, uses[i]);
         else if (uses[i].is_used && tensor->is_stored && tensor->role == ROLE_NONE)
-            set_role(tensor, ROLE_CONSTANT, "it holds no floats");
+            set_role(tensor, ROLE_CONSTANT, "it holds no floats that could train");
     }
     if (uses && !has_notes)
         restore_script_names(self);

@@ -34,8 +34,7 @@ static inline void set_role(slot *tensor, role part, const char *reason)
 static inline bool is_undecided(const model *self, int32_t slot_number)
 {
     const slot *tensor = slot_number == ABSENT ? NULL : &self->slots[slot_number];
-    return tensor && tensor->is_stored && tensor->role == ROLE_NONE &&
-           nn_dtype_is_float(tensor->array.dtype);
+    return tensor && tensor->is_stored && tensor->role == ROLE_NONE && holds_floats(tensor);
 }
 
 void follow_pytorch_marks(model *self);

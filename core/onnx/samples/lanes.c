@@ -100,6 +100,20 @@ static int32_t running_sum(along a)
     return kept_if(a.axis != axis_within(a.u, integer_input(a.u, 1, 0), a.rank), a.axis);
 }
 
+static int32_t transform(along a)
+{
+    int64_t axis =
+        a.u->model->opset < 20 ? integer_attribute(a.u, "axis", 1) : integer_input(a.u, 2, -2);
+    return kept_if(a.axis < a.rank - 1 && a.axis != axis_within(a.u, axis, a.rank), a.axis);
+}
+
+static int32_t quantisation(along a)
+{
+    nn_shape scale = input_shape(a.u, 1);
+    return kept_if(shape_elements(scale) == 1 || (scale.rank == 1 && a.axis != named_axis(a.u, 1)),
+                   a.axis);
+}
+
 static int32_t layer_norm(along a)
 {
     return kept_if(broadcast(a) < named_axis(a.u, -1) - input_shape(a.u, 0).rank, broadcast(a));
@@ -295,7 +309,7 @@ static const rule rules[] = {
     {"Concat GatherElements Scatter ScatterElements", FROM_INPUT(0), beside_first},
     {"LpNormalization TopK", FIRST, beside_last},
     {"Softmax LogSoftmax Hardmax", FIRST, softmax},
-    {"CumSum", FIRST, running_sum},
+    {"CumProd CumSum", FIRST, running_sum},
     {"LayerNormalization RMSNormalization", FIRST_THREE, layer_norm},
     {"ArgMax ArgMin ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin "
      "ReduceProd ReduceSum ReduceSumSquare",
@@ -308,8 +322,16 @@ static const rule rules[] = {
     {"ScatterND", FIRST | 1U << 2, scatter_nd},
     {"OneHot", FIRST, one_hot},
     {"Conv ConvTranspose AveragePool MaxPool GlobalAveragePool GlobalLpPool GlobalMaxPool LRN "
-     "BatchNormalization InstanceNormalization GroupNormalization DepthToSpace SpaceToDepth",
+     "BatchNormalization InstanceNormalization GroupNormalization DepthToSpace SpaceToDepth "
+     "LpPool Col2Im STFT ConvInteger QLinearConv",
      FIRST, batch_first},
+    {"GridSample", FIRST_TWO, batch_first},
+    {"DeformConv", FIRST | 1U << 2 | 1U << 4, batch_first},
+    {"CausalConvWithState", FIRST | 1U << 3, batch_first},
+    {"LinearAttention", FROM_INPUT(0), batch_first},
+    {"QuantizeLinear DequantizeLinear", FIRST, quantisation},
+    {"DFT", FIRST, transform},
+    {"Det", FIRST, triangle},
     {"Resize Upsample", FIRST, resize},
     {"Attention", FROM_INPUT(0), attention},
     {"RotaryEmbedding", FROM_INPUT(0), rotary_embedding},

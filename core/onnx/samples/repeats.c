@@ -67,7 +67,8 @@ void note_repeats(const use *u)
         if (!result || result->host || !result->tensor.context)
             continue;
         nn_shape shape = nn_shape_of(result->tensor);
-        int32_t added = shape.rank - input_shape(u, 0).rank;
+        int32_t added =
+            step_is_among(u->step, "Expand Tile") ? shape.rank - input_shape(u, 0).rank : 0;
         if (step_is(u->step, "ConstantOfShape"))
             result->repeats = EVERY_AXIS;
         else if (step_is_among(u->step, "Expand Tile"))

@@ -17,6 +17,9 @@ extern "C" {
 // those of the model that was exported, under PyTorch's names where the file tells them. It starts
 // in evaluation mode, unless it was exported for training. Returns NULL on failure: a model that
 // needs operators which are missing gets one message that lists them all.
+//
+// An element type that is no dtype is held in a wider one, such as int8 in i32, and a sequence is
+// its tensors stacked. See docs/onnx.md.
 NN_API nn_layer *nn_onnx_read(nn_context *nn, const char *path);
 
 // The same from memory, which is not needed afterwards. It never opens a file.
@@ -116,6 +119,9 @@ typedef struct nn_onnx_options {
     // Bit i says that the first axis of input i is the batch, whose size stays symbolic. Default:
     // every input that has an axis. With 0, the model takes only the examples' shapes.
     uint64_t batched_inputs;
+    // A model of more bytes has its tensors in a second file, PATH.HASH.data. Default, and at most:
+    // 2 GB. The data of the model that it replaces is removed, unless a copy beside it needs that.
+    uint64_t external_above;
 } nn_onnx_options;
 
 NN_API void nn_onnx_options_init(nn_onnx_options *options, size_t size);
