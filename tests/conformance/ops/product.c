@@ -79,6 +79,23 @@ static array affine_reference(const call *call, const array *x)
     return y;
 }
 
+// A linear layer whose weight is held in 16 bits, or with "bits" in blocks.
+static nn_tensor build_stored(const call *call, const nn_tensor *x)
+{
+    nn_layer *layer = nn_linear_from(x[1], NN_NO_TENSOR);
+    if (has_option(call->text, "bits"))
+        nn_quantize(layer, NULL, (int32_t)whole_option(call, "bits", 0));
+    nn_tensor y = nn_forward(layer, x[0]);
+    nn_layer_destroy(layer);
+    return y;
+}
+
+static array stored_reference(const call *call, const array *x)
+{
+    (void)call;
+    return times_transposed(x[0], x[1]);
+}
+
 // x w' + u v', as a low-rank adapter makes it. The options "wt" and "vt" give those transposed.
 static nn_tensor build_pair(const call *call, const nn_tensor *x)
 {
@@ -176,6 +193,13 @@ static const op_row rows[] = {
     {"affine", build_affine, affine_reference, FLOATS, 2, 1,
      CALLS("3x4 5x4 5", "2x3x4 2x4 none", "4 3x4 3", "33x70 37x70 37", "128x200 130x200 130"),
      "matmul", true},
+    // Each block of these weights has both the least code and the greatest, and so is exact.
+    {"linear_from", build_stored, stored_reference, 1U << NN_F32, 0, 1,
+     CALLS("1x70:f32 19x70:bf16 once", "4x1120:f32 37x1120:f16 once",
+           "3x96:f32 19x96:f32=0,15,3,7,9,1,12 bits=4 once",
+           "1x1120:f32 37x1120:bf16=0,15,3,7,9,1,12 bits=4 once",
+           "2x96:f32 19x96:f32=0,255,31,77,190,1,12 bits=8 once"),
+     "dots"},
     {"matmul_pair", build_pair, pair_reference, 1U << NN_BF16 | 1U << NN_F16, 2, 1,
      CALLS("3x32 5x32 3x8 5x8", "37x67 67x35 37x16 16x35 wt vt", "70x96 72x96 70x24 24x72 vt",
            "264x320 320x136 264x72 136x72 wt", "40x4104 48x4104 40x16 48x16",
