@@ -218,9 +218,8 @@ static nn_status finish(nn_queue *queue, nn_fault *fault)
     return NN_OK;
 }
 
-#define KERNEL(name, compiled, supports, workspace, epilogue)                                      \
-    &(const nn_kernel){sizeof(nn_kernel), #name,     VERSION_OF(name),                             \
-                       supports,          workspace, .takes_epilogue = (epilogue), .count_sums = count_sums},
+#define KERNEL(name, compiled, ...)                                                                \
+    &(const nn_kernel){sizeof(nn_kernel), #name, __VA_ARGS__, .count_sums = count_sums},
 static const nn_kernel *const kernels[] = {KERNELS(KERNEL)};
 
 const nn_plugin *nn_plugin_entry(void)

@@ -10,13 +10,14 @@ static inline bool takes_pools(nn_queue *queue, const nn_launch *launch)
     return launch->inputs[0]->dtype == NN_F32 || launch->inputs[0]->dtype == NN_BF16;
 }
 
-// The decompositions convert bf16 and f16 as they load them, and lose little. On many rows that are
-// shorter than a vector they are the faster, since they take a vector of rows at a time.
+// The decompositions take a vector of rows at a time, and so are the faster on many rows that are
+// shorter than a vector. They also need no room for a huge row of bf16 or f16 to be widened in.
 static inline bool takes_rows(nn_queue *queue, const nn_launch *launch)
 {
     (void)queue;
     const nn_view *x = launch->inputs[0];
-    return !is_narrow(x->dtype) && (x->sizes[1] >= GRAIN / 2 || x->sizes[0] < 16 * GRAIN);
+    return (x->sizes[1] >= GRAIN / 2 || x->sizes[0] < 16 * GRAIN) &&
+           (!is_narrow(x->dtype) || x->sizes[1] <= 1 << 19);
 }
 
 enum { DOTS_BLOCK = 32 }; // numbers that share a scale, unless a weight's rows are of odd lengths
@@ -49,43 +50,41 @@ static inline int64_t measure_lines(nn_queue *queue, const nn_launch *launch)
 //   its name, as in plugin.h. The function plan_NAME turns a launch of it into jobs;
 //   how often that function is compiled: COMPILED_ONCE in kernels/, and in vector_kernels/ for each
 //     instruction set, at EACH_WIDTH or ONLY_32_BITS. The first input's dtype picks the width;
-//   the nn_kernel's `supports`, `workspace` and `takes_epilogue`.
+//   the version of its description in plugin.h that it follows, and any other fields of nn_kernel.
 // clang-format off
 #define KERNELS(ROW)                                                                               \
-    ROW(map,              COMPILED_ONCE, NULL,        NULL,              false)                    \
-    ROW(reduce,           COMPILED_ONCE, NULL,        measure_workspace, false)                    \
-    ROW(scan,             COMPILED_ONCE, NULL,        NULL,              false)                    \
-    ROW(matmul,           COMPILED_ONCE, NULL,        measure_workspace, false)                    \
-    ROW(gather,           COMPILED_ONCE, NULL,        NULL,              false)                    \
-    ROW(scatter,          COMPILED_ONCE, NULL,        NULL,              false)                    \
-    ROW(unfold,           COMPILED_ONCE, NULL,        NULL,              false)                    \
-    ROW(fold,             COMPILED_ONCE, NULL,        NULL,              false)                    \
-    ROW(conv,             COMPILED_ONCE, NULL,        measure_workspace, false)                    \
-    ROW(conv_input_grad,  COMPILED_ONCE, NULL,        measure_workspace, false)                    \
-    ROW(conv_weight_grad, COMPILED_ONCE, NULL,        measure_workspace, false)                    \
-    ROW(dots,             ONLY_32_BITS,  takes_dots,  NULL,              false)                    \
-    ROW(max_pool,         ONLY_32_BITS,  takes_pools, NULL,              true)                     \
-    ROW(max_pool_grad,    ONLY_32_BITS,  takes_pools, NULL,              false)                    \
-    ROW(softmax,          EACH_WIDTH,    takes_rows,  NULL,              true)                     \
-    ROW(softmax_grad,     EACH_WIDTH,    takes_rows,  NULL,              true)                     \
-    ROW(cross_entropy,    EACH_WIDTH,    takes_rows,  NULL,              false)                    \
-    ROW(layer_norm,       EACH_WIDTH,    takes_rows,  NULL,              true)                     \
-    ROW(layer_norm_grad,  EACH_WIDTH,    takes_rows,  NULL,              true)                     \
-    ROW(fft,              EACH_WIDTH,    NULL,        measure_lines,     false)                    \
-    ROW(rfft,             EACH_WIDTH,    NULL,        measure_lines,     false)                    \
-    ROW(irfft,            EACH_WIDTH,    NULL,        measure_lines,     false)                    \
-    ROW(solve_triangular, EACH_WIDTH,    NULL,        measure_workspace, false)                    \
-    ROW(cholesky,         EACH_WIDTH,    is_square,   measure_workspace, false)                    \
-    ROW(lu,               EACH_WIDTH,    is_square,   measure_workspace, false)                    \
-    ROW(attention,        EACH_WIDTH,    NULL,        NULL,              false)                    \
-    ROW(attention_grad,   EACH_WIDTH,    NULL,        NULL,              false)
+    ROW(map,              COMPILED_ONCE, 1)                                                        \
+    ROW(reduce,           COMPILED_ONCE, 1, .workspace = measure_workspace)                        \
+    ROW(scan,             COMPILED_ONCE, 1)                                                        \
+    ROW(matmul,           COMPILED_ONCE, 1, .workspace = measure_workspace)                        \
+    ROW(gather,           COMPILED_ONCE, 1)                                                        \
+    ROW(scatter,          COMPILED_ONCE, 1)                                                        \
+    ROW(unfold,           COMPILED_ONCE, 1)                                                        \
+    ROW(fold,             COMPILED_ONCE, 1)                                                        \
+    ROW(conv,             COMPILED_ONCE, 1, .workspace = measure_workspace)                        \
+    ROW(conv_input_grad,  COMPILED_ONCE, 1, .workspace = measure_workspace)                        \
+    ROW(conv_weight_grad, COMPILED_ONCE, 1, .workspace = measure_workspace)                        \
+    ROW(dots,             ONLY_32_BITS,  1, .supports = takes_dots)                                \
+    ROW(max_pool,         ONLY_32_BITS,  1, .supports = takes_pools, .takes_epilogue = true)       \
+    ROW(max_pool_grad,    ONLY_32_BITS,  1, .supports = takes_pools)                               \
+    ROW(softmax,          EACH_WIDTH,    1, .supports = takes_rows, .takes_epilogue = true)        \
+    ROW(softmax_grad,     EACH_WIDTH,    1, .supports = takes_rows, .takes_epilogue = true)        \
+    ROW(cross_entropy,    EACH_WIDTH,    1, .supports = takes_rows, .takes_row_epilogue = true,    \
+                                            .narrow_inputs = 1)                                    \
+    ROW(layer_norm,       EACH_WIDTH,    1, .supports = takes_rows, .takes_epilogue = true,        \
+                                            .narrow_inputs = 1)                                    \
+    ROW(layer_norm_grad,  EACH_WIDTH,    1, .supports = takes_rows, .takes_epilogue = true,        \
+                                            .narrow_inputs = 1 | 2)                                \
+    ROW(fft,              EACH_WIDTH,    1, .workspace = measure_lines)                            \
+    ROW(rfft,             EACH_WIDTH,    1, .workspace = measure_lines)                            \
+    ROW(irfft,            EACH_WIDTH,    1, .workspace = measure_lines)                            \
+    ROW(solve_triangular, EACH_WIDTH,    1, .workspace = measure_workspace)                        \
+    ROW(cholesky,         EACH_WIDTH,    1, .supports = is_square, .workspace = measure_workspace) \
+    ROW(lu,               EACH_WIDTH,    1, .supports = is_square, .workspace = measure_workspace) \
+    ROW(attention,        EACH_WIDTH,    2)                                                        \
+    ROW(attention_grad,   EACH_WIDTH,    2, .workspace = measure_workspace,                        \
+                                            .strided_outputs = 1 | 2 | 4)
 // clang-format on
-
-// Of a kernel's description in plugin.h.
-#define VERSION_OF(name)                                                                           \
-    (KERNEL_##name == KERNEL_attention || KERNEL_##name == KERNEL_attention_grad ? 2 : 1)
-#define NUMBER_KERNEL(name, ...) KERNEL_##name,
-enum { KERNELS(NUMBER_KERNEL) };
 
 #define COMPILED_ONCE(function) function
 #define EACH_WIDTH(function) NAMED(function)

@@ -4,20 +4,24 @@
 
 #include "kernels.h"
 
-typedef struct rowwise rowwise;
+enum { MOST_ROW_INPUTS = 3 };
 
-// Computes one row. Its first output goes to `y`, which with an epilogue is in the scratch.
-typedef void row_function(const task *task, void *y, int64_t row, int64_t n);
+// Its operands are in the compute type, and so in the scratch if they are bf16 or f16.
+typedef struct row {
+    int64_t number, n;
+    const void *inputs[MOST_ROW_INPUTS];
+    void *result; // the first output's row. With a row epilogue, the one number for that
+} row;
 
-struct rowwise {
+typedef void row_function(const task *task, const row *row);
+
+typedef struct row_kernel {
     row_function *function;
-    int64_t rows, n;
-    int64_t band;            // rows that go to the epilogue at once
-    int64_t result_bytes;    // of a row of the first output: as of x, unless the kernel changes it
-    const program *epilogue; // or NULL
-};
+    int32_t input_count; // of those that come first, and are [rows, n] or [n]
+    double vector_cost;  // the cycles that the function takes for each vector of a row
+    bool gives_number;   // it stores its outputs itself, and takes a row epilogue
+} row_kernel;
 
-// `vector_cost` is the cycles that the function takes for each vector of a row.
-rowwise *plan_rows(builder *builder, row_function *function, double vector_cost);
+void plan_rows(builder *builder, row_kernel kernel);
 
 #endif

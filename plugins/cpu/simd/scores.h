@@ -32,26 +32,28 @@ static inline void cap_scores(real *scores, real *slopes, int64_t n, double scal
     }
 }
 
-// The lanes from column j on that row i sees.
-INLINE mask seen(const score_block *block, int64_t i, int64_t j)
+// The lanes of x, from column j on, that row i sees; and `fill` in the others.
+INLINE vector if_seen(const score_block *block, int64_t i, int64_t j, vector x, real fill)
 {
-    return first_lanes(block->end[i] - j) & ~first_lanes(block->first[i] - j);
+    if (__builtin_expect(j >= block->first[i] && j + LANES <= block->end[i], 1))
+        return x;
+    return choose(first_lanes(block->end[i] - j) & ~first_lanes(block->first[i] - j), x,
+                  splat(fill));
 }
 
-// Turns scores into probabilities, and gives each row's logsumexp. A row that sees nothing
-// is multiplied by `when_blind`.
+// Turns scores into weights that are still to be multiplied by their row's factor, and gives each
+// row's logsumexp. A row that sees nothing has the factor `when_blind`.
 // Each pass goes through all rows, so that one row's sum across lanes overlaps the next row.
-static inline void softmax_scores(const score_block *scores, void *totals, real when_blind)
+static inline void softmax_scores(const score_block *scores, void *totals, real *factors,
+                                  real when_blind)
 {
     const score_block block = *scores;
     real *shifts = totals;
-    real sums[MOST_SCORE_ROWS] = {0};
     for (int64_t i = 0; i < block.rows; i++) {
         real *row = (real *)block.data + i * block.stride;
         vector most = splat(-INFINITY);
         for (int64_t j = 0; j < block.columns; j += LANES) {
-            vector x =
-                choose(seen(&block, i, j), load(row + j) * (real)block.scale, splat(-INFINITY));
+            vector x = if_seen(&block, i, j, load(row + j) * (real)block.scale, -INFINITY);
             store(row + j, x);
             most = larger(x, most);
         }
@@ -60,15 +62,12 @@ static inline void softmax_scores(const score_block *scores, void *totals, real 
     }
     for (int64_t i = 0; i < block.rows; i++) {
         real *row = (real *)block.data + i * block.stride;
-        sums[i] = (real)sum_exponentials(row, row, (block.columns + LANES - 1) / LANES * LANES,
-                                         shifts[i]);
+        factors[i] = (real)sum_exponentials(row, row, (block.columns + LANES - 1) / LANES * LANES,
+                                            shifts[i]);
     }
     for (int64_t i = 0; i < block.rows; i++) {
-        real *row = (real *)block.data + i * block.stride;
-        real scale = sums[i] == 0 ? when_blind : 1 / sums[i];
-        for (int64_t j = 0; j < block.columns; j += LANES)
-            store(row + j, load(row + j) * scale);
-        shifts[i] += BY_WIDTH(logf, log)(sums[i]);
+        shifts[i] += BY_WIDTH(logf, log)(factors[i]);
+        factors[i] = factors[i] == 0 ? when_blind : 1 / factors[i];
     }
 }
 
@@ -82,8 +81,7 @@ static inline real lost_factor(const score_block *block, int64_t i, real total)
         return 1;
     vector sums = splat(0);
     for (int64_t j = 0; j < block->columns; j += LANES)
-        sums += choose(seen(block, i, j), bounded_exp(load(row + j) * (real)block->scale - total),
-                       splat(0));
+        sums += if_seen(block, i, j, bounded_exp(load(row + j) * (real)block->scale - total), 0);
     return 1 / add_lanes(sums);
 }
 
@@ -99,11 +97,15 @@ static inline void score_grad(const score_block *scores, void *upstream, const v
         real total = ((const real *)totals)[i];
         real delta = (real)deltas[i];
         real factor = lost_factor(&block, i, total);
-        for (int64_t j = 0; j < block.columns; j += LANES) {
-            mask inside = seen(&block, i, j) & (splat(total) != -INFINITY);
+        int64_t j = 0;
+        for (; j < block.end[i] && total != -INFINITY; j += LANES) {
             vector p = factor * bounded_exp(load(row + j) * (real)block.scale - total);
-            store(row + j, choose(inside, p, splat(0)));
-            store(dp + j, choose(inside, p * (load(dp + j) - delta) * (real)scale, splat(0)));
+            store(row + j, if_seen(&block, i, j, p, 0));
+            store(dp + j, if_seen(&block, i, j, p * (load(dp + j) - delta) * (real)scale, 0));
+        }
+        for (; j < block.columns; j += LANES) {
+            store(row + j, splat(0));
+            store(dp + j, splat(0));
         }
     }
 }

@@ -11,7 +11,8 @@
 //     dp = dy v^T    ds = scale * p * (dp - sum(dy * y))
 //     dq = ds k      dk += ds^T q      dv += p^T dy
 // There a task owns whole key heads, since every query of a head adds to its dk and dv; and
-// all the batches that add to one sum of the scores' gradient.
+// all the batches that add to one sum of the scores' gradient. Where key heads are too few for the
+// threads, their blocks are dealt out to several tasks, and a second job adds up dk and dv.
 //
 // A matrix unit takes 64 queries at a time, and p and ds rounded to bf16.
 #include "kernels/multiplier.h"
@@ -50,12 +51,17 @@ typedef struct attention {
     const nn_view *q, *k, *v, *optional[OPTIONAL_COUNT];
     int64_t batches, heads, key_heads, queries, keys, size, value_size;
     bool causal, windowed, capped, unguarded;
+    bool is_far; // too large to be near the core
     int64_t score_sums;
     int64_t block, blocks;
+    int64_t products;             // for each block
+    int64_t parts;                // of a key head's blocks, which different tasks take backward
     int64_t stride, score_stride; // of rows in the scratch
     const int64_t *column_steps;  // down a column of scores
     int64_t areas[AREA_COUNT];
 } attention;
+
+enum { MOST_AHEAD = 8 };
 
 // One head's block of queries.
 typedef struct query_block {
@@ -65,6 +71,9 @@ typedef struct query_block {
     span queries;
     span keys; // from the start of a panel, all that any of them sees
     int64_t first_seen[MOST_SCORE_ROWS], end_seen[MOST_SCORE_ROWS]; // by each, among those keys
+    // What to fetch while it is computed: a share in each of its products.
+    lookahead ahead[MOST_AHEAD];
+    int32_t ahead_count;
 } query_block;
 
 static nn_number attribute_of(const query_block *at, int32_t attribute)
@@ -133,6 +142,19 @@ static matrix factor_of(const query_block *at, area area, int64_t columns)
     return rounded;
 }
 
+// Runs a product of the block, whose result goes to area `c`, and fetches that product's share.
+static void multiply_and_fetch(const query_block *at, product p, area c)
+{
+    static const int turns[AREA_COUNT] = {
+        [RESULT] = 1, [SCORE_GRADS] = 2, [KEY_GRADS] = 3, [VALUE_GRADS] = 4};
+    lookahead shares[MOST_AHEAD];
+    for (int32_t i = 0; i < at->ahead_count; i++)
+        shares[i] = share_of_area(at->ahead[i], turns[c], at->plan->products);
+    p.ahead = shares;
+    p.ahead_count = at->ahead_count;
+    multiply_panels(&at->plan->way, &p);
+}
+
 // c = a b for the block's rows of `a`. The panels `b`, from this element on, were packed with
 // `packed` rows.
 static void multiply(const query_block *at, area c, area a, area b, int64_t first, int64_t packed,
@@ -152,7 +174,7 @@ static void multiply(const query_block *at, area c, area a, area b, int64_t firs
         use_panels(way, &p, area_of(at, b).data + (first + k * way->panel_columns) * way->bytes,
                    packed);
         p.accumulate = k > 0;
-        multiply_panels(way, &p);
+        multiply_and_fetch(at, p, c);
     }
 }
 
@@ -205,6 +227,35 @@ static void choose_block(query_block *at, int64_t block)
         at->first_seen[i] -= first;
         at->end_seen[i] -= first;
     }
+}
+
+static void fetch_rows(query_block *at, const query_block *later, const nn_view *view, int64_t head,
+                       span rows)
+{
+    at->ahead[at->ahead_count++] = area_of_block(head_of(later, view, head, rows.first), rows.count,
+                                                 view->sizes[3], dtype_bytes(view->dtype));
+}
+
+// A head's rows lie far apart, where no hardware prefetcher follows. So a block fetches the next
+// one's rows of the views that go `by_query`, and a share of the next head's keys and values.
+static void list_lookahead(query_block *at, const nn_view *const *by_query, int32_t count)
+{
+    const attention *plan = at->plan;
+    int64_t block = at->queries.first / plan->block;
+    int64_t head = at->batch * plan->heads + at->head + 1;
+    at->ahead_count = 0;
+    if (!plan->is_far || head == plan->batches * plan->heads)
+        return;
+    query_block next;
+    next.plan = plan, next.task = at->task, next.batch = head / plan->heads,
+    next.head = head % plan->heads;
+    const query_block *later = block + 1 < plan->blocks ? at : &next;
+    for (int32_t i = 0; i < count; i++)
+        fetch_rows(at, later, by_query[i], later->head,
+                   block_of(plan->queries, (block + 1) % plan->blocks, plan->block));
+    span keys = part_of(plan->keys, block, plan->blocks, 1);
+    fetch_rows(at, &next, plan->k, key_head_of(&next), keys);
+    fetch_rows(at, &next, plan->v, key_head_of(&next), keys);
 }
 
 // Puts a row of a mask into ROW.
@@ -291,12 +342,19 @@ static void attend_block(const query_block *at)
 {
     const attention *plan = at->plan;
     score_block scores = compute_scores(at, false);
-    softmax_scores(&scores, totals_of(at, output_of(at->task, 1)), plan->unguarded ? NAN : 0);
+    real factors[MOST_SCORE_ROWS];
+    softmax_scores(&scores, totals_of(at, output_of(at->task, 1)), factors,
+                   plan->unguarded ? NAN : 0);
     if (plan->optional[STREAM]) {
         draw_factors(at);
         multiply_elements(at, SCORES, FACTORS);
     }
     multiply_down(at, SCORES, VALUES, plan->value_size);
+    for (int64_t i = 0; i < at->queries.count; i++) {
+        real *y = row_of(at, RESULT, i);
+        for (int64_t j = 0; j < plan->value_size; j += LANES)
+            store(y + j, load(y + j) * factors[i]);
+    }
     store_queries(at, at->task->launch->outputs[0]);
 }
 
@@ -315,6 +373,7 @@ static void attend(const void *state, const task *task)
             pack_head(&at, VALUES, plan->v, false);
         }
         choose_block(&at, block);
+        list_lookahead(&at, (const nn_view *[]){plan->q, task->launch->outputs[0]}, 2);
         attend_block(&at);
     }
 }
@@ -338,7 +397,7 @@ static void add_transposed(const query_block *at, area sum, area scores, area ro
                  .c_stride = plan->stride,
                  .accumulate = true};
     use_panels(&plan->way, &p, panels, p.depth);
-    multiply_panels(&plan->way, &p);
+    multiply_and_fetch(at, p, sum);
 }
 
 // Adds the scores' gradient to its sum over batches, and only then applies `scale`.
@@ -388,31 +447,52 @@ static void differentiate_scores(const query_block *at)
         multiply_elements(at, SCORES, FACTORS);
 }
 
-static void differentiate_key_head(query_block *at, int64_t key_head)
+// Where a part leaves its sums for the block's key head: those of dk, and then those of dv.
+static matrix sums_of_part(const query_block *at, int64_t part, area sum)
 {
     const attention *plan = at->plan;
-    const nn_view *const *outputs = at->task->launch->outputs;
+    int64_t number = ((at->batch * plan->key_heads + key_head_of(at)) * plan->parts + part) * 2;
+    return corner((matrix){workspace_of(at->task), plan->stride, 1},
+                  (number + sum - KEY_GRADS) * plan->keys, 0, sizeof(real));
+}
+
+static void store_keys(const query_block *at, area sum, matrix from, span keys)
+{
+    const nn_view *out = at->task->launch->outputs[1 + sum - KEY_GRADS];
+    store_block(at->task->queue, at->plan->dtype, head_of(at, out, key_head_of(at), keys.first),
+                corner(from, keys.first, 0, sizeof(real)), keys.count, out->sizes[3]);
+}
+
+// The parts take turns at the blocks, which under a causal mask differ in cost.
+static void differentiate_key_head(query_block *at, int64_t key_head, int64_t part)
+{
+    const attention *plan = at->plan;
+    const nn_launch *launch = at->task->launch;
+    const nn_view *by_query[] = {launch->inputs[0], plan->q, launch->inputs[4], launch->outputs[0]};
     int64_t group = plan->heads / plan->key_heads;
+    size_t bytes = (size_t)(plan->keys * plan->stride) * sizeof(real);
     at->head = key_head * group;
     pack_head(at, KEYS_ACROSS, plan->k, true);
     pack_head(at, KEYS_DOWN, plan->k, false);
     pack_head(at, VALUES, plan->v, true);
     for (area sum = KEY_GRADS; sum <= VALUE_GRADS; sum++)
-        memset(area_of(at, sum).data, 0, (size_t)(plan->keys * plan->stride) * sizeof(real));
-    for (; at->head < (key_head + 1) * group; at->head++) {
-        for (int64_t block = 0; block < plan->blocks; block++) {
-            choose_block(at, block);
-            differentiate_scores(at);
-            multiply_down(at, SCORE_GRADS, KEYS_DOWN, plan->size);
-            store_queries(at, outputs[0]);
-            add_transposed(at, KEY_GRADS, SCORE_GRADS, QUERIES, plan->size);
-            add_transposed(at, VALUE_GRADS, SCORES, UPSTREAM, plan->value_size);
-        }
+        memset(area_of(at, sum).data, 0, bytes);
+    for (int64_t i = part; i < group * plan->blocks; i += plan->parts) {
+        at->head = key_head * group + i / plan->blocks;
+        choose_block(at, i % plan->blocks);
+        if (plan->parts == 1)
+            list_lookahead(at, by_query, 4);
+        differentiate_scores(at);
+        multiply_down(at, SCORE_GRADS, KEYS_DOWN, plan->size);
+        store_queries(at, launch->outputs[0]);
+        add_transposed(at, KEY_GRADS, SCORE_GRADS, QUERIES, plan->size);
+        add_transposed(at, VALUE_GRADS, SCORES, UPSTREAM, plan->value_size);
     }
     for (area sum = KEY_GRADS; sum <= VALUE_GRADS; sum++) {
-        const nn_view *out = outputs[1 + sum - KEY_GRADS];
-        store_block(at->task->queue, plan->dtype, head_of(at, out, key_head, 0), area_of(at, sum),
-                    plan->keys, out->sizes[3]);
+        if (plan->parts == 1)
+            store_keys(at, sum, area_of(at, sum), (span){0, plan->keys});
+        else
+            memcpy(sums_of_part(at, part, sum).data, area_of(at, sum).data, bytes);
     }
 }
 
@@ -427,11 +507,36 @@ static void differentiate(const void *state, const task *task)
     const attention *plan = state;
     query_block at = {.plan = plan, .task = task};
     int64_t sets = count_batch_sets(plan);
-    span share = part_of(sets * plan->key_heads, task->index, task->count, 1);
+    span share = part_of(sets * plan->key_heads * plan->parts, task->index, task->count, 1);
     for (int64_t i = share.first; i < share.first + share.count; i++) {
-        span batches = block_of(plan->batches, i / plan->key_heads, plan->batches / sets);
+        int64_t rest = i;
+        int64_t part = take_coordinate(&rest, plan->parts);
+        int64_t key_head = take_coordinate(&rest, plan->key_heads);
+        span batches = block_of(plan->batches, rest, plan->batches / sets);
         for (at.batch = batches.first; at.batch < batches.first + batches.count; at.batch++)
-            differentiate_key_head(&at, i % plan->key_heads);
+            differentiate_key_head(&at, key_head, part);
+    }
+}
+
+// A task adds up a range of the keys, of every key head.
+static void add_parts(const void *state, const task *task)
+{
+    const attention *plan = state;
+    query_block at = {.plan = plan, .task = task};
+    span keys = part_of(plan->keys, task->index, task->count, 1);
+    for (int64_t i = 0; i < plan->batches * plan->key_heads; i++) {
+        at.batch = i / plan->key_heads;
+        at.head = i % plan->key_heads * (plan->heads / plan->key_heads);
+        for (area sum = KEY_GRADS; sum <= VALUE_GRADS; sum++) {
+            matrix total = sums_of_part(&at, 0, sum);
+            for (int64_t part = 1; part < plan->parts; part++) {
+                const real *terms = (real *)sums_of_part(&at, part, sum).data;
+                for (int64_t j = keys.first * plan->stride;
+                     j < (keys.first + keys.count) * plan->stride; j += LANES)
+                    store((real *)total.data + j, load((real *)total.data + j) + load(terms + j));
+            }
+            store_keys(&at, sum, total, keys);
+        }
     }
 }
 
@@ -468,6 +573,8 @@ static attention *read_launch(builder *builder, int32_t first_input, int32_t nex
     plan->block = plan->way.unit ? (small ? UNIT_SIDE : MOST_SCORE_ROWS)
                   : small        ? GRAIN
                                  : 8 * STRIP_ROWS;
+    plan->is_far =
+        count_elements(plan->q, 0, 4) * dtype_bytes(plan->dtype) > builder->queue->l2_bytes / 8;
     plan->blocks = divide_up(plan->queries, plan->block);
     plan->stride = round_up(max(plan->size, plan->value_size), GRAIN);
     plan->score_stride = padded_stride(round_up(plan->keys, GRAIN), (int64_t)sizeof(real));
@@ -514,6 +621,7 @@ static double forward_cost(const attention *plan)
 void EACH_WIDTH(plan_attention)(builder *builder)
 {
     attention *plan = read_launch(builder, 0, 3);
+    plan->products = 2;
     double cost = forward_cost(plan);
     int64_t heads = plan->batches * plan->heads;
     int64_t most = heads >= builder->threads ? heads : heads * plan->blocks;
@@ -521,11 +629,37 @@ void EACH_WIDTH(plan_attention)(builder *builder)
             lay_out_scratch(plan, KEYS_DOWN));
 }
 
+// Into how many parts each of so many key heads is best cut.
+static int64_t count_parts(const attention *plan, int64_t owners, int64_t threads)
+{
+    enum { PART_OVERHEAD = 64 }; // queries that cost as much as packing a head and adding its sums
+    int64_t blocks = plan->heads / plan->key_heads * plan->blocks;
+    int64_t best = 1;
+    int64_t least = INT64_MAX;
+    for (int64_t parts = 1; parts <= clamp(2 * threads / owners, 1, blocks); parts++) {
+        int64_t time = divide_up(owners * parts, threads) *
+                       (divide_up(blocks, parts) * plan->block + PART_OVERHEAD);
+        best = time < least ? parts : best;
+        least = min(least, time);
+    }
+    return best;
+}
+
 void EACH_WIDTH(plan_attention_grad)(builder *builder)
 {
     attention *plan = read_launch(builder, 1, 6);
     double cost = 2.5 * forward_cost(plan);
-    add_job(builder, differentiate, plan,
-            count_tasks(builder, cost, count_batch_sets(plan) * plan->key_heads), cost,
+    int64_t owners = count_batch_sets(plan) * plan->key_heads;
+    plan->products = 5;
+    plan->parts = plan->score_sums
+                      ? 1
+                      : count_parts(plan, owners, count_tasks(builder, cost, builder->threads));
+    add_job(builder, differentiate, plan, count_tasks(builder, cost, owners * plan->parts), cost,
             lay_out_scratch(plan, AREA_COUNT));
+    if (plan->parts == 1)
+        return;
+    int64_t sums = owners * plan->parts * 2 * plan->keys * plan->stride;
+    reserve(&builder->workspace, sums * (int64_t)sizeof(real));
+    cost = 0.5 * (double)sums;
+    add_job(builder, add_parts, plan, count_tasks(builder, cost, plan->keys), cost, 0);
 }

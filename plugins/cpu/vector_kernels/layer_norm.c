@@ -1,4 +1,4 @@
-// Layer norm and RMS norm, in f32 and f64. x [rows, n], weight [n] and bias [n] give y [rows, n],
+// Layer norm and RMS norm. x [rows, n], weight [n] and bias [n] give y [rows, n],
 // and each row's mean and rstd = 1 / sqrt(variance + epsilon). All are dense.
 //
 // A task owns a range of rows (see kernels/rows.c). The variance has a pass of its own, over the
@@ -8,11 +8,12 @@
 #include "kernels/rows.h"
 #include "simd/rows.h"
 
-static void layer_norm(const task *task, void *out, int64_t row, int64_t n)
+static void layer_norm(const task *task, const row *row)
 {
-    const real *x = (const real *)input_of(task, 0) + row * n;
-    const real *weight = (const real *)input_of(task, 1);
-    const real *bias = (const real *)input_of(task, 2);
+    int64_t n = row->n;
+    const real *x = row->inputs[0];
+    const real *weight = row->inputs[1];
+    const real *bias = row->inputs[2];
     double epsilon = task->launch->attributes[0].real;
     bool centred = task->launch->attributes[1].integer != 1;
     real mean = centred ? (real)(sum_row(x, NULL, n) / (double)n) : 0;
@@ -28,27 +29,28 @@ static void layer_norm(const task *task, void *out, int64_t row, int64_t n)
     real rstd = (real)(1 / sqrt(squares / (double)n + epsilon));
     for (int64_t i = 0; i < n; i += LANES) {
         vector normal = (load_some(x + i, n - i, 0) - mean) * rstd;
-        store_some((real *)out + i, n - i,
+        store_some((real *)row->result + i, n - i,
                    normal * load_some(weight + i, n - i, 0) + load_some(bias + i, n - i, 0));
     }
-    ((real *)output_of(task, 1))[row] = mean;
-    ((real *)output_of(task, 2))[row] = rstd;
+    ((real *)output_of(task, 1))[row->number] = mean;
+    ((real *)output_of(task, 2))[row->number] = rstd;
 }
 
 void EACH_WIDTH(plan_layer_norm)(builder *builder)
 {
-    plan_rows(builder, layer_norm, 8);
+    plan_rows(builder, (row_kernel){layer_norm, .input_count = 3, .vector_cost = 8});
 }
 
 // dx = rstd * (g - mean(g) - normal * mean(g * normal)), where g = dy * weight.
-static void layer_norm_grad(const task *task, void *out, int64_t row, int64_t n)
+static void layer_norm_grad(const task *task, const row *row)
 {
-    const real *dy = (const real *)input_of(task, 0) + row * n;
-    const real *x = (const real *)input_of(task, 1) + row * n;
-    const real *weight = (const real *)input_of(task, 2);
+    int64_t n = row->n;
+    const real *dy = row->inputs[0];
+    const real *x = row->inputs[1];
+    const real *weight = row->inputs[2];
     bool centred = task->launch->attributes[1].integer != 1;
-    real mean = centred ? ((const real *)input_of(task, 3))[row] : 0;
-    real rstd = ((const real *)input_of(task, 4))[row];
+    real mean = centred ? ((const real *)input_of(task, 3))[row->number] : 0;
+    real rstd = ((const real *)input_of(task, 4))[row->number];
     double total = 0;
     double total_along = 0;
     for (int64_t start = 0; start < n; start += RUN) {
@@ -67,11 +69,11 @@ static void layer_norm_grad(const task *task, void *out, int64_t row, int64_t n)
     for (int64_t i = 0; i < n; i += LANES) {
         vector g = load_some(dy + i, n - i, 0) * load_some(weight + i, n - i, 0);
         vector normal = (load_some(x + i, n - i, 0) - mean) * rstd;
-        store_some((real *)out + i, n - i, (g - average - normal * along) * rstd);
+        store_some((real *)row->result + i, n - i, (g - average - normal * along) * rstd);
     }
 }
 
 void EACH_WIDTH(plan_layer_norm_grad)(builder *builder)
 {
-    plan_rows(builder, layer_norm_grad, 8);
+    plan_rows(builder, (row_kernel){layer_norm_grad, .input_count = 3, .vector_cost = 8});
 }

@@ -1,17 +1,19 @@
-// Softmax, its gradient, and cross-entropy, in f32 and f64. x, y, dy and dx are [rows, n] and
+// Softmax, its gradient, and cross-entropy. x, y, dy and dx are [rows, n] and
 // dense; cross-entropy turns logits [rows, n] and targets [rows] into one loss a row.
 //
 // A task owns a range of rows (see kernels/rows.c). Softmax passes over a row three times: for the
 // largest element, for the sum of exp(x - largest), and to normalise. Subtracting the largest keeps
 // exp from overflowing. The second pass leaves its terms in y, so each exp is computed once.
-// Cross-entropy needs only the first two passes, and stores no probabilities.
+// Cross-entropy needs only the first two passes, and stores no probabilities. Its epilogue makes
+// the logits' gradient while the row is still in cache.
 #include "kernels/rows.h"
 #include "simd/rows.h"
 
-static void softmax(const task *task, void *out, int64_t row, int64_t n)
+static void softmax(const task *task, const row *row)
 {
-    real *y = out;
-    const real *x = (const real *)input_of(task, 0) + row * n;
+    int64_t n = row->n;
+    real *y = row->result;
+    const real *x = row->inputs[0];
     bool logarithm = task->launch->attributes[0].integer == 1;
     real most = largest(x, n);
     if (isinf(most)) {
@@ -30,26 +32,28 @@ static void softmax(const task *task, void *out, int64_t row, int64_t n)
 
 void EACH_WIDTH(plan_softmax)(builder *builder)
 {
-    plan_rows(builder, softmax, 12);
+    plan_rows(builder, (row_kernel){softmax, .input_count = 1, .vector_cost = 12});
 }
 
 // dx = y * (dy - sum(dy * y)), and for log-softmax dx = dy - exp(y) * sum(dy).
-static void softmax_grad(const task *task, void *out, int64_t row, int64_t n)
+static void softmax_grad(const task *task, const row *row)
 {
-    const real *dy = (const real *)input_of(task, 0) + row * n;
-    const real *y = (const real *)input_of(task, 1) + row * n;
+    int64_t n = row->n;
+    const real *dy = row->inputs[0];
+    const real *y = row->inputs[1];
     bool logarithm = task->launch->attributes[0].integer == 1;
     real sum = (real)(logarithm ? sum_row(dy, NULL, n) : sum_row(dy, y, n));
     for (int64_t i = 0; i < n; i += LANES) {
         vector g = load_some(dy + i, n - i, 0);
         vector p = load_some(y + i, n - i, 0);
-        store_some((real *)out + i, n - i, logarithm ? g - vector_exp(p) * sum : p * (g - sum));
+        store_some((real *)row->result + i, n - i,
+                   logarithm ? g - vector_exp(p) * sum : p * (g - sum));
     }
 }
 
 void EACH_WIDTH(plan_softmax_grad)(builder *builder)
 {
-    plan_rows(builder, softmax_grad, 8);
+    plan_rows(builder, (row_kernel){softmax_grad, .input_count = 2, .vector_cost = 8});
 }
 
 static double logsumexp(const real *x, int64_t n)
@@ -64,11 +68,12 @@ static double logsumexp(const real *x, int64_t n)
     return most;
 }
 
-static void cross_entropy(const task *task, void *loss, int64_t row, int64_t n)
+static void cross_entropy(const task *task, const row *row)
 {
+    int64_t n = row->n;
     const nn_view *targets = task->launch->inputs[1];
-    const real *logits = (const real *)input_of(task, 0) + row * n;
-    int64_t at = row * targets->strides[0];
+    const real *logits = row->inputs[0];
+    int64_t at = row->number * targets->strides[0];
     int64_t target = targets->dtype == NN_I64 ? ((const int64_t *)input_of(task, 1))[at]
                                               : ((const int32_t *)input_of(task, 1))[at];
     double total = logsumexp(logits, n);
@@ -76,11 +81,13 @@ static void cross_entropy(const task *task, void *loss, int64_t row, int64_t n)
     bool valid = target >= 0 && target < n;
     if (!valid && !ignored)
         record_fault(task, target, n);
-    *(real *)loss = valid && !ignored ? (real)(total - logits[target]) : 0;
-    ((real *)output_of(task, 1))[row] = (real)total;
+    ((real *)output_of(task, 0))[row->number] =
+        valid && !ignored ? (real)(total - logits[target]) : 0;
+    ((real *)output_of(task, 1))[row->number] = *(real *)row->result = (real)total;
 }
 
 void EACH_WIDTH(plan_cross_entropy)(builder *builder)
 {
-    plan_rows(builder, cross_entropy, 10)->result_bytes = sizeof(real);
+    plan_rows(builder, (row_kernel){cross_entropy, .input_count = 1, .vector_cost = 10,
+                                    .gives_number = true});
 }
