@@ -10,8 +10,9 @@
 #include "plan/planner.h"
 
 enum {
-    // Starting a run costs a CPU as much as one tiny kernel, and a GPU as much as a dozen.
-    MOST_CPU_TRIPS = 16,
+    // Starting a run costs a CPU less than a tiny kernel, and a longer plan would leave its first
+    // cache. It costs a GPU as much as several kernels.
+    MOST_CPU_TRIPS = 4,
     MOST_GPU_TRIPS = 64,
     TRIPS_RATIO = 4, // from one plan of a body to the next
     MOST_UNROLLED_NODES = 8192,

@@ -30,6 +30,9 @@ static void every_workload_prints_a_line_of_json(void **state)
         {"select", "--length 20"},
         {"embedding", "--length 2000"},
         {"embedding_adam", "--length 2000"},
+        {"ode", "--length 40"},
+        {"gru", "--length 40"},
+        {"gru_padded", "--length 40"},
         {"mesh", "--length 5"},
         {"point", ""}};
     for (size_t i = 0; i < sizeof runs / sizeof runs[0]; i++) {

@@ -81,7 +81,7 @@ typedef struct result {
     const char *precision; // NULL: that of the settings
     double ms;
     double first_step_ms;
-    extra_figure extras[4];
+    extra_figure extras[5];
 } result;
 
 // A line of JSON, or a row of the table. Nothing if the context has failed.

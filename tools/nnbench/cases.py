@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 SMALL_WORKLOADS = ("linear", "mlp", "cnn", "pinn", "lstm", "gpt_small")
 LARGE_WORKLOADS = ("resnet18", "gpt2")
 NAMED_WORKLOADS: tuple[str, ...] = ("fno", "gp", "unet3d")  # these run only when they are asked for
-NAMED_WORKLOADS += ("per_sample_mlp", "per_sample_cnn", "per_sample_gpt")
+NAMED_WORKLOADS += ("ode", "per_sample_mlp", "per_sample_cnn", "per_sample_gpt")
 MODELS = (
     "resnet50",
     "mobilenetv3_large_100",

@@ -182,6 +182,33 @@ def gp(sizes: Sizes) -> Training:
     return Training(Covariance(sizes.width), unlikelihood, x, y)
 
 
+class Integrator(nn.Module):
+    def __init__(self, width: int, steps: int) -> None:
+        super().__init__()
+        self.field = nn.Sequential(nn.Linear(2, width), nn.Tanh(), nn.Linear(width, 2))
+        self.steps = steps
+
+    def forward(self, y: Tensor) -> Tensor:
+        first, last, h = self.field[0], self.field[2], 1 / self.steps
+        inner, inner_bias, outer, outer_bias = first.weight.T, first.bias, last.weight.T, last.bias
+
+        def field(y: Tensor) -> Tensor:  # without the cost of calling modules
+            return torch.addmm(outer_bias, torch.addmm(inner_bias, y, inner).tanh(), outer)
+
+        for _ in range(self.steps):
+            k1 = field(y)
+            k2 = field(y.add(k1, alpha=h / 2))
+            k3 = field(y.add(k2, alpha=h / 2))
+            k4 = field(y.add(k3, alpha=h))
+            y = y.add(k1.add(k2, alpha=2).add(k3, alpha=2) + k4, alpha=h / 6)
+        return y
+
+
+def ode(sizes: Sizes) -> Training:
+    x, y = torch.randn(2, sizes.batch, 2)
+    return Training(Integrator(sizes.width, sizes.length), regress, x, y)
+
+
 class CharacterLstm(nn.Module):
     def __init__(self, sizes: Sizes) -> None:
         super().__init__()
@@ -264,6 +291,7 @@ WORKLOADS: dict[str, tuple[Callable[[Sizes], Training], Sizes]] = {
     "gpt2": (lambda s: language_model(Gpt(s, 50304, 64), s, 50257), Sizes(2, 768, 12, 128)),
     "fno": (fno, Sizes(8, 32, 4, 8192)),
     "gp": (gp, Sizes(1000, 4)),
+    "ode": (ode, Sizes(16, 32, 0, 10000)),
     "unet3d": (unet3d, Sizes(2, 16, 3, 48)),
     "per_sample_mlp": (per_sample(mlp), Sizes(128, 256)),
     "per_sample_cnn": (per_sample(cnn), Sizes(128, 32, 0, 28)),

@@ -1,6 +1,6 @@
 // Programs of the kind that simulations write, whose cost must follow their work: long plain loops,
 // large tables of which a step uses a few rows, and sizes that never repeat.
-#include "bench.h"
+#include "workloads.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -34,15 +34,6 @@ static nn_tensor total(nn_tensor x)
     return nn_sum(x, NN_ALL_AXES, false);
 }
 
-static nn_layer *perceptron(nn_context *nn, int64_t inputs, int64_t width, int64_t outputs)
-{
-    nn_layer *model = nn_sequential(nn);
-    nn_append(model, nn_linear(nn, inputs, width, NULL));
-    nn_append(model, nn_activation(nn, nn_tanh));
-    nn_append(model, nn_linear(nn, width, outputs, NULL));
-    return model;
-}
-
 static void *host_array(program *self, int64_t count, size_t item_bytes)
 {
     void *array = calloc((size_t)count, item_bytes);
@@ -65,20 +56,6 @@ static void set_up_field(program *self)
     self->model = perceptron(self->nn, 2, self->sizes.width, 2);
     self->optimizer = nn_adam(self->model, 1e-3, NULL);
     self->table = nn_keep(nn_random_normal(self->nn, NN_F32, NN_SHAPE(self->sizes.batch, 2), 0, 1));
-}
-
-static nn_tensor advanced(nn_tensor y, nn_tensor slope, double time)
-{
-    return nn_add(y, nn_mul_scalar(slope, time));
-}
-
-static nn_tensor runge_kutta(nn_layer *field, nn_tensor y, double h)
-{
-    nn_tensor k1 = nn_forward(field, y);
-    nn_tensor k2 = nn_forward(field, advanced(y, k1, h / 2));
-    nn_tensor k3 = nn_forward(field, advanced(y, k2, h / 2));
-    nn_tensor k4 = nn_forward(field, advanced(y, k3, h));
-    return advanced(y, nn_add(advanced(advanced(k1, k2, 2), k3, 2), k4), h / 6);
 }
 
 static void train_through_rk4(program *self)
@@ -149,6 +126,55 @@ static void train_rows(program *self)
     nn_minimize(self->optimizer, total(nn_square(nn_add_scalar(rows, -1))));
 }
 
+// ---- Sequences ----------------------------------------------------------------------------------
+
+// Lengths lie within a tenth of `length`, and the baseline's are just that.
+static int64_t longest_sequence(const program *self)
+{
+    return self->sizes.length + self->sizes.length / 10;
+}
+
+static int64_t next_length(program *self)
+{
+    int64_t spread = self->sizes.length / 10;
+    return self->sizes.length +
+           (self->is_baseline ? 0 : rand_r(&self->seed) % (2 * spread + 1) - spread);
+}
+
+static void set_up_gru(program *self)
+{
+    int64_t count = self->sizes.batch * longest_sequence(self) * FEATURES;
+    self->model = nn_gru_layer(self->nn, FEATURES, self->sizes.width, NULL);
+    self->optimizer = nn_adam(self->model, 1e-3, NULL);
+    self->indices = host_array(self, self->sizes.batch, sizeof *self->indices);
+    self->numbers = host_array(self, count, sizeof *self->numbers);
+    for (int64_t i = 0; self->numbers && i < count; i++)
+        self->numbers[i] = sinf((float)i);
+}
+
+static void train_gru(program *self, int64_t length, nn_tensor lengths)
+{
+    nn_shape shape = NN_SHAPE(self->sizes.batch, length, FEATURES);
+    nn_tensor inputs[] = {nn_from_f32(self->nn, self->numbers, shape), NN_NO_TENSOR, lengths};
+    nn_tensor states;
+    nn_forward_many(self->model, inputs, 3, &states, 1);
+    nn_minimize(self->optimizer, nn_mean(nn_square(states), NN_ALL_AXES, false));
+}
+
+static void train_on_a_sequence(program *self)
+{
+    train_gru(self, next_length(self), NN_NO_TENSOR);
+}
+
+// The length is data, in a batch whose shape stays.
+static void train_on_a_padded_sequence(program *self)
+{
+    for (int64_t i = 0; i < self->sizes.batch; i++)
+        self->indices[i] = (int32_t)next_length(self);
+    train_gru(self, longest_sequence(self),
+              nn_from_i32(self->nn, self->indices, NN_SHAPE(self->sizes.batch)));
+}
+
 // ---- A graph network ----------------------------------------------------------------------------
 
 // An encoder, a network for the edges and one for the nodes in each round, and a decoder.
@@ -215,6 +241,16 @@ static const scaling_workload programs[] = {
      train_rows,
      {.batch = 32, .width = 64, .length = 1000000},
      NULL},
+    {"gru",
+     set_up_gru,
+     train_on_a_sequence,
+     {.batch = 4, .width = 32, .length = 1000},
+     "over_fixed_size"},
+    {"gru_padded",
+     set_up_gru,
+     train_on_a_padded_sequence,
+     {.batch = 4, .width = 32, .length = 1000},
+     "over_fixed_size"},
     {"mesh",
      set_up_graph_network,
      train_on_a_mesh,
@@ -272,12 +308,20 @@ static int end_trial(trial *self)
     return close_context(self->state.nn, self->chosen->name);
 }
 
+static int64_t plans_of(const nn_context *nn)
+{
+    nn_counters counters;
+    nn_get_counters(nn, &counters, sizeof counters);
+    return counters.plans;
+}
+
 int bench_scaling(const bench_settings *settings, const char *name)
 {
     const scaling_workload *chosen = find_program(name);
     trial own = begin_trial(settings, chosen, false);
     task tasks[2] = {{own.state.nn, take_step, &own}};
     result found = {name, .first_step_ms = mean_ms(&tasks[0], 1)};
+    int64_t first_plans = plans_of(own.state.nn);
     median_ms(tasks, 1, settings->seconds / 4, &found.ms);
     double early_bytes = (double)peak_resident_bytes();
     median_ms(tasks, 1, settings->seconds / 4, &found.ms);
@@ -291,6 +335,7 @@ int bench_scaling(const bench_settings *settings, const char *name)
     found.extras[1] = (extra_figure){"host_growth_mb", (host_bytes - early_bytes) / 1e6};
     found.extras[2] =
         (extra_figure){chosen->baseline ? chosen->baseline : "over_quarter_length", ms[0] / ms[1]};
+    found.extras[3] = (extra_figure){"later_plans", (double)(plans_of(own.state.nn) - first_plans)};
     if (!nn_failed(baseline.state.nn))
         print_result(settings, own.state.nn, &found);
     return end_trial(&baseline) | end_trial(&own);

@@ -239,6 +239,7 @@ const workload workloads[] = {
     {"fno", fno, .sizes = {8, 32, 4, 8192}, .gpu_sizes = {.batch = 32, .width = 64},
      .only_by_name = true},
     {"gp", gp, .sizes = {1000, 4, 0, 0}, .only_by_name = true},
+    {"ode", ode, .sizes = {16, 32, 0, 10000}, .only_by_name = true},
     {"unet3d", unet3d, .sizes = {2, 16, 3, 48},
      .gpu_sizes = {.width = 32, .depth = 4, .length = 96}, .only_by_name = true},
     {"per_sample_mlp", mlp, .sizes = {128, 256, 0, 0}, .only_by_name = true,

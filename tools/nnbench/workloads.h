@@ -35,11 +35,18 @@ workload_sizes choose_sizes(const workload *chosen, nn_context *nn, workload_siz
 
 training fno(nn_context *nn, workload_sizes sizes);
 training gp(nn_context *nn, workload_sizes sizes);
+training ode(nn_context *nn, workload_sizes sizes);
 training unet3d(nn_context *nn, workload_sizes sizes);
 
 // ---- per_sample.c
 
 void step_per_sample(void *user, const nn_tensor *batch, nn_tensor *loss);
+
+// ---- ode.c
+
+nn_layer *perceptron(nn_context *nn, int64_t inputs, int64_t width, int64_t outputs); // with tanh
+nn_tensor advanced(nn_tensor y, nn_tensor slope, double time);
+nn_tensor runge_kutta(nn_layer *field, nn_tensor y, double h);
 
 // ---- onnx.c
 
