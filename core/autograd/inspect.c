@@ -1,5 +1,6 @@
 // Reading the graph behind a tensor.
 #include "autograd/expand.h"
+#include "autograd/loops/loop.h"
 #include "base/options.h"
 #include "graph/build.h"
 #include "graph/owned.h"
@@ -66,4 +67,52 @@ nn_status nn_decompose(nn_tensor x, nn_tensor *outputs)
     expand_node(c.nn, step, inputs, outputs);
     heap_free(heap_of(c.nn), inputs);
     return call_return_all(c, outputs, step->result_count);
+}
+
+static void list_body(const loop_draft *loop, nn_tensor *parameters, nn_tensor *results)
+{
+    for (int32_t i = 0; i < loop->states.count; i++) {
+        *parameters++ = loop->states.items[i].inner;
+        *results++ = loop->states.items[i].next;
+    }
+    for (int32_t i = 0; i < loop->rows.count; i++)
+        *parameters++ = loop->rows.items[i].inner;
+    for (int32_t i = 0; i < loop->captures.count; i++)
+        *parameters++ = loop->captures.items[i].inner;
+    if (is_given(loop->count))
+        *parameters = NN_NO_TENSOR;
+    *results++ = loop->stop;
+    for (int32_t i = 0; i < loop->outputs.count; i++)
+        *results++ = loop->outputs.items[i].inner;
+}
+
+nn_status nn_operation_body(nn_tensor x, nn_loop_description *description, size_t size,
+                            nn_tensor *parameters, nn_tensor *results)
+{
+    call c = call_begin(x.context, "operation_body");
+    int32_t output = 0;
+    const node *step = step_behind(x, &output);
+    if (step && (!is_loop(step->op) || !parameters || !results))
+        fail(c.nn, NN_ERROR_ARGUMENT, "%s has no body, or there is no room for it", step->op->name);
+    if (!step || nn_failed(c.nn))
+        return call_end(c);
+    int32_t count = step->input_count + step->result_count;
+    nn_tensor *all = heap_allocate(heap_of(c.nn), (size_t)count, sizeof *all);
+    if (!all)
+        return call_end(c);
+    for (int32_t i = 0; i < step->input_count; i++)
+        all[i] = handle_of(c.nn, step->inputs[i]);
+    loop_draft loop = {.nn = c.nn};
+    open_loop(&loop, step->attributes, all);
+    list_body(&loop, all, all + step->input_count);
+    nn_loop_description found = {
+        sizeof found,       loop.steps,          loop.states.count, loop.rows.count,
+        loop.outputs.count, is_given(loop.stop), loop.reverse,      false};
+    sized_write(description, size, &found, sizeof found);
+    loop_draft_free(&loop);
+    nn_status status = call_return_all(c, all, count);
+    memcpy(parameters, all, (size_t)step->input_count * sizeof *all);
+    memcpy(results, all + step->input_count, (size_t)step->result_count * sizeof *all);
+    heap_free(heap_of(c.nn), all);
+    return status;
 }

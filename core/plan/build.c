@@ -133,11 +133,18 @@ static void log_plan(const nn_context *nn, const plan *made)
 {
     device_log(&nn->device, NN_LOG_DEBUG, "plan: %d launches, %lld bytes", made->work.launch_count,
                (long long)made->run_bytes);
-    for (int32_t i = 0; i < made->work.launch_count; i++) {
-        char text[DESCRIPTION_BYTES];
-        nn_kernel_time about;
-        describe_launch(nn, made, i, text, sizeof text, &about);
-        device_log(&nn->device, NN_LOG_DEBUG, "  stage %d: %s %s", about.stage, about.kernel, text);
+    int32_t position = 0;
+    for (const plan_piece *piece = made->pieces; piece < made->pieces + made->piece_count;
+         piece++) {
+        for (int32_t i = 0; i < piece->work.launch_count; i++) {
+            char text[DESCRIPTION_BYTES];
+            nn_kernel_time about;
+            describe_launch(nn, made, position++, text, sizeof text, &about);
+            device_log(&nn->device, NN_LOG_DEBUG, "  stage %d: %s %s", about.stage, about.kernel,
+                       text);
+        }
+        if (piece->host)
+            device_log(&nn->device, NN_LOG_DEBUG, "  on the host: %s", piece->host->args.op->name);
     }
 }
 

@@ -11,6 +11,21 @@ typedef struct trainer {
     nn_optimizer *adam;
 } trainer;
 
+static void settle(void *decay, const nn_tensor *inputs, nn_tensor *outputs)
+{
+    nn_tensor noisy = nn_dropout(inputs[0], 0.1, true);
+    outputs[0] = nn_matmul(noisy, *(nn_tensor *)decay);
+}
+
+static nn_tensor slope_of_a_loop(nn_context *nn)
+{
+    nn_tensor decay = nn_eye(nn, NN_F32, 2, 2);
+    nn_tensor state = decay;
+    nn_loop_description loop = {sizeof loop, .steps = 3, .state_count = 1, .checkpoint = true};
+    nn_loop(nn, settle, &decay, &loop, NN_NO_TENSOR, &state, &state);
+    return nn_sum(nn_grad(nn_sum(state, NN_ALL_AXES, false), decay), NN_ALL_AXES, false);
+}
+
 static void train_step(void *user, const nn_tensor *batch, nn_tensor *loss)
 {
     const trainer *self = user;
@@ -44,7 +59,8 @@ static double train_save_and_load(nn_context *nn)
 
     nn_save_layer(self.model, temporary_path("model.safetensors"));
     nn_layer *loaded = nn_load_layer(nn, temporary_path("model.safetensors"));
-    return nn_item(nn_cross_entropy(nn_forward(loaded, batch[0]), batch[1], NULL));
+    return nn_item(nn_cross_entropy(nn_forward(loaded, batch[0]), batch[1], NULL)) +
+           nn_item(slope_of_a_loop(nn));
 }
 
 // Returns whether the run failed. The first run, which refuses nothing, sets `loss`.

@@ -94,6 +94,32 @@ static void gru_follows_its_formulas_both_ways_with_state_and_lengths(void **sta
     check_recurrent(*state, false);
 }
 
+// Too long to be unrolled.
+static void an_rnn_follows_its_formula_with_either_nonlinearity(void **state)
+{
+    enum { STEPS = 150 };
+    nn_context *nn = *state;
+    for (int is_relu = 0; is_relu < 2; is_relu++) {
+        nn_recurrent_options options;
+        nn_recurrent_options_init(&options, sizeof options);
+        options.nonlinearity = is_relu ? NN_RNN_RELU : NN_RNN_TANH;
+        nn_layer *layer = nn_rnn_layer(nn, INPUTS, WIDTH, &options);
+        nn_tensor input = nn_random_normal(nn, NN_F32, NN_SHAPE(1, STEPS, INPUTS), 0, 1);
+        double x[STEPS][INPUTS];
+        double hidden[STEPS + 1][WIDTH] = {{0}};
+        nn_to_f64(input, *x, (int64_t)STEPS * INPUTS);
+        for (int time = 0; time < STEPS; time++) {
+            double a[WIDTH];
+            double b[WIDTH];
+            affine(layer, "weight_ih_l0", "bias_ih_l0", x[time], a);
+            affine(layer, "weight_hh_l0", "bias_hh_l0", hidden[time], b);
+            for (int i = 0; i < WIDTH; i++)
+                hidden[time + 1][i] = is_relu ? fmax(a[i] + b[i], 0) : tanh(a[i] + b[i]);
+        }
+        assert_array(nn_forward(layer, input), 1e-5, hidden[1], (int64_t)STEPS * WIDTH);
+    }
+}
+
 // A number that depends on every output of a recurrent layer in f64.
 static nn_tensor recurrent_loss(nn_layer *layer, const nn_tensor *inputs)
 {
@@ -349,6 +375,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         CONTEXT_TEST(lstm_follows_its_formulas_both_ways_with_state_and_lengths),
         CONTEXT_TEST(gru_follows_its_formulas_both_ways_with_state_and_lengths),
+        CONTEXT_TEST(an_rnn_follows_its_formula_with_either_nonlinearity),
         CONTEXT_TEST(recurrent_gradients_of_two_orders_match_differences),
         CONTEXT_TEST(padding_past_a_length_may_hold_nan),
         CONTEXT_TEST(a_small_embedding_gives_the_same_in_a_sequential),

@@ -2,6 +2,7 @@
 #ifndef NNGRAD_INSPECT_H
 #define NNGRAD_INSPECT_H
 
+#include <nngrad/loop.h>
 #include <nngrad/plugin.h>
 #include <nngrad/tensor.h>
 
@@ -21,6 +22,8 @@ extern "C" {
 //   assemble            inputs side by side in zeros. Attributes: axis, step, each input's start.
 //                       One more input, if any, is added to the start
 //   reduce              attributes: an nn_reduction, and a bit for each axis, which is kept
+//   loop                see nn_operation_body. One that always makes all its trips has a
+//                       decomposition, which repeats the body
 typedef struct nn_operation {
     size_t size;
     const char *name;   // lives as long as the context
@@ -41,6 +44,15 @@ NN_API nn_tensor nn_operation_input(nn_tensor x, int32_t index);
 
 // Builds all `output_count` outputs of x's step again, from simpler steps.
 NN_API nn_status nn_decompose(nn_tensor x, nn_tensor *outputs);
+
+// Builds the body of x's step, a "loop", on new placeholders. The step's inputs are the first
+// states, the loop's inputs, what the body uses from outside, and perhaps a count. `parameters`
+// gets a placeholder for each, and NN_NO_TENSOR for the count. The step's outputs are the last
+// states, the number of trips, and the loop's outputs, among which are values that only a gradient
+// needs. `results` gets what the body gives for each: for the trips the stopping test, or
+// NN_NO_TENSOR.
+NN_API nn_status nn_operation_body(nn_tensor x, nn_loop_description *description, size_t size,
+                                   nn_tensor *parameters, nn_tensor *results);
 
 #ifdef __cplusplus
 }
