@@ -425,7 +425,7 @@ static void an_endless_loop_can_be_interrupted(void **state)
     nn_context *nn = *state;
     nn_tensor variable = nn_variable(FLOATS(nn, 8));
     nn_tensor lasts[2];
-    nn_loop(nn, track_a_root, NULL, DESCRIBE(INT32_MAX, 2), NN_NO_TENSOR,
+    nn_loop(nn, track_a_root, NULL, DESCRIBE(INT32_MAX, .state_count = 2), NN_NO_TENSOR,
             (nn_tensor[]){variable, variable}, lasts);
     nn_assign(variable, lasts[0]);
     nn_profile(nn, interrupt, nn);
