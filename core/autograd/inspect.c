@@ -87,13 +87,17 @@ static void list_body(const loop_draft *loop, nn_tensor *parameters, nn_tensor *
 }
 
 nn_status nn_operation_body(nn_tensor x, nn_loop_description *description, size_t size,
-                            nn_tensor *parameters, nn_tensor *results)
+                            nn_tensor *parameters, int32_t parameter_count, nn_tensor *results,
+                            int32_t result_count)
 {
     call c = call_begin(x.context, "operation_body");
     int32_t output = 0;
     const node *step = step_behind(x, &output);
     if (step && (!is_loop(step->op) || !parameters || !results))
         fail(c.nn, NN_ERROR_ARGUMENT, "%s has no body, or there is no room for it", step->op->name);
+    else if (step && (parameter_count != step->input_count || result_count != step->result_count))
+        fail(c.nn, NN_ERROR_ARGUMENT, "the body has %d parameters and %d results, not %d and %d",
+             step->input_count, step->result_count, parameter_count, result_count);
     if (!step || nn_failed(c.nn))
         return call_end(c);
     int32_t count = step->input_count + step->result_count;

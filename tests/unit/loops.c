@@ -243,12 +243,14 @@ static void a_body_can_be_inspected(void **state)
     nn_loop_description about;
     nn_tensor parameters[MOST_TENSORS];
     nn_tensor results[MOST_TENSORS];
-    nn_operation_body(lasts[1], &about, sizeof about, parameters, results);
+    nn_operation_body(lasts[1], &about, sizeof about, parameters, step.input_count, results,
+                      step.output_count);
     assert_true(about.steps == 7 && about.state_count == 2 && about.reverse && !about.stops);
     assert_true(nn_is_same(nn_operation_input(results[1], 0), parameters[0]));
     assert_null(parameters[step.input_count - 1].context);
     assert_null(results[2].context);
-    nn_operation_body(y, &about, sizeof about, parameters, results);
+    nn_operation_body(y, &about, sizeof about, parameters, step.input_count, results,
+                      step.output_count);
     assert_error(nn, NN_ERROR_ARGUMENT, "data has no body");
 }
 

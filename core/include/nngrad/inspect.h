@@ -52,7 +52,8 @@ NN_API nn_status nn_decompose(nn_tensor x, nn_tensor *outputs);
 // needs. `results` gets what the body gives for each: for the trips the stopping test, or
 // NN_NO_TENSOR.
 NN_API nn_status nn_operation_body(nn_tensor x, nn_loop_description *description, size_t size,
-                                   nn_tensor *parameters, nn_tensor *results);
+                                   nn_tensor *parameters, int32_t parameter_count,
+                                   nn_tensor *results, int32_t result_count);
 
 #ifdef __cplusplus
 }
