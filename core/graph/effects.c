@@ -63,7 +63,7 @@ static void hang_on(nn_context *nn, node *cause, node *old)
 void effects_note(nn_context *nn, variable *target, node *source, bool is_users)
 {
     bool in_layer = nn->forward_depth > 0;
-    if (nn->skipping_optimizers == 0 || nn->body_depth > 0 ||
+    if (nn->skipping_optimizers == 0 ||
         !(in_layer || (is_users && nn_dtype_is_float(target->type.dtype))))
         return;
     node *old = variable_value(nn, target);

@@ -38,12 +38,30 @@ bool is_short_loop(const planner *p, const value *subject)
     return form.steps <= (trips == 1 ? 1 : 2 * trips);
 }
 
+// As the gradient of a loop does: its count is the trips of the loop whose output it reads.
+bool reads_only_written_rows(const value *user, int32_t input)
+{
+    if (user->op != &op_open_loop)
+        return false;
+    loop_form form = loop_form_of(user->attributes);
+    const value *rows = user->inputs[input];
+    const value *count = user->inputs[user->input_count - 1];
+    if (!form.is_counted || input < form.state_count ||
+        input >= form.state_count + form.row_count || rows->op->form != FORM_OUTPUT ||
+        count->op->form != FORM_OUTPUT)
+        return false;
+    const value *writer = rows->inputs[0];
+    return writer->op == &op_open_loop && count->inputs[0] == writer &&
+           count->attributes[0].integer == loop_form_of(writer->attributes).state_count;
+}
+
 // ---- The graph of a few trips -------------------------------------------------------------------
 
 typedef struct loop_planner {
     planner *p;
     const value *subject;
     loop_plan *made;
+    bool *wanted;        // for each result
     int32_t first_spare; // among the operands
     int64_t *spare_bytes;
     int32_t spare_count;
@@ -64,9 +82,11 @@ static const tensor_type *result_type(const value *subject, int32_t index)
     return subject->results ? &subject->results[index] : &subject->type;
 }
 
-static bool is_used(const value *subject, int32_t index)
+// Whether something reads the rows of an output that no trip may have written.
+static bool needs_zeros(const value *subject, int32_t index)
 {
-    return !subject->results || (subject->used_results && subject->used_results[index]);
+    const value *rows = subject->op == &op_open_loop ? subject->used_results[index] : NULL;
+    return rows && rows->use_count > rows->partial_uses;
 }
 
 static bool is_number(const value *self)
@@ -138,7 +158,7 @@ static plan *plan_trips(const loop_planner *self, body_graph *graph, nn_tensor *
     graph->row = node_of(nn, add_scalar(nn, NN_I32, integer(0), false));
     for (int32_t i = 0; i < form->parameter_count; i++)
         inputs[i] = add_parameter(self, graph, i);
-    unroll_loop(nn, form, graph->trips, inputs, self->subject->used_results, graph->results);
+    unroll_loop(nn, form, graph->trips, inputs, self->wanted, graph->results);
     for (int32_t i = 0; i < form->root_count; i++)
         add_target(self, graph, i);
     graph->wanted.is_body = true;
@@ -268,7 +288,7 @@ static int32_t first_trips(const loop_planner *self)
     for (int32_t i = 0; i < form->row_count; i++)
         bytes += row_bytes(&self->subject->inputs[form->state_count + i]->type);
     for (int32_t i = form->state_count + 1; i < form->root_count; i++)
-        bytes += is_used(self->subject, i) ? row_bytes(result_type(self->subject, i)) : 0;
+        bytes += self->wanted[i] ? row_bytes(result_type(self->subject, i)) : 0;
     int32_t trips = most_trips(self->p, form);
     while (trips > 1 && (trips > form->steps || bytes > MOST_WINDOW_BYTES / trips))
         trips /= TRIPS_RATIO;
@@ -299,10 +319,11 @@ static void add_outputs(const loop_planner *self, task *work)
     const loop_form *form = &self->made->form;
     for (int32_t i = 0; i < form->root_count; i++) {
         const tensor_type *type = result_type(self->subject, i);
-        bool is_needed = i < form->state_count || is_used(self->subject, i);
-        const access *place = is_needed ? add_host_output(p, work, i, type) : NULL;
-        if (!place || i <= form->state_count || self->subject->op == &op_fixed_loop ||
-            p->limits.host_memory)
+        const access *place = self->wanted[i] ? add_host_output(p, work, i, type) : NULL;
+        if (!place || i <= form->state_count || !needs_zeros(self->subject, i))
+            continue;
+        self->made->clears[i] = p->limits.host_memory;
+        if (self->made->clears[i])
             continue;
         step zero = {.opcode = NN_INSTR_CONSTANT, .type = dtype_register(type->dtype)};
         program zeros = formula_of_step(p, &type->shape, zero);
@@ -322,11 +343,16 @@ program fuse_loop(planner *p, value *subject)
     loop_planner self = {.p = p,
                          .subject = subject,
                          .made = made,
+                         .wanted = scratch(p, subject->result_count, sizeof(bool)),
                          .first_spare = subject->input_count + subject->result_count,
                          .spare_bytes = scratch(p, made->form.state_count, sizeof(int64_t)),
                          .spare_count = made->form.state_count};
     for (int32_t i = 0; i < made->form.state_count; i++)
         self.spare_bytes[i] = type_bytes(result_type(subject, i));
+    for (int32_t i = 0; i < subject->result_count; i++)
+        self.wanted[i] =
+            i < made->form.state_count || !subject->results || subject->used_results[i];
+    made->clears = allocate_in(p, &p->made->memory, subject->result_count, sizeof *made->clears);
     for (int32_t trips = first_trips(&self); trips > 0; trips /= TRIPS_RATIO)
         add_body_plan(&self, trips);
     made->form.body = NULL; // which is the planner's

@@ -29,6 +29,7 @@ typedef struct loop_plan {
     loop_form form;
     int64_t count;        // of trips, unless that is an operand, or else
     int32_t count_scalar; // this scalar of the outer run
+    bool *clears; // for each result: whether the host writes zeros to the rows that no trip wrote
     int32_t body_count;
     body_plan bodies[MOST_BODY_PLANS]; // by falling trips; the last makes one
 } loop_plan;

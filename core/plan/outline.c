@@ -84,6 +84,17 @@ static bool add_entry(nn_context *nn, outline *self, node *subject, bool is_end)
     return LIST_PUSH(&nn->memory, self->entries, entry) && add_to_key(nn, self, subject, is_end);
 }
 
+static void refuse_placeholder(nn_context *nn)
+{
+    if (nn->body_depth > 0)
+        fail(nn, NN_ERROR_STATE,
+             "the value exists only while the loop, map or step around it runs: make it an output");
+    else
+        fail(nn, NN_ERROR_STATE,
+             "the value depends on the inputs or variables of a compiled step, and exists only "
+             "while the step runs: make it one of the step's outputs");
+}
+
 static bool enter(nn_context *nn, outline *self, node *subject, bool is_trace)
 {
     if (subject->walk == nn->walk)
@@ -94,12 +105,7 @@ static bool enter(nn_context *nn, outline *self, node *subject, bool is_trace)
     if (!is_end && !is_unbound && subject->op != &op_placeholder)
         return LIST_PUSH(&nn->memory, self->stack, ((outline_frame){subject, 0}));
     if (!is_end && !is_trace)
-        fail(nn, NN_ERROR_STATE,
-             nn->body_depth > 0 ? "the value exists only while the loop, map or step around it "
-                                  "runs: make it an output"
-                                : "the value depends on the inputs or variables of a compiled "
-                                  "step, and exists only "
-                                  "while the step runs: make it one of the step's outputs");
+        refuse_placeholder(nn);
     return is_usable(nn) && add_entry(nn, self, subject, true);
 }
 

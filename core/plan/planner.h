@@ -30,7 +30,8 @@ typedef struct value {
     // Who uses it.
     const void *group; // the one expression that does, or itself if `is_shared`; NULL if none
     int32_t use_count;
-    bool *used_results;    // if there are several
+    int32_t partial_uses; // of those, by loops that read only the rows that trips have written
+    const struct value **used_results; // if there are several: the values of those that are used
     struct value *patched; // NULL, or the variable into which this scatter writes; see patch.c
     bool is_shared;
     bool needs_memory;              // a kernel reads it, or a view of it
@@ -178,6 +179,7 @@ void cut_into_pieces(planner *p);
 // input, and a target that is the second is stored at the row that its input 1 gives.
 extern const op_def op_read_window, op_write_window;
 bool is_short_loop(const planner *p, const value *subject);
+bool reads_only_written_rows(const value *user, int32_t input);
 program fuse_loop(planner *p, value *subject);
 int32_t store_window(planner *p, value *subject);
 

@@ -27,11 +27,12 @@ static void add_use(value *used, const void *group, bool needs_memory)
     used->needs_memory = used->needs_memory || needs_memory;
 }
 
-static void use_result(planner *p, value *producer, int64_t index)
+static void use_result(planner *p, const value *result)
 {
+    value *producer = result->inputs[0];
     if (!producer->used_results)
-        producer->used_results = scratch(p, producer->result_count, sizeof(bool));
-    producer->used_results[index] = true;
+        producer->used_results = scratch(p, producer->result_count, sizeof(value *));
+    producer->used_results[result->attributes[0].integer] = result;
 }
 
 static bool finds_extreme(const value *self)
@@ -89,9 +90,11 @@ void find_uses(planner *p)
                        form == FORM_BROADCAST || form == FORM_SLICE;
         bool needs_memory = form == FORM_KERNEL || (is_view && user->needs_memory);
         if (form == FORM_OUTPUT && user->group)
-            use_result(p, user->inputs[0], user->attributes[0].integer);
+            use_result(p, user);
         for (int32_t k = 0; user->group && k < user->input_count; k++) {
             add_use(user->inputs[k], form == FORM_MAP ? user->group : user, needs_memory);
+            user->inputs[k]->partial_uses +=
+                form == FORM_KERNEL && reads_only_written_rows(user, k);
             if (!user->inputs[k]->wanted_order)
                 user->inputs[k]->wanted_order = order_for(p, user, k);
             if (finds_extreme(user) || (is_view && user->is_ranked))

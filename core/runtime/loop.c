@@ -86,11 +86,12 @@ static const body_plan *next_body(const loop_plan *self, int64_t left)
 static void clear_other_rows(const host_call *host, int64_t made)
 {
     const loop_form *form = &host->loop->form;
-    for (int32_t i = form->state_count + 1; i < form->root_count && made < form->steps; i++) {
-        int64_t bytes = host->args.output[i] ? type_bytes(&host->args.output_type[i]) : 0;
-        int64_t written = bytes / form->steps * made;
-        if (bytes > 0)
-            memset((char *)host->args.output[i] + written, 0, (size_t)(bytes - written));
+    for (int32_t i = 0; i < form->root_count; i++) {
+        if (!host->loop->clears[i])
+            continue;
+        int64_t row_bytes = type_bytes(&host->args.output_type[i]) / form->steps;
+        memset(part_of_buffer(host->args.output[i], made * row_bytes), 0,
+               (size_t)((form->steps - made) * row_bytes));
     }
 }
 
@@ -112,9 +113,8 @@ bool run_loop(nn_context *nn, const plan *outer, const host_call *host)
     }
     if (is_odd && !copy_states(nn, host, host->args.input_count + host->args.output_count))
         return false;
+    clear_other_rows(host, made);
     device *target = &nn->device;
-    if (target->limits.host_memory)
-        clear_other_rows(host, made);
     nn_buffer *trips = host->args.output[self->form.state_count];
     return !trips ||
            device_check(target, target->plugin.write(target->queue, trips, &made, sizeof made));

@@ -1,6 +1,8 @@
 // What nn_loop and nn_cond do with variables, bad arguments and odd sizes, and what they cost.
 #include "loop_helpers.h"
 
+#include <sys/resource.h>
+
 #define DESCRIBE(...) (&(nn_loop_description){sizeof(nn_loop_description), __VA_ARGS__})
 
 static nn_tensor total(nn_tensor x)
@@ -132,6 +134,27 @@ static void a_body_may_be_a_whole_training_step(void **state)
     assert_tensors_close(got, nn_stack(want, STEPS, 0), 1e-5);
     assert_tensors_close(nn_layer_variable(traced.model, "2.running_mean"),
                          nn_layer_variable(plain.model, "2.running_mean"), 1e-5);
+}
+
+static void normalize(void *user, const nn_tensor *inputs, nn_tensor *outputs)
+{
+    outputs[0] = nn_forward(((const learner *)user)->model, inputs[0]);
+}
+
+static void a_skipped_step_takes_back_what_trips_assigned(void **state)
+{
+    nn_context *nn = *state;
+    learner self = new_learner(nn);
+    nn_set_skip_non_finite(self.adam, true);
+    nn_tensor batches = nn_full(nn, NN_F32, NN_SHAPE(12, 5, 3), NAN);
+    const nn_loop_description *loop = DESCRIBE(.input_count = 1, .output_count = 1);
+    nn_tensor rows;
+    nn_loop(nn, normalize, &self, loop, NN_NO_TENSOR, &batches, &rows);
+    nn_minimize(self.adam, total(rows));
+    assert_values(nn_layer_variable(self.model, "2.running_var"), 0, 1, 1, 1);
+    assert_values(nn_layer_variable(self.model, "2.num_batches_tracked"), 0, 0);
+    nn_loop(nn, learn, &self, loop, NN_NO_TENSOR, &batches, &rows);
+    assert_values(nn_layer_variable(self.model, "2.running_var"), 0, 1, 1, 1);
 }
 
 // ---- Odd cases ----------------------------------------------------------------------------------
@@ -386,6 +409,29 @@ static void memory_grows_with_the_root_of_the_steps_under_checkpoints(void **sta
     assert_true(counters_of(nn).peak_device_bytes > (int64_t)STEPS * STATE_BYTES);
 }
 
+static long resident_kilobytes(void)
+{
+    struct rusage usage;
+    getrusage(RUSAGE_SELF, &usage);
+    return usage.ru_maxrss;
+}
+
+// The rows for all steps would fill 200 MB.
+static void a_gradient_touches_only_the_rows_of_the_trips_made(void **state)
+{
+    nn_context *nn = *state;
+    problem cell = {nn,
+                    swing,
+                    {.steps = 100000, .state_count = 1},
+                    30,
+                    {waves(nn, NN_F32, NN_SHAPE(64, 4))},
+                    {waves(nn, NN_F32, NN_SHAPE(4, 4))},
+                    1};
+    long before = resident_kilobytes();
+    assert_like_plain_loop(&cell, 1, 1e-3);
+    assert_true(resident_kilobytes() - before < 50000);
+}
+
 static void gradient_step(void *user, const nn_tensor *inputs, nn_tensor *outputs)
 {
     problem cell = *(problem *)user;
@@ -444,6 +490,7 @@ int main(void)
         CONTEXT_TEST(only_the_chosen_branch_assigns_and_draws),
         CONTEXT_TEST(draws_go_on_through_loops_and_replays),
         CONTEXT_TEST(a_body_may_be_a_whole_training_step),
+        CONTEXT_TEST(a_skipped_step_takes_back_what_trips_assigned),
         CONTEXT_TEST(no_trips_leave_the_states_as_they_were),
         CONTEXT_TEST(tensors_may_be_empty_or_plain_numbers),
         CONTEXT_TEST(a_loop_may_only_search),
@@ -456,6 +503,7 @@ int main(void)
         CONTEXT_TEST(a_count_beyond_the_steps_changes_no_variable),
         CONTEXT_TEST(a_new_count_plans_nothing_and_new_steps_plan_no_body),
         CONTEXT_TEST(memory_grows_with_the_root_of_the_steps_under_checkpoints),
+        CONTEXT_TEST(a_gradient_touches_only_the_rows_of_the_trips_made),
         CONTEXT_TEST(a_replay_allocates_nothing_and_repeats_its_bits),
         CONTEXT_TEST(an_endless_loop_can_be_interrupted),
     };

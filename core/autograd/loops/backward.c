@@ -9,6 +9,9 @@
 #include "base/region.h"
 #include "ops/builder.h"
 
+// A product of stacks covers all steps, of which a loop may make few.
+enum { MOST_IDLE_STEPS = 4096 };
+
 // The reverse pass over one trip. The arrays follow the body's roots and its parameters.
 typedef struct trip_pass {
     nn_tensor *roots;
@@ -32,7 +35,8 @@ static void open_forward(backward_loop *self, const op_args *g)
     self->began = self->nn->node_serial;
     bool recomputes = open_loop(forward, g->attribute, g->input);
     self->forward_end = self->nn->node_serial;
-    self->stacks_terms = !recomputes && forward->steps > 1;
+    self->stacks_terms = !recomputes && forward->steps > 1 &&
+                         (g->op == &op_fixed_loop || forward->steps <= MOST_IDLE_STEPS);
     int32_t trips = forward->states.count;
     for (int32_t i = 0; i < forward->outputs.count && is_usable(self->nn); i++) {
         forward->outputs.items[i].outer = g->output[trips + 1 + i];

@@ -3,6 +3,7 @@
 #include "autograd/loops/loop.h"
 
 #include "base/options.h"
+#include "graph/effects.h"
 #include "ops/definitions.h"
 
 #include <nngrad/loop.h>
@@ -127,9 +128,17 @@ static void finish_loop(tracer *self, bool checkpoint)
     if (!is_usable(self->nn) || !find_what_varies(self))
         return;
     (checkpoint ? add_checkpointed_loop : add_loop)(draft, stays_inside, self);
-    const loop_link *carried = draft->states.items + draft->states.count - self->variables.count;
-    for (int32_t i = 0; i < self->variables.count; i++)
-        nn_assign(self->variables.items[i], carried[i].outer);
+}
+
+// As with a layer, a step that is skipped takes back what was assigned on the way to these results.
+static void assign_variables(const tracer *self, nn_tensor *results, int32_t count)
+{
+    const link_list *states = &self->draft.states;
+    int32_t first = states->count - self->variables.count;
+    effects_begin(self->nn);
+    for (int32_t i = 0; i < self->variables.count && is_usable(self->nn); i++)
+        nn_assign(self->variables.items[i], states->items[first + i].outer);
+    effects_end(self->nn, results, count);
 }
 
 // ---- Loops --------------------------------------------------------------------------------------
@@ -228,6 +237,7 @@ static void trace_loop(tracer *self, nn_function body, void *user, const nn_loop
         results[i] = i < states     ? draft->states.items[i].outer
                      : i < rows_end ? draft->outputs.items[i - states].outer
                                     : draft->trips;
+    assign_variables(self, results, rows_end + about->stops);
 }
 
 // Copies results that were built apart, since `outputs` may be the inputs' own array.
@@ -283,6 +293,7 @@ static void trace_branch(nn_tensor is_taken, nn_function function, void *user,
     finish_loop(&self, false);
     for (int32_t i = 0; i < count && is_usable(nn); i++)
         outputs[i] = reshaped(self.draft.outputs.items[i].outer, type_of(outputs[i]).shape);
+    assign_variables(&self, outputs, count);
     tracer_free(&self);
 }
 
