@@ -19,7 +19,7 @@ typedef struct problem {
 // Numbers in [-1, 1], which differ from call to call and use no draw.
 static inline nn_tensor waves(nn_context *nn, nn_dtype dtype, nn_shape shape)
 {
-    static double phase = 0;
+    double phase = (double)counters_of(nn).uploads;
     int64_t count = 1;
     for (int32_t axis = 0; axis < shape.rank; axis++)
         count *= shape.sizes[axis];

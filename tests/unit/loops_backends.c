@@ -118,18 +118,35 @@ static void look_up(void *table, const nn_tensor *inputs, nn_tensor *outputs)
     outputs[0] = nn_take(*(nn_tensor *)table, 0, inputs[0]);
 }
 
+static void follow(void *table, const nn_tensor *inputs, nn_tensor *outputs)
+{
+    nn_loop_description about = {sizeof about, .steps = STEPS, .state_count = 1};
+    nn_loop(inputs->context, look_up, table, &about, NN_NO_TENSOR, inputs, outputs);
+}
+
 static void a_bad_index_in_a_trip_changes_no_variable(void **state)
 {
     nn_context *nn = *state;
     nn_tensor table = INDICES(nn, 1, 2, 7);
     nn_tensor position = nn_variable(INDICES(nn, 0));
-    nn_loop_description about = {sizeof about, .steps = STEPS, .state_count = 1};
     nn_tensor last;
-    nn_loop(nn, look_up, &table, &about, NN_NO_TENSOR, &position, &last);
+    follow(&table, &position, &last);
     nn_assign(position, nn_add(last, nn_integer(nn, 1)));
     nn_synchronize(nn);
     assert_error(nn, NN_ERROR_INDEX, "take", "index 7");
     assert_values(position, 0, 0);
+}
+
+static void a_bad_index_in_a_trip_spoils_the_result(void **state)
+{
+    nn_context *nn = *state;
+    nn_tensor table = INDICES(nn, 1, 2, 7);
+    nn_tensor last;
+    nn_call(nn_compile(nn, follow, &table, 1, 1), (nn_tensor[]){INDICES(nn, 0)}, &last);
+    nn_synchronize(nn);
+    assert_error(nn, NN_ERROR_INDEX, "take", "index 7");
+    nn_item(last);
+    assert_error(nn, NN_ERROR_INDEX, "came from a run");
 }
 
 int main(void)
@@ -141,6 +158,7 @@ int main(void)
         CONTEXT_TEST(a_compiled_step_stops_where_its_data_says),
         CONTEXT_TEST(only_the_chosen_branch_passes_a_gradient),
         CONTEXT_TEST(a_bad_index_in_a_trip_changes_no_variable),
+        CONTEXT_TEST(a_bad_index_in_a_trip_spoils_the_result),
     };
     return RUN_TESTS(tests);
 }
