@@ -124,8 +124,8 @@ static bool takes_pair(nn_queue *queue, const nn_launch *launch)
                              .rows = launch->inputs[2]->sizes[0],
                              .columns = launch->inputs[3]->sizes[0],
                              .depth = launch->inputs[0]->sizes[1],
-                             .a = {*launch->inputs[0]},
-                             .b = {*launch->inputs[1]},
+                             .a = {.view = *launch->inputs[0]},
+                             .b = {.view = *launch->inputs[1]},
                              .thin_depth = launch->inputs[2]->sizes[1]};
     return gpu_has_matrices(traits, dtype) && unaligned.thin_depth % GPU_VECTOR_HALVES == 0 &&
            gpu_has_tile(traits, &unaligned);
