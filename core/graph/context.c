@@ -30,7 +30,8 @@ const char *nn_error_message(const nn_context *nn)
 void nn_clear_error(nn_context *nn)
 {
     // The random state is the last thing that nn_context_create makes.
-    if (nn && nn->random_state.slot && nn->error.code != NN_ERROR_DEVICE_LOST && !nn->is_in_host_op) {
+    if (nn && nn->random_state.slot && nn->error.code != NN_ERROR_DEVICE_LOST &&
+        !nn->is_in_host_op) {
         error_clear(&nn->error);
         heap_free(&nn->memory, nn->long_message);
         nn->long_message = NULL;

@@ -16,7 +16,7 @@ from nngrad import errors, raw
 from onnx import numpy_helper
 
 CASES = Path(onnx.__file__).parent / "backend/test/data/node"
-LEAST_RIGHT = 1400
+LEAST_RIGHT, SKIPPED = 1400, 77
 DTYPES = {raw.NN_F32: "float32", raw.NN_F64: "float64", raw.NN_BF16: "bfloat16"}
 DTYPES |= {raw.NN_F16: "float16", raw.NN_I64: "int64", raw.NN_I32: "int32"}
 DTYPES |= {raw.NN_U8: "uint8", raw.NN_BOOL: "bool"}
@@ -111,10 +111,15 @@ def verdict(nn, folder, copy):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--filter", default="", help="a regular expression for the tests' names")
-    pattern = parser.parse_args().filter
+    parser.add_argument("--cases", type=Path, default=CASES, help="another folder of such tests")
+    arguments = parser.parse_args()
+    pattern, cases = arguments.filter, arguments.cases
+    if not cases.is_dir():
+        print(f"skipped: onnx {onnx.__version__} comes without the tests' data; 1.22 has it")
+        return SKIPPED
     nn, counts = raw.nn_context_create(), Counter()
     with tempfile.TemporaryDirectory() as scratch:
-        for folder in sorted(path for path in CASES.iterdir() if re.search(pattern, path.name)):
+        for folder in sorted(path for path in cases.iterdir() if re.search(pattern, path.name)):
             outcome, cause = verdict(nn, folder, Path(scratch) / "written.onnx")
             counts[outcome] += 1
             if cause:

@@ -69,6 +69,17 @@ static void a_new_head_of_several_classes_ends_in_a_softmax(void **state)
     assert_close(nn_item(nn_sum(y, NN_ALL_AXES, false)), 1, 1e-6);
 }
 
+// A Compress reads its mask, which no compiled step may.
+static void a_network_that_reads_its_values_trains_too(void **state)
+{
+    write_table();
+    write_graph(*state, ONNX_FLOAT, NN_SHAPE(-1, 2),
+                JOIN(GAP, node("Equal", "s s", "all"),
+                     node_with("Compress", "s all", "y", integer_attribute("axis", 0))));
+    assert_true(result_of("test_loss", ONLY("above", "gap,share,third") " --epochs 5 --rate 0.01") <
+                result_of("test_loss", ONLY("above", "gap,share,third") " --epochs 1 --rate 0"));
+}
+
 static void a_perfect_regression_keeps_its_units(void **state)
 {
     write_table();
@@ -300,6 +311,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         CONTEXT_TEST(a_perfect_classifier_stays_perfect_whatever_it_ends_in),
         CONTEXT_TEST(a_new_head_of_several_classes_ends_in_a_softmax),
+        CONTEXT_TEST(a_network_that_reads_its_values_trains_too),
         CONTEXT_TEST(a_perfect_regression_keeps_its_units),
         CONTEXT_TEST(a_wrapped_network_may_end_in_a_sigmoid),
         CONTEXT_TEST(token_ids_train),

@@ -163,7 +163,7 @@ static void a_language_model_takes_token_ids(void **state)
     round_trip("language", model, nn_keep(nn_random_integers(nn, NN_I64, NN_SHAPE(3, 5), 0, 9)));
 }
 
-static void recurrent_layers_are_unrolled(void **state)
+static void recurrent_layers_are_written(void **state)
 {
     nn_context *nn = *state;
     nn_recurrent_options options;
@@ -171,6 +171,115 @@ static void recurrent_layers_are_unrolled(void **state)
     options.bidirectional = true;
     round_trip("lstm", nn_lstm_layer(nn, 3, 4, &options), noise(nn, NN_SHAPE(2, 5, 3)));
     round_trip("gru", nn_gru_layer(nn, 3, 4, NULL), noise(nn, NN_SHAPE(2, 5, 3)));
+}
+
+static void a_written_loop_does_not_grow_with_its_length(void **state)
+{
+    nn_context *nn = *state;
+    nn_layer *model = nn_gru_layer(nn, 3, 4, NULL);
+    nn_layer *copy = round_trip("long_gru", model, noise(nn, NN_SHAPE(2, 500, 3)));
+    size_t bytes = 0;
+    read_file(export_path("long_gru", ".onnx"), &bytes);
+    assert_true(bytes < 20000);
+    assert_int_equal(nn_layer_parameter_count(copy, false), nn_layer_parameter_count(model, false));
+}
+
+// The state and the row are [batch, 1]. It stops once the state is large.
+static void trip(void *user, const nn_tensor *inputs, nn_tensor *outputs)
+{
+    const nn_loop_description *form = user;
+    nn_tensor row = form->input_count ? inputs[1] : nn_sin(inputs[0]);
+    outputs[0] = nn_add(nn_mul_scalar(inputs[0], 1.5), nn_abs(row));
+    outputs[1] = nn_sub(outputs[0], nn_mean(row, NN_ALL_AXES, false));
+    if (form->stops)
+        outputs[2] = nn_greater(nn_max(outputs[0], NN_ALL_AXES, false), nn_scalar(row.context, 4));
+}
+
+// Every kind of loop over the columns of x, with all its results side by side.
+static nn_tensor assorted_loops(nn_tensor x)
+{
+    enum { ROWS = 1, STOPS = 2, REVERSE = 4, COUNTED = 8, EMPTY = 16, CHECKPOINT = 32 };
+    static const int32_t kinds[] = {0,
+                                    ROWS,
+                                    ROWS | REVERSE,
+                                    STOPS,
+                                    ROWS | STOPS | COUNTED,
+                                    ROWS | REVERSE | COUNTED,
+                                    COUNTED | EMPTY,
+                                    ROWS | STOPS | CHECKPOINT};
+    nn_tensor sample = nn_slice(x, 1, 0, 1, 1);
+    nn_tensor positives =
+        nn_sum(nn_greater(nn_select(x, 0, 0), nn_scalar(x.context, 0)), NN_ALL_AXES, false);
+    nn_tensor all = x;
+    for (size_t i = 0; i < sizeof kinds / sizeof *kinds; i++) {
+        nn_loop_description form = {
+            sizeof form,        nn_size(x, 1),        1, kinds[i] & ROWS, 1, kinds[i] & STOPS,
+            kinds[i] & REVERSE, kinds[i] & CHECKPOINT};
+        nn_tensor count = nn_mul(positives, nn_integer(x.context, !(kinds[i] & EMPTY)));
+        nn_tensor parts[3] = {sample, nn_unsqueeze(nn_transpose(x, 0, 1), 2)};
+        nn_loop(x.context, trip, &form, &form, kinds[i] & COUNTED ? count : NN_NO_TENSOR, parts,
+                parts);
+        nn_tensor last = form.stops ? nn_add(parts[0], parts[2]) : parts[0];
+        all = nn_concat((nn_tensor[]){all, last, nn_transpose(nn_select(parts[1], 2, 0), 0, 1)}, 3,
+                        1);
+    }
+    return all;
+}
+
+static void grow(void *user, const nn_tensor *inputs, nn_tensor *outputs)
+{
+    (void)user;
+    outputs[0] = nn_exp(inputs[0]);
+}
+
+static void shrink(void *user, const nn_tensor *inputs, nn_tensor *outputs)
+{
+    (void)user;
+    outputs[0] = nn_mul_scalar(inputs[0], 0.25);
+}
+
+static nn_tensor both_branches(nn_tensor x)
+{
+    nn_tensor is_positive = nn_greater(nn_sum(x, NN_ALL_AXES, false), nn_scalar(x.context, 0));
+    nn_cond(is_positive, grow, shrink, NULL, &x, &x, 1);
+    nn_cond(nn_not(is_positive), grow, shrink, NULL, &x, &x, 1);
+    return x;
+}
+
+static void loops_and_branches_of_every_kind_are_written(void **state)
+{
+    nn_context *nn = *state;
+    const float values[] = {0.5F, -1, 2, 0.25F, -2, 1, -0.5F, 1, 0, 1.5F, -1, 0.75F};
+    nn_tensor x = nn_keep(nn_from_f32(nn, values, NN_SHAPE(2, 6)));
+    round_trip("loops", nn_activation(nn, assorted_loops), x);
+    round_trip("branches", nn_activation(nn, both_branches), x);
+}
+
+static nn_tensor transforms_and_systems(nn_tensor x)
+{
+    nn_tensor modes = nn_rfft(x, NN_AXES(1, 2), NN_FFT_ORTHO);
+    nn_tensor low = nn_slice(nn_complex_mul(modes, modes), 2, 0, 2, 1);
+    nn_tensor square = nn_add(nn_matmul(x, nn_transpose(x, 1, 2)), nn_eye(x.context, NN_F32, 3, 3));
+    nn_tensor smooth = nn_irfft(modes, NN_AXES(2), 4, NN_FFT_BACKWARD);
+    nn_tensor parts[] = {
+        nn_irfft(low, NN_AXES(1, 2), 7, NN_FFT_FORWARD),
+        nn_grad(nn_sum(nn_sin(smooth), NN_ALL_AXES, false), x),
+        nn_solve(square, x),
+        nn_div(x, nn_reshape(nn_det(square), NN_SHAPE(-1, 1, 1))),
+        nn_mul(nn_cholesky(square, false), nn_reshape(nn_logdet(square), NN_SHAPE(-1, 1, 1))),
+        nn_cast(
+            nn_bitwise_right_shift(nn_cast(nn_mul_scalar(x, 9), NN_I32), nn_integer(x.context, 1)),
+            NN_F32),
+        nn_segment_reduce(x, 2, nn_from_i32(x.context, (int32_t[]){1, 0, 1, 1}, NN_SHAPE(4)), 2,
+                          NN_COMBINE_MAX)};
+    return nn_concat(parts, sizeof parts / sizeof *parts, 2);
+}
+
+static void transforms_and_linear_algebra_are_written(void **state)
+{
+    nn_context *nn = *state;
+    round_trip("transforms", nn_activation(nn, transforms_and_systems),
+               noise(nn, NN_SHAPE(2, 3, 4)));
 }
 
 static nn_tensor assorted_ops(nn_tensor x)
@@ -278,7 +387,10 @@ int main(void)
         CONTEXT_TEST(windows_keep_their_options),
         CONTEXT_TEST(layers_for_volumes_are_written),
         CONTEXT_TEST(a_language_model_takes_token_ids),
-        CONTEXT_TEST(recurrent_layers_are_unrolled),
+        CONTEXT_TEST(recurrent_layers_are_written),
+        CONTEXT_TEST(a_written_loop_does_not_grow_with_its_length),
+        CONTEXT_TEST(loops_and_branches_of_every_kind_are_written),
+        CONTEXT_TEST(transforms_and_linear_algebra_are_written),
         CONTEXT_TEST(a_function_of_ones_own_may_reduce_over_the_batch),
         CONTEXT_TEST(what_has_no_form_is_refused_and_leaves_no_file),
         CONTEXT_TEST(a_batch_that_cannot_be_symbolic_can_be_fixed),

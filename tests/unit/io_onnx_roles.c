@@ -414,6 +414,19 @@ static void a_folded_weight_is_not_taken_for_a_dropped_bias(void **state)
     assert_values(nn_layer_variable(model, "conv.bias"), 0, 0);
 }
 
+static void a_call_may_read_one_parameter_twice(void **state)
+{
+    nn_context *nn = *state;
+    blob marks = called("cell", "cell", "%x, %p_a, %p_b");
+    nn_layer *model = parse(
+        nn, MODEL(20, signature("p_a: PARAMETER target='cell.a'\np_b: PARAMETER target='cell.b'\n"),
+                  WEIGHT("cell.a", NN_SHAPE(1), 2), WEIGHT("cell.b", NN_SHAPE(1), 5),
+                  node_with("Mul", "x cell.a", "once", marks),
+                  node_with("Mul", "once cell.a", "twice", marks),
+                  node_with("Add", "twice cell.b", "y", marks)));
+    assert_values(nn_forward(model, FLOATS(3)), 0, 3 * 2 * 2 + 5);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -437,6 +450,7 @@ int main(void)
         CONTEXT_TEST(new_weights_need_no_other_variables),
         CONTEXT_TEST(a_weight_and_a_bias_that_were_merged_are_told_apart),
         CONTEXT_TEST(a_folded_weight_is_not_taken_for_a_dropped_bias),
+        CONTEXT_TEST(a_call_may_read_one_parameter_twice),
     };
     return RUN_TESTS(tests);
 }

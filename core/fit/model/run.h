@@ -78,10 +78,11 @@ struct run {
     nn_optimizer *optimizer;
     nn_compiled *whole_step;   // a batch's gradients, and the update
     nn_compiled *partial_step; // only adds to the gradients
-    int64_t pass_samples;      // the most that either takes
-    nn_layer *changing;        // the network, or those of its variables that can change
-    nn_layer *best;            // with early stopping, a copy of that
-    nn_layer *text_layer;      // if it waits for the other columns
+    bool reads_values;    // the network does, as an imported one may, and so cannot be compiled
+    int64_t pass_samples; // the most that either takes
+    nn_layer *changing;   // the network, or those of its variables that can change
+    nn_layer *best;       // with early stopping, a copy of that
+    nn_layer *text_layer; // if it waits for the other columns
     nn_checkpoint *checkpoint;
     nn_arrays *saved; // the checkpoint to resume from, while the run is prepared
     json_t *saved_settings;

@@ -112,7 +112,13 @@ static nn_tensor run_pass(run *fit, const lesson *given, int64_t first, int64_t 
                                           : nn_slice(given->tensors[i], 0, first, first + count, 1);
     inputs[last] = nn_scalar(fit->to.nn, given->share * ((double)count / (double)given->count));
     nn_tensor loss = NN_NO_TENSOR;
-    nn_call(applies ? fit->whole_step : fit->partial_step, inputs, &loss);
+    if (!fit->reads_values && !nn_failed(fit->to.nn) &&
+        nn_call(applies ? fit->whole_step : fit->partial_step, inputs, &loss) == NN_ERROR_STATE) {
+        nn_clear_error(fit->to.nn); // if the cause was another, it comes again
+        fit->reads_values = true;
+    }
+    if (fit->reads_values)
+        (applies ? whole_step : partial_step)(fit, inputs, &loss);
     return nn_scope_return(scope, loss);
 }
 

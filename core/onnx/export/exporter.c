@@ -121,10 +121,11 @@ bool is_named(const traced *self, const char *name)
     return strcmp(self->op.name, name) == 0;
 }
 
-// The attributes of numbers, slices and assemblies are compared where they are written.
+// The attributes of numbers, slices, assemblies and loops are compared where they are written.
 static bool are_alike(const traced *a, const traced *b)
 {
-    bool may_vary = a->op.input_count == 0 || is_named(a, "slice") || is_named(a, "assemble");
+    bool may_vary = a->op.input_count == 0 || is_named(a, "slice") || is_named(a, "assemble") ||
+                    is_named(a, "loop");
     if (!is_named(a, b->op.name) || a->dtype != b->dtype || a->shape.rank != b->shape.rank ||
         a->op.input_count != b->op.input_count || a->op.attribute_count != b->op.attribute_count)
         return false;
@@ -135,6 +136,18 @@ static bool are_alike(const traced *a, const traced *b)
         if (a->op.attributes[i].integer != b->op.attributes[i].integer)
             return false;
     return true;
+}
+
+bool check_traces(const exporter *e)
+{
+    for (int32_t t = 1; t < TRACES && !nn_failed(e->w->to.nn); t++) {
+        bool is_alike = e->traces[t].count == e->traces[0].count;
+        for (int32_t i = 0; is_alike && i < e->traces[t].count; i++)
+            is_alike = are_alike(&e->traces[t].steps[i], step_at(e, i));
+        if (!is_alike)
+            refuse_batch_size(e);
+    }
+    return !nn_failed(e->w->to.nn);
 }
 
 static bool is_batched(const nn_tensor *examples, int32_t index, uint64_t batched_inputs)
@@ -158,13 +171,8 @@ static bool make_traces(exporter *e, nn_layer *layer, nn_state *state, const nn_
         }
         if (!trace_layer(e->w, layer, state, inputs, count, &e->traces[t]))
             return false;
-        bool is_alike = e->traces[t].count == e->traces[0].count;
-        for (int32_t i = 0; is_alike && i < e->traces[t].count; i++)
-            is_alike = are_alike(&e->traces[t].steps[i], step_at(e, i));
-        if (!is_alike)
-            refuse_batch_size(e);
     }
-    return !nn_failed(e->w->to.nn);
+    return check_traces(e);
 }
 
 typedef struct mode {
@@ -184,7 +192,7 @@ static void record_modes(const reporter *to, nn_layer *layer, modes *all)
 
 // ---- The graph ----------------------------------------------------------------------------------
 
-static Onnx__ValueInfoProto *declare(exporter *e, int32_t index, const char *name)
+Onnx__ValueInfoProto *declare(exporter *e, int32_t index, const char *name)
 {
     nn_shape shape = step_at(e, index)->shape;
     const char *symbols[NN_MAX_RANK] = {0};
@@ -197,12 +205,19 @@ static Onnx__ValueInfoProto *declare(exporter *e, int32_t index, const char *nam
     return declaration(e->w, name, step_at(e, index)->dtype, shape, symbols);
 }
 
+bool translate_all(exporter *e)
+{
+    e->values = region_allocate(&e->w->memory, (size_t)e->traces[0].count, sizeof *e->values);
+    for (int32_t i = 0; i < e->traces[0].count && !nn_failed(e->w->to.nn); i++)
+        e->values[i] = translate(e, i);
+    return !nn_failed(e->w->to.nn);
+}
+
 static void write_graph(exporter *e, nn_layer *layer, const nn_tensor *examples, int32_t count,
                         uint64_t batched_inputs)
 {
     writer *w = e->w;
     int32_t output_count = nn_layer_output_count(layer);
-    e->values = region_allocate(&w->memory, (size_t)e->traces[0].count, sizeof *e->values);
     w->graph.input = region_allocate(&w->memory, (size_t)count, sizeof *w->graph.input);
     w->graph.output = region_allocate(&w->memory, (size_t)output_count, sizeof *w->graph.output);
     for (int32_t i = 0; i < count && !nn_failed(w->to.nn); i++) {
@@ -216,8 +231,7 @@ static void write_graph(exporter *e, nn_layer *layer, const nn_tensor *examples,
             set_integer(w, "end", 1);
         }
     }
-    for (int32_t i = 0; i < e->traces[0].count && !nn_failed(w->to.nn); i++)
-        e->values[i] = translate(e, i);
+    translate_all(e);
     for (int32_t i = 0; e->traces[0].outputs && i < output_count && !nn_failed(w->to.nn); i++) {
         const char *name = nn_layer_output_name(layer, i);
         for (int32_t k = 0; k < count; k++) // as a recurrent layer's state is on both sides

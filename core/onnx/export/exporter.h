@@ -46,6 +46,13 @@ const char *plain(exporter *e, int32_t index);
 const char *arranged(exporter *e, int32_t index,
                      nn_axes order); // whose Transpose by it is the value
 
+// A step's type, with the sizes that depend on the batch left open.
+Onnx__ValueInfoProto *declare(exporter *e, int32_t index, const char *name);
+
+// Whether the traces have the same steps. If not, it fails.
+bool check_traces(const exporter *e);
+
 written translate(exporter *e, int32_t index);
+bool translate_all(exporter *e);
 
 #endif

@@ -60,6 +60,8 @@ static const struct {
     {NULL, NN_INSTR_FLOOR, "Floor"},
     {NULL, NN_INSTR_ROUND, "Round"},
     {NULL, NN_INSTR_SQRT, "Sqrt"},
+    {NULL, NN_INSTR_LDEXP, "Mul"},
+    {NULL, NN_INSTR_EXPONENT, "Log"},
     {NULL, NN_INSTR_EXP, "Exp"},
     {NULL, NN_INSTR_LOG, "Log"},
     {NULL, NN_INSTR_EXPM1, "Exp"},
@@ -106,6 +108,39 @@ static const char *with_number(writer *w, const char *op_type, const char *name,
     return NODE(w, op_type, name, number_constant(w, dtype, (nn_number){.real = value}));
 }
 
+// 2 to an i32 power, which is clipped to the dtype's normal numbers. Pow need not be exact.
+static const char *power_of_two(writer *w, const char *exponent, nn_dtype dtype)
+{
+    nn_dtype wide = dtype == NN_F64 ? NN_F64 : NN_F32;
+    int32_t most = nn_dtype_info_of(wide)->max_exponent - 1;
+    nn_array table = {
+        .shape = NN_SHAPE(2 * most), .dtype = wide, .bytes = 2 * most * nn_dtype_size(wide)};
+    void *powers = region_allocate(&w->memory, table.bytes, 1);
+    for (int32_t i = 0; powers && i < 2 * most; i++) {
+        if (wide == NN_F64)
+            ((double *)powers)[i] = ldexp(1, i + 1 - most);
+        else
+            ((float *)powers)[i] = ldexpf(1, i + 1 - most);
+    }
+    table.data = powers;
+    const char *place = NODE(w, "Add", exponent, number_constant(w, NN_I32, (nn_number){most - 1}));
+    place = NODE(w, "Clip", place, number_constant(w, NN_I32, (nn_number){0}),
+                 number_constant(w, NN_I32, (nn_number){2 * most - 1}));
+    return cast_to(w, NODE(w, "Gather", add_constant(w, table), place), wide, dtype);
+}
+
+// floor(log2 |x|): the nearest exponent, or the one below.
+static const char *exponent_of(writer *w, const char *x, nn_dtype dtype)
+{
+    const char *size = NODE(w, "Abs", x);
+    const char *nearest =
+        NODE(w, "Round", with_number(w, "Mul", NODE(w, "Log", size), dtype, M_LOG2E));
+    nearest = with_number(w, "Min", nearest, dtype, nn_dtype_info_of(dtype)->max_exponent - 1);
+    nearest = cast_to(w, nearest, dtype, NN_I32);
+    const char *is_above = NODE(w, "Less", size, power_of_two(w, nearest, dtype));
+    return NODE(w, "Sub", nearest, cast_to(w, is_above, NN_BOOL, NN_I32));
+}
+
 // A convolution with its bias, or nothing.
 static written biased_convolution(exporter *e, int32_t index)
 {
@@ -135,6 +170,12 @@ written translate_map(exporter *e, int32_t index)
         result.name = NODE(w, "Or", NODE(w, "And", operands[0], operands[1]), otherwise);
         return result;
     }
+    if (self->op.instruction == NN_INSTR_EXPONENT) {
+        result.name = exponent_of(w, operands[0], step_at(e, self->inputs[0])->dtype);
+        return result;
+    }
+    if (self->op.instruction == NN_INSTR_LDEXP)
+        operands[1] = power_of_two(w, operands[1], self->dtype);
     const char *op_type = map_type(&self->op);
     if (self->op.instruction >= NN_INSTR_AND && self->op.instruction <= NN_INSTR_XOR &&
         self->dtype != NN_BOOL)

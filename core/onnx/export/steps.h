@@ -40,6 +40,8 @@ static inline bool is_scalar(const traced *self)
 
 // views.c
 const char *shaped_like(exporter *e, const char *name, int32_t index);
+const char *expanded_like(exporter *e, const char *name, int32_t index);
+const char *element_count(exporter *e, int32_t index); // i64 [1]
 written translate_data(exporter *e, int32_t index);
 written translate_scalar(exporter *e, int32_t index);
 written translate_iota(exporter *e, int32_t index);
@@ -59,6 +61,14 @@ written translate_max_pool(exporter *e, int32_t index);
 // windows.c
 written translate_unfold(exporter *e, int32_t index);
 written translate_fold(exporter *e, int32_t index);
+
+// fourier.c
+written translate_fft(exporter *e, int32_t index);
+written translate_rfft(exporter *e, int32_t index);
+written translate_irfft(exporter *e, int32_t index);
+
+// loops.c
+written translate_loop(exporter *e, int32_t index);
 
 // maps.c
 const char *map_type(const nn_operation *op);

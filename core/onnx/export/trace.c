@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 typedef struct tracer {
     writer *w;
@@ -23,6 +24,8 @@ static nn_operation operation_of(nn_tensor x)
 {
     nn_operation op;
     nn_operation_of(x, &op, sizeof op);
+    if (strcmp(op.name, "placeholder") == 0 && op.attribute_count == 1)
+        op.name = "scalar"; // which a body has from outside
     return op;
 }
 
@@ -109,24 +112,40 @@ static int32_t trace_from(tracer *self, nn_tensor output)
     return step_of(self, output);
 }
 
+static bool finish_trace(tracer *self, const nn_tensor *outputs, int32_t count)
+{
+    writer *w = self->w;
+    self->result->outputs = region_allocate(&w->memory, (size_t)count, sizeof(int32_t));
+    for (int32_t i = 0; i < count && !nn_failed(w->to.nn); i++)
+        self->result->outputs[i] = trace_from(self, outputs[i]);
+    names_free(&self->seen);
+    names_free(&self->decomposed);
+    free(self->expansions);
+    free(self->pending.items);
+    return !nn_failed(w->to.nn);
+}
+
 bool trace_layer(writer *w, nn_layer *layer, nn_state *state, const nn_tensor *inputs,
                  int32_t count, trace *result)
 {
     tracer self = {.w = w, .result = result};
     int32_t output_count = nn_layer_output_count(layer);
     nn_tensor *outputs = region_allocate(&w->memory, (size_t)output_count, sizeof *outputs);
-    result->outputs = region_allocate(&w->memory, (size_t)output_count, sizeof *result->outputs);
     for (int32_t i = 0; i < count; i++)
         if (inputs[i].context)
             add_named(&self, inputs[i], nn_layer_input_name(layer, i), false);
     for (int32_t i = 0; i < nn_state_count(state); i++)
         add_named(&self, nn_state_variable(state, i), nn_state_name(state, i), true);
     nn_forward_many(layer, inputs, count, outputs, output_count);
-    for (int32_t i = 0; i < output_count && !nn_failed(w->to.nn); i++)
-        result->outputs[i] = trace_from(&self, outputs[i]);
-    names_free(&self.seen);
-    names_free(&self.decomposed);
-    free(self.expansions);
-    free(self.pending.items);
-    return !nn_failed(w->to.nn);
+    return finish_trace(&self, outputs, output_count);
+}
+
+bool trace_body(writer *w, const nn_tensor *parameters, const char *const *given_names,
+                int32_t count, const nn_tensor *outputs, int32_t output_count, trace *result)
+{
+    tracer self = {.w = w, .result = result};
+    for (int32_t i = 0; i < count; i++)
+        if (parameters[i].context && operation_of(parameters[i]).attribute_count == 0)
+            add_named(&self, parameters[i], given_names[i], false);
+    return finish_trace(&self, outputs, output_count);
 }

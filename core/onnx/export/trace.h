@@ -27,6 +27,10 @@ typedef struct trace {
 bool trace_layer(writer *w, nn_layer *layer, nn_state *state, const nn_tensor *inputs,
                  int32_t count, trace *result);
 
+// Likewise for a loop's body, whose parameters have these names. A number among those needs none.
+bool trace_body(writer *w, const nn_tensor *parameters, const char *const *given_names,
+                int32_t count, const nn_tensor *outputs, int32_t output_count, trace *result);
+
 // Whether a step is written as it is, rather than through its decomposition.
 bool has_translation(const nn_operation *op);
 

@@ -27,6 +27,20 @@ const char *shaped_like(exporter *e, const char *name, int32_t index)
     return name;
 }
 
+const char *expanded_like(exporter *e, const char *name, int32_t index)
+{
+    sizes list = shape_in_traces(e, index);
+    return NODE(e->w, "Expand", name, sizes_tensor(e, &list));
+}
+
+const char *element_count(exporter *e, int32_t index)
+{
+    sizes count = {.count = 1};
+    for (int32_t t = 0; t < TRACES; t++)
+        count.items[t][0] = shape_elements(e->traces[t].steps[index].shape);
+    return sizes_tensor(e, &count);
+}
+
 written translate_data(exporter *e, int32_t index)
 {
     const traced *self = step_at(e, index);
@@ -52,10 +66,7 @@ written translate_scalar(exporter *e, int32_t index)
 written translate_iota(exporter *e, int32_t index)
 {
     writer *w = e->w;
-    sizes count = {.count = 1};
-    for (int32_t t = 0; t < TRACES; t++)
-        count.items[t][0] = shape_elements(e->traces[t].steps[index].shape);
-    const char *end = NODE(w, "Squeeze", sizes_tensor(e, &count));
+    const char *end = NODE(w, "Squeeze", element_count(e, index));
     const char *all = NODE(w, "Range", number_constant(w, NN_I64, (nn_number){0}), end,
                            number_constant(w, NN_I64, (nn_number){1}));
     return named(shaped_like(e, cast_to(w, all, NN_I64, step_at(e, index)->dtype), index));
@@ -74,8 +85,7 @@ written translate_reshape(exporter *e, int32_t index)
 
 written translate_broadcast(exporter *e, int32_t index)
 {
-    sizes list = shape_in_traces(e, index);
-    return named(NODE(e->w, "Expand", plain_input(e, index, 0), sizes_tensor(e, &list)));
+    return named(expanded_like(e, plain_input(e, index, 0), index));
 }
 
 written translate_permute(exporter *e, int32_t index)

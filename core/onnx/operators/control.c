@@ -19,7 +19,7 @@ static bool is_settled(const use *u)
 }
 
 // The handles of a trace end with it, so none may stay among the call's values.
-static void trace_body(const use *u, const body *inner, const value *inputs, nn_tensor *outputs)
+static void run_in_trace(const use *u, const body *inner, const value *inputs, nn_tensor *outputs)
 {
     size_t count = (size_t)u->model->names.count;
     use within = *u;
@@ -60,14 +60,14 @@ static void trace_then(void *user, const nn_tensor *inputs, nn_tensor *outputs)
 {
     const branching *self = user;
     (void)inputs;
-    trace_body(self->u, self->then, NULL, outputs);
+    run_in_trace(self->u, self->then, NULL, outputs);
 }
 
 static void trace_otherwise(void *user, const nn_tensor *inputs, nn_tensor *outputs)
 {
     const branching *self = user;
     (void)inputs;
-    trace_body(self->u, self->otherwise, NULL, outputs);
+    run_in_trace(self->u, self->otherwise, NULL, outputs);
 }
 
 static nn_tensor branch(const use *u)
@@ -145,7 +145,7 @@ static void trace_turn(void *user, const nn_tensor *inputs, nn_tensor *outputs)
         self->given[0] = (value){.tensor = inputs[0]};
         self->given[1] = on_host(self->u, NN_BOOL, true);
     }
-    trace_body(self->u, self->inner, self->given, outputs);
+    run_in_trace(self->u, self->inner, self->given, outputs);
     for (int32_t i = self->is_loop; i < self->is_loop + self->carried; i++)
         if (nn_dtype_is_float(nn_dtype_of(outputs[i]))) // mixed precision may have narrowed it
             outputs[i] = nn_cast(outputs[i], nn_dtype_of(inputs[i]));

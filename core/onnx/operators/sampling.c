@@ -240,7 +240,7 @@ static nn_tensor aligned_one_by_one(const use *u, const aligning *a, nn_tensor s
         int64_t samples[2];
         bool is_empty = false;
         for (int32_t side = 0; side < 2; side++) {
-            double wanted = ceil((float)(real_item(sizes, 2 * i + side) / (double)a->bins[side]));
+            double wanted = ceilf((float)(real_item(sizes, 2 * i + side) / (double)a->bins[side]));
             is_empty = is_empty || !isgreater(wanted, 0);
             samples[side] = (int64_t)fmin(fmax(wanted, 1), INT32_MAX);
         }

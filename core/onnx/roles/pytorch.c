@@ -5,29 +5,11 @@
 // A tensor that it folded lists the values that went into it, and each node has the call that it
 // came from, with the arguments that it had before equal tensors were merged:
 //     %linear : ... [target=torch.ops.aten.linear.default](args = (%x, %p_fc_weight), ...)
-#include "onnx/roles/roles.h"
-
-// A parameter, buffer or constant of the exported model.
-typedef struct source {
-    const char *name;
-    role role;
-    bool is_held;    // by the file, in any form
-    int32_t tied_to; // the source that its module was called with in its place, or ABSENT
-} source;
-
-typedef struct reading {
-    model *model;
-    names targets; // numbered as the sources are
-    names placeholders;
-    source *sources;
-    int32_t *of_placeholder;
-    bool has_folded;
-} reading;
+#include "onnx/roles/pytorch.h"
 
 // ---- Reading the marks --------------------------------------------------------------------------
 
-// Takes the next 'quoted' text off a Python list.
-static bool next_quoted(const char **list, span *item)
+bool next_quoted(const char **list, span *item)
 {
     const char *start = *list ? strchr(*list, '\'') : NULL;
     const char *end = start ? strchr(start + 1, '\'') : NULL;
@@ -48,7 +30,7 @@ static int32_t add_source(reading *r, span name, const char *kind)
                      has_prefix(kind, "PARAMETER") ? ROLE_PARAMETER
                      : has_prefix(kind, "BUFFER")  ? ROLE_BUFFER
                                                    : ROLE_CONSTANT,
-                     false, ABSENT};
+                     false, false, ABSENT};
     return found;
 }
 
@@ -83,8 +65,7 @@ static void read_sources(reading *r)
     }
 }
 
-// The source that a tensor is, or the first parameter that it was folded from. Else ABSENT.
-static int32_t source_of(const reading *r, int32_t slot_number)
+int32_t source_of(const reading *r, int32_t slot_number)
 {
     const slot *tensor = &r->model->slots[slot_number];
     int32_t found = names_find(&r->targets, span_of(tensor->name));
@@ -96,11 +77,6 @@ static int32_t source_of(const reading *r, int32_t slot_number)
     return found;
 }
 
-#define RESHAPING "view reshape unsqueeze squeeze flatten clone alias contiguous "
-#define REPEATING "expand repeat tile broadcast_to "
-#define FILLING "zeros ones full zeros_like ones_like full_like new_zeros new_ones new_full "
-#define LOOKING_UP "embedding index index_select "
-
 // Whether a value is named after one of these calls, as "expand" and "expand_3" are.
 static bool is_call_among(span name, const char *calls)
 {
@@ -111,8 +87,7 @@ static bool is_call_among(span name, const char *calls)
     return has_word(calls, call.text);
 }
 
-// A copy that was taken apart from an equal one has its name, then a dot and a number.
-static bool is_result_of(const slot *tensor, const char *calls)
+bool is_result_of(const slot *tensor, const char *calls)
 {
     return is_call_among((span){tensor->name, strcspn(tensor->name, ".")}, calls);
 }
@@ -126,8 +101,7 @@ static bool went_through(const slot *tensor, const char *calls)
     return is_result_of(tensor, calls);
 }
 
-// Whether all that a tensor was folded from is sources, unnamed values, and results of these calls.
-static bool went_only_through(const reading *r, const slot *tensor, const char *calls)
+bool went_only_through(const reading *r, const slot *tensor, const char *calls)
 {
     int32_t parameters = 0;
     span name;
@@ -138,283 +112,6 @@ static bool went_only_through(const reading *r, const slot *tensor, const char *
             return false;
     }
     return parameters == 1;
-}
-
-// ---- Parameters that were merged or dropped -----------------------------------------------------
-
-enum { MOST_ARGUMENTS = 16 };
-
-// The steps of one call.
-typedef struct call {
-    int32_t first;
-    int32_t end;
-    int32_t sources[MOST_ARGUMENTS]; // its arguments that no input has been found for; else ABSENT
-    int32_t source_count;
-    int32_t computed_count; // its other tensors, less those that its steps read from other steps
-} call;
-
-static bool calls(const step *current, const char *part)
-{
-    const char *target = strstr(text_of(current->call), "[target=");
-    const char *found = target ? strstr(target, part) : NULL;
-    return found && found < target + strcspn(target, "]");
-}
-
-static void read_arguments(const reading *r, call *c)
-{
-    const step *first = &r->model->steps[c->first];
-    const char *at = strstr(text_of(first->call), "(args");
-    if (!at) {
-        c->computed_count = 1; // anything may have been one
-        return;
-    }
-    while (at && (at = strchr(at, '%')) && c->source_count < MOST_ARGUMENTS) {
-        at++;
-        int32_t found = names_find(&r->placeholders, (span){at, strcspn(at, ",)]} ")});
-        if (found == ABSENT)
-            c->computed_count++;
-        else
-            c->sources[c->source_count++] = r->of_placeholder[found];
-    }
-    if (c->source_count == 2 && calls(first, ".addmm.")) { // its bias comes first
-        int32_t bias = c->sources[0];
-        c->sources[0] = c->sources[1];
-        c->sources[1] = bias;
-    }
-    for (const step *user = first; user < r->model->steps + c->end; user++) {
-        for (int32_t i = 0; i < user->input_count; i++) {
-            const slot *read = user->inputs[i] == ABSENT ? NULL : &r->model->slots[user->inputs[i]];
-            c->computed_count -= read && !read->is_stored && read->producer < c->first;
-        }
-    }
-}
-
-// Ticks off an argument: this one, or with ABSENT the first that is left. Gives it, or ABSENT.
-static int32_t take_argument(call *c, int32_t wanted)
-{
-    for (int32_t i = 0; i < c->source_count; i++) {
-        int32_t found = c->sources[i];
-        if (found != ABSENT && (found == wanted || wanted == ABSENT)) {
-            c->sources[i] = ABSENT;
-            return found;
-        }
-    }
-    return ABSENT;
-}
-
-// The source of this name in a step's own module, or ABSENT.
-static int32_t in_own_module(reading *r, const step *user, const char *own_name)
-{
-    span scope = span_of("");
-    span last = scope;
-    span name;
-    for (const char *list = user->scopes; next_quoted(&list, &name); last = name)
-        scope = last;
-    const char *wanted = text_format(&r->model->memory, "%.*s%s%s", (int)scope.length, scope.text,
-                                     scope.length ? "." : "", own_name);
-    return names_find(&r->targets, span_of(text_of(wanted)));
-}
-
-static const char *own_name_of(const reading *r, int32_t number)
-{
-    const char *dot = strrchr(r->sources[number].name, '.');
-    return dot ? dot + 1 : r->sources[number].name;
-}
-
-// A module's weight and bias are merged if both start as zeros. What multiplies is the weight, and
-// what is added the bias. Gives the one that the file lacks, if `held` is the other; else ABSENT.
-static int32_t lost_twin(reading *r, const step *user, int32_t held)
-{
-    bool multiplies = step_is(user, "Mul");
-    if (!step_is_among(user, "Add Mul") ||
-        strcmp(own_name_of(r, held), multiplies ? "bias" : "weight") != 0)
-        return ABSENT;
-    int32_t twin = in_own_module(r, user, multiplies ? "weight" : "bias");
-    return twin != ABSENT && !r->sources[twin].is_held ? twin : ABSENT;
-}
-
-static bool has_argument(const step *user, const char *name)
-{
-    const char *at = strstr(text_of(user->call), "(args");
-    while (at && (at = strchr(at + 1, '%')))
-        if (span_is((span){at + 1, strcspn(at + 1, ",)]} ")}, name))
-            return true;
-    return false;
-}
-
-// A tensor with the values of another, as it would be if it were made from this source.
-static int32_t taken_apart(reading *r, int32_t merged, int32_t old, int32_t meant)
-{
-    model *self = r->model;
-    slot original = self->slots[merged];
-    bool is_folded = names_find(&r->targets, span_of(original.name)) == ABSENT;
-    const char *name = is_folded || meant == ABSENT ? original.name : r->sources[meant].name;
-    int32_t found = is_folded || meant == ABSENT ? ABSENT : find_slot(self, span_of(name));
-    if (found != ABSENT && self->slots[found].is_stored)
-        return found;
-    found = add_stored(self, name, original.array, meant == ABSENT ? ROLE_CONSTANT : ROLE_NONE,
-                       "it is a number in a formula, and only equals a parameter");
-    if (found == ABSENT)
-        return ABSENT;
-    self->slots[merged].is_shared = self->slots[found].is_shared = true;
-    const char *quoted = text_format(&self->memory, "'%s'", r->sources[old].name);
-    const char *at = is_folded && quoted ? strstr(original.folded_from, quoted) : NULL;
-    if (at && meant != ABSENT)
-        self->slots[found].folded_from =
-            text_format(&self->memory, "%.*s'%s'%s", (int)(at - original.folded_from),
-                        original.folded_from, r->sources[meant].name, at + strlen(quoted));
-    return found;
-}
-
-// Ticks off the arguments that a tensor was folded from. Values that only lent it a size are in its
-// list too, so one of those arguments is put first.
-static bool take_folded_arguments(reading *r, call *c, int32_t slot_number)
-{
-    slot *tensor = &r->model->slots[slot_number];
-    bool has_taken = false;
-    span name;
-    for (const char *list = tensor->folded_from; next_quoted(&list, &name);) {
-        int32_t part = names_find(&r->targets, name);
-        if (part == ABSENT || take_argument(c, part) == ABSENT || has_taken)
-            continue;
-        has_taken = true;
-        if (part != source_of(r, slot_number))
-            tensor->folded_from = text_format(&r->model->memory, "'%s', %s", r->sources[part].name,
-                                              tensor->folded_from);
-    }
-    return has_taken;
-}
-
-// The source that an input stands for, which the exporter may have replaced by an equal one.
-static int32_t meant_source(reading *r, call *c, const step *user, int32_t slot_number)
-{
-    int32_t held = source_of(r, slot_number);
-    if (step_is(user, "InstanceNormalization") && calls(user, "group_norm"))
-        return ABSENT; // the scale and bias come after it
-    int32_t namesake = in_own_module(r, user, own_name_of(r, held));
-    if (take_folded_arguments(r, c, slot_number) || take_argument(c, held) != ABSENT) {
-        held = source_of(r, slot_number);
-        if (namesake != ABSENT)
-            r->sources[namesake].tied_to = held;
-        return held;
-    }
-    const slot *tensor = &r->model->slots[slot_number];
-    int32_t twin = went_only_through(r, tensor, RESHAPING) && is_result_of(tensor, RESHAPING)
-                       ? lost_twin(r, user, held)
-                       : ABSENT;
-    if (twin != ABSENT || has_argument(user, tensor->name))
-        return twin != ABSENT ? twin : held;
-    int32_t argument = take_argument(c, ABSENT);
-    if (argument != ABSENT)
-        return argument;
-    if (c->source_count == 0 && c->computed_count <= 0)
-        return ABSENT;
-    return namesake != ABSENT && !r->sources[namesake].is_held ? namesake : held;
-}
-
-// The exporter drops a bias that is all zeros.
-static void restore_bias(model *self, int32_t index, const char *name, const char *reason)
-{
-    const step *user = &self->steps[index];
-    if (!step_is_among(user, "Conv ConvTranspose Gemm") || step_input(user, 2) != ABSENT ||
-        !self->slots[user->inputs[1]].is_stored)
-        return;
-    nn_array weight = self->slots[user->inputs[1]].array;
-    int32_t axis =
-        step_is(user, "Gemm") ? !stored_integer(user, "transB", 0) : !step_is(user, "Conv");
-    int64_t groups = step_is(user, "ConvTranspose") ? stored_integer(user, "group", 1) : 1;
-    if (weight.shape.rank < 2 || weight.bytes == 0 || groups < 1 || groups > weight.shape.sizes[0])
-        return;
-    nn_array zeros = {.dtype = weight.dtype, .shape = NN_SHAPE(weight.shape.sizes[axis] * groups)};
-    zeros.bytes = (size_t)zeros.shape.sizes[0] * nn_dtype_size(zeros.dtype);
-    zeros.data = region_allocate(&self->memory, zeros.bytes, 1);
-    int32_t bias = name ? find_slot(self, span_of(name)) : ABSENT;
-    if (bias == ABSENT || !self->slots[bias].is_stored)
-        bias = add_stored(self, name, zeros, ROLE_PARAMETER, reason);
-    set_input(self, &self->steps[index], 2, bias);
-}
-
-// The norm's own parameters are gone, and the product has a bias for them, which may be merged.
-static void follow_folded_norm(reading *r, call *c)
-{
-    model *self = r->model;
-    const char *reason = "a batch norm was folded into it";
-    for (int32_t taken; (taken = take_argument(c, ABSENT)) != ABSENT;)
-        r->sources[taken].is_held = true;
-    step *user = &self->steps[c->first];
-    if (!self->slots[user->inputs[1]].is_stored)
-        return;
-    const char *weight = self->slots[user->inputs[1]].name;
-    int stem = (int)strlen(weight) - (has_suffix(weight, ".weight") ? (int)strlen(".weight") : 0);
-    const char *name = text_of(text_format(&self->memory, "%.*s.bias", stem, weight));
-    set_role(&self->slots[user->inputs[1]], ROLE_PARAMETER, reason);
-    int32_t bias = step_input(user, 2);
-    if (bias == ABSENT || !self->slots[bias].is_stored) {
-        restore_bias(self, c->first, name, reason);
-    } else if (strcmp(self->slots[bias].name, name) == 0) {
-        set_role(&self->slots[bias], ROLE_PARAMETER, reason);
-    } else if (self->slots[bias].role == ROLE_NONE && has_prefix(self->slots[bias].name, weight)) {
-        name_parameter(self, bias, name, reason);
-    } else {
-        self->slots[bias].is_shared = true;
-        set_input(self, user, 2,
-                  add_stored(self, name, self->slots[bias].array, ROLE_PARAMETER, reason));
-    }
-}
-
-static void follow_call(reading *r, call *c)
-{
-    model *self = r->model;
-    read_arguments(r, c);
-    if (calls(&self->steps[c->first], "batch_norm") &&
-        step_is_among(&self->steps[c->first], "Conv ConvTranspose Gemm")) {
-        follow_folded_norm(r, c);
-        return;
-    }
-    for (step *user = &self->steps[c->first]; user < &self->steps[c->end]; user++) {
-        for (int32_t i = 0; i < user->input_count && !user->is_resolved; i++) {
-            int32_t read = user->inputs[i];
-            bool is_float =
-                read != ABSENT && self->slots[read].is_stored && holds_floats(&self->slots[read]);
-            int32_t held = is_float && !nn_failed(self->to.nn) ? source_of(r, read) : ABSENT;
-            int32_t meant = held == ABSENT ? ABSENT : meant_source(r, c, user, read);
-            if (held != ABSENT && meant != source_of(r, read))
-                set_input(self, user, i, taken_apart(r, read, held, meant));
-        }
-    }
-    int32_t left = take_argument(c, ABSENT);
-    for (int32_t i = c->first; i < c->end && left != ABSENT; i++)
-        if (r->sources[left].role == ROLE_PARAMETER &&
-            (c->source_count == 2 || (c->source_count == 1 && !r->sources[left].is_held &&
-                                      has_suffix(r->sources[left].name, "bias"))))
-            restore_bias(self, i, r->sources[left].name,
-                         "the exporter dropped it because it was all zeros");
-}
-
-// A step that the exporter rewrote has no marks, but is in the module of the steps that read it.
-static void inherit_scopes(model *self)
-{
-    for (int32_t index = self->step_count - 1; index >= 0; index--) {
-        const step *reader = &self->steps[index];
-        for (int32_t i = 0; i < reader->input_count; i++) {
-            const step *maker = producer_of(self, reader->inputs[i]);
-            if (maker && !maker->scopes)
-                self->steps[maker - self->steps].scopes = reader->scopes;
-        }
-    }
-}
-
-static void follow_calls(reading *r)
-{
-    const step *steps = r->model->steps;
-    int32_t count = r->model->step_count;
-    inherit_scopes(r->model);
-    for (int32_t first = 0, end = 1; first < count && !nn_failed(r->model->to.nn); first = end++) {
-        while (end < count && steps[first].call &&
-               strcmp(text_of(steps[end].call), steps[first].call) == 0)
-            end++;
-        follow_call(r, &(call){.first = first, .end = end});
-    }
 }
 
 // ---- Roles --------------------------------------------------------------------------------------
@@ -487,6 +184,8 @@ static void note_held_sources(reading *r)
             int32_t found = names_find(&r->targets, name);
             if (found != ABSENT)
                 r->sources[found].is_held = true;
+            if (found != ABSENT && list == tensor->folded_from)
+                r->sources[found].is_stored = true;
         } while (next_quoted(&list, &name));
     }
 }
