@@ -73,11 +73,12 @@ static void a_new_head_of_several_classes_ends_in_a_softmax(void **state)
 static void a_network_that_reads_its_values_trains_too(void **state)
 {
     write_table();
-    write_graph(*state, ONNX_FLOAT, NN_SHAPE(-1, 2),
-                JOIN(GAP, node("Equal", "s s", "all"),
-                     node_with("Compress", "s all", "y", integer_attribute("axis", 0))));
-    assert_true(result_of("test_loss", ONLY("above", "gap,share,third") " --epochs 5 --rate 0.01") <
-                result_of("test_loss", ONLY("above", "gap,share,third") " --epochs 1 --rate 0"));
+    blob graph = JOIN(WEIGHT("w", NN_SHAPE(2, 1), 0, 0), node("MatMul", "x w", "s"),
+                      node("Equal", "s s", "all"),
+                      node_with("Compress", "s all", "y", integer_attribute("axis", 0)));
+    write_graph(*state, ONNX_FLOAT, NN_SHAPE(-1, 2), graph);
+    assert_true(result_of("test_accuracy",
+                          ONLY("above", "gap,share,third") " --epochs 20 --rate 0.1") > 0.9);
 }
 
 static void a_perfect_regression_keeps_its_units(void **state)

@@ -4,7 +4,14 @@
 
 #include <math.h>
 
-enum { ONNX_UINT16 = 4, ONNX_UINT64 = 13, ONNX_E4M3FN = 17, ONNX_E5M2 = 19, ONNX_INT4 = 22 };
+enum {
+    ONNX_UINT16 = 4,
+    ONNX_FLOAT16 = 10,
+    ONNX_UINT64 = 13,
+    ONNX_E4M3FN = 17,
+    ONNX_E5M2 = 19,
+    ONNX_INT4 = 22
+};
 
 static blob cast(const char *input, const char *output, int64_t type)
 {
@@ -113,6 +120,21 @@ static void a_last_block_may_be_short(void **state)
 
 // ---- Options ------------------------------------------------------------------------------------
 
+static void squares_of_f16_do_not_overflow(void **state)
+{
+    nn_context *nn = *state;
+    blob narrow = cast("x", "narrow", ONNX_FLOAT16);
+    nn_tensor x = SHAPED(FLOATS(-1000, 1000), 1, 1, 1, 2);
+    blob response =
+        MODEL(18, narrow, node_with("LRN", "narrow", "y", integer_attribute("size", 1)));
+    assert_values(nn_forward(parse(nn, response), x), 1e-3, -1000 / pow(101, 0.75),
+                  1000 / pow(101, 0.75));
+    assert_values(
+        nn_forward(parse(nn, MODEL(18, narrow, node("MeanVarianceNormalization", "narrow", "y"))),
+                   x),
+        0, -1, 1);
+}
+
 static nn_tensor run_lstm(nn_context *nn, blob attributes)
 {
     blob file = MODEL(14, WEIGHT("w", NN_SHAPE(1, 4, 1), 1, 1, 1, 1),
@@ -166,6 +188,7 @@ int main(void)
         CONTEXT_TEST(wide_integers_stay_exact),
         CONTEXT_TEST(a_gradient_passes_through_quantising_within_its_range),
         CONTEXT_TEST(a_last_block_may_be_short),
+        CONTEXT_TEST(squares_of_f16_do_not_overflow),
         CONTEXT_TEST(activations_take_their_numbers_in_turn),
         CONTEXT_TEST(attention_hides_padding_and_what_is_outside_its_window),
     };

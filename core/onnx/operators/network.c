@@ -184,8 +184,10 @@ static nn_tensor lp_normalization(const use *u)
 {
     nn_tensor x = operand(u, 0);
     int32_t axis = axis_within(u, integer_attribute(u, "axis", -1), nn_rank(x));
-    nn_tensor norm = nn_norm(x, (double)integer_attribute(u, "p", 2), NN_AXES(axis), true);
-    return nn_div(x, nn_where(nn_equal(norm, number_like(x, 0)), number_like(x, 1), norm));
+    nn_tensor norm =
+        nn_norm(at_least_f32(x), (double)integer_attribute(u, "p", 2), NN_AXES(axis), true);
+    norm = nn_where(nn_equal(norm, number_like(norm, 0)), number_like(norm, 1), norm);
+    return nn_cast(nn_div(x, norm), nn_dtype_of(x));
 }
 
 static nn_tensor mean_variance_normalization(const use *u)
@@ -193,8 +195,9 @@ static nn_tensor mean_variance_normalization(const use *u)
     nn_tensor x = operand(u, 0);
     integers listed = integer_list(u, "axes", ABSENT);
     nn_axes axes = listed.is_given ? axes_within(u, listed, nn_rank(x)) : NN_AXES(0, 2, 3);
-    return nn_div(nn_sub(x, nn_mean(x, axes, true)),
-                  nn_add_scalar(nn_sqrt(nn_variance(x, axes, 0, true)), 1e-9));
+    nn_tensor wide = at_least_f32(x);
+    nn_tensor spread = nn_add_scalar(nn_sqrt(nn_variance(wide, axes, 0, true)), 1e-9);
+    return nn_cast(nn_div(nn_sub(wide, nn_mean(wide, axes, true)), spread), nn_dtype_of(x));
 }
 
 // The window over the channels is a pool along the rows of [N, 1, C, everything else].
@@ -207,11 +210,13 @@ static nn_tensor local_response_normalization(const use *u)
     options.stride[0] = 1;
     options.padding[0] = (size - 1) / 2;
     options.padding_end[0] = size / 2;
-    nn_tensor squares = nn_reshape(nn_square(x), NN_SHAPE(nn_size(x, 0), 1, nn_size(x, 1), -1));
+    nn_tensor squares =
+        nn_reshape(nn_square(at_least_f32(x)), NN_SHAPE(nn_size(x, 0), 1, nn_size(x, 1), -1));
     nn_tensor means = nn_reshape(nn_avg_pool2d(squares, size, 1, &options), nn_shape_of(x));
     nn_tensor divisor = nn_add_scalar(nn_mul_scalar(means, real_attribute(u, "alpha", 1e-4F)),
                                       real_attribute(u, "bias", 1));
-    return nn_div(x, nn_pow_scalar(divisor, real_attribute(u, "beta", 0.75)));
+    return nn_cast(nn_div(x, nn_pow_scalar(divisor, real_attribute(u, "beta", 0.75))),
+                   nn_dtype_of(x));
 }
 
 // ---- Dropout ------------------------------------------------------------------------------------

@@ -13,7 +13,7 @@ static nn_tensor euclidean_norm(nn_tensor x, nn_axes axes, bool keep)
 
 static nn_tensor log_of_sum(nn_tensor x, nn_axes axes, bool keep)
 {
-    return nn_log(nn_sum(x, axes, keep));
+    return nn_log(nn_sum(at_least_f32(x), axes, keep));
 }
 
 static nn_tensor sum_of_squares(nn_tensor x, nn_axes axes, bool keep)
