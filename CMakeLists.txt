@@ -2,6 +2,8 @@ cmake_minimum_required(VERSION 3.21)
 project(nngrad VERSION 0.2.0 LANGUAGES C)
 
 option(NN_WERROR "Treat compiler warnings as errors" OFF)
+option(NN_FORTRAN "Build the Fortran module, if there is a compiler" ON)
+option(NN_PYTHON "Build the Python package, if Python's headers are there" ${PROJECT_IS_TOP_LEVEL})
 option(NN_BUILD_TESTS "Build the tests and examples" ${PROJECT_IS_TOP_LEVEL})
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -103,6 +105,19 @@ function(nn_test_on_backends name)
     endif()
   endforeach()
 endfunction()
+
+# Inside another project, Fortran is used only if that one uses it. A sanitizer's run-time library
+# would have to be loaded before a Fortran program's.
+if(PROJECT_IS_TOP_LEVEL AND NN_FORTRAN AND NOT CMAKE_C_FLAGS MATCHES "-fsanitize|--coverage")
+  include(CheckLanguage)
+  if(NOT CMAKE_Fortran_COMPILER) # look again, since it may have been installed by now
+    unset(CMAKE_Fortran_COMPILER CACHE)
+  endif()
+  check_language(Fortran)
+  if(CMAKE_Fortran_COMPILER AND NOT CMAKE_CROSSCOMPILING)
+    enable_language(Fortran)
+  endif()
+endif()
 
 set(parts core core/mpi plugins/cpu plugins/gpu plugins/opencl plugins/vulkan tools
           tools/bindings)

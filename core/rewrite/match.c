@@ -89,11 +89,12 @@ double number_in(match *m, const node *subject)
     return value;
 }
 
+// An unknown number is NaN, on which `<=` would set off the traps of a program that has them on.
 bool is_near(const match *m, double value, double wanted)
 {
     double tolerance = m->root->type.dtype == NN_F64 ? 1e-15 : 4e-7;
     return value == wanted ||
-           (isfinite(wanted) && fabs(value - wanted) <= tolerance * fabs(wanted));
+           (isfinite(wanted) && islessequal(fabs(value - wanted), tolerance * fabs(wanted)));
 }
 
 // ---- Names --------------------------------------------------------------------------------------

@@ -15,7 +15,8 @@ function(nn_generate_binding language)
   set(folder ${CMAKE_CURRENT_FUNCTION_LIST_DIR})
   add_custom_command(OUTPUT ${ARGN} VERBATIM
     COMMAND ${Python3_EXECUTABLE} -B ${folder}/${language}.py ${headers} ${ARGN} ${bound_headers}
-    DEPENDS ${folder}/${language}.py ${folder}/headers.py ${header_files})
+    DEPENDS ${folder}/${language}.py ${folder}/headers.py ${folder}/fields.py ${header_files})
 endfunction()
 
 add_subdirectory(../python ${PROJECT_BINARY_DIR}/tools/python)
+add_subdirectory(../fortran ${PROJECT_BINARY_DIR}/tools/fortran)

@@ -1,7 +1,6 @@
 """Reads the public headers, from which the Python and Fortran bindings are generated.
 
-It knows the little C that the ABI's rules allow, and the conventions by which names tell what a
-pointer points to. docs/contributing.md lists those.
+It knows only the little C that the ABI's rules allow, and stops at anything else.
 """
 
 import re
@@ -10,15 +9,6 @@ from pathlib import Path
 
 # The bindings are for programs, not for plugins, and need no MPI.
 LEFT_OUT = {"plugin.h", "mpi.h"}
-
-# Arrays whose length was given when the op, step or layer was made, and the count that gave it.
-REMEMBERED = {
-    "inputs": "input_count",
-    "gradients": "input_count",
-    "outputs": "output_count",
-    "upstreams": "output_count",
-    "attributes": "attribute_count",
-}
 
 
 @dataclass
@@ -50,11 +40,16 @@ class Function:
     header: str = ""
     comment: str = ""
 
+    @property
+    def reports(self) -> bool:
+        """Whether the result only says if the call failed."""
+        return self.result.type == "nn_status" and self.name != "nn_error_code"
+
 
 @dataclass
 class Api:
     constants: dict[str, int] = field(default_factory=dict)
-    enums: set[str] = field(default_factory=set)
+    enums: dict[str, list[str]] = field(default_factory=dict)  # with the names of their values
     opaque: list[str] = field(default_factory=list)
     structs: dict[str, list[Item]] = field(default_factory=dict)
     callbacks: dict[str, Function] = field(default_factory=dict)
@@ -65,21 +60,6 @@ class Api:
         """The function that gives the defaults of a struct that `owner` takes."""
         names = [f"{item.type}_init", f"{owner}_options_init"]
         return next((name for name in names if name in self.functions), None)
-
-
-def length_of(item: Item, siblings: list[Item]) -> Item | None:
-    """The parameter or field that says how much a pointer points to."""
-    numbers = {other.name: other for other in siblings if not other.stars}
-    following = [other.name for other in siblings[siblings.index(item) + 1 :]]
-    if item.is_text and item.stars == 1:
-        names = [f"{item.name}_bytes"] + ["bytes"] * (following[:1] == ["bytes"])
-    elif item.name == "metadata":  # its count is of pairs
-        names = []
-    else:
-        names = [f"{item.name.removesuffix('s')}_count", f"{item.name}_count"]
-        names += ["bytes", "shape", "count"] if item.name == "data" else []
-        names += ["count"] if item.name.endswith("s") and item.name != "options" else []
-    return next((numbers[name] for name in names if name in numbers), None)
 
 
 def split(text: str, separator: str) -> list[str]:
@@ -135,7 +115,7 @@ def read_constants(api: Api, text: str) -> None:
 def read_declaration(api: Api, text: str, header: str, comment: str) -> None:
     if found := re.fullmatch(r"(?:typedef )?enum (?:\w+ )?\{(.*)\} ?(\w*)", text):
         read_constants(api, found[1])
-        api.enums.add(found[2])
+        api.enums[found[2]] = re.findall(r"NN_\w+", found[1])
     elif found := re.fullmatch(r"typedef struct \w+ (\w+)", text):
         api.opaque.append(found[1])
     elif found := re.fullmatch(r"typedef struct \w+ \{(.*)\} (\w+)", text):

@@ -10,11 +10,11 @@ import json
 import keyword
 import re
 import sys
-from dataclasses import dataclass
 from pathlib import Path
 
 import headers
-from headers import REMEMBERED, Api, Function, Item
+from fields import REMEMBERED, Field, describe_all, describe_result
+from headers import Api, Function, Item
 
 # C's name, the binding's kind, and Python's name. Enums are int32_t.
 PLAIN_TYPES = {
@@ -56,55 +56,8 @@ WAITING = (
 UPDATED = {("nn_combine_function", "gradients")}
 
 
-@dataclass
-class Field:
-    """An item as Python sees it; binding.h explains the words."""
-
-    item: Item
-    type: str
-    form: str = "VALUE"
-    role: str = "GIVEN"
-    length: Item | str | None = None
-
-
 def class_name(opaque: str) -> str:
     return opaque.removeprefix("nn_").title().replace("_", "")
-
-
-def describe(api: Api, item: Item, siblings: list[Item]) -> Field:
-    name = "int32_t" if item.type in api.enums else item.type
-    stars = item.stars
-    if item.is_text or name in api.opaque:
-        name, stars = "text" if item.is_text else name, stars - 1
-    known = [PLAIN_TYPES, api.opaque, api.structs, api.callbacks]
-    if stars > 1 or not any(name in names for names in known):
-        return Field(item, "address")
-    if name == "void" and stars and item.name.endswith("user"):
-        return Field(item, "address", role="USER")
-    length = headers.length_of(item, siblings) if stars or name == "text" else None
-    if not stars:
-        return Field(item, name, "INLINE" if item.extent else "VALUE", length=length)
-    role = "GIVEN" if item.const else "RETURNED"
-    if name not in api.structs and name != "text":
-        remembered = REMEMBERED[item.name] if item.name == "attributes" else None
-        return Field(item, name, "MEMORY", length=length or remembered)
-    if name == "nn_tensor" and not length and item.name in REMEMBERED:
-        return Field(item, name, "LIST", role, REMEMBERED[item.name])
-    if length or name == "text" or (item.const and name in PLAIN_TYPES):
-        return Field(item, name, "LIST", role, length)
-    return Field(item, name, "POINTER", role)
-
-
-def describe_all(api: Api, items: list[Item]) -> list[Field]:
-    fields = [describe(api, item, items) for item in items]
-    implied = [f.length for f in fields if f.role == "GIVEN" and f.form != "MEMORY"]
-    for index, field in enumerate(fields):
-        if field.item in implied:
-            field.role = "LENGTH"
-        elif (field.item.name, field.item.type) == ("size", "size_t"):
-            if index == 0 or fields[index - 1].form == "POINTER":
-                field.role = "SIZE"
-    return fields
 
 
 def describe_call(api: Api, function: Function) -> list[Field]:
@@ -117,14 +70,6 @@ def describe_call(api: Api, function: Function) -> list[Field]:
                 field.length = Item(f"{field.item.name}_count", "int32_t")
                 fields.append(Field(field.length, "int32_t"))
     return [*fields, describe_result(api, function)]
-
-
-def describe_result(api: Api, function: Function) -> Field:
-    field = describe(api, function.result, [function.result])
-    field.role = "RESULT"
-    if function.result.type == "nn_status":
-        field.type = "void"
-    return field
 
 
 def user_of(api: Api, callback: Function) -> str | None:
@@ -239,7 +184,7 @@ class Tables:
             "waits": waits,
             "borrows": re.fullmatch(BORROWING, name),
             "stores": re.fullmatch(STORING, name),
-            "has_status": function.result.type == "nn_status",
+            "has_status": function.reports,
             "is_thread_safe": name == "nn_interrupt",
         }
         names = [python_name(field) for field in fields if field.role == "GIVEN"]

@@ -12,9 +12,10 @@ write_basic_package_version_file(nngrad-config-version.cmake COMPATIBILITY SameM
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/nngrad-config-version.cmake DESTINATION ${cmake_folder}
         COMPONENT dev)
 
-# The paths in a pkg-config file start from the file itself, so that the prefix can move.
+# The paths in a pkg-config file start from the file itself, so that the prefix can move. A
+# further argument is a subfolder of the headers'.
 function(install_pkg_config name description requires)
-  file(RELATIVE_PATH headers ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+  file(RELATIVE_PATH headers ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR}${ARGN})
   configure_file(library.pc.in ${name}.pc @ONLY)
   install(FILES ${CMAKE_CURRENT_BINARY_DIR}/${name}.pc
           DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig COMPONENT dev)
@@ -34,6 +35,7 @@ set(libraries nngrad)
 install_pkg_config(nngrad ${summary} "")
 describe_package(nngrad libnngrad${PROJECT_VERSION_MAJOR} "The core library and the CPU plugin.")
 if(TARGET nngrad-io)
+  set(file_formats nngrad-io)
   list(APPEND libraries nngrad-io)
   install_pkg_config(nngrad-io "nngrad's file formats" nngrad)
   describe_package(nngrad-io libnngrad-io${PROJECT_VERSION_MAJOR} "The file formats." nngrad)
@@ -43,6 +45,11 @@ if(TARGET nngrad-mpi)
   list(APPEND libraries nngrad-mpi) # find_package wants every library to be there
   install_pkg_config(nngrad-mpi "Training on several machines with nngrad" nngrad)
   describe_package(nngrad-mpi libnngrad-mpi${PROJECT_VERSION_MAJOR} "Training with MPI." nngrad)
+endif()
+if(TARGET nngrad-fortran)
+  install_pkg_config(nngrad-fortran "nngrad's Fortran module" "${file_formats} nngrad" /nngrad/fortran)
+  describe_package(fortran libnngrad-fortran "The Fortran module." ${libraries})
+  list(APPEND libraries fortran)
 endif()
 describe_package(dev libnngrad-dev "The headers and the static core." ${libraries})
 foreach(plugin opencl vulkan)

@@ -1,4 +1,7 @@
 # The Python package. With PYTHONPATH=BUILD/python, it is imported from a build tree.
+if(NOT NN_PYTHON)
+  return()
+endif()
 nn_optional_part("the Python package" Python3_Development.Module_FOUND python3-dev)
 if(NOT Python3_Development.Module_FOUND)
   return()

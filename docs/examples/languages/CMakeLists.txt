@@ -5,12 +5,9 @@ if(CMAKE_C_FLAGS MATCHES "-fsanitize|--coverage")
 endif()
 
 include(CheckLanguage)
-foreach(language CXX Fortran)
-  if(NOT CMAKE_${language}_COMPILER) # look again, since it may have been installed by now
-    unset(CMAKE_${language}_COMPILER CACHE)
-  endif()
-endforeach()
-
+if(NOT CMAKE_CXX_COMPILER) # look again, since it may have been installed by now
+  unset(CMAKE_CXX_COMPILER CACHE)
+endif()
 check_language(CXX)
 nn_optional_part(c++-example CMAKE_CXX_COMPILER g++)
 if(CMAKE_CXX_COMPILER)
@@ -21,16 +18,14 @@ if(CMAKE_CXX_COMPILER)
   nn_test(example_cpp cpu background)
 endif()
 
-check_language(Fortran)
-nn_optional_part(fortran-example CMAKE_Fortran_COMPILER gfortran)
-if(CMAKE_Fortran_COMPILER)
-  enable_language(Fortran)
-  add_executable(surrogate surrogate.f90)
-  target_link_libraries(surrogate PRIVATE nngrad)
+if(TARGET nngrad-fortran)
+  add_executable(conduction conduction.f90)
+  target_link_libraries(conduction PRIVATE nngrad-fortran)
   # As in a debug build. The library must not set these traps off.
-  target_compile_options(surrogate PRIVATE
-    $<$<Fortran_COMPILER_ID:GNU>:-std=f2018 -ffpe-trap=invalid,zero,overflow>)
-  nn_test(example_fortran cpu surrogate)
+  target_compile_options(conduction PRIVATE
+    $<$<Fortran_COMPILER_ID:GNU>:-std=f2018 -Wno-unused-dummy-argument
+                                 -ffpe-trap=invalid,zero,overflow>)
+  nn_test(example_fortran cpu conduction)
 endif()
 
 find_program(PYTHON python3)
