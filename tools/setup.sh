@@ -61,15 +61,19 @@ install_packages() {
     done
 }
 
+use_ccache() {
+    if command -v ccache >/dev/null; then
+        export CMAKE_C_COMPILER_LAUNCHER=${CMAKE_C_COMPILER_LAUNCHER:-ccache}
+    fi
+}
+
 # configure FOLDER CMAKE_ARGUMENT...; a folder that exists keeps its generator.
 configure() {
     command -v cmake >/dev/null || fail "cmake is not installed"
     if command -v ninja >/dev/null; then
         export CMAKE_GENERATOR=${CMAKE_GENERATOR:-Ninja}
     fi
-    if command -v ccache >/dev/null; then
-        export CMAKE_C_COMPILER_LAUNCHER=${CMAKE_C_COMPILER_LAUNCHER:-ccache}
-    fi
+    use_ccache
     cmake -S . -B "$@" | sed -n '/Optional parts/,/^-- Configuring/{/^-- Conf/!p}'
 }
 

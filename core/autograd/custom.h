@@ -20,7 +20,7 @@ struct nn_op {
 };
 
 // An op with the description's gradient rule, and nothing yet that computes it. NULL on failure.
-nn_op *custom_op_create(nn_context *nn, const nn_op_description *description);
+nn_op *custom_op_create(nn_context *nn, const nn_op_description *given);
 
 static inline nn_op *custom_op_of(const op_def *definition)
 {

@@ -7,7 +7,17 @@ from dataclasses import dataclass
 
 from headers import Api, Function, Item
 
-NUMBERS = {"bool", "char", "int32_t", "int64_t", "uint32_t", "uint64_t", "size_t", "float", "double"}
+NUMBERS = {
+    "bool",
+    "char",
+    "int32_t",
+    "int64_t",
+    "uint32_t",
+    "uint64_t",
+    "size_t",
+    "float",
+    "double",
+}
 
 # Arrays whose length was given when the op, step or layer was made, and the count that gave it.
 REMEMBERED = {
@@ -32,11 +42,11 @@ class Field:
 
 def length_of(item: Item, siblings: list[Item]) -> Item | None:
     """The parameter or field that says how much a pointer points to."""
-    numbers = {other.name: other for other in siblings if not other.stars}
+    numbers = {o.name: o for o in siblings if not o.stars and o.type in {*NUMBERS, "nn_shape"}}
     following = [other.name for other in siblings[siblings.index(item) + 1 :]]
     if item.is_text and item.stars == 1:
         names = [f"{item.name}_bytes"] + ["bytes"] * (following[:1] == ["bytes"])
-    elif item.name == "metadata":  # its count is of pairs
+    elif item.name == "metadata" or following[:1] == ["size"]:  # pairs; and one sized struct
         names = []
     else:
         names = [f"{item.name.removesuffix('s')}_count", f"{item.name}_count"]

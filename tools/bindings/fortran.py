@@ -48,7 +48,9 @@ def block(opening: str, body: list[str], closing: str) -> list[str]:
     return [opening, *(f"    {line}" for line in body), closing]
 
 
-def procedure(name: str, names: list[str], result: str, body: list[str], end: str = "") -> list[str]:
+def procedure(
+    name: str, names: list[str], result: str, body: list[str], end: str = ""
+) -> list[str]:
     """A subroutine, or a function if `result` is the type of one."""
     start = f"{name}({', '.join(names)})"
     if not result:
@@ -96,7 +98,9 @@ class Module:
             f" = {self.zero(f)}"
             for f in describe_all(self.api, self.api.structs[name])
         ]
-        self.types += block(f"type, bind(c) :: {'c_' * is_mirrored(name)}{name}", members, "end type")
+        self.types += block(
+            f"type, bind(c) :: {'c_' * is_mirrored(name)}{name}", members, "end type"
+        )
 
     def c_interface(self, function: Function, name: str) -> list[str]:
         fields = describe_all(self.api, function.parameters)
@@ -113,7 +117,9 @@ class Module:
                 body.append(f"{self.c_type(field)}, value, intent(in) :: {name}")
             else:
                 intent = "in" if field.item.const else "inout"
-                body.append(f"{element}, intent({intent}) :: {name}{'(*)' * (field.form != 'POINTER')}")
+                body.append(
+                    f"{element}, intent({intent}) :: {name}{'(*)' * (field.form != 'POINTER')}"
+                )
         names = [item.name for item in callback.parameters]
         return procedure(callback.name, names, self.c_result(callback), body, " bind(c)")
 
@@ -138,8 +144,9 @@ class Module:
                 defaults = "defaults_of(optimizer)"
             return f"pass_{field.type}(kept, {defaults}, {name})"
         if field.type == "text":
-            counted = field.form == "VALUE" and field.length
-            return f"pass_text{'s' * (field.form == 'LIST')}(kept, {name}{', .false.' * bool(counted)})"
+            if field.form == "LIST":
+                return f"pass_texts(kept, {name})"
+            return f"pass_text(kept, {name}, trims=.{str(not field.length).lower()}.)"
         if field.form in ("LIST", "POINTER", "MEMORY"):
             return name if field.type == "void" else f"address_of({name})"
         if field.type in self.api.callbacks:
@@ -165,7 +172,9 @@ class Module:
         if field.form == "MEMORY" and field.type == "void" or field.type == "address":
             return f"type(c_ptr) :: {name} = c_null_ptr"
         is_array = field.form not in ("VALUE", "POINTER") or field.type in ("nn_shape", "nn_axes")
-        return f"{self.element(field).replace('(*)', '(:)')}, allocatable :: {name}{'(:)' * is_array}"
+        return (
+            f"{self.element(field).replace('(*)', '(:)')}, allocatable :: {name}{'(:)' * is_array}"
+        )
 
     def setting(self, struct: str, field: Field, fields: list[Field]) -> list[str]:
         """Copies one component of `given` to `made`, if it is set."""
@@ -185,7 +194,7 @@ class Module:
 
     def mirror(self, name: str) -> None:
         fields = describe_all(self.api, self.api.structs[name])
-        seen = [f for f in fields if f.role not in ("SIZE", "LENGTH")]
+        seen = [f for f in fields if f.role not in ("SIZE", "LENGTH") and not f.item.is_padding]
         self.types += block(f"type :: {name}", [self.component(f) for f in seen], "end type")
         body = [
             "type(scratch), intent(inout) :: kept",
@@ -199,7 +208,9 @@ class Module:
             *(line for field in seen for line in self.setting(name, field, fields)),
             "returned = pass_bytes(kept, transfer(made, [c_null_char]))",
         ]
-        self.procedures += procedure(f"pass_{name}", ["kept", "defaults", "given"], "type(c_ptr)", body)
+        self.procedures += procedure(
+            f"pass_{name}", ["kept", "defaults", "given"], "type(c_ptr)", body
+        )
 
     # ---- Wrappers -------------------------------------------------------------------------------
 
@@ -220,7 +231,9 @@ class Module:
         attributes, rank = [self.element(field, narrow)], ""
         is_pointer = field.form != "VALUE" and field.type != "void"
         if field.type not in self.api.callbacks:
-            attributes.append("intent(inout)" if is_pointer and not field.item.const else "intent(in)")
+            attributes.append(
+                "intent(inout)" if is_pointer and not field.item.const else "intent(in)"
+            )
         if field.form == "LIST" or field.type in ("nn_shape", "nn_axes"):
             rank = "(:)"
         elif field.form == "MEMORY" and is_pointer:
@@ -257,10 +270,16 @@ class Module:
                 arguments.append(f"c_sizeof({fields[index - 1].item.name})")
             elif field.role == "LENGTH":
                 arguments.append(self.length(field, fields))
-            elif self.is_optional(field) and field.form == "VALUE" and field.type not in ("text", "nn_axes"):
+            elif (
+                self.is_optional(field)
+                and field.form == "VALUE"
+                and field.type not in ("text", "nn_axes")
+            ):
                 declarations.append(f"{self.c_type(field)} :: c_{given}")
                 before.append(f"c_{given} = {self.zero(field)}")
-                before.append(f"if (present({given})) c_{given} = {self.passed(name, field, given)}")
+                before.append(
+                    f"if (present({given})) c_{given} = {self.passed(name, field, given)}"
+                )
                 arguments.append(f"c_{given}")
             else:
                 arguments.append(self.passed(function.name, field, given))

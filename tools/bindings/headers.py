@@ -25,6 +25,10 @@ class Item:
     def is_text(self) -> bool:
         return self.type == "char" and self.const and self.stars > 0
 
+    @property
+    def is_padding(self) -> bool:
+        return self.name.startswith(("unused", "reserved"))
+
     def declaration(self, name: str) -> str:
         """In C."""
         if self.is_text and self.stars == 2:

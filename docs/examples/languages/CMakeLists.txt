@@ -26,9 +26,14 @@ if(TARGET nngrad-fortran)
     $<$<Fortran_COMPILER_ID:GNU>:-std=f2018 -Wno-unused-dummy-argument
                                  -ffpe-trap=invalid,zero,overflow>)
   nn_test(example_fortran cpu conduction)
-endif()
 
-find_program(PYTHON python3)
-if(PYTHON)
-  nn_test(example_python cpu ${PYTHON} ${CMAKE_CURRENT_SOURCE_DIR}/xor.py $<TARGET_FILE:nngrad>)
+  # The program at the top of the manual's page.
+  set(page ${PROJECT_SOURCE_DIR}/docs/fortran.md)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${page})
+  file(READ ${page} text)
+  string(REGEX MATCH "```fortran\n([^`]*)" block "${text}")
+  file(CONFIGURE OUTPUT fit.f90 CONTENT "${CMAKE_MATCH_1}")
+  add_executable(fit ${CMAKE_CURRENT_BINARY_DIR}/fit.f90)
+  target_link_libraries(fit PRIVATE nngrad-fortran)
+  nn_test(example_fortran_page cpu fit)
 endif()

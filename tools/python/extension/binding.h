@@ -1,5 +1,5 @@
 // The extension module nngrad.raw: the tables that describe the C API, and the code that follows
-// them. tools/bindings/python.py writes the tables.
+// them. tools/bindings/python_raw.py writes the tables.
 #ifndef PYTHON_BINDING_H
 #define PYTHON_BINDING_H
 
@@ -10,6 +10,7 @@
 
 #include <pthread.h>
 #include <stddef.h>
+#include <stdio.h>
 #include <string.h>
 
 // ---- The tables ---------------------------------------------------------------------------------
@@ -109,7 +110,8 @@ extern const c_type *const context_type, *const layer_type, *const release_funct
 
 typedef struct context context;
 
-// Stands for an opaque pointer. One is also the `user` of the callbacks that a call was given.
+// Stands for an opaque pointer. One is also the `user` of the callbacks that a call was given: its
+// result, if they end with that, or else one with no type, which does not keep its context alive.
 typedef struct object {
     PyObject base;
     const c_type *type;

@@ -46,28 +46,35 @@ static bool keep_in(object *keeper, PyObject *item)
     return keeper->kept && PyList_Append(keeper->kept, item) == 0;
 }
 
+// Whether Python's half of such an object decides when it ends.
+static bool ends_with_its_references(const c_type *type)
+{
+    return type->kind == OBJECT && type->destroy && type != layer_type;
+}
+
 // Callbacks last as long as the object that the call makes. Those of a call that only sets them,
 // and of an object that can outlive its Python half, last as long as the context.
 static bool arrange_lifetimes(passage *self, const c_call *function, const c_field *result)
 {
     if (function->stores && self->first && !keep_in(self->first, self->kept))
         return false;
-    object *made = self->made;
-    if (!made)
+    object *user = self->made;
+    if (!user)
         return true;
-    memcpy(made->counts, self->counts, sizeof made->counts);
-    made->home = (context *)Py_XNewRef((PyObject *)self->homes[0]);
-    if (made->type != layer_type)
-        made->kept = Py_XNewRef(self->kept);
+    memcpy(user->counts, self->counts, sizeof user->counts);
+    user->home = self->homes[0];
+    if (user->type) {
+        Py_XINCREF((PyObject *)user->home);
+        return true;
+    }
     if (takes_release_function(&function->frame)) {
-        Py_CLEAR(made->home);
-        Py_INCREF((PyObject *)made); // until the library calls that function
+        user->kept = Py_XNewRef(self->kept);
+        Py_INCREF((PyObject *)user); // until the library calls that function
         return true;
     }
     bool only_sets = result->type->kind == VOID && !function->has_status;
-    bool outlives = made->type && (made->type == layer_type || !made->type->destroy);
-    return !made->callbacks || !made->home || !(only_sets || outlives) ||
-           keep_in(&made->home->self, &made->base);
+    bool outlive_call = user->callbacks && (only_sets || result->type->kind == OBJECT);
+    return !outlive_call || !user->home || keep_in(&user->home->self, &user->base);
 }
 
 // ---- Running ------------------------------------------------------------------------------------
@@ -169,7 +176,9 @@ PyObject *call_function(PyObject *capsule, PyObject *const *arguments, Py_ssize_
     self.keeps_objects = makes_object || function->stores;
     char *frame = passage_allocate(&self, type->size);
     PyObject *answer = NULL;
-    if (frame && (!makes_object || (self.made = object_create(result->type, NULL))) &&
+    if (frame &&
+        (!ends_with_its_references(result->type) ||
+         (self.made = object_create(result->type, NULL))) &&
         read_arguments(&self, type, frame, arguments, count) &&
         arrange_lifetimes(&self, function, result))
         answer = run(&self, function, frame);

@@ -16,6 +16,13 @@ static PyObject *set_tensor_class(PyObject *module, PyObject *arguments)
     return Py_NewRef(Py_None);
 }
 
+// Plugins log from their own threads too, which must not have to wait for the GIL.
+static void log_to_stderr(void *user, nn_log_level level, const char *message)
+{
+    (void)user;
+    fprintf(stderr, "%s%s\n", level == NN_LOG_WARNING ? "nngrad: " : "", message);
+}
+
 // Takes over `value`, which may be NULL.
 static bool set_item(PyObject *dict, const char *name, PyObject *value)
 {
@@ -48,7 +55,8 @@ static PyObject *python_function(c_call *function)
 static bool fill(PyObject *module)
 {
     PyObject *names = PyModule_GetDict(module);
-    bool is_good = add_classes(module);
+    bool is_good = add_classes(module) &&
+                   set_item(names, "log_to_stderr", PyLong_FromVoidPtr((void *)log_to_stderr));
     for (c_type *const *type = all_types; is_good && *type; type++)
         is_good = (*type)->kind != STRUCT || index_fields(*type);
     for (const c_constant *constant = all_constants; is_good && constant->name; constant++)

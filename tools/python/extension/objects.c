@@ -137,7 +137,8 @@ static void object_free(PyObject *raw)
         Py_XDECREF(ended->exception);
     }
     Py_XDECREF(self->callbacks);
-    Py_XDECREF((PyObject *)self->home);
+    if (self->type)
+        Py_XDECREF((PyObject *)self->home);
     free_instance(raw);
 }
 

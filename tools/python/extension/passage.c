@@ -116,7 +116,8 @@ bool complete_fields(passage *self, const c_type *owner, char *base, const int64
     for (int32_t i = 0; i < owner->field_count; i++) {
         if (fields[i].remembered_as)
             self->counts[INPUT_COUNT - fields[i].remembered_as] =
-                read_integer(fields[i].type, base + fields[i].offset);
+                fields[i].form == LIST ? (lengths[i] > 0 ? lengths[i] : 0)
+                                       : read_integer(fields[i].type, base + fields[i].offset);
         if (fields[i].form >= POINTER &&
             !check_or_allocate(self, owner, &fields[i], base, lengths[i]))
             return false;

@@ -28,6 +28,9 @@ static PyObject *object_to_python(passage *self, const c_field *field, void *poi
         return NULL;
     made->pointer = pointer;
     made->is_owner = !self->borrows;
+    memcpy(made->counts, self->counts, sizeof made->counts);
+    if (field->role == RESULT && field->type != layer_type)
+        made->kept = Py_XNewRef(self->kept);
     if (field->type == layer_type) {
         nn_layer_retain(pointer);
         if (made->is_owner)

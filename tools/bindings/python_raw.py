@@ -1,6 +1,6 @@
 """Writes the tables that make the extension module nngrad.raw, and its type hints.
 
-Usage: python.py INCLUDE_FOLDER TABLES.c HINTS.pyi HEADER...
+Usage: python_raw.py INCLUDE_FOLDER TABLES.c HINTS.pyi HEADER...
 
 A function's arguments and result make a struct, its *frame*. So one description, that of
 tools/python/extension/binding.h, serves structs, functions and callbacks.
@@ -67,7 +67,7 @@ def describe_call(api: Api, function: Function) -> list[Field]:
         for field in [f for f in fields if isinstance(f.length, str) and f.form == "LIST"]:
             field.length = None
             if field.role == "RETURNED":
-                field.length = Item(f"{field.item.name}_count", "int32_t")
+                field.length = Item(REMEMBERED[field.item.name], "int32_t")
                 fields.append(Field(field.length, "int32_t"))
     return [*fields, describe_result(api, function)]
 
@@ -127,6 +127,8 @@ class Tables:
             parts.append(f".length = {(field.length or 'no_length').upper()}")
         if item.name in REMEMBERED.values():
             parts.append(f".remembered_as = {item.name.upper()}")
+        if item.name == "inputs" and not field.length:
+            parts.append(".remembered_as = INPUT_COUNT")
         if item.extent:
             parts.append(f".extent = {item.extent}")
         if field.role == "SIZE":
@@ -248,6 +250,8 @@ class Object:
 class Tensor:
     @property
     def _context(self) -> Context: ...
+
+log_to_stderr: int
 
 def set_tensor_class(nn: Context, subclass: type[Tensor], /) -> None: ...
 """
