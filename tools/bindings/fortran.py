@@ -9,6 +9,7 @@ default integers if it takes wide ones.
 import re
 import sys
 import textwrap
+from dataclasses import dataclass
 from pathlib import Path
 from string import Template
 
@@ -57,6 +58,15 @@ def procedure(
         return block(f"subroutine {start}{end}", body, "end subroutine")
     body.insert(body[:1] == ["import"], f"{result} :: returned")
     return block(f"function {start} result(returned){end}", body, "end function")
+
+
+@dataclass
+class Wrapping:
+    """The statements around a wrapper's call."""
+
+    declarations: list[str]
+    before: list[str]
+    after: list[str]
 
 
 class Module:
@@ -258,39 +268,49 @@ class Module:
             return spelled, [f"returned = sizes_of({call})"]
         return "logical" if field.type == "bool" else self.c_type(field), [f"returned = {call}"]
 
+    def argument(self, owner: str, field: Field, fields: list[Field], around: Wrapping) -> str:
+        """What C gets for a parameter."""
+        given, local = field.item.name, f"c_{field.item.name}"
+        if field.role == "SIZE":
+            sized = fields[fields.index(field) - 1]
+            return f"c_sizeof({'c_' * is_mirrored(sized.type)}{sized.item.name})"
+        if field.role == "LENGTH":
+            return self.length(field, fields)
+        if field.role == "RETURNED" and is_mirrored(field.type):
+            around.declarations.append(f"{self.c_element(field.type)}, target :: {local}")
+            members = describe_all(self.api, self.api.structs[field.type])
+            names = [f.item.name for f in members if f.role == "GIVEN" and f.type in INTEROPERABLE]
+            around.after += [f"if (present({given})) {given}%{n} = {local}%{n}" for n in names]
+            return f"c_loc({local})"
+        value = self.passed(owner, field, given)
+        if (
+            not self.is_optional(field)
+            or field.form != "VALUE"
+            or field.type in ("text", "nn_axes")
+        ):
+            return value
+        around.declarations.append(f"{self.c_type(field)} :: {local}")
+        around.before += [
+            f"{local} = {self.zero(field)}",
+            f"if (present({given})) {local} = {value}",
+        ]
+        return local
+
     def wrapper(self, function: Function, name: str, narrow: bool) -> list[str]:
         fields = describe_all(self.api, function.parameters)
         seen = [f for f in fields if f.role not in ("SIZE", "LENGTH")]
         names = [f.item.name for f in seen]
-        declarations = [self.dummy(f, narrow) for f in seen]
-        before, arguments = [], []
-        for index, field in enumerate(fields):
-            given = field.item.name
-            if field.role == "SIZE":
-                arguments.append(f"c_sizeof({fields[index - 1].item.name})")
-            elif field.role == "LENGTH":
-                arguments.append(self.length(field, fields))
-            elif (
-                self.is_optional(field)
-                and field.form == "VALUE"
-                and field.type not in ("text", "nn_axes")
-            ):
-                declarations.append(f"{self.c_type(field)} :: c_{given}")
-                before.append(f"c_{given} = {self.zero(field)}")
-                before.append(
-                    f"if (present({given})) c_{given} = {self.passed(name, field, given)}"
-                )
-                arguments.append(f"c_{given}")
-            else:
-                arguments.append(self.passed(function.name, field, given))
+        around = Wrapping([self.dummy(f, narrow) for f in seen], [], [])
+        arguments = ", ".join(self.argument(function.name, f, fields, around) for f in fields)
         if function.reports:
             names.append("status")
-            declarations.append("integer(c_int32_t), intent(out), optional :: status")
-        result, body = self.result(function, f"c_{function.name}({', '.join(arguments)})")
-        if any("(kept," in argument for argument in arguments):
-            declarations.append("type(scratch) :: kept")
-            body.append("call discard(kept)")
-        return procedure(name, names, result, [*declarations, *before, *body])
+            around.declarations.append("integer(c_int32_t), intent(out), optional :: status")
+        if "(kept," in arguments:
+            around.declarations.append("type(scratch) :: kept")
+            around.after.append("call discard(kept)")
+        result, call = self.result(function, f"c_{function.name}({arguments})")
+        body = [*around.declarations, *around.before, *call, *around.after]
+        return procedure(name, names, result, body)
 
     def is_direct(self, function: Function) -> bool:
         result = describe_result(self.api, function)
