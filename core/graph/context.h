@@ -52,6 +52,15 @@ typedef struct rewrite_index {
 
 typedef LIST(node *) node_list;
 
+// A variable's value that a loop's body read through a handle other than the variable's, as an op
+// that changes nothing returns.
+typedef struct held_value {
+    int64_t serial;
+    int32_t level; // of the handle
+} held_value;
+
+typedef LIST(held_value) held_list;
+
 struct nn_context {
     heap memory;
     nn_context_options options;
@@ -97,9 +106,10 @@ struct nn_context {
 
     bool tracing;
     bool planning;
-    bool is_in_host_op;  // a run is under way, and has called the user's function
-    int32_t body_depth;  // above 0 while a loop, a branch or nn_vmap calls its function
-    int64_t trace_began; // the last serial before the current trace
+    bool is_in_host_op;     // a run is under way, and has called the user's function
+    int32_t body_depth;     // above 0 while a loop, a branch or nn_vmap calls its function
+    held_list *held_values; // NULL outside a loop's body
+    int64_t trace_began;    // the last serial before the current trace
     int64_t trace_epoch;
     LIST(mode_use) modes;
 

@@ -121,7 +121,12 @@ node *node_of(nn_context *nn, nn_tensor x)
     handle_slot *slot = checked_slot(nn, x);
     if (!slot)
         return NULL;
-    return slot->variable ? variable_value(nn, slot->variable) : slot->value;
+    if (slot->variable)
+        return variable_value(nn, slot->variable);
+    node *value = slot->value;
+    if (nn->held_values && (value->variable || value->op == &op_reassigned))
+        (void)LIST_PUSH(&nn->memory, *nn->held_values, ((held_value){value->serial, slot->level}));
+    return value;
 }
 
 bool nn_is_valid(nn_tensor x)

@@ -167,6 +167,39 @@ static void a_body_may_use_any_op_and_take_gradients(void **state)
     assert_like_plain_loop(&cell, 2, EXACT);
 }
 
+// Kernels with layouts, numbers among their attributes, and draws of their own.
+static void network_body(void *user, const nn_tensor *inputs, nn_tensor *outputs)
+{
+    const problem *self = user;
+    nn_attention_options options;
+    nn_attention_options_init(&options, sizeof options);
+    options.causal = true;
+    options.dropout = 0.2;
+    options.scale = 0.3;
+    nn_tensor x = nn_add(inputs[0], inputs[1]);
+    outputs[0] = nn_mul_scalar(nn_attention(x, nn_gelu(x), inputs[0], &options), 0.5);
+    nn_tensor features = nn_conv2d(x, self->weights[0], NN_NO_TENSOR, NULL);
+    nn_tensor scores = nn_flatten(nn_max_pool2d(nn_relu(features), 2, 2, NULL), 1, -1);
+    outputs[1] = nn_cross_entropy(scores, INDICES(self->nn, 1, 0), NULL);
+}
+
+static void a_body_may_use_the_fast_kernels(void **state)
+{
+    nn_context *nn = *state;
+    for (int is_double = 0; is_double < 2; is_double++) {
+        nn_dtype dtype = is_double ? NN_F64 : NN_F32;
+        problem network = {
+            nn,
+            network_body,
+            {.steps = 11, .state_count = 1, .input_count = 1, .output_count = 1},
+            ALL_STEPS,
+            {waves(nn, dtype, NN_SHAPE(2, 3, 5, 8)), waves(nn, dtype, NN_SHAPE(11, 2, 3, 5, 8))},
+            {waves(nn, dtype, NN_SHAPE(4, 3, 2, 2))},
+            1};
+        assert_like_plain_loop(&network, 1 + is_double, is_double ? EXACT : 1e-4);
+    }
+}
+
 // The states swap places, stay as they are, or become a capture or a row.
 static void passing_body(void *user, const nn_tensor *inputs, nn_tensor *outputs)
 {
@@ -270,6 +303,7 @@ int main(void)
         CONTEXT_TEST(branches_in_a_loop_have_derivatives),
         CONTEXT_TEST(each_trip_draws_what_a_plain_loop_would),
         CONTEXT_TEST(a_body_may_use_any_op_and_take_gradients),
+        CONTEXT_TEST(a_body_may_use_the_fast_kernels),
         CONTEXT_TEST(a_body_may_pass_values_on_unchanged),
         CONTEXT_TEST(captures_may_be_made_of_each_other_or_be_numbers),
         CONTEXT_TEST(a_body_may_be_recomputed),

@@ -106,7 +106,7 @@ static learner new_learner(nn_context *nn)
     nn_seed(nn, 1);
     nn_layer *model = nn_sequential(nn);
     nn_append(model, nn_linear(nn, 3, 3, NULL));
-    nn_append(model, nn_activation(nn, nn_tanh));
+    nn_append(model, nn_rnn_layer(nn, 3, 3, NULL));
     nn_append(model, nn_batch_norm_layer(nn, 3, NULL));
     return (learner){model, nn_adam(model, 0.01, NULL)};
 }
@@ -122,7 +122,7 @@ static void a_body_may_be_a_whole_training_step(void **state)
 {
     enum { STEPS = 12 };
     nn_context *nn = *state;
-    nn_tensor batches = waves(nn, NN_F32, NN_SHAPE(STEPS, 5, 3));
+    nn_tensor batches = waves(nn, NN_F32, NN_SHAPE(STEPS, 5, 3, 3));
     learner traced = new_learner(nn);
     learner plain = new_learner(nn);
     nn_tensor got;
@@ -146,7 +146,7 @@ static void a_skipped_step_takes_back_what_trips_assigned(void **state)
     nn_context *nn = *state;
     learner self = new_learner(nn);
     nn_set_skip_non_finite(self.adam, true);
-    nn_tensor batches = nn_full(nn, NN_F32, NN_SHAPE(12, 5, 3), NAN);
+    nn_tensor batches = nn_full(nn, NN_F32, NN_SHAPE(12, 5, 3, 3), NAN);
     const nn_loop_description *loop = DESCRIBE(.input_count = 1, .output_count = 1);
     nn_tensor rows;
     nn_loop(nn, normalize, &self, loop, NN_NO_TENSOR, &batches, &rows);
@@ -314,6 +314,25 @@ static void a_bad_body_is_refused_and_assigns_nothing(void **state)
     assert_error(nn, NN_ERROR_SHAPE,
                  "output 0 is f32 [2] if the condition holds, and f32 [1] if not");
     assert_values(variable, 0, 8);
+}
+
+static void add_start(void *user, const nn_tensor *inputs, nn_tensor *outputs)
+{
+    (void)inputs, (void)outputs;
+    const nn_tensor *variable_and_start = user;
+    nn_assign(variable_and_start[0], nn_add(variable_and_start[0], variable_and_start[1]));
+}
+
+static void a_variable_is_not_mistaken_for_its_earlier_value(void **state)
+{
+    nn_context *nn = *state;
+    nn_tensor tensors[2] = {nn_variable(FLOATS(nn, 1))};
+    tensors[1] = nn_cast(tensors[0], NN_F32); // which adds no node
+    nn_loop(nn, add_start, tensors, DESCRIBE(.steps = 4), NN_NO_TENSOR, NULL, NULL);
+    assert_error(nn, NN_ERROR_ARGUMENT, "its value from before the loop", "nn_detach");
+    tensors[1] = nn_detach(tensors[0]);
+    nn_loop(nn, add_start, tensors, DESCRIBE(.steps = 4), NN_NO_TENSOR, NULL, NULL);
+    assert_values(tensors[0], 0, 5);
 }
 
 static void bad_arguments_are_refused(void **state)
@@ -499,6 +518,7 @@ int main(void)
         CONTEXT_TEST(a_rewrite_hides_no_capture_from_its_gradient),
         CONTEXT_TEST(a_body_can_be_inspected),
         CONTEXT_TEST(a_bad_body_is_refused_and_assigns_nothing),
+        CONTEXT_TEST(a_variable_is_not_mistaken_for_its_earlier_value),
         CONTEXT_TEST(bad_arguments_are_refused),
         CONTEXT_TEST(a_count_beyond_the_steps_changes_no_variable),
         CONTEXT_TEST(a_new_count_plans_nothing_and_new_steps_plan_no_body),

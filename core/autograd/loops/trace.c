@@ -32,7 +32,7 @@ static void tracer_free(tracer *self)
 // ---- Calling the function -----------------------------------------------------------------------
 
 // Takes back what the body assigned to a variable, and carries the variable through the loop.
-static void carry_variable(tracer *self, variable *subject, int32_t earlier_draws)
+static void carry_variable(tracer *self, variable *subject)
 {
     nn_context *nn = self->nn;
     node *last = subject->assigned;
@@ -47,20 +47,34 @@ static void carry_variable(tracer *self, variable *subject, int32_t earlier_draw
     nn_tensor name = handle_create(nn, NULL, subject, nn->level);
     loop_link link = {.inner = handle_of(nn, first), .next = handle_of(nn, last)};
     node_release(nn, last);
-    bool has_drawn = earlier_draws > 0 && nn_is_same(name, nn->random_state);
-    link.outer = has_drawn ? advance_random_state(link.inner, earlier_draws) : link.inner;
+    bool has_drawn = nn->draws > 0 && nn_is_same(name, nn->random_state);
+    link.outer = has_drawn ? advance_random_state(link.inner, nn->draws) : link.inner;
     add_link(&self->draft, &self->draft.states, link);
     (void)LIST_PUSH(&nn->memory, self->variables, name);
 }
 
-static void call_body(tracer *self, nn_function body, void *user, const nn_tensor *inputs,
-                      nn_tensor *outputs, int32_t output_count)
+// The node of a variable's first value stands for that of each trip, and so cannot also stand for
+// itself. `read` is what the body of this level read.
+static void check_held_values(const tracer *self, const held_list *read, int32_t level)
 {
-    nn_context *nn = self->nn;
+    const link_list *states = &self->draft.states;
+    for (int32_t i = states->count - self->variables.count; i < states->count; i++) {
+        const node *first = node_of(self->nn, states->items[i].inner);
+        for (int32_t k = 0; first && k < read->count; k++)
+            if (read->items[k].serial == first->serial && read->items[k].level < level)
+                fail(self->nn, NN_ERROR_ARGUMENT,
+                     "the body assigns to a variable, %s, and also uses a tensor that is its value "
+                     "from before the loop: make that tensor with nn_detach",
+                     type_text(&first->type).text);
+    }
+}
+
+// The body counts its draws from the start of a trip, and adds them to the random state at its end.
+static void call_function(nn_context *nn, nn_function body, void *user, const nn_tensor *inputs,
+                          nn_tensor *outputs)
+{
     int32_t draws = nn->draws;
     int32_t recompute_depth = nn->recompute_depth;
-    self->began = nn->node_serial;
-    call inside = call_begin(nn, NULL);
     nn->draws = nn->recompute_depth = 0;
     nn->body_depth++;
     if (is_usable(nn))
@@ -70,14 +84,32 @@ static void call_body(tracer *self, nn_function body, void *user, const nn_tenso
     nn->body_depth--;
     nn->draws = draws;
     nn->recompute_depth = recompute_depth;
+}
+
+static void call_body(tracer *self, nn_function body, void *user, const nn_tensor *inputs,
+                      nn_tensor *outputs, int32_t output_count)
+{
+    nn_context *nn = self->nn;
+    held_list *outer_values = nn->held_values;
+    held_list values = {0};
+    nn->held_values = &values;
+    self->began = nn->node_serial;
+    call inside = call_begin(nn, NULL);
+    call_function(nn, body, user, inputs, outputs);
     nn->call_name = inside.outer_name;
     for (int32_t i = 0; i < output_count; i++)
         if (!is_given(outputs[i]))
             fail(nn, NN_ERROR_ARGUMENT, "the function did not set output %d", i);
     call_return_all(inside, outputs, output_count);
+    nn->held_values = outer_values;
+    for (int32_t i = 0; outer_values && i < values.count; i++)
+        (void)LIST_PUSH(&nn->memory, *outer_values, values.items[i]);
     for (int32_t i = 0; i < nn->touched.count; i++)
         if (nn->touched.items[i]->assigned)
-            carry_variable(self, nn->touched.items[i], draws);
+            carry_variable(self, nn->touched.items[i]);
+    if (self->draft.steps > 1)
+        check_held_values(self, &values, inside.level);
+    LIST_FREE(&nn->memory, values);
 }
 
 // ---- What is inside -----------------------------------------------------------------------------
