@@ -63,6 +63,31 @@ static double train_save_and_load(nn_context *nn)
            nn_item(slope_of_a_loop(nn));
 }
 
+static void member_trip(void *user, const nn_tensor *states, nn_tensor *next)
+{
+    next[0] = nn_logsumexp(nn_forward_ensemble(user, states[0]), NN_AXES(0), false);
+}
+
+static void own_trips(void *user, const nn_tensor *sample, nn_tensor *outputs)
+{
+    nn_loop_description loop = {sizeof loop, .steps = 2, .state_count = 1};
+    nn_loop(sample->context, member_trip, user, &loop, sample[1], sample, outputs);
+}
+
+// A map around a loop around a map. Running it would only repeat the other run's allocations.
+static double differentiate_maps(nn_context *nn)
+{
+    nn_layer *members = nn_sequential(nn);
+    for (int i = 0; i < 2; i++)
+        nn_append(members, nn_linear(nn, 2, 2, NULL));
+    nn_tensor x[] = {nn_ones(nn, NN_F32, NN_SHAPE(3, 2)), nn_arange(nn, NN_I32, 0, 3, 1)};
+    nn_tensor y = NN_NO_TENSOR;
+    nn_vmap(own_trips, members, x, 2, &y, 1);
+    return (double)nn_element_count(nn_grad(nn_sum(y, NN_ALL_AXES, false), x[0]));
+}
+
+static double (*run)(nn_context *nn) = train_save_and_load;
+
 // Returns whether the run failed. The first run, which refuses nothing, sets `loss`.
 static bool run_refusing(int64_t request, bool through_malloc, double *loss)
 {
@@ -72,7 +97,7 @@ static bool run_refusing(int64_t request, bool through_malloc, double *loss)
     options.reallocate = through_malloc ? NULL : allocator_reallocate;
     allocator = (allocator_state){.watch_malloc = through_malloc, .refused_request = request};
     nn_context *nn = nn_context_create(&options);
-    double got = train_save_and_load(nn);
+    double got = run(nn);
     bool failed = nn_failed(nn);
     if (failed ? !request || !strcasestr(nn_error_message(nn), "memory") : request && got != *loss)
         fail_at(HERE, "refusing request %lld: loss %g, error \"%s\"", (long long)request, got,
@@ -101,6 +126,13 @@ static void refuse_each_request(bool through_malloc)
     assert_true(requests > 100 && failures > requests / 2);
     assert_string_equal(run_command("ls -A | grep -v '^.std'").out,
                         "checkpoint.safetensors\nmodel.safetensors\n");
+}
+
+static void any_allocation_of_a_map_may_fail(void **state)
+{
+    (void)state;
+    run = differentiate_maps;
+    refuse_each_request(false);
 }
 
 #ifdef REPLACE_MALLOC
@@ -135,6 +167,7 @@ int main(void)
 #else
         cmocka_unit_test(any_allocation_of_the_core_may_fail),
 #endif
+        cmocka_unit_test(any_allocation_of_a_map_may_fail),
     };
     return RUN_TESTS(tests);
 }
