@@ -51,7 +51,7 @@ static nn_tensor means(nn_tensor x, const routing *route, nn_tensor source, bool
 // The scatter kernel can only add, or let the last value win. So the values are sorted by index,
 // and each takes in those before it in its run, twice as many at each pass.
 static nn_tensor runs_combined(nn_tensor x, const routing *route, nn_tensor source,
-                               nn_combination how)
+                               nn_reduction kind)
 {
     int32_t axis = route->axis;
     int64_t count = route->values.sizes[axis];
@@ -65,10 +65,10 @@ static nn_tensor runs_combined(nn_tensor x, const routing *route, nn_tensor sour
         nn_tensor earlier = sliced(values, axis, 0, rest);
         nn_tensor parts[2] = {sliced(values, axis, 0, reach)};
         nn_tensor own = sliced(values, axis, reach, rest);
-        if (how == NN_COMBINE_PRODUCT)
+        if (kind == NN_REDUCE_PRODUCT)
             parts[1] = nn_mul(own, nn_where(joins, earlier, literal(own, 1)));
         else
-            parts[1] = (how == NN_COMBINE_MIN ? nn_minimum
+            parts[1] = (kind == NN_REDUCE_MIN ? nn_minimum
                                               : nn_maximum)(own, nn_where(joins, earlier, own));
         values = nn_concat(parts, 2, axis);
     }
@@ -78,32 +78,51 @@ static nn_tensor runs_combined(nn_tensor x, const routing *route, nn_tensor sour
 static nn_tensor products(nn_tensor x, const routing *route, nn_tensor source, bool includes_self)
 {
     if (!includes_self)
-        return runs_combined(x, route, source, NN_COMBINE_PRODUCT);
-    return nn_mul(x, runs_combined(nn_ones_like(x), route, source, NN_COMBINE_PRODUCT));
+        return runs_combined(x, route, source, NN_REDUCE_PRODUCT);
+    return nn_mul(x, runs_combined(nn_ones_like(x), route, source, NN_REDUCE_PRODUCT));
 }
 
-enum { EXTREME_X, EXTREME_INDICES, EXTREME_SOURCE, EXTREME_INPUTS };
-enum { EXTREME_AXIS, EXTREME_HOW, EXTREME_INCLUDES_SELF, EXTREME_ATTRIBUTES };
+// ---- Extremes -----------------------------------------------------------------------------------
+
+// The kernel's operands. Its last attribute says whether the start is among the values that may
+// tie.
+enum { SOURCE, INDICES, START, EXTREME_INPUTS };
+enum { AXIS, KIND, START_COUNTS, EXTREME_ATTRIBUTES };
 
 static routing extreme_routing(const op_args *a)
 {
-    return routing_of(a->input[EXTREME_X], (int32_t)a->attribute[EXTREME_AXIS].integer,
-                      a->input[EXTREME_INDICES], a->input[EXTREME_SOURCE]);
+    return routing_of(a->input[START], (int32_t)a->attribute[AXIS].integer, a->input[INDICES],
+                      a->input[SOURCE]);
 }
 
 static void extremes_decompose(const op_args *a, nn_tensor *outputs)
 {
     routing route = extreme_routing(a);
-    nn_combination how = (nn_combination)a->attribute[EXTREME_HOW].integer;
-    nn_tensor x = a->input[EXTREME_X];
-    outputs[0] = runs_combined(x, &route, a->input[EXTREME_SOURCE], how);
-    if (a->attribute[EXTREME_INCLUDES_SELF].integer)
-        outputs[0] = (how == NN_COMBINE_MIN ? nn_minimum : nn_maximum)(x, outputs[0]);
+    nn_reduction kind = (nn_reduction)a->attribute[KIND].integer;
+    nn_tensor found = runs_combined(a->input[START], &route, a->input[SOURCE], kind);
+    outputs[0] = (kind == NN_REDUCE_MIN ? nn_minimum : nn_maximum)(a->input[START], found);
 }
 
 static nn_tensor reaches(nn_tensor x, nn_tensor extreme)
 {
     return nn_or(nn_equal(x, extreme), nn_isnan(x));
+}
+
+// The extremes are found again, as for nn_max.
+static void extremes_gradient(const op_args *g, nn_tensor *gradients)
+{
+    routing route = extreme_routing(g);
+    nn_tensor found = add_node(g->nn, g->op, *g->result, g->input, EXTREME_INPUTS, g->attribute,
+                               EXTREME_ATTRIBUTES);
+    nn_tensor everywhere = expanded(route.indices, route.values);
+    nn_tensor source_wins = reaches(g->input[SOURCE], gathered(found, route.axis, everywhere));
+    nn_tensor start_wins = g->attribute[START_COUNTS].integer
+                               ? reaches(g->input[START], found)
+                               : constant_full(g->nn, (tensor_type){NN_BOOL, g->result->shape}, 0);
+    nn_tensor ties = added(nn_cast(start_wins, NN_I32), &route, nn_cast(source_wins, NN_I32));
+    nn_tensor share = nn_div(g->upstream[0], nn_maximum(ties, literal(ties, 1)));
+    gradients[START] = masked(share, start_wins);
+    gradients[SOURCE] = masked(gathered(share, route.axis, everywhere), source_wins);
 }
 
 // A value that a kernel has stored. Two maps may round one formula differently, and an extreme must
@@ -115,34 +134,31 @@ static nn_tensor stored(nn_tensor x, int32_t axis)
     return gathered(x, axis, expanded(places, shape));
 }
 
-// The extremes are found again, as for nn_max.
-static void extremes_gradient(const op_args *g, nn_tensor *gradients)
+// What no value loses to, in x's type.
+static nn_tensor least_extreme(nn_tensor x, bool is_min)
 {
-    routing route = extreme_routing(g);
-    nn_tensor x = g->input[EXTREME_X];
-    nn_tensor found = add_node(g->nn, g->op, *g->result, g->input, EXTREME_INPUTS, g->attribute,
-                               EXTREME_ATTRIBUTES);
-    nn_tensor everywhere = expanded(route.indices, route.values);
-    nn_tensor source_wins =
-        reaches(g->input[EXTREME_SOURCE], gathered(found, route.axis, everywhere));
-    nn_tensor x_wins = g->attribute[EXTREME_INCLUDES_SELF].integer
-                           ? reaches(x, found)
-                           : expanded(is_exactly(arrivals(&route), 0), g->result->shape);
-    nn_tensor ties = added(nn_cast(x_wins, NN_I32), &route, nn_cast(source_wins, NN_I32));
-    nn_tensor share = nn_div(g->upstream[0], nn_maximum(ties, literal(ties, 1)));
-    gradients[EXTREME_X] = masked(share, x_wins);
-    gradients[EXTREME_SOURCE] = masked(gathered(share, route.axis, everywhere), source_wins);
+    tensor_type type = type_of(x);
+    if (nn_dtype_is_float(type.dtype))
+        return constant_full(x.context, type, is_min ? INFINITY : -INFINITY);
+    int64_t bound = is_min ? nn_dtype_highest(type.dtype) : nn_dtype_lowest(type.dtype);
+    return expanded(add_literal(x.context, type.dtype, integer(bound), false), type.shape);
 }
 
 static nn_tensor extremes(nn_tensor x, const routing *route, nn_tensor source, combining way)
 {
-    static const op_def op = {COMPOSITE_OP("scatter_extremes", extremes_decompose),
-                              .gradient = extremes_gradient};
-    nn_tensor inputs[] = {way.includes_self ? stored(x, route->axis) : x, route->indices, source};
-    nn_number attributes[] = {integer(route->axis), integer(way.how), integer(way.includes_self)};
-    return add_node(x.context, &op, type_of(x), inputs, EXTREME_INPUTS, attributes,
-                    EXTREME_ATTRIBUTES);
+    static const op_def op = {KERNEL_OP("scatter_extremes", "ssd"), .can_fault = true,
+                              .decompose = extremes_decompose, .gradient = extremes_gradient};
+    bool is_min = way.how == NN_COMBINE_MIN;
+    nn_tensor start = way.includes_self ? stored(x, route->axis) : least_extreme(x, is_min);
+    nn_number attributes[] = {integer(route->axis), integer(is_min ? NN_REDUCE_MIN : NN_REDUCE_MAX),
+                              integer(way.includes_self)};
+    nn_tensor found =
+        add_node(x.context, &op, type_of(x), (nn_tensor[]){source, route->indices, start},
+                 EXTREME_INPUTS, attributes, EXTREME_ATTRIBUTES);
+    return way.includes_self ? found : nn_where(is_exactly(arrivals(route), 0), x, found);
 }
+
+// ---- Any of them --------------------------------------------------------------------------------
 
 nn_tensor combined(nn_tensor x, int32_t axis, nn_tensor indices, nn_tensor source, combining way)
 {

@@ -64,7 +64,7 @@ static bool is_kernel(const op_def *op, const char *name)
 static bool has_an_axis_first(const op_def *op)
 {
     return op->form == FORM_SLICE || op->form == FORM_ASSEMBLE || op == &op_split ||
-           is_kernel(op, "gather") || is_kernel(op, "scatter");
+           is_kernel(op, "gather") || is_kernel(op, "scatter") || is_kernel(op, "scatter_extremes");
 }
 
 static bool takes_any_rank(const op_def *op)

@@ -295,8 +295,7 @@ NN_API nn_tensor nn_scatter_add(nn_tensor x, int32_t axis, nn_tensor indices, nn
 // the source has x's dtype and shape, but n along that axis.
 NN_API nn_tensor nn_index_add(nn_tensor x, int32_t axis, nn_tensor indices, nn_tensor source);
 
-// How the values that meet at one index are combined. The last three sort the indices, and take
-// log2(n) passes over n values.
+// How the values that meet at one index are combined.
 typedef enum nn_combination {
     NN_COMBINE_SUM = 0,
     NN_COMBINE_MEAN = 1, // of integers, rounded down

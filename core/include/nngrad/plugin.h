@@ -203,6 +203,10 @@ typedef struct nn_program {
 //                     a window with nothing else gives -infinity and index -1.
 //   max_pool_grad     inputs: dy, indices from max_pool, both dense.
 //                     With an epilogue over [N, H, W, C].
+//   scatter_extremes  inputs: source, index, and x, dense, as scatter's source, index and out; but
+//                     the index may have size 1 along any other axis, and then serves all of that.
+//                     outputs: x, with each element the extreme of itself and all that goes to it.
+//                     attributes[1] is NN_REDUCE_MIN or NN_REDUCE_MAX. Not bool.
 //   softmax           inputs: x [rows, n] dense. outputs: y. attributes[0]: 1 for log-softmax.
 //   softmax_grad      inputs: dy, y, both dense. outputs: dx. attributes[0] as above.
 //   cross_entropy     inputs: logits [rows, n] dense, targets [rows] (i32 or i64). outputs:

@@ -4,7 +4,8 @@
 // Scan: a task owns a range of rows, and sums each from left to right.
 // Gather: a task owns a range of the output's rows, or of its columns if the rows are few.
 // Scatter: a task owns rows if the last axis is the indexed one, and otherwise columns. So no two
-// tasks write to one element, and there are no atomics.
+// tasks write to one element, and there are no atomics. scatter_extremes copies x, and then does
+// the same with another instruction.
 //
 // Where the index is broadcast along a row, as in an embedding, the row moves as one block.
 #include "kernels.h"
@@ -19,6 +20,7 @@ typedef struct indexing {
     int64_t value_stride, index_stride, table_stride;
     int64_t axis_stride, bound;
     nn_dtype dtype;
+    nn_opcode combines; // a scatter's value with what is there; NN_INSTR_STORE overwrites
     bool wide_indices;
     bool along_rows; // the indexed axis is the last
 } indexing;
@@ -114,12 +116,12 @@ static inline void gather_run(const indexing *plan, const task *task, indexed_ru
              run.table.data ? run.table : (matrix){(char *)&zero, 0, 0}, run.count);
 }
 
-static void add_run(const indexing *plan, const task *task, indexed_run run)
+static void combine_run(const indexing *plan, const task *task, indexed_run run)
 {
     int64_t bytes = dtype_bytes(plan->dtype);
-    element_loop *add = loops_for(task->queue, plan->dtype)->instructions[NN_INSTR_ADD];
+    element_loop *loop = loops_for(task->queue, plan->dtype)->instructions[plan->combines];
     if (!is_narrow(plan->dtype) && run.values.column_stride == 1 && run.table.column_stride == 1) {
-        combine(add, bytes, run.table.data, run.values.data, run.count);
+        combine(loop, bytes, run.table.data, run.values.data, run.count);
         return;
     }
     matrix sum = {task->scratch, 0, 1};
@@ -128,7 +130,7 @@ static void add_run(const indexing *plan, const task *task, indexed_run run)
         int64_t count = min(PIECE, run.count - j);
         load_block(task->queue, plan->dtype, sum, corner(run.table, 0, j, bytes), 1, count);
         load_block(task->queue, plan->dtype, term, corner(run.values, 0, j, bytes), 1, count);
-        add(sum.data, sum.data, term.data, NULL, round_up(count, GRAIN));
+        loop(sum.data, sum.data, term.data, NULL, round_up(count, GRAIN));
         store_block(task->queue, plan->dtype, corner(run.table, 0, j, bytes), sum, 1, count);
     }
 }
@@ -137,12 +139,12 @@ static inline void scatter_run(const indexing *plan, const task *task, indexed_r
 {
     if (!run.table.data)
         return;
-    if (task->launch->attributes[1].integer != 1)
+    if (plan->combines == NN_INSTR_STORE)
         move_run(task, dtype_bytes(plan->dtype), run.table, run.values, run.count);
-    else if (run.count == 1 && plan->dtype == NN_F32)
+    else if (run.count == 1 && plan->dtype == NN_F32 && plan->combines == NN_INSTR_ADD)
         *(float *)run.table.data += *(const float *)run.values.data;
     else
-        add_run(plan, task, run);
+        combine_run(plan, task, run);
 }
 
 // Goes through the region in row-major order, so that in a scatter the greatest position wins.
@@ -196,20 +198,24 @@ static void scatter(const void *state, const task *task)
     follow_indices(plan, task, share, input_of(task, 0), output_of(task, 0), scatter_run);
 }
 
-static const indexing *plan_indexing(builder *builder, const nn_view *values, const nn_view *table,
-                                     double *cost)
+static indexing *plan_indexing(builder *builder, const nn_view *values, const nn_view *table,
+                               double *cost)
 {
-    const nn_view *indices = builder->launch->inputs[1];
+    nn_view indices = *builder->launch->inputs[1];
+    for (int32_t i = 0; i < indices.rank; i++) { // scatter_extremes broadcasts them
+        indices.strides[i] = indices.sizes[i] == values->sizes[i] ? indices.strides[i] : 0;
+        indices.sizes[i] = values->sizes[i];
+    }
     int64_t axis = builder->launch->attributes[0].integer;
     nn_view unindexed = *table;
     unindexed.sizes[axis] = values->sizes[axis];
     unindexed.strides[axis] = 0;
     indexing *plan = plan_by_rows(builder, values, &unindexed);
-    plan->indices = rows_of(indices);
-    plan->index_stride = indices->strides[indices->rank - 1];
+    plan->indices = rows_of(&indices);
+    plan->index_stride = indices.strides[indices.rank - 1];
     plan->axis_stride = table->strides[axis];
     plan->bound = table->sizes[axis];
-    plan->wide_indices = indices->dtype == NN_I64;
+    plan->wide_indices = indices.dtype == NN_I64;
     plan->along_rows = axis == values->rank - 1;
     double element_cost = plan->index_stride == 0 ? 0.3 : 5;
     *cost = (double)plan->rows * (element_cost * (double)plan->columns + 30);
@@ -224,13 +230,40 @@ void plan_gather(builder *builder)
     add_job(builder, gather, plan, count_tasks(builder, cost, INT32_MAX), cost, 0);
 }
 
-void plan_scatter(builder *builder)
+static void add_scatter(builder *builder, nn_opcode combines)
 {
     double cost;
-    const indexing *plan =
+    indexing *plan =
         plan_indexing(builder, builder->launch->inputs[0], builder->launch->outputs[0], &cost);
+    plan->combines = combines;
     int64_t most =
         plan->along_rows ? plan->rows : min(builder->threads, plan->columns / (4 * GRAIN));
     add_job(builder, scatter, plan, count_tasks(builder, cost, most), cost,
             2 * PIECE * sizeof(double));
+}
+
+void plan_scatter(builder *builder)
+{
+    add_scatter(builder,
+                builder->launch->attributes[1].integer == 1 ? NN_INSTR_ADD : NN_INSTR_STORE);
+}
+
+static int64_t bytes_of(const nn_view *dense)
+{
+    return count_elements(dense, 0, dense->rank) * dtype_bytes(dense->dtype);
+}
+
+static void copy_start(const void *state, const task *task)
+{
+    (void)state;
+    span share = part_of(bytes_of(task->launch->outputs[0]), task->index, task->count, CACHE_LINE);
+    memcpy(output_of(task, 0) + share.first, input_of(task, 2) + share.first, (size_t)share.count);
+}
+
+void plan_scatter_extremes(builder *builder)
+{
+    double cost = (double)bytes_of(builder->launch->outputs[0]) / GRAIN;
+    add_job(builder, copy_start, NULL, count_tasks(builder, cost, builder->threads), cost, 0);
+    bool is_min = builder->launch->attributes[1].integer == NN_REDUCE_MIN;
+    add_scatter(builder, is_min ? NN_INSTR_MIN : NN_INSTR_MAX);
 }

@@ -59,6 +59,7 @@ static inline int64_t measure_lines(nn_queue *queue, const nn_launch *launch)
     ROW(matmul,           COMPILED_ONCE, 1, .workspace = measure_workspace)                        \
     ROW(gather,           COMPILED_ONCE, 1)                                                        \
     ROW(scatter,          COMPILED_ONCE, 1)                                                        \
+    ROW(scatter_extremes, COMPILED_ONCE, 1)                                                        \
     ROW(unfold,           COMPILED_ONCE, 1)                                                        \
     ROW(fold,             COMPILED_ONCE, 1)                                                        \
     ROW(conv,             COMPILED_ONCE, 1, .workspace = measure_workspace)                        \

@@ -193,13 +193,16 @@ static const op_row rows[] = {
            "5x2 4x2:index:0~5 4x2 mean", "4x2 5x2:i32:0~4 5x2 product self",
            "4x2 5x2:i32:0~4 5x2 product", "4x2:-9~-3 5x2:i32:0~4 5x2:distinct min",
            "2x3=-2,0.5,2 2x5:index=1,0,2,1,0 2x5=1,-1,0,-0.5,1.5 axis=1 max self",
-           "3x4:edges 9x4:i32:0~3 9x4:edges max self values floats", "4 0:index 0 max")},
+           "3x4:edges 9x4:i32:0~3 9x4:edges max self values floats", "4 0:index 0 max",
+           "300x131 700x131:i32:0~300 700x131 min self values",
+           "67x90 67x800:i32:0~90 67x800 axis=1 max values")},
     {"segment_reduce", build_combining, combining_reference, NUMBERS, 2, 1,
      CALLS("7x3 7:index:0~4 count=5", "7x3 7:i32:0~4 count=5 mean",
            "2x6 6:i32=2,0,2,2,3,0 count=4 axis=1 product",
            "3x2=0,2,3,0,1,2 3:i32=1 count=2 product",
            "*7x3:distinct 7:index=3,1,1,0,3,1,1 count=4 max", "5:distinct 5:i32:0~2 count=3 min",
-           "0x2 0:index count=3 mean", "70x17 70:i32:0~9 count=9 max values")},
+           "0x2 0:index count=3 mean", "70x17 70:i32:0~9 count=9 max values",
+           "3x900x150 900:i32:0~300 axis=1 count=300 min values")},
 };
 
 static void set_difference(void)

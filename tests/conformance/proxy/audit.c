@@ -126,6 +126,7 @@ static const struct {
     {"matmul", "aa", ""},
     {"gather", "aa", "a"},
     {"scatter", "aa", "a"},
+    {"scatter_extremes", "aad", "d"},
     {"unfold", "a", "d"},
     {"fold", "a", "d"},
     {"conv", "da", ""},
@@ -216,8 +217,8 @@ const char *audit_launch(const nn_plan *plan, const nn_launch *launch, const cha
                     launch->attribute_scalars[i] < plan->scalar_count,
                 "an attribute's scalar is one of the run's");
     bool uses_fault = !strcmp(kernel, "gather") || !strcmp(kernel, "scatter") ||
-                      !strcmp(kernel, "cross_entropy") || reads_fault(launch->body) ||
-                      reads_fault(launch->epilogue);
+                      !strcmp(kernel, "scatter_extremes") || !strcmp(kernel, "cross_entropy") ||
+                      reads_fault(launch->body) || reads_fault(launch->epilogue);
     return audit_views(plan, launch, limits, !strcmp(kernel, "map"), uses_fault);
 }
 
