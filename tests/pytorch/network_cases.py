@@ -198,6 +198,13 @@ def weighted_loss(name, field, theirs, inputs, weight, **settings):
 
 
 def add_losses():
+    with_options(
+        "affine_cross_entropy",
+        "loss",
+        {"ignore_index": 2},
+        lambda x, weight, target: F.cross_entropy(x @ weight.T, target, ignore_index=2),
+        [normal(9, 4), normal(5, 4), torch.arange(9) % 5],
+    )
     chances, logits, classes = uniform(0.05, 0.95, 4, 5), normal(4, 5, 3), integers(0, 5, 4, 3)
     for number, reduction in enumerate(("mean", "sum", "none")):
         for name, theirs, settings in [
