@@ -75,6 +75,7 @@ class Conversions(Case):
             (TypeError, "must hold float", raw.nn_to_f32, x, array("i", [0, 0]), 2),
             (BufferError, "writable", raw.nn_to_data, x, bytes(8), 8),
             (ValueError, "null", raw.nn_einsum, "i\0", [x]),
+            (ValueError, "got none", raw.nn_concat, [], 0),
             (TypeError, "Layer", raw.nn_forward, self.nn, x),
         ]:
             with self.subTest(message), self.assertRaisesRegex(error, message):

@@ -2,6 +2,7 @@
 
 import itertools
 import operator
+import pickle
 import unittest
 from decimal import Decimal
 
@@ -51,6 +52,17 @@ class Arrays(unittest.TestCase):
         assert_same(nn.tensor(np.array([1, 2.5], object)), [1, 2.5])
         assert_same(nn.tensor(np.array([2**63 - 1], np.uint64)), [2**63 - 1])
         assert_same(nn.tensor([1 + 2**-7, 1 + 2**-9], "bf16"), [1 + 2**-7, 1])
+
+    def test_a_pickle_has_the_value(self):
+        again = pickle.loads(pickle.dumps(nn.variable([1.5], "bf16")))
+        self.assertEqual((again.tolist(), again.dtype, again.is_variable), ([1.5], "bf16", True))
+
+    def test_no_gradient_is_lost_by_accident(self):
+        x = nn.tensor(1.0)
+        with self.assertRaisesRegex(TypeError, "use stack"):
+            nn.sum([[2.0, x]])
+        with self.assertRaises(TypeError):
+            np.sin(x)
 
     def test_what_would_be_changed_is_refused(self):
         masked = np.ma.array([1, 2], mask=[0, 1])

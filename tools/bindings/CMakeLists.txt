@@ -1,5 +1,7 @@
 # The bindings are generated from the public headers, by Python programs in this folder.
-find_package(Python3 3.11 QUIET COMPONENTS Interpreter OPTIONAL_COMPONENTS Development.Module)
+if(NN_PYTHON OR CMAKE_Fortran_COMPILER_LOADED)
+  find_package(Python3 3.11 QUIET COMPONENTS Interpreter OPTIONAL_COMPONENTS Development.Module)
+endif()
 
 set(headers ${PROJECT_SOURCE_DIR}/core/include)
 file(GLOB_RECURSE header_files CONFIGURE_DEPENDS ${headers}/*.h)

@@ -1,5 +1,5 @@
 # The Python package. With PYTHONPATH=BUILD/python, it is imported from a build tree.
-if(NOT NN_PYTHON)
+if(NOT NN_PYTHON OR (CMAKE_CROSSCOMPILING AND NOT SKBUILD))
   return()
 endif()
 nn_optional_part("the Python package" Python3_Development.Module_FOUND python3-dev)

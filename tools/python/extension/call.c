@@ -29,6 +29,15 @@ static bool read_arguments(passage *self, const c_type *type, char *frame,
     return is_plain || complete_fields(self, type, frame, lengths);
 }
 
+// With no context, the library would have nowhere to say that the call failed.
+static bool can_report(const passage *self, const c_call *function, const c_field *result)
+{
+    if (self->homes[0] || (!function->has_status && result->type->kind != TENSOR))
+        return true;
+    PyErr_Format(PyExc_ValueError, "%s needs a tensor or an object, and got none", self->name);
+    return false;
+}
+
 // ---- Lifetimes ----------------------------------------------------------------------------------
 
 static bool takes_release_function(const c_type *type)
@@ -180,7 +189,7 @@ PyObject *call_function(PyObject *capsule, PyObject *const *arguments, Py_ssize_
         (!ends_with_its_references(result->type) ||
          (self.made = object_create(result->type, NULL))) &&
         read_arguments(&self, type, frame, arguments, count) &&
-        arrange_lifetimes(&self, function, result))
+        can_report(&self, function, result) && arrange_lifetimes(&self, function, result))
         answer = run(&self, function, frame);
     passage_end(&self);
     return answer;

@@ -65,6 +65,8 @@ def upload(nn: raw.Context, data: ArrayLike, dtype: DType | None = None) -> Any:
     """A tensor with a copy of the data. Python's own floats become f32."""
     if np.ma.is_masked(data):
         raise DTypeError("the array has masked elements: fill them in first")
+    if _holds_tensors(data):
+        raise DTypeError("copying a list of tensors would lose their gradients: use stack")
     array = _with_known_dtype(np.asarray(data))
     wanted = None if dtype is None else dtype_code(dtype)
     if array.dtype == np.float64 and wanted in (None, raw.NN_F32, raw.NN_BF16, raw.NN_F16):
@@ -75,6 +77,12 @@ def upload(nn: raw.Context, data: ArrayLike, dtype: DType | None = None) -> Any:
     code = _CODES[array.dtype]
     made = raw.nn_from_data(nn, np.require(array, requirements=["C", "A"]), code, array.shape)
     return made if wanted is None or wanted == code else raw.nn_cast(made, wanted)
+
+
+def _holds_tensors(data: object) -> bool:
+    if not isinstance(data, list | tuple):
+        return isinstance(data, raw.Tensor)
+    return not set(map(type, data)) <= {int, float} and any(map(_holds_tensors, data))
 
 
 def _has_own_dtype(data: object) -> bool:

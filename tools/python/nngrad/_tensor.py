@@ -54,7 +54,9 @@ class Tensor(raw.Tensor):
     """A value that never changes, or a variable. It is computed when it is read."""
 
     __slots__ = ()
-    __array_priority__ = 100  # so that `array + tensor` is a tensor
+    __array_ufunc__ = (
+        None  # `array + tensor` is a tensor, and np.sin(tensor) cannot lose a gradient
+    )
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -92,6 +94,10 @@ class Tensor(raw.Tensor):
         if copy is False:
             raise ValueError("reading a tensor always makes a copy")
         return np.asarray(self.numpy(), dtype)
+
+    def __reduce__(self) -> tuple[Callable[..., Tensor], tuple[Array, str]]:
+        """A copy or a pickle has the value alone, on the current context."""
+        return variable if self.is_variable else tensor, (self.numpy(), self.dtype)
 
     def __float__(self) -> float:
         return float(self.item())
