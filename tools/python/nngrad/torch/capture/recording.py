@@ -1,0 +1,126 @@
+"""Watching one run of a step's Python."""
+
+import contextlib
+import functools
+import operator
+import os
+import random
+import sys
+import traceback
+import weakref
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch.nn.modules.module import register_module_forward_pre_hook
+from torch.optim import optimizer as hooks
+
+from ..cells import Buffer, Cell, cell_of, holding, is_ours
+from ..layout import Layout, layout_of
+from ..program import Program
+from ..tape import Excerpt, tape
+from ..transfer import download_buffer
+from ..values import Number
+from .optimizers import Setting, Steering, other_settings
+from .surroundings import Snapshot, Surroundings
+
+_LIBRARIES = tuple(
+    os.path.dirname(path) + os.sep for path in (torch.__file__, os.path.dirname(__file__))
+)
+
+
+def _users_line() -> str:
+    frames = [f for f in traceback.extract_stack() if not f.filename.startswith(_LIBRARIES)]
+    frames = [frame for frame in frames if not frame.filename.endswith("contextlib.py")]
+    return f" at {frames[-1].filename}:{frames[-1].lineno}" if frames else ""
+
+
+def _host_generators() -> list[Any]:
+    numpy = sys.modules.get("numpy.random")
+    of_numpy = numpy and [getattr(x, "tolist", lambda x=x: x)() for x in numpy.get_state()]
+    return [random.getstate(), torch.get_rng_state().tolist(), of_numpy]
+
+
+def gradient_cell(parameter: torch.Tensor) -> Cell | None:
+    return cell_of(parameter.grad) if is_ours(parameter.grad) else None
+
+
+class Recording:
+    """Watches the tape while the step runs: see tape.Watcher."""
+
+    def __init__(self, earlier: "Recording | None") -> None:
+        self.obstacle: str | None = None
+        """What the step does that a replay would leave out."""
+        self.modules: dict[int, torch.nn.Module] = {}
+        self.steering = Steering(self.spoil)
+        self.uploads: dict[Buffer, tuple[torch.Tensor, torch.Tensor]] = {}  # a source and its copy
+        self.own_numbers: set[Cell] = set()
+        self.counts: Counter[Cell] = Counter()
+        self.counters: list[tuple[int, Cell, int]] = []  # a number's position, and what it adds up
+        self.tests: list[tuple[Excerpt, torch.Tensor]] = []
+        self.known_modules = earlier.modules if earlier else {}
+        self.parameters = earlier.all_parameters() if earlier else []
+        self.gradients = [
+            cell and weakref.ref(cell) for cell in map(gradient_cell, self.parameters)
+        ]
+
+    def all_parameters(self) -> list[torch.Tensor]:
+        groups = [g for each in self.steering.optimizers.values() for g in each.param_groups]
+        found = [p for group in groups for p in group["params"]]
+        found += [p for module in self.modules.values() for p in module.parameters()]
+        return list({id(p): p for p in found}.values())
+
+    @contextlib.contextmanager
+    def watching(self, function: Any, arguments: list[Any]) -> Iterator[None]:
+        before = Snapshot(Surroundings(function, arguments, self.known_modules.values()))
+        generators = _host_generators()
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(register_module_forward_pre_hook(self._note_module))
+            stack.enter_context(hooks.register_optimizer_step_pre_hook(self.steering.before))
+            stack.enter_context(hooks.register_optimizer_step_post_hook(self.steering.after))
+            stack.callback(self.steering.restore)
+            stack.callback(setattr, tape, "watcher", None)
+            tape.watcher = self
+            yield
+        if self.obstacle is None and _host_generators() != generators:
+            self.obstacle = "draws random numbers on the host"
+        if self.obstacle is None and (changed := before.change(only_plain=True)):
+            self.obstacle = f"changes {changed}"
+
+    def _note_module(self, module: torch.nn.Module, inputs: Any) -> None:
+        self.modules[id(module)] = module
+
+    def spoil(self, reason: str) -> None:
+        self.obstacle = self.obstacle or reason + _users_line()
+
+    def note_upload(self, buffer: Buffer, source: torch.Tensor) -> None:
+        if self.obstacle is None:
+            self.uploads[buffer] = source.detach(), source.detach().clone()
+
+    def note_number(self, cell: Cell) -> None:
+        self.own_numbers.add(cell)
+
+    def note_count(self, cell: Cell) -> None:
+        if cell not in self.own_numbers:
+            self.counts[cell] += 1
+
+    def number_of(self, cell: Cell) -> Any:
+        if cell not in self.own_numbers:
+            self.counters.append((len(tape.numbers), cell, self.counts[cell]))
+        return self.steering.rates.get(cell, cell.number)
+
+    def note_read(self, excerpt: Excerpt, result: torch.Tensor) -> None:
+        changing = {at for at, _, _ in self.counters}
+        changing |= {at for at in excerpt.number_positions if type(tape.numbers[at]) is Setting}
+        if excerpt.buffer_positions or not changing.isdisjoint(excerpt.number_positions):
+            self.tests.append((excerpt, result))
+            if result.dtype is not torch.bool:
+                self.spoil("reads a value")
+
+
+def fused_update(record: Callable[..., None], parameters: Any, *args: Any, **options: Any) -> None:
+    """The kernel of an optimizer's fused op, around the one that records it."""
+    if isinstance(tape.watcher, Recording) and parameters:
+        options = tape.watcher.steering.marked(parameters[0], options)
+    record(parameters, *args, **options)

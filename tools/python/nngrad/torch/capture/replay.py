@@ -1,0 +1,174 @@
+"""What a replay of a recorded step has to check and to do."""
+
+import functools
+import operator
+import weakref
+from typing import Any
+
+import torch
+
+from ..cells import Buffer, Cell, cell_of, holding, is_ours, unwritten
+from ..layout import Layout, layout_of
+from ..program import Program
+from ..tape import tape
+from ..transfer import download_buffer
+from ..values import Number
+from .optimizers import Setting, other_settings
+from .recording import Recording, gradient_cell
+from .surroundings import Snapshot, Surroundings
+
+
+def _has_same_bits(a: torch.Tensor, b: torch.Tensor) -> bool:
+    return a.dtype is b.dtype and (torch.equal(a, b) or repr(a.tolist()) == repr(b.tolist()))
+
+
+class Replay:
+    """Made of a recording and its tape, which it runs."""
+
+    def __init__(self, recording: Recording, arguments: list[Cell], results: list[Any]) -> None:
+        self._recording = recording
+        self._counters, self._counts = recording.counters, list(recording.counts.items())
+        self._settings = [(at, x) for at, x in enumerate(tape.numbers) if type(x) is Setting]
+        tape.numbers = [float(x) if type(x) is Setting else x for x in tape.numbers]
+        self._numbers = list(tape.numbers)
+        for position, *_ in self._counters + self._settings:
+            self._numbers[position] = 0
+        self._layouts = [buffer.layout for buffer in tape.buffers]
+        self._find_sources(arguments)
+        _, fresh = tape.listing()
+        self._find_destinations(fresh, results)
+        self._program: Program | None = tape.run()
+        self._traits = self._parameter_traits()
+        self._snapshot: Snapshot | None = None
+        self.is_proven = False
+        """Another run of the Python did the same."""
+
+    def _find_sources(self, arguments: list[Cell]) -> None:
+        """A source is an argument's position, an upload, or what gives a cell when called."""
+        recording = self._recording
+        known: dict[Any, Any] = {cell: at for at, cell in enumerate(arguments)}
+        for parameter, gradient in zip(recording.parameters, recording.gradients, strict=True):
+            if gradient is not None and gradient() is not None:
+                known[gradient()] = functools.partial(gradient_cell, parameter)
+        self._sources = [
+            buffer if buffer in recording.uploads else known.get(cell(), cell)
+            for buffer, cell in zip(tape.buffers, tape.sources, strict=True)
+        ]
+        self._uploads = list(recording.uploads.values())
+
+    def _find_destinations(self, fresh: list[Cell], results: list[Any]) -> None:
+        recording = self._recording
+        position = {cell: at for at, cell in enumerate(fresh)}
+
+        def place(x: torch.Tensor) -> tuple[int | None, Layout]:
+            return position.pop(cell_of(x), None), layout_of(x)
+
+        self._results = [place(x) if is_ours(x) else [x] for x in results]
+        pairs = list(zip(recording.parameters, recording.gradients, strict=True))
+        self._without_gradients = [p for p, gradient in pairs if gradient is None]
+        replaced = [
+            p for p, _ in pairs if gradient_cell(p) in position and not p.grad.storage_offset()
+        ]
+        self._gradients = [(p, *place(p.grad)) for p in replaced if gradient_cell(p) in position]
+        self._cleared = [p for p, _ in pairs if p.grad is None] + replaced
+        self._others = [(at, weakref.ref(cell)) for cell, at in position.items()]
+
+    def _parameter_traits(self) -> list[Any]:
+        parameters = self._recording.parameters
+        addresses = list(map(torch.Tensor.data_ptr, parameters))
+        return addresses + list(map(operator.attrgetter("requires_grad"), parameters))
+
+    def remember(self, function: Any, arguments: list[Any]) -> None:
+        """Notes the Python values on which it depends."""
+        surroundings = Surroundings(function, arguments, self._recording.modules.values())
+        bound = {(id(x.group), x.place) for _, x in self._settings}
+        for optimizer in self._recording.steering.optimizers.values():
+            reader = functools.partial(other_settings, optimizer, bound)
+            surroundings.readers.append((type(optimizer).__name__, reader))
+        self._snapshot = Snapshot(surroundings)
+
+    def change(self) -> str | None:
+        """Names something on the host that is not as it was when the step was recorded."""
+        if self._parameter_traits() != self._traits:
+            return "a parameter's `data` or `requires_grad`"
+        if not all(_has_same_bits(*pair) for pair in self._uploads):
+            return "a tensor on the CPU"
+        return self._snapshot and self._snapshot.change()
+
+    def difference(self, other: "Replay") -> str | None:
+        """How an earlier run differed from this one."""
+        listings = [each._program and each._program.listing for each in (self, other)]
+        if listings[0] != listings[1] or self._counts != other._counts:
+            return "runs other ops"
+        if self._numbers != other._numbers or self._results != other._results:
+            return "uses other numbers"
+        if len(self._uploads) != len(other._uploads) or not all(
+            _has_same_bits(a[1], b[1]) for a, b in zip(self._uploads, other._uploads, strict=True)
+        ):
+            return "copies other values to the device"
+        if not all(map(_is_same_source, self._sources, other._sources)):
+            return (
+                "reads other tensors: change a lasting tensor in place, or pass it as an argument"
+            )
+        known = {id(p) for p in self._recording.parameters}
+        is_known = self._recording.modules.keys() <= self._recording.known_modules.keys()
+        if not is_known or not known.issuperset(map(id, self._recording.all_parameters())):
+            return "uses other modules"
+        return None
+
+    def _bind(self, arguments: list[Buffer]) -> tuple[list[Any], list[Number]] | None:
+        buffers = [
+            arguments[x]
+            if type(x) is int
+            else x
+            if type(x) is Buffer
+            else getattr(x(), "buffer", None)
+            for x in self._sources
+        ]
+        if None in buffers or [buffer.layout for buffer in buffers] != self._layouts:
+            return None
+        cells = [cell for _, cell, _ in self._counters] + [cell for cell, _ in self._counts]
+        if any(cell.number is None for cell in cells):
+            return None
+        numbers = list(self._numbers)
+        for position, cell, added in self._counters:
+            numbers[position] = cell.number + added  # type: ignore[operator]
+        for position, setting in self._settings:
+            numbers[position] = setting.now()
+        return buffers, numbers
+
+    def run(self, arguments: list[Buffer]) -> list[Any] | None:
+        """The step's results; or None, with nothing changed, if its Python would do otherwise."""
+        if any(p.grad is not None for p in self._without_gradients):
+            return None
+        if (bound := self._bind(arguments)) is None:
+            return None
+        for excerpt, expected in self._recording.tests:
+            if not torch.equal(download_buffer(excerpt.run(*bound)), expected):
+                return None
+        for parameter in self._cleared:
+            parameter.grad = None
+        made = self._program.run(*bound) if self._program else []
+        for cell, count in self._counts:
+            cell.number += count  # type: ignore[operator]
+        for parameter, position, layout in self._gradients:
+            parameter.grad = holding(made[position], layout)
+        for position, reference in self._others:
+            if (cell := reference()) is not None:
+                cell.buffer = made[position]
+        return [_result(made, x) for x in self._results]
+
+
+def _result(made: list[Buffer], place: Any) -> Any:
+    if type(place) is list:
+        return place[0]
+    position, layout = place
+    return unwritten(layout) if position is None else holding(made[position], layout)
+
+
+def _is_same_source(a: Any, b: Any) -> bool:
+    if type(a) is not type(b):
+        return False
+    if type(a) is functools.partial:
+        return a.args[0] is b.args[0]
+    return a == b if type(a) is int else type(a) is Buffer or a() is b() is not None

@@ -1,0 +1,41 @@
+"""Tells PyTorch about the device."""
+
+import functools
+from typing import Any
+
+import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook
+from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
+
+from . import autocast, composites, device, dispatch, lowerings, memory, storages
+from .capture.optimizers import FUSED_OPS
+from .capture.recording import fused_update
+from .cells import NAME
+from .rules import overloads
+from .tape import tape
+
+__all__ = ["composites", "lowerings", "register"]  # importing the first two fills the tables
+
+
+def _after_optimizer_step(*_: Any) -> None:
+    if tape.watcher is None and tape.written:
+        tape.run()
+
+
+def _register_kernels() -> None:
+    kernels = dispatch.make_kernels()
+    memory.add_kernels(kernels)
+    for op in overloads(FUSED_OPS):
+        kernels[op] = functools.partial(fused_update, kernels[op])
+    dispatch.register(kernels)
+    autocast.register()
+
+
+def register() -> None:
+    taken = torch._C._get_privateuse1_backend_name()
+    if taken != "privateuseone":
+        raise ImportError(f'PyTorch has room for one outside device, and "{taken}" has taken it')
+    _setup_privateuseone_for_python_backend(NAME, device)
+    _register_kernels()
+    storages.register()
+    register_optimizer_step_post_hook(_after_optimizer_step)
