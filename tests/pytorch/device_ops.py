@@ -28,8 +28,6 @@ UNREPEATABLE = re.compile(
     r"(new_)?empty.*|rand.*|normal.*|uniform|bernoulli|multinomial|cauchy|exponential|geometric"
     r"|log_normal|resize_|resize_as_|(pca|svd)_lowrank|nn.functional.(.*dropout.*|rrelu)"
 )
-# These are random for the samples that set this argument.
-DROPOUT = "dropout_p"
 # They exist only for CUDA, or give sparse tensors.
 LEFT_OUT = re.compile(r"jiterator_.*|.*sparse.*")
 
@@ -77,7 +75,7 @@ def check_sample(op, sample):
     except (RuntimeError, NotImplementedError):
         return  # the CPU cannot do it either
     found = evaluate(op, sample, moved)
-    if UNREPEATABLE.fullmatch(op.name) or sample.kwargs.get(DROPOUT) or has_dropout(op, sample):
+    if is_unrepeatable(op, sample):
         found, expected = ([(x.shape, x.dtype) for x in tensors(y)] for y in (found, expected))
         assert found == expected, f"{found} is not {expected}"
     else:
@@ -85,8 +83,12 @@ def check_sample(op, sample):
             assert x is None if y is None else torch.testing.assert_close(x, y, **TOLERANCE) is None
 
 
-def has_dropout(op, sample):
-    return op.name == "nn.functional.multi_head_attention_forward" and sample.args[9] > 0
+def is_unrepeatable(op, sample):
+    if op.name == "nn.functional.multi_head_attention_forward":
+        return sample.args[9] > 0  # the dropout
+    if "fractional_max_pool" in op.name:
+        return sample.kwargs.get("_random_samples") is None
+    return UNREPEATABLE.fullmatch(op.name) or sample.kwargs.get("dropout_p")
 
 
 def check(op, most_samples, is_verbose):

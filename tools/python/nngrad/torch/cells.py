@@ -24,7 +24,7 @@ _FIRST_ADDRESS, _ADDRESS_STEP = 1 << 62, (1 << 20) + (1 << 8)
 class Buffer:
     """A computed value on the device, and the layout in which it fills its storage."""
 
-    __slots__ = ("is_variable", "layout", "value")
+    __slots__ = ("__weakref__", "is_variable", "layout", "value")
 
     def __init__(self, layout: Layout, value: Value) -> None:
         self.layout = layout

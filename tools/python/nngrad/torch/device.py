@@ -13,6 +13,7 @@ from .values import HALVES, context, is_supported, nn
 __all__ = ["get_rng_state", "initial_seed", "manual_seed", "set_rng_state"]
 
 manual_seed_all = manual_seed
+_initialized = True  # or torch.utils.checkpoint would not save the generator
 
 
 def synchronize(device: object = None) -> None:

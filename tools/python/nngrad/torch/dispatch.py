@@ -2,7 +2,6 @@
 
 import functools
 import threading
-import warnings
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
@@ -13,7 +12,7 @@ from torch._ops import OpOverload
 
 from .cells import DEVICE, NAME, is_ours, unwritten
 from .layout import dense, layout_of
-from .recorder import recorder
+from .recorder import Otherwise, recorder
 from .rules import (
     COMPLEX,
     COMPOSITES,
@@ -22,6 +21,7 @@ from .rules import (
     WHOLE_OPS,
     Arguments,
     Declined,
+    Rule,
     bind,
     flattened,
     has_kernel,
@@ -32,10 +32,7 @@ from .rules import (
 )
 from .transfer import download, upload
 from .values import is_supported
-
-
-class FallbackWarning(UserWarning):
-    """An op runs on the CPU. It is given once for each op."""
+from .warn import FallbackWarning, warn
 
 
 fallbacks: Counter[str] = Counter()
@@ -49,7 +46,8 @@ _UNFIT = frozenset(
         "_native_batch_norm_legit _unsafe_view unsafe_split unsafe_split_with_sizes"
     )
 )
-_GENERIC_KEYS = ("CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")
+# No backend has this key, so it leads to the kernel that PyTorch wrote for any device.
+_GENERIC_KEYS = torch._C.DispatchKeySet(torch._C.DispatchKey.PrivateUse2)
 
 
 def _check_devices(op: OpOverload, leaves: list[Any]) -> None:
@@ -99,8 +97,7 @@ def on_cpu(op: OpOverload, args: tuple[Any, ...], kwargs: Arguments) -> Any:
     name = op.overloadpacket.__name__
     fallbacks[name] += 1
     if fallbacks[name] == 1:
-        message = f"nngrad runs aten::{name} on the CPU, which is slower"
-        warnings.warn(message, FallbackWarning, stacklevel=2)
+        warn(f"nngrad runs aten::{name} on the CPU, which is slower", FallbackWarning)
     originals = {id(copies[id(x)]): x for x in written}
     return mapped(lambda x: originals[id(x)] if id(x) in originals else _to_device(x), results)
 
@@ -193,6 +190,8 @@ _calls = _Calls()
 def without_rule(op: OpOverload, args: tuple[Any, ...], kwargs: Arguments) -> Any:
     """A decomposition can lead back to its own op, which then goes to the CPU."""
     _check_devices(op, flattened([args, list(kwargs.values())]))
+    if op.name().startswith("aten::_foreach_") and has_kernel(op, "CompositeExplicitAutograd"):
+        return op.redispatch(_GENERIC_KEYS, *args, **kwargs)  # one tensor at a time
     call = (op, [(x.shape, x.dtype) if isinstance(x, torch.Tensor) else x for x in flattened(args)])
     if call not in _calls.open:
         _calls.open.append(call)
@@ -209,17 +208,25 @@ def _fall_through(op: OpOverload, *args: Any, **kwargs: Any) -> Any:
     return without_rule(op, args, kwargs)
 
 
+def rule_kernel(op: OpOverload, rule: Rule, otherwise: Otherwise = without_rule) -> Any:
+    return recorder(op, rule, otherwise, _with_host_tensors)
+
+
 def make_kernels() -> dict[OpOverload, Callable[..., Any]]:
     """For the ops that have a rule, and those that PyTorch would otherwise give to their `out`."""
     kernels: dict[OpOverload, Callable[..., Any]] = {}
     for op in decomposition_table:
         is_aten = isinstance(op, OpOverload) and op.namespace == "aten"
-        if is_aten and _decomposition(op) and has_kernel(op, _GENERIC_KEYS[1]):
+        if (
+            is_aten
+            and _decomposition(op)
+            and has_kernel(op, "CompositeExplicitAutogradNonFunctional")
+        ):
             kernels[op] = functools.partial(_fall_through, op)
     for op in [*COMPOSITES, *COMPLEX]:
         kernels[op] = functools.partial(_fall_through, op)
     for op, rule in RULES.items():
-        kernels[op] = recorder(op, rule, without_rule, _with_host_tensors)
+        kernels[op] = rule_kernel(op, rule)
     return kernels
 
 

@@ -33,9 +33,8 @@ class _Draws:
 
     def repeat(self, state: Value) -> None:
         """Has the next random op draw what one drew before, from the state that `take` returned."""
-        if self.state is not None:
-            nn.assign(nn.random_state(context()), state)
-            self._start = None
+        nn.assign(nn.random_state(context()), state)
+        self._start = None
 
     def finish(self) -> None:
         self.state = self._start = self._reached = None

@@ -9,6 +9,7 @@ from torch._ops import OpOverload
 
 from .cells import (
     CPU_KEYS,
+    DEVICE,
     NAME,
     Cell,
     cell_of,
@@ -19,7 +20,7 @@ from .cells import (
     view_of,
 )
 from .layout import Layout, dense, layout_of
-from .rules import overloads
+from .rules import WHOLE_OPS, composes, overloads
 from .tape import tape
 from .transfer import download, hold_on_host, upload_into
 from .values import is_supported, nn
@@ -162,11 +163,9 @@ def _copy_in_general(x: Tensor, non_blocking: bool = False, **options: Any) -> T
 
 @_kernel("_to_copy clone")
 def _duplicate(record: Kernel, x: Tensor, **options: Any) -> Tensor:
-    device = options.get("device")
-    if x.is_cpu or x.is_neg() or x.is_conj() or (device is not None and device != x.device):
-        return _copy_in_general(x, **options)
-    dtype = options.get("dtype") or x.dtype
-    if is_supported(dtype) and is_supported(x.dtype) and x.dim() <= nn.MAX_RANK:
+    stays = not x.is_cpu and options.get("device", DEVICE) == DEVICE and x.dim() <= nn.MAX_RANK
+    own = x.dtype
+    if stays and is_supported(own) and is_supported(options.get("dtype", own)) and not x.is_neg():
         return record(x, **options)
     return _copy_in_general(x, **options)
 
@@ -218,6 +217,15 @@ def _add(record: Kernel, x: Any, other: Any, **options: Any) -> Any:
                     cell.epoch = 0
                 return None if is_list else x
     return record(x, other, **options)
+
+
+@composes("_has_compatible_shallow_copy_type.default", WHOLE_OPS)
+def _can_become(x: Tensor, data: Tensor) -> bool:
+    """Lets `x.data = data` cross devices, so that Module.to keeps parameters, and tied ones tied."""
+    is_plain = not any(
+        torch._C._dispatch_keys(y).has(torch._C.DispatchKey.Python) for y in (x, data)
+    )
+    return is_plain and all(y.layout == torch.strided and not y.is_meta for y in (x, data))
 
 
 @_kernel("record_stream")

@@ -19,20 +19,13 @@ _STATE = dense(torch.int32, STATE_SHAPE)
 _MOST_PROGRAMS = 128
 
 
-class Input(NamedTuple):
-    """A cell that is older than the tape."""
-
-    slot: int
-    dtype: torch.dtype
-    size: int
-    layout: Layout | None  # of its buffer, if it has one
-
-
 class Listing(NamedTuple):
     """All that a program depends on."""
 
     entries: tuple[Entry, ...]
-    inputs: tuple[Input, ...]
+    # The cells that are older than the tape, by slot.
+    held: tuple[tuple[int, Layout], ...]  # those with a buffer, and its layout
+    blanks: tuple[tuple[int, torch.dtype, int], ...]  # those never written, and their sizes
     updated: tuple[int, ...]  # the slots whose buffers change in place
     fresh: tuple[int, ...]  # those that get new buffers
 
@@ -104,13 +97,16 @@ def _lower(entry: Entry, contents: dict[int, Content], numbers: Sequence[Value])
 
 
 def _build(
-    listing: Listing, inputs: list[Input], pattern: _Numbers, layouts: list[Layout], given: Any
+    listing: Listing, order: list[int], pattern: _Numbers, layouts: list[Layout], given: Any
 ) -> list[Value]:
-    """The compiled step's function. It leaves the layouts of the fresh slots in `layouts`."""
-    contents = {x.slot: blank(x.dtype, x.size) for x in listing.inputs if x.layout is None}
-    held = {x.slot: x.layout for x in inputs if x.layout is not None}
-    contents.update({slot: Content(held[slot], given[at]) for at, slot in enumerate(held)})
-    numbers, start = pattern.values(given[len(inputs) :]), 0
+    """The compiled step's function, whose inputs are the slots in `order` and then numbers.
+
+    It leaves the layouts of the fresh slots in `layouts`.
+    """
+    held = dict(listing.held)
+    contents = {slot: blank(dtype, size) for slot, dtype, size in listing.blanks}
+    contents.update({slot: Content(held[slot], given[at]) for at, slot in enumerate(order)})
+    numbers, start = pattern.values(given[len(order) :]), 0
     try:
         for entry in listing.entries:
             end = start + entry[0].number_count
@@ -126,11 +122,10 @@ def _build(
 class Program:
     def __init__(self, listing: Listing) -> None:
         self.listing = listing
-        held = [x for x in listing.inputs if x.layout is not None]
-        position = {x.slot: at for at, x in enumerate(held)}
+        position = {slot: at for at, (slot, _) in enumerate(listing.held)}
         self._updated = [position.pop(slot) for slot in listing.updated]
         self._read = list(position.values())
-        self._inputs = [held[at] for at in self._updated + self._read]
+        self._order = [*listing.updated, *position]
         self._layouts: list[Layout] = []
         self._numbers: _Numbers | None = None
         self._compiled: Any = None
@@ -145,8 +140,8 @@ class Program:
         self._compiled = None
         self._numbers.refine(numbers)
         listing, updated = self.listing, len(self._updated)
-        build = functools.partial(_build, listing, self._inputs, self._numbers, self._layouts)
-        counts = len(self._inputs) + len(self._numbers.inputs), updated + len(listing.fresh)
+        build = functools.partial(_build, listing, self._order, self._numbers, self._layouts)
+        counts = len(self._order) + len(self._numbers.inputs), updated + len(listing.fresh)
         self._compiled = nn.compile_update(context(), build, *counts, updated)
         return self._numbers
 

@@ -25,7 +25,8 @@ Otherwise = Callable[[OpOverload, tuple[Any, ...], Arguments], Any]
 _MOST_STEPS = 1 << 15
 _steps: dict[tuple[Any, ...], Step | None] = {}
 _current_task = torch._C._current_graph_task_id
-_Tensor = torch.Tensor
+_Tensor, _Parameter = torch.Tensor, torch.nn.Parameter
+_SIMPLE = frozenset([bool, int, float, list, type(None), torch.dtype])  # isinstance is slow for them
 
 
 class _OnHost(Exception):
@@ -41,21 +42,24 @@ def _describe(
     """
     for x, as_data in zip(args, is_data):  # noqa: B905
         kind = type(x)
-        if kind is _Tensor or isinstance(x, _Tensor):
+        if kind is _Tensor or kind is _Parameter or (kind not in _SIMPLE and isinstance(x, _Tensor)):
+            dtype = x.dtype
             try:
-                cells.append((x.untyped_storage().cell, x.dtype))
+                cells.append((x.untyped_storage().cell, dtype))
             except AttributeError:
                 if x.dim() or not lenient:
                     raise _OnHost from None
-                key.append(x.dtype)
+                key += ("on the host", dtype)
                 _describe([x.item()], [True], key, cells, numbers, lenient)
                 continue
-            offset = x.storage_offset()
-            key.append((x.dtype, x.shape, x.stride(), not offset))
-            if offset:
+            key += (dtype, x.shape, x.stride())
+            if offset := x.storage_offset():
+                key.append("with an offset")
                 numbers.append(offset)
+        elif kind is bool:
+            key.append("True" if x else "False")
         elif kind is list:
-            if not as_data and x and type(x[0]) is int:
+            if not as_data and x and type(x[0]) in (int, bool):
                 key.append(tuple(x))
             else:
                 key.append((list, len(x)))

@@ -1,6 +1,7 @@
 """Tells PyTorch about the device."""
 
 import functools
+import itertools
 from typing import Any
 
 import torch
@@ -17,6 +18,11 @@ from .tape import tape
 __all__ = ["composites", "lowerings", "register"]  # importing the first two fills the tables
 
 
+class _Guard(torch._C._acc.DeviceGuard):
+    # PyTorch calls this several times for each op, so it is no Python function.
+    type_ = itertools.repeat(torch._C._autograd.DeviceType.PrivateUse1).__next__
+
+
 def _after_optimizer_step(*_: Any) -> None:
     if tape.watcher is None and tape.written:
         tape.run()
@@ -25,6 +31,7 @@ def _after_optimizer_step(*_: Any) -> None:
 def _register_kernels() -> None:
     kernels = dispatch.make_kernels()
     memory.add_kernels(kernels)
+    autocast.add_kernels(kernels)
     for op in overloads(FUSED_OPS):
         kernels[op] = functools.partial(fused_update, kernels[op])
     dispatch.register(kernels)
@@ -35,7 +42,7 @@ def register() -> None:
     taken = torch._C._get_privateuse1_backend_name()
     if taken != "privateuseone":
         raise ImportError(f'PyTorch has room for one outside device, and "{taken}" has taken it')
-    _setup_privateuseone_for_python_backend(NAME, device)
+    _setup_privateuseone_for_python_backend(NAME, device, device_guard=_Guard())
     _register_kernels()
     storages.register()
     register_optimizer_step_post_hook(_after_optimizer_step)

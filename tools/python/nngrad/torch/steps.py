@@ -19,6 +19,9 @@ from .rules import Arguments, Declined, Rule, bind, flattened, mapped, written_n
 from .values import Number, Value, full, is_supported, nn, number
 
 
+_MAY_OVERLAP = ("fill", "zero", "put")  # PyTorch lets these write to an expanded tensor
+
+
 class Operand(NamedTuple):
     """Stands for a tensor among a step's arguments."""
 
@@ -165,6 +168,7 @@ def make_step(op: OpOverload, rule: Rule, args: tuple[Any, ...], kwargs: Argumen
         bound[name] = mapped(functools.partial(reader.stand_in, name in data), bound[name])
     step.number_count = len(reader.numbers)
     step.written = [x for name in written for x in flattened(bound[name]) if x is not None]
+    _check_overlap(step)
     _infer(step, op, rule, args, kwargs)
     wanted = inspect.signature(rule.lower).parameters
     takes_all = any(each.kind is each.VAR_KEYWORD for each in wanted.values())
@@ -175,6 +179,16 @@ def make_step(op: OpOverload, rule: Rule, args: tuple[Any, ...], kwargs: Argumen
             step.kwargs[argument.name] = bound[argument.name]
     _check(step, reader.numbers)
     return step
+
+
+def _check_overlap(step: Step) -> None:
+    for operand in step.written if not any(word in step.name for word in _MAY_OVERLAP) else ():
+        layout = operand.layout if isinstance(operand, Operand) else dense(torch.bool, ())
+        if any(size > 1 and not stride for size, stride in zip(*layout[1:], strict=True)) and layout.size:
+            raise RuntimeError(
+                f"{step.name}: more than one element of the written-to tensor refers to a single "
+                "memory location. Please clone() the tensor before performing the operation."
+            )
 
 
 def _check(step: Step, numbers: list[Number]) -> None:

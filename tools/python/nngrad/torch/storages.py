@@ -1,9 +1,10 @@
-"""Copies of whole storages, for torch.load and copy.deepcopy.
+"""Copies of whole storages, for torch.load, pickle and copy.deepcopy.
 
-PyTorch would ask an allocator for those, which a backend in Python cannot register.
+PyTorch's own methods need an allocator or a real address, and a backend in Python has neither.
 """
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -36,12 +37,28 @@ def _restore(storage: torch.UntypedStorage, location: str) -> torch.UntypedStora
     return copy_of(storage) if location.partition(":")[0] == NAME else None
 
 
-def register() -> None:
-    torch.serialization.register_package(_BEFORE_THE_GENERIC_READER, _tag, _restore)
-    original = torch.UntypedStorage.clone
+def _write_file(storage: torch.UntypedStorage, *args: Any) -> None:
+    storage.cpu()._write_file(*args)
+
+
+def _set_from_file(storage: torch.UntypedStorage, *args: Any) -> torch.UntypedStorage:
+    host = torch.UntypedStorage(storage.nbytes())._set_from_file(*args)
+    _whole(storage, torch.uint8).copy_(_whole(host, torch.uint8))
+    return storage
+
+
+def _replace(name: str, ours: Callable[..., Any]) -> None:
+    original = getattr(torch.UntypedStorage, name)
 
     @functools.wraps(original)
-    def clone(storage: torch.UntypedStorage) -> torch.UntypedStorage:
-        return copy_of(storage) if storage.device.type == NAME else original(storage)
+    def method(storage: torch.UntypedStorage, *args: Any) -> Any:
+        return (ours if storage.device.type == NAME else original)(storage, *args)
 
-    torch.UntypedStorage.clone = clone
+    setattr(torch.UntypedStorage, name, method)
+
+
+def register() -> None:
+    torch.serialization.register_package(_BEFORE_THE_GENERIC_READER, _tag, _restore)
+    _replace("clone", copy_of)
+    _replace("_write_file", _write_file)
+    _replace("_set_from_file", _set_from_file)

@@ -11,7 +11,8 @@ from typing import Protocol
 import torch
 
 from .cells import Buffer, Cell
-from .program import Entry, Input, Listing, Program, program_for
+from .layout import Layout
+from .program import Entry, Listing, Program, program_for
 from .steps import number_step
 from .values import Number
 
@@ -30,7 +31,8 @@ class Watcher(Protocol):
     def note_upload(self, buffer: Buffer, source: torch.Tensor) -> None: ...
     def note_number(self, cell: Cell) -> None: ...
     def note_count(self, cell: Cell) -> None: ...
-    def note_read(self, excerpt: "Excerpt", result: torch.Tensor) -> None: ...
+    def is_constant(self, excerpt: "Excerpt") -> bool: ...
+    def note_test(self, excerpt: "Excerpt", result: torch.Tensor) -> None: ...
     def number_of(self, cell: Cell) -> Number: ...
 
 
@@ -47,10 +49,10 @@ class Excerpt:
                 entries.append((step, slots))
                 self.number_positions[:0] = range(end - step.number_count, end)
             end -= step.number_count
-        held = [x for x in tape.inputs if x.layout is not None]
-        self.buffer_positions = [at for at, x in enumerate(held) if x.slot in needed]
-        inputs = tuple(x for x in tape.inputs if x.slot in needed)
-        self.listing = Listing(tuple(reversed(entries)), inputs, (), (slot,))
+        self.buffer_positions = [at for at, x in enumerate(tape.held) if x[0] in needed]
+        held = tuple(tape.held[at] for at in self.buffer_positions)
+        blanks = tuple(x for x in tape.blanks if x[0] in needed)
+        self.listing = Listing(tuple(reversed(entries)), held, blanks, (), (slot,))
 
     def run(self, buffers: list[Buffer], numbers: list[Number]) -> Buffer:
         """Takes those of the whole tape."""
@@ -69,9 +71,10 @@ class Tape:
         self.epoch += 1
         self.entries: list[Entry] = []
         self.numbers: list[Number] = []
-        self.inputs: list[Input] = []
-        self.buffers: list[Buffer] = []  # of the inputs that have one
-        self.sources: list[weakref.ref[Cell]] = []  # the cells of those buffers
+        self.blanks: list[tuple[int, torch.dtype, int]] = []  # see Listing
+        self.held: list[tuple[int, Layout]] = []
+        self.buffers: list[Buffer] = []  # for each of those
+        self.sources: list[weakref.ref[Cell]] = []  # and its cell
         self.written: dict[int, weakref.ref[Cell]] = {}
         self.slot_count = 0
         self.task = -1  # the backward pass of the last op, or -1
@@ -81,19 +84,19 @@ class Tape:
 
     def enter(self, cell: Cell) -> None:
         """Gives a slot to a cell that is older than the tape."""
-        check_not_lost(cell)
         slot = self.slot_count
         self.slot_count += 1
         buffer = cell.buffer
         if buffer is not None:
-            self.inputs.append(Input(slot, cell.dtype, 0, buffer.layout))
+            self.held.append((slot, buffer.layout))
             self.buffers.append(buffer)
             self.sources.append(weakref.ref(cell))
         elif cell.number is not None:
             self.entries.append((number_step(cell.dtype), (slot,)))
             self.numbers.append(self.watcher.number_of(cell) if self.watcher else cell.number)
         else:
-            self.inputs.append(Input(slot, cell.dtype, cell.nbytes // cell.dtype.itemsize, None))
+            check_not_lost(cell)
+            self.blanks.append((slot, cell.dtype, cell.nbytes // cell.dtype.itemsize))
         cell.epoch, cell.slot = self.epoch, slot
 
     def is_pending(self, cell: Cell) -> bool:
@@ -127,8 +130,8 @@ class Tape:
         alive = [(slot, cell) for slot, ref in self.written.items() if (cell := ref()) is not None]
         updated = tuple(slot for slot, cell in alive if cell.buffer is not None)
         fresh = {slot: cell for slot, cell in alive if cell.buffer is None}
-        listing = Listing(tuple(self.entries), tuple(self.inputs), updated, tuple(fresh))
-        return listing, list(fresh.values())
+        older = tuple(self.held), tuple(self.blanks)
+        return Listing(tuple(self.entries), *older, updated, tuple(fresh)), list(fresh.values())
 
     def run(self, reason: str = "") -> Program | None:
         """Starts all that is pending, and does not wait. `reason` is for the watcher."""

@@ -66,7 +66,8 @@ def _read_apart(tensor: torch.Tensor) -> torch.Tensor | None:
     excerpt = Excerpt(tape, cell_of(copy).slot)
     if tape.watcher is None and len(excerpt.listing.entries) > _MOST_ENTRIES_OF_A_TEST:
         return None
-    if tape.watcher is not None and excerpt.buffer_positions and not _is_test(tensor):
+    varies = tape.watcher is not None and not tape.watcher.is_constant(excerpt)
+    if varies and not _is_test(tensor):
         return None
     program = program_for(excerpt.listing)
     numbers = [tape.numbers[at] for at in excerpt.number_positions]
@@ -75,8 +76,8 @@ def _read_apart(tensor: torch.Tensor) -> torch.Tensor | None:
     else:
         result = download_buffer(excerpt.run(tape.buffers, tape.numbers))
         program.remembered = None if excerpt.buffer_positions else (numbers, result)
-    if tape.watcher is not None:
-        tape.watcher.note_read(excerpt, result)
+    if varies and tape.watcher is not None:
+        tape.watcher.note_test(excerpt, result)
     return result.clone()
 
 

@@ -1,5 +1,5 @@
 """nngrad.torch.compile: replaying a step's tape without running its Python."""
 
-from .step import CaptureWarning, compile
+from .step import compile
 
-__all__ = ["CaptureWarning", "compile"]
+__all__ = ["compile"]

@@ -22,18 +22,9 @@ from ..program import Program
 from ..tape import Excerpt, tape
 from ..transfer import download_buffer
 from ..values import Number
+from ..warn import users_line
 from .optimizers import Setting, Steering, other_settings
 from .surroundings import Snapshot, Surroundings
-
-_LIBRARIES = tuple(
-    os.path.dirname(path) + os.sep for path in (torch.__file__, os.path.dirname(__file__))
-)
-
-
-def _users_line() -> str:
-    frames = [f for f in traceback.extract_stack() if not f.filename.startswith(_LIBRARIES)]
-    frames = [frame for frame in frames if not frame.filename.endswith("contextlib.py")]
-    return f" at {frames[-1].filename}:{frames[-1].lineno}" if frames else ""
 
 
 def _host_generators() -> list[Any]:
@@ -61,9 +52,9 @@ class Recording:
         self.tests: list[tuple[Excerpt, torch.Tensor]] = []
         self.known_modules = earlier.modules if earlier else {}
         self.parameters = earlier.all_parameters() if earlier else []
-        self.gradients = [
-            cell and weakref.ref(cell) for cell in map(gradient_cell, self.parameters)
-        ]
+        cells = map(gradient_cell, self.parameters)
+        self.gradients = [cell and cell.buffer and weakref.ref(cell.buffer) for cell in cells]
+        """The buffer of each parameter's gradient before the step, or None."""
 
     def all_parameters(self) -> list[torch.Tensor]:
         groups = [g for each in self.steering.optimizers.values() for g in each.param_groups]
@@ -92,7 +83,7 @@ class Recording:
         self.modules[id(module)] = module
 
     def spoil(self, reason: str) -> None:
-        self.obstacle = self.obstacle or reason + _users_line()
+        self.obstacle = self.obstacle or f"{reason} at {users_line()}"
 
     def note_upload(self, buffer: Buffer, source: torch.Tensor) -> None:
         if self.obstacle is None:
@@ -110,13 +101,14 @@ class Recording:
             self.counters.append((len(tape.numbers), cell, self.counts[cell]))
         return self.steering.rates.get(cell, cell.number)
 
-    def note_read(self, excerpt: Excerpt, result: torch.Tensor) -> None:
+    def is_constant(self, excerpt: Excerpt) -> bool:
         changing = {at for at, _, _ in self.counters}
         changing |= {at for at in excerpt.number_positions if type(tape.numbers[at]) is Setting}
-        if excerpt.buffer_positions or not changing.isdisjoint(excerpt.number_positions):
-            self.tests.append((excerpt, result))
-            if result.dtype is not torch.bool:
-                self.spoil("reads a value")
+        is_uploaded = all(tape.buffers[at] in self.uploads for at in excerpt.buffer_positions)
+        return is_uploaded and changing.isdisjoint(excerpt.number_positions)
+
+    def note_test(self, excerpt: Excerpt, result: torch.Tensor) -> None:
+        self.tests.append((excerpt, result))
 
 
 def fused_update(record: Callable[..., None], parameters: Any, *args: Any, **options: Any) -> None:

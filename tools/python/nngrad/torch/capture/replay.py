@@ -50,10 +50,9 @@ class Replay:
         for parameter, gradient in zip(recording.parameters, recording.gradients, strict=True):
             if gradient is not None and gradient() is not None:
                 known[gradient()] = functools.partial(gradient_cell, parameter)
-        self._sources = [
-            buffer if buffer in recording.uploads else known.get(cell(), cell)
-            for buffer, cell in zip(tape.buffers, tape.sources, strict=True)
-        ]
+        known.update({buffer: buffer for buffer in recording.uploads})
+        pairs = zip(tape.buffers, tape.sources, strict=True)
+        self._sources = [known.get(cell(), known.get(buffer, cell)) for buffer, cell in pairs]
         self._uploads = list(recording.uploads.values())
 
     def _find_destinations(self, fresh: list[Cell], results: list[Any]) -> None:
@@ -81,7 +80,8 @@ class Replay:
     def remember(self, function: Any, arguments: list[Any]) -> None:
         """Notes the Python values on which it depends."""
         surroundings = Surroundings(function, arguments, self._recording.modules.values())
-        bound = {(id(x.group), x.place) for _, x in self._settings}
+        settings = [*(x for _, x in self._settings), *self._recording.steering.rates.values()]
+        bound = {(id(x.group), x.place) for x in settings}
         for optimizer in self._recording.steering.optimizers.values():
             reader = functools.partial(other_settings, optimizer, bound)
             surroundings.readers.append((type(optimizer).__name__, reader))
@@ -108,10 +108,10 @@ class Replay:
             return "copies other values to the device"
         if not all(map(_is_same_source, self._sources, other._sources)):
             return (
-                "reads other tensors: change a lasting tensor in place, or pass it as an argument"
+                "reads other tensors, instead of arguments or ones that it changes in place,"
             )
         known = {id(p) for p in self._recording.parameters}
-        is_known = self._recording.modules.keys() <= self._recording.known_modules.keys()
+        is_known = len(self._recording.modules) <= len(self._recording.known_modules)
         if not is_known or not known.issuperset(map(id, self._recording.all_parameters())):
             return "uses other modules"
         return None

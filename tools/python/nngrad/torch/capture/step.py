@@ -1,7 +1,6 @@
 """A captured step: which calls run its Python, and which replay."""
 
 import functools
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +10,7 @@ from torch.utils import _pytree as pytree
 from ..cells import DEVICE, NAME, Buffer, cell_of, fills_storage, holding, is_ours
 from ..layout import layout_of
 from ..tape import tape
+from ..warn import CaptureWarning, warn
 from .recording import Recording
 from .replay import Replay
 from .surroundings import is_plain
@@ -18,10 +18,6 @@ from .surroundings import is_plain
 _MOST_SIGNATURES, _MOST_REPLAYS = 64, 4
 # An optimizer's first step differs from the rest, and what happens once is no obstacle.
 _CALLS_WITH_AN_OBSTACLE, _CALLS_WITHOUT_A_REPLAY = 2, 6
-
-
-class CaptureWarning(UserWarning):
-    """A step goes on running its Python, and is right but slower. The message says why."""
 
 
 def _computed(x: torch.Tensor) -> torch.Tensor:
@@ -147,7 +143,7 @@ class Step:
                 replay.remember(self._function, settings)
                 self._add(variants, (replay, settings, result_tree), changes)
         if variants.obstacles >= _CALLS_WITH_AN_OBSTACLE:
-            self._warn(f"{obstacle}, which a replay would leave out")
+            self._warn(str(obstacle))
         return pytree.tree_unflatten(results, result_tree)
 
     def _add(self, variants: _Variants, new: tuple[Replay, Any, Any], changes: list[Any]) -> None:
@@ -168,8 +164,7 @@ class Step:
         if not self._has_warned:
             self._has_warned = True
             name = getattr(self._function, "__name__", "the step")
-            message = f"nngrad cannot capture {name}, and runs it op by op: it {reason}"
-            warnings.warn(message, CaptureWarning, stacklevel=2)
+            warn(f"nngrad cannot capture {name}, which {reason}", CaptureWarning)
 
 
 def _obstacle_among(results: list[Any]) -> str | None:

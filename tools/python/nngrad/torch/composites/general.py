@@ -1,11 +1,12 @@
 """Most of these have results whose sizes depend on values, so they read a count."""
 
+import functools
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..rules import Declined, composes
+from ..rules import COMPOSITES, Declined, composes, overloads
 
 aten = torch.ops.aten
 
@@ -177,3 +178,16 @@ def _linear_backward(x: Tensor, grad: Tensor, weight: Tensor, wanted: list[bool]
     of_x = (rows @ matrix.conj()).view(x.shape)
     of_weight = (rows.t() @ x.reshape(len(rows), -1).conj()).view(weight.shape)
     return of_x, of_weight, grad if wanted[2] else None  # autograd sums that to the bias's shape
+
+
+def _with_equal_dtypes(op: Any, a: Tensor, b: Tensor, *rest: Any) -> Tensor:
+    """The second derivative of a layer under autocast meets operands that were never cast."""
+    halves = {a.dtype, b.dtype} - {torch.float32}
+    if torch._C._current_graph_task_id() < 0 or a.dtype is b.dtype or len(halves) != 1:
+        raise Declined
+    (dtype,) = halves
+    return op(*(x.to(dtype) if isinstance(x, Tensor) else x for x in (a, b, *rest)))
+
+
+for _op in overloads("mm bmm convolution"):
+    COMPOSITES[_op] = functools.partial(_with_equal_dtypes, _op)

@@ -29,6 +29,11 @@ class Forward:
         return [None if x is None else next(found) for x in chosen]
 
 
+def narrowed(function: Callable[..., Value], dtype: torch.dtype) -> Callable[..., Value]:
+    """A layer that computes in this dtype, whichever its operands have under autocast."""
+    return lambda *operands: function(*(None if x is None else x.to(dtype) for x in operands))
+
+
 def gradient(function: Callable[[Value], Value], x: Value, upstream: Value) -> Value:
     return Forward(function, x).gradients(upstream)[0]
 

@@ -10,7 +10,7 @@ import torch
 from ..layout import Layout
 from ..rules import Declined, lowers
 from ..values import Value, along, full, nn, opmath, positions, where
-from .forward import Forward, carrying, gradient, like_inputs
+from .forward import Forward, carrying, gradient, like_inputs, narrowed
 
 # ---- Convolution ---------------------------------------------------------------------------------
 
@@ -38,7 +38,7 @@ def _convolved(x: torch.Tensor, weight: torch.Tensor, *settings: Any) -> torch.T
 
 @lowers("convolution convolution_overrideable", infer=_convolved)
 def _convolve(out: Layout, x: Value, weight: Value, bias: Value | None, *settings: Any) -> Value:
-    return _convolution(x.ndim - 2, *settings)(x, weight, bias)
+    return narrowed(_convolution(x.ndim - 2, *settings), out.dtype)(x, weight, bias)
 
 
 def _convolution_gradients(grad: Any, x: torch.Tensor, weight: torch.Tensor, *settings: Any) -> Any:
@@ -51,7 +51,8 @@ def _convolve_backward(
 ) -> Any:
     *settings, wanted = rest
     bias = full([grad.shape[1]], weight.dtype) if wanted[2] else None
-    return Forward(_convolution(x.ndim - 2, *settings), x, weight, bias).gradients(grad, wanted)
+    layer = narrowed(_convolution(x.ndim - 2, *settings), grad.dtype)
+    return Forward(layer, x, weight, bias).gradients(grad, wanted)
 
 
 # ---- Pooling -------------------------------------------------------------------------------------

@@ -7,7 +7,7 @@ import torch
 from ..layout import Layout
 from ..rules import Declined, lowers
 from ..values import Value, known, nn, scaled
-from .forward import Forward, like_inputs
+from .forward import Forward, like_inputs, narrowed
 
 
 @lowers("mm bmm mv dot vdot")
@@ -39,7 +39,9 @@ def _linear_result(x: torch.Tensor, weight: torch.Tensor, bias: Any = None) -> t
 
 
 # With a kernel of its own, `linear` reaches the device whole, and so does its gradient.
-lowers("linear.default", infer=_linear_result)(lambda out, *operands: nn.affine(*operands))
+@lowers("linear.default", infer=_linear_result)
+def _linear(out: Layout, *operands: Value | None) -> Value:
+    return narrowed(nn.affine, out.dtype)(*operands)
 
 
 def _linear_gradients(x: torch.Tensor, grad: Any, weight: torch.Tensor, wanted: list[bool]) -> Any:
@@ -50,4 +52,4 @@ def _linear_gradients(x: torch.Tensor, grad: Any, weight: torch.Tensor, wanted: 
 @lowers("linear_backward", infer=_linear_gradients)
 def _linear_backward(out: Layout, x: Value, grad: Value, weight: Value, wanted: list[bool]) -> Any:
     bias = nn.zeros_like(nn.select(weight, 1, 0)) if wanted[2] else None
-    return Forward(nn.affine, x, weight, bias).gradients(grad, wanted)
+    return Forward(narrowed(nn.affine, grad.dtype), x, weight, bias).gradients(grad, wanted)

@@ -9,7 +9,7 @@ import torch
 
 from ..layout import Layout
 from ..rules import Declined, lowers
-from ..values import Value, along, full, nn, opmath, positions, where
+from ..values import Value, along, full, is_supported, nn, opmath, positions, where
 from .forward import gradient
 
 
@@ -116,7 +116,9 @@ def _logcumsumexp(out: Layout, x: Value, dim: int) -> list[Value]:
     def combine(a: Value, b: Value) -> list[Value]:
         return [nn.logsumexp(nn.stack([a, b], 0), [0], False)]
 
-    return _scan(combine, [with_axis(x.widened())], dim)
+    # Its gradient takes differences of exponentials of these, which magnifies their errors.
+    precise = torch.float64 if is_supported(torch.float64) else torch.float32
+    return _scan(combine, [with_axis(x.to(precise))], dim)
 
 
 def _running_extreme(wins: Callable[..., Value], out: Layout, x: Value, dim: int) -> list[Value]:
