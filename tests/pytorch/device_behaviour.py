@@ -10,12 +10,11 @@ import threading
 import unittest
 import warnings
 
+import nngrad.torch
 import torch
 from torch import nn
 from torch.nn import functional as F
 from torch.testing import assert_close
-
-import nngrad.torch
 
 DEVICE = "nngrad"
 
@@ -53,7 +52,9 @@ def some_view(x):
     return random.choice(
         [
             lambda: x.transpose(axis, random.randrange(x.dim())),
-            lambda: x[(slice(None),) * axis + (slice(random.randrange(size), None, random.randint(1, 3)),)],
+            lambda: x[
+                (slice(None),) * axis + (slice(random.randrange(size), None, random.randint(1, 3)),)
+            ],
             lambda: x.narrow(axis, 0, random.randint(1, size)),
             lambda: x.select(axis, random.randrange(size)) if x.dim() > 1 else x,
             lambda: x.unsqueeze(axis) if x.dim() < 5 else x,
@@ -106,7 +107,13 @@ class Views(Case):
             small[1] = torch.tensor([1, 2, 3, 4])
             pairs = torch.view_as_complex(x.view(6, 2))
             deep = torch.randn([2] * 9).to(device)[1]
-            return small.T.float(), pairs.conj().imag * 1, pairs * 2j, deep + 1, x.view(torch.int32) + 0
+            return (
+                small.T.float(),
+                pairs.conj().imag * 1,
+                pairs * 2j,
+                deep + 1,
+                x.view(torch.int32) + 0,
+            )
 
         self.agree(program)
 
@@ -150,7 +157,11 @@ class Modules(Case):
 
         assert_close(load(file, map_location="cpu"), expected)
         torch.save(state, old := io.BytesIO(), _use_new_zipfile_serialization=False)
-        for other in load(old), load(from_cpu, map_location=DEVICE), pickle.loads(pickle.dumps(state)):
+        for other in (
+            load(old),
+            load(from_cpu, map_location=DEVICE),
+            pickle.loads(pickle.dumps(state)),
+        ):
             assert_close(other, state)
         for other in load(file), copy.deepcopy(state):
             assert_close(other, state)
@@ -178,7 +189,9 @@ class Modules(Case):
         def gradients(reads):
             torch.manual_seed(1)
             x = torch.randn(2, 4, 6, 8).to(DEVICE).requires_grad_()
-            norms = nn.Sequential(nn.BatchNorm2d(4), nn.GroupNorm(2, 4), nn.LayerNorm(8), nn.RMSNorm(8))
+            norms = nn.Sequential(
+                nn.BatchNorm2d(4), nn.GroupNorm(2, 4), nn.LayerNorm(8), nn.RMSNorm(8)
+            )
             y = F.max_pool2d(norms.to(DEVICE)(x), 2).softmax(-1)
             y = F.scaled_dot_product_attention(y * 9, y, y * 5, dropout_p=0.3)
             loss = F.cross_entropy(y.flatten(1), torch.tensor([3, 7], device=DEVICE))
@@ -313,7 +326,9 @@ class Failures(Case):
 
     def test_threads_share_the_device(self):
         def work(at):
-            totals[at] = sum((torch.full((3,), at + i).to(DEVICE) * 2).sum().item() for i in range(200))
+            totals[at] = sum(
+                (torch.full((3,), at + i).to(DEVICE) * 2).sum().item() for i in range(200)
+            )
 
         totals = [0] * 3
         threads = [threading.Thread(target=work, args=[at]) for at in range(3)]
@@ -329,7 +344,9 @@ class Memory(Case):
         def held():
             torch.nngrad.synchronize()
             gc.collect()
-            return [count(name) for name in ("device_bytes", "nodes", "plans")] + [len(gc.get_objects())]
+            return [count(name) for name in ("device_bytes", "nodes", "plans")] + [
+                len(gc.get_objects())
+            ]
 
         for at in range(steps):
             step(at)
@@ -339,7 +356,9 @@ class Memory(Case):
         self.assertLess(resident_kib() - resident, 2048)
         *now, objects_now = held()
         self.assertLess(objects_now - objects, 500)
-        self.assertTrue(all(a <= b * 1.1 + 2 for a, b in zip(now, exact, strict=True)), (now, exact))
+        self.assertTrue(
+            all(a <= b * 1.1 + 2 for a, b in zip(now, exact, strict=True)), (now, exact)
+        )
 
     def test_training_is_flat(self):
         for wrap in (lambda function: function), nngrad.torch.compile:

@@ -4,13 +4,12 @@ import random
 import types
 import unittest
 
+import nngrad.torch
 import torch
 from device_behaviour import DEVICE, OPTIMIZERS, Case, count, network
 from torch import nn
 from torch.nn import functional as F
 from torch.testing import assert_close
-
-import nngrad.torch
 
 
 class Trainer:
@@ -45,7 +44,9 @@ class Replays(Case):
         def program(device):
             trainer = Trainer(device, name, **options)
             cycles = name in ("AdamW", "SGD")  # then the momentum changes too
-            schedule = torch.optim.lr_scheduler.OneCycleLR(trainer.optimizer, 0.02, 12, cycle_momentum=cycles)
+            schedule = torch.optim.lr_scheduler.OneCycleLR(
+                trainer.optimizer, 0.02, 12, cycle_momentum=cycles
+            )
             losses = [(trainer.run(1), schedule.step())[0] for _ in range(11)]
             self.assertEqual(getattr(trainer.step, "replays", 8), 8)
             return losses, trainer.state()
@@ -59,13 +60,17 @@ class Replays(Case):
         trainer.run(5)
         before = [count(name) for name in ("plans", "traces", "runs")]
         trainer.run(3)
-        self.assertEqual([count(name) for name in ("plans", "traces", "runs")], [*before[:2], before[2] + 3])
+        self.assertEqual(
+            [count(name) for name in ("plans", "traces", "runs")], [*before[:2], before[2] + 3]
+        )
 
     def test_changes_between_calls_are_followed(self):
         def reload(trainer):
             saved = trainer.optimizer.state_dict()
             trainer.kept = saved["state"]  # the old tensors stay alive
-            saved["state"] = {k: {n: x * 1 for n, x in s.items()} for k, s in saved["state"].items()}
+            saved["state"] = {
+                k: {n: x * 1 for n, x in s.items()} for k, s in saved["state"].items()
+            }
             trainer.optimizer.load_state_dict(saved)
 
         def swap(trainer):
@@ -108,7 +113,9 @@ class Replays(Case):
                 for _ in range(3):
                     accumulate(torch.randn(5, 2, 4, 4))  # a captured step moves its arguments
                 update()
-            self.assertGreater(getattr(accumulate, "replays", 99) + getattr(update, "replays", 0), 20)
+            self.assertGreater(
+                getattr(accumulate, "replays", 99) + getattr(update, "replays", 0), 20
+            )
             return trainer.state()
 
         self.agree(program, **CLOSE)
@@ -116,7 +123,9 @@ class Replays(Case):
     def test_a_branch_is_tested_at_each_replay(self):
         step = nngrad.torch.compile(lambda x: x * 2 if (x > 0).all() else x - 1)
         for value in [1.0, 2.0, 3.0, -1.0, 4.0, -2.0, -3.0, 5.0]:
-            self.assertEqual(step(torch.tensor([value])).item(), value * 2 if value > 0 else value - 1)
+            self.assertEqual(
+                step(torch.tensor([value])).item(), value * 2 if value > 0 else value - 1
+            )
         self.assertEqual(step.replays, 4)
 
     def test_arguments_change_in_place_and_differ_from_what_is_captured(self):
@@ -166,7 +175,10 @@ class Obstacles(Case):
                 "draws random numbers on the host": lambda x: x * (random.random() < 0.8),
                 "changes `calls`": counting,
                 "changes `history.length`": lambda x: history.append(x) or x * len(history),
-                "changes `schedule._step_count`": lambda x: (trainer.train(x)["loss"], schedule.step())[0],
+                "changes `schedule._step_count`": lambda x: (
+                    trainer.train(x)["loss"],
+                    schedule.step(),
+                )[0],
                 "reads other tensors": rebinding,
                 "reads a value": lambda x: layer(x) + layer.running_mean.sum(),
                 "backward pass outside it": lambda x: trainer.model(x),

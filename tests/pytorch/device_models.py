@@ -10,10 +10,9 @@ import sys
 import traceback
 import warnings
 
+import nngrad.torch
 import torch
 from device_architectures import ARCHITECTURES
-
-import nngrad.torch
 
 STEPS, TOLERANCE = 20, 1e-3
 # Batch norm over small batches magnifies rounding from step to step, so those go slowly.

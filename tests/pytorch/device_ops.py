@@ -14,11 +14,10 @@ import sys
 import traceback
 import warnings
 
+import nngrad.torch
 import torch
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_leaves, tree_map
-
-import nngrad.torch
 
 TOLERANCE = {"rtol": 1e-3, "atol": 1e-3, "equal_nan": True}
 LEAST_NATIVE_SHARE = 0.8

@@ -11,12 +11,11 @@ import json
 import time
 from collections.abc import Callable
 
+import nngrad.torch
 import torch
 from cases import MODELS, Sizes
 from pytorch_models import build_model, model_sizes
 from pytorch_workloads import Training
-
-import nngrad.torch
 
 WARM_UP_STEPS = 5
 

@@ -29,7 +29,9 @@ _NARROW = """
 _WIDEST = """
     addcdiv addcmul atan2 bilinear cross dot grid_sampler index_put scatter_add tensordot vdot"""
 # These narrow too, but inside their rules. Casts as ops would be half of a network's ops.
-_LAYERS = "linear convolution conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d"
+_LAYERS = (
+    "linear convolution conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d"
+)
 
 
 def _cast(dtype: torch.dtype, x: Any) -> Any:
@@ -101,7 +103,9 @@ def add_kernels(kernels: dict[OpOverload, Kernel]) -> None:
 
 def register() -> None:
     tables = ((_NARROW, _narrow), (_WIDEST, _widest), (_LAYERS, _narrow_inside))
-    policies: dict[str, Kernel] = {name: policy for names, policy in tables for name in names.split()}
+    policies: dict[str, Kernel] = {
+        name: policy for names, policy in tables for name in names.split()
+    }
     for qualified in torch._C._dispatch_get_registrations_for_dispatch_key("AutocastCUDA"):
         namespace, _, name = qualified.partition("::")
         base, _, overload = name.partition(".")

@@ -34,7 +34,6 @@ from .transfer import download, upload
 from .values import is_supported
 from .warn import FallbackWarning, warn
 
-
 fallbacks: Counter[str] = Counter()
 """How often each op has run on the CPU."""
 

@@ -26,7 +26,9 @@ _MOST_STEPS = 1 << 15
 _steps: dict[tuple[Any, ...], Step | None] = {}
 _current_task = torch._C._current_graph_task_id
 _Tensor, _Parameter = torch.Tensor, torch.nn.Parameter
-_SIMPLE = frozenset([bool, int, float, list, type(None), torch.dtype])  # isinstance is slow for them
+_SIMPLE = frozenset(
+    [bool, int, float, list, type(None), torch.dtype]
+)  # isinstance is slow for them
 
 
 class _OnHost(Exception):
@@ -42,7 +44,11 @@ def _describe(
     """
     for x, as_data in zip(args, is_data):  # noqa: B905
         kind = type(x)
-        if kind is _Tensor or kind is _Parameter or (kind not in _SIMPLE and isinstance(x, _Tensor)):
+        if (
+            kind is _Tensor
+            or kind is _Parameter
+            or (kind not in _SIMPLE and isinstance(x, _Tensor))
+        ):
             dtype = x.dtype
             try:
                 cells.append((x.untyped_storage().cell, dtype))

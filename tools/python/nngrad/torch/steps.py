@@ -18,7 +18,6 @@ from .layout import Layout, dense, layout_of
 from .rules import Arguments, Declined, Rule, bind, flattened, mapped, written_names
 from .values import Number, Value, full, is_supported, nn, number
 
-
 _MAY_OVERLAP = ("fill", "zero", "put")  # PyTorch lets these write to an expanded tensor
 
 
@@ -184,7 +183,10 @@ def make_step(op: OpOverload, rule: Rule, args: tuple[Any, ...], kwargs: Argumen
 def _check_overlap(step: Step) -> None:
     for operand in step.written if not any(word in step.name for word in _MAY_OVERLAP) else ():
         layout = operand.layout if isinstance(operand, Operand) else dense(torch.bool, ())
-        if any(size > 1 and not stride for size, stride in zip(*layout[1:], strict=True)) and layout.size:
+        if (
+            any(size > 1 and not stride for size, stride in zip(*layout[1:], strict=True))
+            and layout.size
+        ):
             raise RuntimeError(
                 f"{step.name}: more than one element of the written-to tensor refers to a single "
                 "memory location. Please clone() the tensor before performing the operation."

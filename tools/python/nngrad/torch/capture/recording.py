@@ -1,12 +1,8 @@
 """Watching one run of a step's Python."""
 
 import contextlib
-import functools
-import operator
-import os
 import random
 import sys
-import traceback
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -16,14 +12,10 @@ import torch
 from torch.nn.modules.module import register_module_forward_pre_hook
 from torch.optim import optimizer as hooks
 
-from ..cells import Buffer, Cell, cell_of, holding, is_ours
-from ..layout import Layout, layout_of
-from ..program import Program
+from ..cells import Buffer, Cell, cell_of, is_ours
 from ..tape import Excerpt, tape
-from ..transfer import download_buffer
-from ..values import Number
 from ..warn import users_line
-from .optimizers import Setting, Steering, other_settings
+from .optimizers import Setting, Steering
 from .surroundings import Snapshot, Surroundings
 
 

@@ -107,9 +107,7 @@ class Replay:
         ):
             return "copies other values to the device"
         if not all(map(_is_same_source, self._sources, other._sources)):
-            return (
-                "reads other tensors, instead of arguments or ones that it changes in place,"
-            )
+            return "reads other tensors, instead of arguments or ones that it changes in place,"
         known = {id(p) for p in self._recording.parameters}
         is_known = len(self._recording.modules) <= len(self._recording.known_modules)
         if not is_known or not known.issuperset(map(id, self._recording.all_parameters())):
