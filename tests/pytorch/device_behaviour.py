@@ -216,6 +216,24 @@ class Modules(Case):
             found.append(torch.autograd.grad(slope.square().sum(), model[4].weight)[0])
         self.assertLess((found[0] - found[1]).norm() / found[1].norm(), 0.1)
 
+    def test_layers_that_share_an_input_give_the_same_gradients_when_joined(self):
+        def gradients(reads):
+            torch.manual_seed(0)
+            layers = nn.ModuleList(nn.Linear(8, width) for width in (8, 4, 8, 8)).to(DEVICE)
+            x = torch.randn(3, 5, 8).to(DEVICE).requires_grad_()
+            with torch.autocast(DEVICE, torch.bfloat16):
+                loss = x.sin().sum()
+                for at, layer in enumerate(layers):
+                    y = layer(x) * (at + 1)
+                    loss = loss + (layers[0](y) if at == 2 else y).square().sum()
+                    if reads:  # so no two layers are on one tape, forward or backward
+                        loss.item()
+                        y.register_hook(lambda grad: torch.nngrad.synchronize())
+            found = torch.autograd.grad(loss, [x, *layers.parameters()])
+            return [each.cpu() / each.abs().max().cpu() for each in found]
+
+        assert_close(gradients(False), gradients(True), rtol=0, atol=0.02)
+
     def test_the_scaler_skips_a_step_that_overflows(self):
         for is_fused in False, True:
             weight = nn.Parameter(torch.ones(1, 1, device=DEVICE))

@@ -19,6 +19,7 @@ Kernel = Callable[..., Any]
 _KEY = "AutocastPrivateUse1"
 _WITHOUT = torch._C.DispatchKeySet(torch._C.DispatchKey.AutocastPrivateUse1)
 _PLAIN_TYPES = frozenset([torch.Tensor, torch.nn.Parameter, type(None)])
+_LINEAR = torch.ops.aten.linear.default
 _ELIGIBLE = frozenset([torch.float32, *HALVES])
 
 # An op to which CUDA's autocast applies, and that is in none of these lists, runs in f32.
@@ -75,6 +76,8 @@ def _narrow_inside(op: OpOverload, *args: Any) -> Any:
     is_watched = torch._C._len_torch_dispatch_stack() or torch._C._are_functorch_transforms_active()
     if is_watched or not _PLAIN_TYPES.issuperset(map(type, args[:3])):
         return _narrow(op, *args)
+    if op is not _LINEAR and len(args) > 2 and args[0].dtype in _ELIGIBLE:
+        args = (*args[:2], _cast(args[0].dtype, args[2]), *args[3:])  # conv2d checks this itself
     _layer.dtype = torch.get_autocast_dtype(NAME)
     try:
         with torch._C._ExcludeDispatchKeyGuard(_WITHOUT):

@@ -1,6 +1,7 @@
 """A program: a stretch of the tape, lowered once into a compiled step."""
 
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -9,8 +10,9 @@ import torch
 from .cells import Buffer
 from .draws import STATE_SHAPE, draws
 from .layout import Content, Layout, blank, dense
+from .siblings import JOINT, Call, in_groups
 from .steps import Operand, Step
-from .values import Number, Value, context, nn, number
+from .values import Number, Value, context, datum, forget_numbers, nn, number
 
 Entry = tuple[Step, tuple[int, ...]]
 """A step and its slots. A slot stands for a cell."""
@@ -66,9 +68,8 @@ class _Numbers:
         for value in inputs:
             value.is_number = True
         given = dict(zip(self.inputs, inputs, strict=True))
-        constant = functools.lru_cache(maxsize=None, typed=True)(number)
         pairs = zip(self.first, self.groups, strict=True)
-        return [constant(first) if group is None else given[group] for first, group in pairs]
+        return [number(first) if group is None else given[group] for first, group in pairs]
 
 
 def _offset(operand: Operand, numbers: Sequence[Value]) -> int | Value:
@@ -78,22 +79,34 @@ def _offset(operand: Operand, numbers: Sequence[Value]) -> int | Value:
     return value if value.known is None else value.known
 
 
-def _lower(entry: Entry, contents: dict[int, Content], numbers: Sequence[Value]) -> None:
-    step, slots = entry
-    count = len(step.operands)
-    operands = [
-        contents[slots[x.position]].read(x.layout, _offset(x, numbers)) for x in step.operands
-    ]
-    if step.draws:
-        draws.state = contents[slots[count]].read(_STATE)
-    results = step.build(operands, numbers)
-    if step.draws and draws.state is not None:
-        contents[slots[count]] = Content(_STATE, draws.state)
-    for slot, (layout, _), value in zip(slots[count + step.draws :], step.fresh, results):  # noqa: B905
-        contents[slot] = Content(layout, value)
+def _operands(call: Call, contents: dict[int, Content]) -> list[Value]:
+    step, slots, numbers = call
+    return [contents[slots[x.position]].read(x.layout, _offset(x, numbers)) for x in step.operands]
+
+
+def _store(call: Call, contents: dict[int, Content], results: list[Value]) -> None:
+    step, slots, numbers = call
+    for at, (layout, _) in enumerate(step.fresh):
+        contents[slots[at - len(step.fresh)]] = Content(layout, results[at])
     for x, value in zip(step.written, results[len(step.fresh) :], strict=True):
         slot = slots[x.position]
         contents[slot] = contents[slot].written(x.layout, _offset(x, numbers), value)
+
+
+def _lower(call: Call, contents: dict[int, Content]) -> None:
+    generator = call.slots[len(call.step.operands)] if call.step.draws else None
+    if generator is not None:
+        draws.state = contents[generator].read(_STATE)
+    _store(call, contents, call.step.build(_operands(call, contents), call.numbers))
+    if generator is not None and draws.state is not None:
+        contents[generator] = Content(_STATE, draws.state)
+
+
+def _lower_siblings(calls: list[Call], contents: dict[int, Content]) -> None:
+    step = calls[0].step
+    arguments = [x.step.arguments(_operands(x, contents), x.numbers)[0] for x in calls]
+    for call, lowered in zip(calls, JOINT[step.lower](step.outputs[0], arguments), strict=True):
+        _store(call, contents, call.step.conform(lowered))
 
 
 def _build(
@@ -106,14 +119,19 @@ def _build(
     held = dict(listing.held)
     contents = {slot: blank(dtype, size) for slot, dtype, size in listing.blanks}
     contents.update({slot: Content(held[slot], given[at]) for at, slot in enumerate(order)})
-    numbers, start = pattern.values(given[len(order) :]), 0
     try:
-        for entry in listing.entries:
-            end = start + entry[0].number_count
-            _lower(entry, contents, numbers[start:end])
-            start = end
+        numbers = iter(pattern.values(given[len(order) :]))
+        calls = [
+            Call(*x, list(itertools.islice(numbers, x[0].number_count))) for x in listing.entries
+        ]
+        for group in in_groups(calls):
+            if len(group) == 1:
+                _lower(group[0], contents)
+            else:
+                _lower_siblings(group, contents)
     finally:
         draws.finish()
+        forget_numbers()
     layouts[:] = [contents[slot].layout for slot in listing.fresh]
     updates = [contents[slot].read(held[slot]) for slot in listing.updated]
     return updates + [contents[slot].value for slot in listing.fresh]
@@ -150,7 +168,7 @@ class Program:
         pattern = self._prepare(numbers)
         inputs = [buffers[at].as_variable() for at in self._updated]
         inputs += [buffers[at].value for at in self._read]
-        inputs += [number(numbers[at]) for at in pattern.inputs]
+        inputs += [datum(numbers[at]) for at in pattern.inputs]
         outputs = nn.call(self._compiled, inputs)[len(self._updated) :]
         return list(map(Buffer, self._layouts, outputs))
 

@@ -16,7 +16,7 @@ from ..errors import Error
 from .cells import is_ours
 from .layout import Layout, dense, layout_of
 from .rules import Arguments, Declined, Rule, bind, flattened, mapped, written_names
-from .values import Number, Value, full, is_supported, nn, number
+from .values import Number, Value, forget_numbers, full, is_supported, nn, number
 
 _MAY_OVERLAP = ("fill", "zero", "put")  # PyTorch lets these write to an expanded tensor
 
@@ -95,22 +95,34 @@ class Step:
         layouts = [item for item in returned if isinstance(item, Layout)]
         self.fresh = [(layout, layout.size * layout.dtype.itemsize) for layout in layouts]
 
-    def build(self, operands: Sequence[Value], numbers: Sequence[Value]) -> list[Value]:
-        """The values of the new tensors, and then those of the written operands."""
+    @property
+    def outputs(self) -> list[Layout]:
+        """Those of the new tensors, and then those of the written operands."""
+        return [layout for layout, _ in self.fresh] + [each.layout for each in self.written]
+
+    def arguments(self, operands: Sequence[Value], numbers: Sequence[Value]) -> Any:
+        """The lowering's, positional and by keyword."""
 
         def substitute(x: Any) -> Any:
             if isinstance(x, Datum):
                 return number(x.fixed) if x.position is None else numbers[x.position]
             return operands[x.position] if isinstance(x, Operand) else x
 
-        layouts = [layout for layout, _ in self.fresh] + [each.layout for each in self.written]
-        if not any(layout.size for layout in layouts):
-            return [full(layout.shape, layout.dtype) for layout in layouts]
-        args, kwargs = mapped(substitute, self.args), mapped(substitute, self.kwargs)
-        built = flattened(self.lower(layouts[0], *args, **kwargs))
+        return mapped(substitute, (self.args, self.kwargs))
+
+    def conform(self, lowered: Any) -> list[Value]:
+        """A value for each output, from what the lowering returned."""
+        built = flattened(lowered)
         results = [x for x, y in zip(built, self.returned, strict=False) if isinstance(y, Layout)]
         results += [x for x in built[len(self.returned) :] if x is not None]
-        return [_conformed(x, layout) for x, layout in zip(results, layouts, strict=True)]
+        return [_conformed(x, layout) for x, layout in zip(results, self.outputs, strict=True)]
+
+    def build(self, operands: Sequence[Value], numbers: Sequence[Value]) -> list[Value]:
+        outputs = self.outputs
+        if not any(layout.size for layout in outputs):
+            return [full(layout.shape, layout.dtype) for layout in outputs]
+        args, kwargs = self.arguments(operands, numbers)
+        return self.conform(self.lower(outputs[0], *args, **kwargs))
 
 
 class _Reader:
@@ -204,6 +216,8 @@ def _check(step: Step, numbers: list[Number]) -> None:
         step.build(operands, [number(x) for x in numbers])
     except (Error, OverflowError) as error:
         raise Declined from error
+    finally:
+        forget_numbers()
 
 
 @functools.cache

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
+import sys
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -36,7 +38,7 @@ HALVES = (torch.bfloat16, torch.float16)
 @functools.cache
 def context() -> raw.Context:
     """Opened at first use, on the backend that NN_BACKEND names."""
-    made = nn.context_create()
+    made = nn.context_create({"log": lambda level, message: print(message, file=sys.stderr)})
     raw.set_tensor_class(made, Value)
     return made
 
@@ -51,11 +53,19 @@ def opmath(dtype: torch.dtype) -> torch.dtype:
     return torch.float32 if dtype in HALVES else dtype
 
 
-def _operator(name: str, is_swapped: bool = False) -> Callable[[Value, Value | Number], Value]:
+def _operator(
+    name: str, on_host: Callable[[Any, Any], Any] | None = None, is_swapped: bool = False
+) -> Callable[[Value, Value | Number], Value]:
+    """`on_host` does the same for two constants."""
     function = getattr(nn, name)
-    if is_swapped:
-        return lambda a, b: function(number(b), a)
-    return lambda a, b: function(a, number(b))
+
+    def apply(a: Value, other: Value | Number) -> Value:
+        a, b = (number(other), a) if is_swapped else (a, number(other))
+        if on_host and float in (type(a.known), type(b.known)) and None not in (a.known, b.known):
+            return number(on_host(a.known, b.known))
+        return function(a, b)
+
+    return apply
 
 
 class Value(raw.Tensor):
@@ -123,10 +133,10 @@ class Value(raw.Tensor):
             return self
         return nn.slice(self, axis, start, start + count * step, step)
 
-    __add__ = __radd__ = _operator("add")
-    __mul__ = __rmul__ = _operator("mul")
-    __sub__, __rsub__ = _operator("sub"), _operator("sub", True)
-    __truediv__, __rtruediv__ = _operator("div"), _operator("div", True)
+    __add__ = __radd__ = _operator("add", operator.add)
+    __mul__ = __rmul__ = _operator("mul", operator.mul)
+    __sub__, __rsub__ = _operator("sub", operator.sub), _operator("sub", operator.sub, True)
+    __truediv__, __rtruediv__ = _operator("div"), _operator("div", None, True)
     __floordiv__, __mod__ = _operator("floor_div"), _operator("mod")
     __lt__, __le__ = _operator("less"), _operator("less_equal")
     __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
@@ -143,15 +153,26 @@ class Value(raw.Tensor):
         raise TypeError("a value is not known while its graph is built")
 
 
+_constants: dict[str, Value] = {}
+
+
 def number(x: Value | Number) -> Value:
+    """Equal numbers are one node, so that the planner merges what is computed from them."""
     if isinstance(x, Value):
         return x
-    if isinstance(x, bool):
-        made = full((), torch.bool, x)
-    else:
-        made = (nn.integer if isinstance(x, int) else nn.scalar)(context(), x)
-    made.is_number, made.known = True, x
+    if (made := _constants.get(key := repr(x))) is None:
+        made = _constants[key] = full((), torch.bool, x) if isinstance(x, bool) else datum(x)
+        made.is_number, made.known = True, x
     return made
+
+
+def datum(x: int | float) -> Value:
+    return (nn.integer if isinstance(x, int) else nn.scalar)(context(), x)
+
+
+def forget_numbers() -> None:
+    """For the end of each graph, whose handles die with it."""
+    _constants.clear()
 
 
 def known(x: Value | Number) -> Any:

@@ -11,6 +11,7 @@ from ..layout import Layout
 from ..rules import RULES, Declined, Rule, lowers, overloads, with_in_place
 from ..values import Value, full, known, nn, number, opmath, scaled, where
 from .forward import gradient
+from .products import sum_of_terms
 
 Formula = Callable[..., Value]
 
@@ -91,7 +92,7 @@ def _ndtri(p: Value) -> Value:
 # One op of nngrad's, which computes 16-bit floats in f32 by itself.
 _DIRECT = """
     abs acos acosh asin asinh atan atanh ceil cos cosh digamma erf exp exp2 expm1 floor lgamma log
-    log10 log1p log2 neg reciprocal relu rsqrt sigmoid sign silu sin sinh sqrt tan tanh trunc
+    log10 log1p log2 neg reciprocal relu sigmoid sign silu sin sinh sqrt tan tanh trunc
     atan2 maximum minimum fmod bitwise_and bitwise_or bitwise_xor bitwise_not bitwise_left_shift
     bitwise_right_shift"""
 
@@ -115,6 +116,8 @@ _FORMULAS: dict[str, Formula] = {
     "fmin": lambda a, b: where(nn.isnan(b) | (a < b), a, b),
     "copysign": lambda a, b: where(_is_negative(b), -nn.abs(a), nn.abs(a)),
     "hypot": lambda a, b: nn.norm(nn.stack([a + 0 * b, b + 0 * a], 0), 2, [0], False),
+    # Hidden from the rewrite of a spelled-out norm, whose inner values the backward pass needs.
+    "rsqrt": lambda x: nn.detach(nn.rsqrt(x)),
     "sgn": nn.sign,
     "frac": lambda x: x - nn.trunc(x),
     "round.default": nn.round,
@@ -217,6 +220,12 @@ for _name, _formula in _FORMULAS.items():
 for _name, _formula in _TESTS.items():
     lowers(_name, numbers=True)(functools.partial(lambda test, out, *args: test(*args), _formula))
 _register("zero", lambda out, x: full(x.shape, out.dtype))
+
+
+@lowers("add.Tensor", numbers=True)
+def _accumulate(out: Layout, a: Value, b: Value, *, alpha: Any) -> Value:
+    plain = _casting(_add, opmath)(out, a, b, alpha=alpha)
+    return sum_of_terms(a, b, plain) if known(alpha) == 1 else plain
 
 
 @lowers("gelu")
