@@ -58,7 +58,9 @@ def from_timm(name, size, **options):
 
 for name, make in {
     "resnet": functools.partial(from_torchvision, "resnet18", 40),
-    "mobilenet_v2": functools.partial(from_torchvision, "mobilenet_v2", 64, width_mult=0.25, dropout=0),
+    "mobilenet_v2": functools.partial(
+        from_torchvision, "mobilenet_v2", 64, width_mult=0.25, dropout=0
+    ),
     "mobilenet_v3": functools.partial(from_torchvision, "mobilenet_v3_small", 64, dropout=0),
     "shufflenet": functools.partial(from_torchvision, "shufflenet_v2_x0_5", 64),
     "vit": functools.partial(from_timm, "vit_tiny_patch16_224", 32, img_size=32, depth=2),

@@ -2,7 +2,7 @@
 
     device_models.py [NAME...]
 
-The losses must agree for 20 steps, with no op on the fallback and no new plan after the first steps.
+The losses must agree for 20 steps, with no op on the fallback and no late plans.
 """
 
 import copy

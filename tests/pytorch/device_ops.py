@@ -2,7 +2,7 @@
 
     device_ops.py [--samples N] [--verbose] [PATTERN]
 
-Each sample must give the CPU's results and gradients, within the tolerance that PyTorch allows CUDA.
+Each sample must give the CPU's results and gradients, within the tolerance that CUDA has there.
 An op counts as native if none of its samples touches the fallback.
 """
 
@@ -129,7 +129,8 @@ def main():
     native, fallback, wrong = map(verdicts.count, ("native", "fallback", "wrong"))
     print(
         f"PyTorch {torch.__version__} on {torch.nngrad.get_device_name()}: of {len(ops)} ops,",
-        f"{native} are native ({native / len(ops):.1%}), {fallback} use the fallback, {wrong} are wrong",
+        f"{native} are native ({native / len(ops):.1%}),",
+        f"{fallback} use the fallback, {wrong} are wrong",
     )
     return wrong > 0 or (options.pattern == ".*" and native < LEAST_NATIVE_SHARE * len(ops))
 

@@ -25,8 +25,8 @@ _ELIGIBLE = frozenset([torch.float32, *HALVES])
 # An op to which CUDA's autocast applies, and that is in none of these lists, runs in f32.
 _NARROW = """
     _convolution _thnn_fused_gru_cell _thnn_fused_lstm_cell addbmm addmm addmv addr baddbmm bmm
-    chain_matmul conv_tbc einsum gru_cell linalg_multi_dot linalg_vecdot lstm_cell matmul mm mv prelu
-    rnn_relu_cell rnn_tanh_cell scaled_dot_product_attention"""
+    chain_matmul conv_tbc einsum gru_cell linalg_multi_dot linalg_vecdot lstm_cell matmul mm mv
+    prelu rnn_relu_cell rnn_tanh_cell scaled_dot_product_attention"""
 _WIDEST = """
     addcdiv addcmul atan2 bilinear cross dot grid_sampler index_put scatter_add tensordot vdot"""
 # These narrow too, but inside their rules. Casts as ops would be half of a network's ops.

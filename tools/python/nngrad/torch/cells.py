@@ -39,7 +39,7 @@ class Buffer:
 
 
 class Cell:
-    """A storage's value. It is a buffer, a number on the host, pending on the tape, or unwritten."""
+    """A storage's value: a buffer, a number on the host, pending on the tape, or unwritten."""
 
     __slots__ = ("__weakref__", "buffer", "dtype", "epoch", "is_lost", "nbytes", "number", "slot")
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch._ops import OpOverload
 
 from .cells import (
@@ -26,7 +27,6 @@ from .transfer import download, hold_on_host, upload_into
 from .values import is_supported, nn
 
 Kernel = Callable[..., Any]
-Tensor = torch.Tensor
 
 # The CPU's kernels of these only work out sizes and strides.
 _VIEWS = "as_strided view _reshape_alias unfold view_as_real view_as_complex is_set_to"
@@ -221,7 +221,7 @@ def _add(record: Kernel, x: Any, other: Any, **options: Any) -> Any:
 
 @composes("_has_compatible_shallow_copy_type.default", WHOLE_OPS)
 def _can_become(x: Tensor, data: Tensor) -> bool:
-    """Lets `x.data = data` cross devices, so that Module.to keeps parameters, and tied ones tied."""
+    """Lets `x.data = data` cross devices, so that Module.to keeps parameters and their ties."""
     is_plain = not any(
         torch._C._dispatch_keys(y).has(torch._C.DispatchKey.Python) for y in (x, data)
     )

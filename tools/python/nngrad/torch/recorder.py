@@ -74,7 +74,7 @@ def _describe(
             key.append(x)
         elif not isinstance(x, int | float | complex):
             key.append(x)
-        elif as_data and kind is not complex and not is_fixed(x):
+        elif as_data and not isinstance(x, complex) and not is_fixed(x):
             key.append(int if kind is int else float)
             numbers.append(x)
         else:

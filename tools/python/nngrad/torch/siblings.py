@@ -13,7 +13,7 @@ from .steps import Step
 from .values import HALVES, Value
 
 JOINT: dict[Callable[..., Any], Callable[..., Any]] = {}
-"""For a lowering, the one that takes a list of its calls' arguments, and gives a list of results."""
+"""For a lowering, the one that takes the arguments of several calls, and gives their results."""
 
 _MOST_SIBLINGS, _SEARCHED_CALLS = 8, 48
 
@@ -46,7 +46,7 @@ def _family(call: Call) -> Any:
 
 
 def _gather(calls: list[Call], first: int) -> tuple[list[Call], list[Call], list[Call]]:
-    """Sorts the calls from `first` to its last sibling: those to go before, these, and those after."""
+    """Sorts the calls from `first` to its last sibling into those before, these and those after."""
     family = _family(calls[first])
     before: list[Call] = []
     after: list[Call] = []

@@ -44,8 +44,8 @@ class Recording:
         self.tests: list[tuple[Excerpt, torch.Tensor]] = []
         self.known_modules = earlier.modules if earlier else {}
         self.parameters = earlier.all_parameters() if earlier else []
-        cells = map(gradient_cell, self.parameters)
-        self.gradients = [cell and cell.buffer and weakref.ref(cell.buffer) for cell in cells]
+        buffers = [getattr(gradient_cell(p), "buffer", None) for p in self.parameters]
+        self.gradients = [buffer and weakref.ref(buffer) for buffer in buffers]
         """The buffer of each parameter's gradient before the step, or None."""
 
     def all_parameters(self) -> list[torch.Tensor]:

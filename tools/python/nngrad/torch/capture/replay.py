@@ -15,7 +15,7 @@ from ..transfer import download_buffer
 from ..values import Number
 from .optimizers import Setting, other_settings
 from .recording import Recording, gradient_cell
-from .surroundings import Snapshot, Surroundings
+from .surroundings import Snapshot, Surroundings, is_same
 
 
 def _has_same_bits(a: torch.Tensor, b: torch.Tensor) -> bool:
@@ -25,7 +25,11 @@ def _has_same_bits(a: torch.Tensor, b: torch.Tensor) -> bool:
 class Replay:
     """Made of a recording and its tape, which it runs."""
 
-    def __init__(self, recording: Recording, arguments: list[Cell], results: list[Any]) -> None:
+    def __init__(
+        self, recording: Recording, arguments: list[Cell], results: list[Any], tree: Any
+    ) -> None:
+        self.tree = tree
+        """How the results are nested."""
         self._recording = recording
         self._counters, self._counts = recording.counters, list(recording.counts.items())
         self._settings = [(at, x) for at, x in enumerate(tape.numbers) if type(x) is Setting]
@@ -39,7 +43,6 @@ class Replay:
         self._find_destinations(fresh, results)
         self._program: Program | None = tape.run()
         self._traits = self._parameter_traits()
-        self._snapshot: Snapshot | None = None
         self.is_proven = False
         """Another run of the Python did the same."""
 
@@ -59,7 +62,7 @@ class Replay:
         recording = self._recording
         position = {cell: at for at, cell in enumerate(fresh)}
 
-        def place(x: torch.Tensor) -> tuple[int | None, Layout]:
+        def place(x: torch.Tensor) -> tuple[Any, Layout]:
             return position.pop(cell_of(x), None), layout_of(x)
 
         self._results = [place(x) if is_ours(x) else [x] for x in results]
@@ -78,29 +81,33 @@ class Replay:
         return addresses + list(map(operator.attrgetter("requires_grad"), parameters))
 
     def remember(self, function: Any, arguments: list[Any]) -> None:
-        """Notes the Python values on which it depends."""
+        """Notes the Python values on which it depends, such as arguments that are no tensors."""
         surroundings = Surroundings(function, arguments, self._recording.modules.values())
         settings = [*(x for _, x in self._settings), *self._recording.steering.rates.values()]
         bound = {(id(x.group), x.place) for x in settings}
         for optimizer in self._recording.steering.optimizers.values():
             reader = functools.partial(other_settings, optimizer, bound)
             surroundings.readers.append((type(optimizer).__name__, reader))
-        self._snapshot = Snapshot(surroundings)
+        self._snapshot, self._arguments = Snapshot(surroundings), arguments
 
-    def change(self) -> str | None:
+    def change(self, arguments: list[Any]) -> str | None:
         """Names something on the host that is not as it was when the step was recorded."""
+        if not all(map(is_same, arguments, self._arguments)):
+            return "an argument that is no tensor"
         if self._parameter_traits() != self._traits:
             return "a parameter's `data` or `requires_grad`"
         if not all(_has_same_bits(*pair) for pair in self._uploads):
             return "a tensor on the CPU"
-        return self._snapshot and self._snapshot.change()
+        return self._snapshot.change()
 
     def difference(self, other: "Replay") -> str | None:
         """How an earlier run differed from this one."""
         listings = [each._program and each._program.listing for each in (self, other)]
         if listings[0] != listings[1] or self._counts != other._counts:
             return "runs other ops"
-        if self._numbers != other._numbers or self._results != other._results:
+        if self.tree != other.tree or self._results != other._results:
+            return "returns other things"
+        if self._numbers != other._numbers:
             return "uses other numbers"
         if len(self._uploads) != len(other._uploads) or not all(
             _has_same_bits(a[1], b[1]) for a, b in zip(self._uploads, other._uploads, strict=True)
@@ -115,14 +122,7 @@ class Replay:
         return None
 
     def _bind(self, arguments: list[Buffer]) -> tuple[list[Any], list[Number]] | None:
-        buffers = [
-            arguments[x]
-            if type(x) is int
-            else x
-            if type(x) is Buffer
-            else getattr(x(), "buffer", None)
-            for x in self._sources
-        ]
+        buffers = [_buffer_from(source, arguments) for source in self._sources]
         if None in buffers or [buffer.layout for buffer in buffers] != self._layouts:
             return None
         cells = [cell for _, cell, _ in self._counters] + [cell for cell, _ in self._counts]
@@ -152,8 +152,8 @@ class Replay:
         for parameter, position, layout in self._gradients:
             parameter.grad = holding(made[position], layout)
         for position, reference in self._others:
-            if (cell := reference()) is not None:
-                cell.buffer = made[position]
+            if (other := reference()) is not None:
+                other.buffer = made[position]
         return [_result(made, x) for x in self._results]
 
 
@@ -162,6 +162,12 @@ def _result(made: list[Buffer], place: Any) -> Any:
         return place[0]
     position, layout = place
     return unwritten(layout) if position is None else holding(made[position], layout)
+
+
+def _buffer_from(source: Any, arguments: list[Buffer]) -> Any:
+    if type(source) is int:
+        return arguments[source]
+    return source if type(source) is Buffer else getattr(source(), "buffer", None)
 
 
 def _is_same_source(a: Any, b: Any) -> bool:

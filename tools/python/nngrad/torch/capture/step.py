@@ -1,16 +1,17 @@
 """A captured step: which calls run its Python, and which replay."""
 
 import functools
+import types
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
-import torch
 from torch.utils import _pytree as pytree
 
-from ..cells import DEVICE, NAME, Buffer, cell_of, fills_storage, holding, is_ours
-from ..layout import layout_of
+from ..cells import cell_of, is_ours
 from ..tape import tape
 from ..warn import CaptureWarning, warn
+from .arguments import Arguments
 from .recording import Recording
 from .replay import Replay
 from .surroundings import is_plain
@@ -20,30 +21,13 @@ _MOST_SIGNATURES, _MOST_REPLAYS = 64, 4
 _CALLS_WITH_AN_OBSTACLE, _CALLS_WITHOUT_A_REPLAY = 2, 6
 
 
-def _computed(x: torch.Tensor) -> torch.Tensor:
-    """x, or a copy, with a buffer that it fills once the tape has run."""
-    if not is_ours(x):
-        x = x.to(DEVICE)
-    cell = cell_of(x)
-    has_buffer = cell.buffer is not None or tape.is_pending(cell)
-    is_whole = has_buffer and cell.dtype is x.dtype and fills_storage(x, layout_of(x))
-    return x if is_whole else x.clone()
+@dataclass
+class _History:
+    """Of the calls with one signature."""
 
-
-class _Variants:
-    """The replays for one signature, the latest first."""
-
-    def __init__(self) -> None:
-        self.replays: list[
-            tuple[Replay, list[Any], Any]
-        ] = []  # with settings and the results' tree
-        self.misses = 0
-        self.obstacles = 0
-
-
-def _are_same(settings: list[Any], others: list[Any]) -> bool:
-    pairs = zip(settings, others, strict=True)
-    return all(a is b or (is_plain(a) and type(a) is type(b) and a == b) for a, b in pairs)
+    replays: list[Replay] = field(default_factory=list)  # the latest first
+    misses: int = 0  # calls since the last replay
+    obstacles: int = 0  # calls in a row that met one
 
 
 class Step:
@@ -52,113 +36,72 @@ class Step:
     def __init__(self, function: Callable[..., Any]) -> None:
         functools.update_wrapper(self, function, updated=())
         self.replays = 0
-        """How many calls have run no Python of the function's."""
+        """How many calls have run none of the function's Python."""
         self._function = function
-        self._variants: dict[Any, _Variants] = {}
+        self._histories: dict[Any, _History] = {}  # the most recently used last
         self._recording: Recording | None = None
         self._has_warned = False
 
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        leaves, tree = pytree.tree_flatten((args, kwargs))
-        places = [at for at, x in enumerate(leaves) if isinstance(x, torch.Tensor)]
-        if tape.watcher is not None:
+        arguments = Arguments(args, kwargs)
+        if tape.watcher is not None:  # it is part of another step
             return self._function(*args, **kwargs)
-        if any(leaves[at].requires_grad for at in places):
+        if any(x.requires_grad for x in arguments.tensors):
             self._warn("takes a tensor that requires a gradient: call requires_grad_() inside it")
             return self._function(*args, **kwargs)
         with tape.lock:
-            inputs = [_computed(leaves[at]) for at in places]
-            if tape.entries:
-                tape.run()
-            buffers = [cell_of(x).buffer for x in inputs]
-            variants = self._variants_for(tree, places, inputs, buffers)
-            settings = [x for x in leaves if not isinstance(x, torch.Tensor)]
-            was_replayed, result = self._replay(variants, settings, buffers)
-        if not was_replayed:
-            result = self._record(variants, leaves, tree, dict(zip(places, inputs, strict=True)))
-        for at, x, buffer in zip(places, inputs, buffers, strict=True):
-            if (
-                x is not leaves[at]
-                and buffer is not None
-                and buffer.is_variable
-                and is_ours(leaves[at])
-            ):
-                leaves[at].copy_(x)  # the step changed its copy
-        return result
+            history = self._history_of(arguments.compute())
+            replayed = self._replay(history, arguments)
+        leaves, tree = replayed or self._record(history, arguments)
+        arguments.write_back()
+        return pytree.tree_unflatten(leaves, tree)
 
-    def _variants_for(self, tree: Any, places: list[int], inputs: Any, buffers: Any) -> _Variants:
-        layouts = [
-            (layout_of(x), b and b.layout, buffers.index(b)) for x, b in zip(inputs, buffers)
-        ]  # noqa: B905
-        modes = (
-            torch.is_grad_enabled(),
-            torch.is_autocast_enabled(NAME),
-            torch.get_autocast_dtype(NAME),
-        )
-        signature = (tree, *places, *layouts, modes)
-        variants = self._variants[signature] = self._variants.pop(signature, None) or _Variants()
-        if len(self._variants) > _MOST_SIGNATURES:
-            del self._variants[next(iter(self._variants))]
-        return variants
+    def _history_of(self, signature: Any) -> _History:
+        history = self._histories[signature] = self._histories.pop(signature, _History())
+        if len(self._histories) > _MOST_SIGNATURES:
+            del self._histories[next(iter(self._histories))]
+        return history
 
-    def _replay(self, variants: _Variants, settings: list[Any], buffers: Any) -> tuple[bool, Any]:
-        for replay, own, tree in variants.replays:
-            if replay.is_proven and _are_same(settings, own) and replay.change() is None:
-                if (results := replay.run(buffers)) is not None:
+    def _replay(self, history: _History, arguments: Arguments) -> tuple[list[Any], Any] | None:
+        for replay in history.replays:
+            if replay.is_proven and replay.change(arguments.others) is None:
+                if (results := replay.run(arguments.buffers)) is not None:
                     self.replays += 1
-                    variants.misses = 0
-                    return True, pytree.tree_unflatten(results, tree)
-        return False, None
+                    history.misses = 0
+                    return results, replay.tree
+        return None
 
-    def _record(self, variants: _Variants, leaves: list[Any], tree: Any, inputs: Any) -> Any:
-        settings = [x for x in leaves if not isinstance(x, torch.Tensor)]
-        changes = [
-            replay.change() if _are_same(settings, own) else "an argument that is no tensor"
-            for replay, own, _ in variants.replays
-        ]
-        # New cells tell the arguments from tensors that the function reaches in other ways.
-        shared: dict[Buffer | None, torch.Tensor] = {}
-        for x in inputs.values():
-            buffer = cell_of(x).buffer
-            shared.setdefault(buffer, x if buffer is None else holding(buffer, layout_of(x)))
-        inner = {
-            at: shared[cell_of(x).buffer].as_strided(x.shape, x.stride())
-            for at, x in inputs.items()
-        }
-        args, kwargs = pytree.tree_unflatten(
-            [inner.get(at, x) for at, x in enumerate(leaves)], tree
-        )
+    def _record(self, history: _History, arguments: Arguments) -> tuple[list[Any], Any]:
+        change = history.replays[0].change(arguments.others) if history.replays else None
+        stand_ins, (args, kwargs) = arguments.stand_ins()
         recording = self._recording = Recording(self._recording)
-        with recording.watching(self._function, settings):
-            results, result_tree = pytree.tree_flatten(self._function(*args, **kwargs))
+        with recording.watching(self._function, arguments.others):
+            results, tree = pytree.tree_flatten(self._function(*args, **kwargs))
         obstacle = recording.obstacle or _obstacle_among(results)
-        variants.misses += 1
-        variants.obstacles = variants.obstacles + 1 if obstacle else 0
+        history.misses += 1
+        history.obstacles = history.obstacles + 1 if obstacle else 0
         with tape.lock:
-            if obstacle:
-                tape.run()
-            else:
+            if obstacle is None:
                 results = [x.detach().clone() if is_ours(x) else x for x in results]
-                replay = Replay(recording, [cell_of(x) for x in inner.values()], results)
-                replay.remember(self._function, settings)
-                self._add(variants, (replay, settings, result_tree), changes)
-        if variants.obstacles >= _CALLS_WITH_AN_OBSTACLE:
-            self._warn(str(obstacle))
-        return pytree.tree_unflatten(results, result_tree)
+                replay = Replay(recording, list(map(cell_of, stand_ins)), results, tree)
+                replay.remember(self._function, arguments.others)
+                self._add(history, replay, change)
+            else:
+                tape.run()
+        if obstacle is not None and history.obstacles >= _CALLS_WITH_AN_OBSTACLE:
+            self._warn(obstacle)
+        return results, tree
 
-    def _add(self, variants: _Variants, new: tuple[Replay, Any, Any], changes: list[Any]) -> None:
-        replay, settings, tree = new
-        reasons = []
-        for (earlier, _, earlier_tree), change in zip(variants.replays, changes, strict=True):
-            difference = (
-                replay.difference(earlier) if tree == earlier_tree else "returns other things"
-            )
-            replay.is_proven |= difference is None
-            reason = f"depends on {change}, which changes" if change else difference
-            reasons.append(f"{reason or 'depends on something that changes'} from call to call")
-        variants.replays = [new, *variants.replays[: _MOST_REPLAYS - 1]]
-        if variants.misses >= _CALLS_WITHOUT_A_REPLAY and reasons:
-            self._warn(reasons[0])
+    def _add(self, history: _History, replay: Replay, change: str | None) -> None:
+        differences = [replay.difference(earlier) for earlier in history.replays]
+        replay.is_proven = None in differences
+        history.replays = [replay, *history.replays[: _MOST_REPLAYS - 1]]
+        if history.misses >= _CALLS_WITHOUT_A_REPLAY and differences:
+            reason = f"depends on {change}, which changes" if change else differences[0]
+            self._warn(f"{reason or 'takes other branches'} from call to call")
 
     def _warn(self, reason: str) -> None:
         if not self._has_warned:

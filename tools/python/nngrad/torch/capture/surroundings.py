@@ -22,7 +22,7 @@ def is_plain(x: Any) -> bool:
     return isinstance(x, _PLAIN) or (type(x) is tuple and all(map(is_plain, x)))
 
 
-def _is_same(a: Any, b: Any) -> bool:
+def is_same(a: Any, b: Any) -> bool:
     return a is b or (is_plain(a) and type(a) is type(b) and a == b)
 
 
@@ -149,6 +149,6 @@ class Snapshot:
         for label, new, old in zip(self._labels, now, self._copies):  # noqa: B905
             for name in old if len(old) >= len(new) else new:
                 a, b = old.get(name), new.get(name)
-                if not _is_same(a, b) and (not only_plain or (is_plain(a) and is_plain(b))):
+                if not is_same(a, b) and (not only_plain or (is_plain(a) and is_plain(b))):
                     return f"`{label}.{name}`".replace("`.", "`")
         return None

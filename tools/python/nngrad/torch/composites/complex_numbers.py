@@ -32,6 +32,10 @@ def _parts(z: Any) -> Any:
     return _pairs(z).unbind(-1) if z.is_complex() else (z, torch.zeros_like(z))
 
 
+def _part(which: int, z: Any) -> Any:
+    return _parts(z)[which]
+
+
 @composes("complex")
 def _joined(real: Tensor, imaginary: Tensor) -> Tensor:
     return torch.view_as_complex(torch.stack(torch.broadcast_tensors(real, imaginary), -1))
@@ -48,7 +52,7 @@ def _by_parts(op: OpOverload, *args: Any, **kwargs: Any) -> Tensor:
             if name == "dtype" and bound[name] is not None:
                 given[name] = bound[name].to_real()
             elif ("Tensor" in kind or "number" in kind) and name not in _NO_DATA:
-                given[name] = mapped(lambda z, at=which: _parts(z)[at], bound[name])
+                given[name] = mapped(functools.partial(_part, which), bound[name])
         results.append(op(**given))
     return _joined(*results)
 

@@ -100,7 +100,7 @@ def _histogram(x: Tensor, bins: int = 100, low: float = 0, high: float = 0) -> T
 
 
 def _runs(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """For a vector: the value of each run of equal neighbours, each element's run, and their lengths."""
+    """The value of each run of equal neighbours, each element's run, and the runs' lengths."""
     is_first = torch.cat([torch.ones_like(x[:1], dtype=torch.bool), x[1:] != x[:-1]])
     starts = is_first.nonzero().flatten()
     return x[starts], is_first.cumsum(0) - 1, starts.diff(append=starts.new_full([1], len(x)))
@@ -129,11 +129,17 @@ def _unique(x: Tensor, is_sorted: bool = True, inverse: bool = False, counts: bo
 
 
 @composes("_embedding_bag _embedding_bag_forward_only")
-def _embedding_bag(table: Tensor, indices: Tensor, offsets: Tensor, *rest: Any) -> Any:
-    _, mode, _, weights, has_end, padding = (
-        *rest,
-        *(False, 0, False, None, False, -1)[len(rest) :],
-    )
+def _embedding_bag(
+    table: Tensor,
+    indices: Tensor,
+    offsets: Tensor,
+    by_frequency: bool = False,
+    mode: int = 0,
+    is_sparse: bool = False,
+    weights: Tensor | None = None,
+    has_end: bool = False,
+    padding: int = -1,
+) -> Any:
     if mode == 2:
         raise Declined  # the maximum
     count = len(offsets) - has_end

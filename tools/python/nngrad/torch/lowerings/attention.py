@@ -44,7 +44,7 @@ def _attend(*args: Any, **kwargs: Any) -> torch.Tensor:
 
 
 def _results(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, *_: Any, **options: Any) -> Any:
-    """The result is laid out like the queries. Of what is saved, only the generator's state counts."""
+    """The result is laid out like the queries. All that is saved is the generator's state."""
     y = (
         torch.empty_like(q)
         if q.shape[-1] == v.shape[-1]

@@ -166,7 +166,7 @@ def _unpool(rank: int, out: Layout, x: Value, indices: Value, *_: Any) -> Value:
     return getattr(nn, f"max_unpool{rank}d")(x, indices, *out.shape[-rank:])
 
 
-for _names, _lower in {
+_POOLS: dict[str, Callable[..., Any]] = {
     "max_pool{0}d_with_indices": _max_pool,
     "max_pool{0}d_with_indices_backward adaptive_max_pool{0}d_backward": _max_pool_backward,
     "fractional_max_pool{0}d_backward": _max_pool_backward,
@@ -177,7 +177,8 @@ for _names, _lower in {
     "_adaptive_avg_pool{0}d": _adaptive_average,
     "_adaptive_avg_pool{0}d_backward": _adaptive_average_backward,
     "max_unpool{0}d": _unpool,
-}.items():
+}
+for _names, _lower in _POOLS.items():
     for _rank in 2, 3:
         lowers(_names.format(_rank))(functools.partial(_lower, _rank))
 

@@ -11,7 +11,7 @@ from .forward import Forward, carrying, like_inputs, mixed_precision
 
 
 def _statistics(x: Value, axes: list[int], epsilon: float) -> tuple[Value, Value]:
-    """The mean and the inverse deviation. They are computed only if the tape runs before backward."""
+    """The mean and inverse deviation, which are needed only if the tape runs before backward."""
     x = x.widened()
     return nn.mean(x, axes, True), nn.rsqrt(nn.variance(x, axes, 0, True) + epsilon)
 

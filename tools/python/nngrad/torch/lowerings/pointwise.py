@@ -179,7 +179,7 @@ def _casting(formula: Formula, widen: Callable[[torch.dtype], torch.dtype]) -> F
     return functools.wraps(formula)(lower) if hasattr(formula, "__code__") else lower
 
 
-def _over_lists(lower: Formula) -> Formula:
+def _over_lists(lower: Formula) -> Any:
     """The lowering of the _foreach op, whose arguments are lists or serve every element."""
 
     @functools.wraps(lower)

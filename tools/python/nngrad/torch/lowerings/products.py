@@ -85,7 +85,7 @@ def sum_of_terms(a: Value, b: Value, plain: Value) -> Value:
     return sum((x.widened() for x in terms.rest), terms.total.widened())
 
 
-def _joined(parts: Any, axis: int, dtype: torch.dtype) -> Value | None:
+def _joined(parts: Any, axis: int, dtype: torch.dtype) -> Any:
     return None if parts[0] is None else nn.concat([x.to(dtype) for x in parts], axis)
 
 
