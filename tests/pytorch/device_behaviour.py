@@ -168,6 +168,35 @@ class Modules(Case):
             other["whole"].zero_()
             self.assertEqual((other["part"].sum().item(), x.sum().item()), (0, 132))
 
+    def test_a_storage_moves_by_itself(self):
+        storage = torch.arange(3.0).untyped_storage().to(device=torch.device(DEVICE))
+        assert_close(torch.empty(0, device=DEVICE).set_(storage).cpu(), torch.arange(3.0))
+
+    def test_a_loader_pins_memory_and_its_workers_leave_the_device_alone(self):
+        total = torch.rand(1, device=DEVICE) * 0
+        for x in torch.utils.data.DataLoader(range(10), 4, pin_memory=True, num_workers=1):
+            total += x.to(DEVICE, non_blocking=True).sum()
+        torch.accelerator.synchronize()
+        self.assertEqual(total.item(), 45)
+        loader = torch.utils.data.DataLoader([0], num_workers=1, collate_fn=lambda _: total.item())
+        with self.assertRaisesRegex(RuntimeError, "forked process"):
+            list(loader)
+
+    def test_layers_with_ops_of_their_own_follow_the_cpu(self):
+        def program(device):
+            encoder = nn.TransformerEncoder(
+                nn.TransformerEncoderLayer(4, 2, 8, 0, batch_first=True), 1
+            )
+            normed = nn.utils.parametrizations.weight_norm(nn.Linear(4, 4))
+            model = nn.Sequential(nn.Embedding(5, 4, max_norm=1), normed, encoder).to(device)
+            ids = torch.tensor([[1, 3, 1], [0, 2, 2]], device=device)
+            model(ids).sin().sum().backward()
+            with torch.inference_mode():
+                y = encoder.eval()(model[:2](ids), src_key_padding_mask=ids == 2)
+            return y, model.state_dict(), [p.grad for p in model.parameters()]
+
+        self.agree(program, rtol=1e-4, atol=1e-5)
+
     def test_every_optimizer_follows_the_cpu(self):
         def program(device):
             model = network().to(device)

@@ -31,8 +31,17 @@ def is_initialized() -> bool:
     return context.cache_info().currsize > 0
 
 
+def _refuse_in_fork(*_: object) -> None:
+    raise RuntimeError("nngrad: a forked process cannot use its parent's device: use 'spawn'")
+
+
+def note_fork() -> None:
+    if is_initialized():
+        nn.call = nn.from_data = nn.to_data = nn.synchronize = _refuse_in_fork
+
+
 def _is_in_bad_fork() -> bool:
-    return False
+    return nn.call is _refuse_in_fork
 
 
 def device_count() -> int:

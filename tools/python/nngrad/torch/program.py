@@ -12,7 +12,7 @@ from .draws import STATE_SHAPE, draws
 from .layout import Content, Layout, blank, dense
 from .siblings import JOINT, Call, in_groups
 from .steps import Operand, Step
-from .values import Number, Value, context, datum, forget_numbers, nn, number
+from .values import Number, Value, context, datum, forget_numbers, nn, number, precision
 
 Entry = tuple[Step, tuple[int, ...]]
 """A step and its slots. A slot stands for a cell."""
@@ -30,6 +30,7 @@ class Listing(NamedTuple):
     blanks: tuple[tuple[int, torch.dtype, int], ...]  # those never written, and their sizes
     updated: tuple[int, ...]  # the slots whose buffers change in place
     fresh: tuple[int, ...]  # those that get new buffers
+    allows_tf32: bool
 
 
 class _Numbers:
@@ -124,11 +125,12 @@ def _build(
         calls = [
             Call(*x, list(itertools.islice(numbers, x[0].number_count))) for x in listing.entries
         ]
-        for group in in_groups(calls):
-            if len(group) == 1:
-                _lower(group[0], contents)
-            else:
-                _lower_siblings(group, contents)
+        with precision(nn.PRECISION_TF32 if listing.allows_tf32 else nn.PRECISION_FP32):
+            for group in in_groups(calls):
+                if len(group) == 1:
+                    _lower(group[0], contents)
+                else:
+                    _lower_siblings(group, contents)
     finally:
         draws.finish()
         forget_numbers()

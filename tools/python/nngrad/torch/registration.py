@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import os
 from typing import Any
 
 import torch
@@ -12,7 +13,7 @@ from . import autocast, composites, device, dispatch, lowerings, memory, storage
 from .capture.optimizers import FUSED_OPS
 from .capture.recording import fused_update
 from .cells import NAME
-from .rules import overloads
+from .rules import LIBRARIES, overloads
 from .tape import tape
 
 __all__ = ["composites", "lowerings", "register"]  # importing the first two fills the tables
@@ -38,6 +39,13 @@ def _register_kernels() -> None:
     autocast.register()
 
 
+def _stand_in_for_hooks() -> None:
+    """For what PyTorch expects of its accelerator, and lets only a backend in C++ provide."""
+    LIBRARIES["aten"].impl("_pin_memory", lambda x, device=None: x.clone(), "CPU")
+    torch.accelerator.synchronize = device.synchronize
+    torch.backends.mha.set_fastpath_enabled(False)  # it takes nested tensors
+
+
 def register() -> None:
     taken = torch._C._get_privateuse1_backend_name()
     if taken != "privateuseone":
@@ -46,3 +54,5 @@ def register() -> None:
     _register_kernels()
     storages.register()
     register_optimizer_step_post_hook(_after_optimizer_step)
+    os.register_at_fork(after_in_child=device.note_fork)
+    _stand_in_for_hooks()

@@ -57,7 +57,17 @@ def _replace(name: str, ours: Callable[..., Any]) -> None:
     setattr(torch.UntypedStorage, name, method)
 
 
+def _create(kind: Any, *args: Any, **options: Any) -> torch.UntypedStorage:
+    device = options.get("device")
+    if device is None or torch.device(device).type != NAME:
+        return torch._C.StorageBase.__new__(kind, *args, **options)
+    if len(args) == 1 and isinstance(args[0], int):
+        return storage_for(Cell(torch.uint8, args[0]))
+    return copy_of(kind(*args))
+
+
 def register() -> None:
+    torch.UntypedStorage.__new__ = staticmethod(_create)
     torch.serialization.register_package(_BEFORE_THE_GENERIC_READER, _tag, _restore)
     _replace("clone", copy_of)
     _replace("_write_file", _write_file)

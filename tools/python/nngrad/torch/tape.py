@@ -14,7 +14,7 @@ from .cells import Buffer, Cell
 from .layout import Layout
 from .program import Entry, Listing, Program, program_for
 from .steps import number_step
-from .values import Number
+from .values import Number, allows_tf32
 
 # A loop that reads no value and steps no optimizer must run some time. It does so where that splits
 # no forward pass from its backward pass, as far as that can be told.
@@ -52,7 +52,7 @@ class Excerpt:
         self.buffer_positions = [at for at, x in enumerate(tape.held) if x[0] in needed]
         held = tuple(tape.held[at] for at in self.buffer_positions)
         blanks = tuple(x for x in tape.blanks if x[0] in needed)
-        self.listing = Listing(tuple(reversed(entries)), held, blanks, (), (slot,))
+        self.listing = Listing(tuple(reversed(entries)), held, blanks, (), (slot,), allows_tf32())
 
     def run(self, buffers: list[Buffer], numbers: list[Number]) -> Buffer:
         """Takes those of the whole tape."""
@@ -131,7 +131,9 @@ class Tape:
         updated = tuple(slot for slot, cell in alive if cell.buffer is not None)
         fresh = {slot: cell for slot, cell in alive if cell.buffer is None}
         older = tuple(self.held), tuple(self.blanks)
-        return Listing(tuple(self.entries), *older, updated, tuple(fresh)), list(fresh.values())
+        return Listing(tuple(self.entries), *older, updated, tuple(fresh), allows_tf32()), list(
+            fresh.values()
+        )
 
     def run(self, reason: str = "") -> Program | None:
         """Starts all that is pending, and does not wait. `reason` is for the watcher."""

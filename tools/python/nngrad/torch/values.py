@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 import operator
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -46,6 +47,21 @@ def context() -> raw.Context:
 @functools.cache
 def is_supported(dtype: torch.dtype) -> bool:
     return dtype in CODES and nn.supports_dtype(context(), CODES[dtype])
+
+
+@contextlib.contextmanager
+def precision(code: int) -> Iterator[None]:
+    outer = nn.context_precision(context())
+    nn.set_precision(context(), code)
+    try:
+        yield
+    finally:
+        nn.set_precision(context(), outer)
+
+
+def allows_tf32() -> bool:
+    """After torch.set_float32_matmul_precision("high"), or CUDA's switch of the same meaning."""
+    return torch._C._get_fp32_precision_getter("cuda", "matmul") == "tf32"
 
 
 def opmath(dtype: torch.dtype) -> torch.dtype:

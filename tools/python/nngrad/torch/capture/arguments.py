@@ -8,6 +8,7 @@ from torch.utils import _pytree as pytree
 from ..cells import DEVICE, NAME, cell_of, fills_storage, holding, is_ours
 from ..layout import layout_of
 from ..tape import tape
+from ..values import allows_tf32
 
 
 def _whole(x: torch.Tensor) -> torch.Tensor:
@@ -37,7 +38,8 @@ class Arguments:
         held = [(buffer and buffer.layout, self.buffers.index(buffer)) for buffer in self.buffers]
         autocast = torch.is_autocast_enabled(NAME) and torch.get_autocast_dtype(NAME)
         layouts = map(layout_of, self._wholes)
-        return self._tree, torch.is_grad_enabled(), autocast, *self._places, *layouts, *held
+        modes = torch.is_grad_enabled(), autocast, allows_tf32()
+        return self._tree, modes, *self._places, *layouts, *held
 
     def stand_ins(self) -> tuple[list[torch.Tensor], Any]:
         """Tensors on the same buffers, and (args, kwargs) with those.

@@ -171,6 +171,21 @@ def _bag_weights_backward(grad: Tensor, table: Tensor, indices: Tensor, *rest: A
     return (grad[bags] * table[indices]).sum(1).where(indices != padding, 0)
 
 
+@composes("embedding_renorm_")
+def _embedding_renorm(table: Tensor, indices: Tensor, most: float, order: float) -> Tensor:
+    rows = table[indices.flatten()]
+    norms = rows.norm(order, 1, keepdim=True)
+    return table.index_put_(
+        [indices.flatten()], rows.where(norms <= most, rows * most / (norms + 1e-7))
+    )
+
+
+@composes("_weight_norm_interface_backward")
+def _weight_norm_backward(grad: Tensor, v: Tensor, size: Tensor, norms: Tensor, dim: int) -> Any:
+    along = (grad * v).sum_to_size(size.shape) / norms
+    return (size / norms * (grad - v * along / norms)).to(v.dtype), along.to(size.dtype)
+
+
 @composes("linear.default")
 def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return x @ weight.t() if bias is None else x @ weight.t() + bias

@@ -1,12 +1,12 @@
 """Backward ops as gradients of nngrad's own ops, which have the fused kernels."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
-from ..values import Value, context, nn
+from ..values import Value, nn, precision
 
 
 class Forward:
@@ -50,12 +50,7 @@ def like_inputs(inputs: Sequence[torch.Tensor | None], wanted: Sequence[bool]) -
     return tuple(torch.empty_like(x) if flag and x is not None else None for x, flag in pairs)
 
 
-@contextlib.contextmanager
-def mixed_precision(dtype: torch.dtype) -> Iterator[None]:
+def mixed_precision(dtype: torch.dtype) -> contextlib.AbstractContextManager[None]:
     """Tells nngrad that values of this dtype are f32 ones that autocast has rounded."""
     codes = {torch.bfloat16: nn.PRECISION_BF16, torch.float16: nn.PRECISION_F16}
-    nn.set_precision(context(), codes.get(dtype, nn.PRECISION_FP32))
-    try:
-        yield
-    finally:
-        nn.set_precision(context(), nn.PRECISION_FP32)
+    return precision(codes.get(dtype, nn.PRECISION_FP32))
