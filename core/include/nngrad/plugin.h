@@ -382,8 +382,8 @@ typedef struct nn_kernel {
     // Asked about a launch that yields, and whose `sums` has P = 1: the P that the kernel
     // wants. With 0, or if this is NULL, a reduce reads the results again instead.
     int64_t (*count_sums)(nn_queue *queue, const nn_launch *launch);
-    // For a fast kernel: bit i says that input i may be bf16 or f16 where f32 is due. The launch
-    // that `supports` sees has f32.
+    // For matmul or a fast kernel: bit i says that input i may be bf16 or f16 where f32 is due. The
+    // launch that `supports` sees has f32.
     uint32_t narrow_inputs;
     // Likewise, bit i says that output i need not be dense. Its last stride is 1, and its rows then
     // start at multiples of 16 bytes.

@@ -56,7 +56,7 @@ static inline int64_t measure_lines(nn_queue *queue, const nn_launch *launch)
     ROW(map,              COMPILED_ONCE, 1)                                                        \
     ROW(reduce,           COMPILED_ONCE, 1, .workspace = measure_workspace)                        \
     ROW(scan,             COMPILED_ONCE, 1)                                                        \
-    ROW(matmul,           COMPILED_ONCE, 1, .workspace = measure_workspace)                        \
+    ROW(matmul,           COMPILED_ONCE, 1, .workspace = measure_workspace, .narrow_inputs = 1 | 2)\
     ROW(gather,           COMPILED_ONCE, 1)                                                        \
     ROW(scatter,          COMPILED_ONCE, 1)                                                        \
     ROW(scatter_extremes, COMPILED_ONCE, 1)                                                        \

@@ -1,9 +1,12 @@
 // Map: a scalar program for each element of a domain, whose views may have any strides.
 //
 // The domain is seen as [rows, columns]. The columns are as many of the last axes as one stride
-// leads through in every view, so dense operands make one long row. A task owns a range of rows,
-// or of columns if the rows are few, and runs the program on it a tile at a time (see program.h).
+// leads through in every view, so dense operands make one long row; or more, if that leaves a tile
+// in fewer pieces. A task owns a range of rows, or of columns if the rows are few, and runs the
+// program on it a tile at a time (see program.h).
 #include "kernels.h"
+
+#include <string.h>
 
 region share_of_domain(const task *task, int64_t rows, int64_t columns)
 {
@@ -39,12 +42,64 @@ static bool lines_up(const nn_program *body, int32_t first)
     return true;
 }
 
+// The elements of a tile that one pair of strides leads through, in the view where they are fewest.
+static int64_t piece_size(const nn_program *body, int32_t split)
+{
+    enum { TILE = 1024 };
+    int64_t least = TILE;
+    for (int32_t i = 0; i < body->view_count; i++) {
+        const nn_view *view = body->views[i];
+        int64_t height = max(TILE / count_elements(view, split, view->rank), 1);
+        least = min(least, min(height, merge_axes(view, 0, split, NN_NONE).sizes[0]) *
+                               merge_axes(view, split, view->rank, NN_NONE).sizes[0]);
+    }
+    return least;
+}
+
+static int32_t choose_split(const nn_launch *launch)
+{
+    enum { LARGE_PIECE = 256 }; // takes longer to move than to find
+    const nn_program *body = launch->body;
+    int32_t split = body->domain.rank - 1;
+    if (launch->sums)
+        return split;
+    while (split > 0 && lines_up(body, split - 1))
+        split--;
+    for (int32_t other = split - 1; other > 0 && piece_size(body, split) < LARGE_PIECE; other--)
+        if (piece_size(body, other) > piece_size(body, split))
+            split = other;
+    return split;
+}
+
+// A gradient that is scattered into starts as zeros. The C library writes those without first
+// reading each cache line.
+static bool only_clears(const nn_program *body)
+{
+    const nn_instruction *first = body->instructions[0];
+    if (body->instruction_count != 2 || body->view_count != 1 ||
+        first->opcode != NN_INSTR_CONSTANT || first->number.integer != 0)
+        return false;
+    axis_run run = merge_axes(body->views[0], 0, body->domain.rank, NN_NONE);
+    return run.count == 1 && run.strides[0] == 1 && body->views[0]->shift == NN_NONE;
+}
+
+static void clear(const void *state, const task *task)
+{
+    const nn_view *view = state;
+    int64_t bytes = count_elements(view, 0, view->rank) * dtype_bytes(view->dtype);
+    span share = part_of(bytes, task->index, task->count, CACHE_LINE);
+    memset(address_of(task, view) + share.first, 0, (size_t)share.count);
+}
+
 void plan_map(builder *builder)
 {
     const nn_program *source = builder->launch->body;
-    int32_t split = source->domain.rank - 1;
-    while (split > 0 && !builder->launch->sums && lines_up(source, split - 1))
-        split--;
+    if (only_clears(source)) {
+        double cost = 0.25 * (double)count_elements(source->views[0], 0, source->domain.rank);
+        add_job(builder, clear, source->views[0], count_tasks(builder, cost, INT32_MAX), cost, 0);
+        return;
+    }
+    int32_t split = choose_split(builder->launch);
     versions *plan = plan_memory(builder, sizeof *plan);
     const program *body = plan->faultless =
         compile_program(builder, source, (program_layout){.split = split, .faultless = true});

@@ -14,6 +14,9 @@
 // If C has too few blocks for the threads, the depth is split too (see writeback.h). Large operands
 // are prefetched during the arithmetic of the chunk before.
 //
+// Either factor of an f32 product may be stored in 16 bits, as frozen weights are. It is widened as
+// it is packed, so no f32 copy of it exists.
+//
 // A matrix unit takes bf16 through the same loops (see multiplier.h), and gathers A for itself.
 #include "matmul.h"
 
@@ -25,12 +28,12 @@ typedef struct block {
 } block;
 
 // The operand from this row or column and depth on, with the depth along its columns.
-static matrix operand_at(const matmul *plan, const task *task, const factor *factor, int64_t batch,
-                         int64_t first, int64_t depth)
+static matrix operand_at(const task *task, const factor *factor, int64_t batch, int64_t first,
+                         int64_t depth)
 {
     int64_t offset =
         locate(&factor->batches, batch) + first * factor->stride + depth * factor->depth_stride;
-    return (matrix){input_of(task, factor->input) + offset * dtype_bytes(plan->dtype),
+    return (matrix){input_of(task, factor->input) + offset * dtype_bytes(factor->dtype),
                     factor->stride, factor->depth_stride};
 }
 
@@ -45,7 +48,7 @@ static void find_b(const matmul *plan, const task *task, product *p, matrix b)
     char *panels = task->scratch + plan->b_offset;
     matrix *last = (matrix *)(task->scratch + plan->last_packed);
     if (last->data != b.data || last->row_stride != p->depth || last->column_stride != p->columns)
-        pack_panels(&plan->way, task->queue, plan->dtype, panels, transposed(b), p->depth,
+        pack_panels(&plan->way, task->queue, plan->b.dtype, panels, transposed(b), p->depth,
                     p->columns);
     *last = (matrix){b.data, p->depth, p->columns};
     use_panels(&plan->way, p, panels, p->depth);
@@ -55,7 +58,7 @@ static void find_a(const matmul *plan, const task *task, product *p, matrix a)
 {
     if (plan->tiling.packs_a) {
         matrix packed = {task->scratch + plan->a_offset, plan->a_stride, 1};
-        load_block(task->queue, plan->dtype, packed, a, p->rows, p->depth);
+        load_block(task->queue, plan->a.dtype, packed, a, p->rows, p->depth);
         a = packed;
     }
     p->a = a.data;
@@ -95,7 +98,6 @@ static span depth_of(const matmul *plan, const block *block, int64_t k)
 static int32_t list_lookahead(const matmul *plan, const task *task, const block *block,
                               const struct block *next, int64_t k, span rows, lookahead *areas)
 {
-    int64_t bytes = dtype_bytes(plan->dtype);
     span depth = depth_of(plan, block, k);
     bool last = k + depth.count == block->depth.count;
     int32_t count = 0;
@@ -108,19 +110,20 @@ static int32_t list_lookahead(const matmul *plan, const task *task, const block 
     int64_t end = rows.first + rows.count;
     int64_t left = block->rows.first + block->rows.count - end;
     if (plan->far_a && (left > 0 || later)) {
-        matrix a = left > 0 ? operand_at(plan, task, &plan->a, block->batch, end, depth.first)
-                            : operand_at(plan, task, &plan->a, later->batch, later->rows.first,
+        matrix a = left > 0 ? operand_at(task, &plan->a, block->batch, end, depth.first)
+                            : operand_at(task, &plan->a, later->batch, later->rows.first,
                                          later_depth.first);
-        areas[count++] = area_of_block(a, min(plan->chunk, left > 0 ? left : later->rows.count),
-                                       left > 0 ? depth.count : later_depth.count, bytes);
+        areas[count++] =
+            area_of_block(a, min(plan->chunk, left > 0 ? left : later->rows.count),
+                          left > 0 ? depth.count : later_depth.count, dtype_bytes(plan->a.dtype));
     }
     if (plan->far_b && later) {
         matrix b =
-            operand_at(plan, task, &plan->b, later->batch, later->columns.first, later_depth.first);
-        lookahead share =
-            share_of_area(area_of_block(b, later->columns.count, later_depth.count, bytes),
-                          (rows.first - block->rows.first) / plan->chunk,
-                          divide_up(block->rows.count, plan->chunk));
+            operand_at(task, &plan->b, later->batch, later->columns.first, later_depth.first);
+        lookahead share = share_of_area(
+            area_of_block(b, later->columns.count, later_depth.count, dtype_bytes(plan->b.dtype)),
+            (rows.first - block->rows.first) / plan->chunk,
+            divide_up(block->rows.count, plan->chunk));
         bool same = later->columns.first == block->columns.first &&
                     later_depth.first == depth.first && later->batch == block->batch;
         if (!same)
@@ -139,12 +142,12 @@ static void multiply_block(const matmul *plan, const task *task, const block *bl
         p.depth = depth.count;
         p.accumulate = k > 0;
         find_b(plan, task, &p,
-               operand_at(plan, task, &plan->b, block->batch, block->columns.first, depth.first));
+               operand_at(task, &plan->b, block->batch, block->columns.first, depth.first));
         for (int64_t done = 0; done < block->rows.count; done += p.rows) {
             span rows = {block->rows.first + done, min(plan->chunk, block->rows.count - done)};
             p.rows = rows.count;
             find_a(plan, task, &p,
-                   operand_at(plan, task, &plan->a, block->batch, rows.first, depth.first));
+                   operand_at(task, &plan->a, block->batch, rows.first, depth.first));
             matrix c = result_of(plan, task, block, done);
             p.c = c.data;
             p.c_stride = c.row_stride;
@@ -201,9 +204,17 @@ static void read_factors(matmul *plan, const nn_view *a, const nn_view *b)
     plan->batches = count_elements(a, 0, rows);
     plan->depth = a->sizes[columns];
     bool single = plan->depth == 1;
-    plan->a = (factor){0, a->sizes[rows], a->strides[rows], single ? 1 : a->strides[columns],
+    plan->a = (factor){0,
+                       a->dtype,
+                       a->sizes[rows],
+                       a->strides[rows],
+                       single ? 1 : a->strides[columns],
                        merge_axes(a, 0, rows, NN_NONE)};
-    plan->b = (factor){1, b->sizes[columns], b->strides[columns], single ? 1 : b->strides[rows],
+    plan->b = (factor){1,
+                       b->dtype,
+                       b->sizes[columns],
+                       b->strides[columns],
+                       single ? 1 : b->strides[rows],
                        merge_axes(b, 0, rows, NN_NONE)};
     // A batch that shares its B is one tall product.
     axis_run all_rows = merge_axes(a, 0, columns, NN_NONE);
@@ -256,13 +267,12 @@ void plan_matmul(builder *builder)
 {
     const nn_view *a = builder->launch->inputs[0];
     matmul *plan = plan_memory(builder, sizeof *plan);
-    plan->dtype = a->dtype;
     plan->simd = routines_for(builder->queue, a->dtype);
     plan->writeback.epilogue = compile_epilogue(builder, a->rank - 1, a->dtype);
     plan->writeback.type = compute_type(a->dtype);
     read_factors(plan, a, builder->launch->inputs[1]);
-    plan->way =
-        choose_multiplier(builder->queue, a->dtype, plan->a.size, plan->b.size, plan->depth);
+    nn_dtype dtype = plan->a.dtype == plan->b.dtype ? a->dtype : NN_F32;
+    plan->way = choose_multiplier(builder->queue, dtype, plan->a.size, plan->b.size, plan->depth);
 
     const tiling *t = &plan->tiling;
     plan->threads = 1;

@@ -9,6 +9,7 @@ enum { ALIGNED_ROWS = 96 }; // rows: whole strips, and whole cache lines when tr
 
 typedef struct factor {
     int32_t input;
+    nn_dtype dtype;
     int64_t size, stride; // of the axis that the result keeps
     int64_t depth_stride;
     axis_run batches;
@@ -26,7 +27,6 @@ typedef struct tiling {
 typedef struct matmul {
     const routines *simd;
     multiplier way;
-    nn_dtype dtype;
     factor a, b;
     int64_t batches, depth;
     int64_t threads; // that it is large enough for

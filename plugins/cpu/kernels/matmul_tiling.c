@@ -17,15 +17,15 @@ enum {
 static double read_cost(const builder *builder, const matmul *plan, const factor *factor,
                         bool packed, int64_t along, int64_t across)
 {
-    int64_t bytes = dtype_bytes(plan->dtype);
+    int64_t bytes = dtype_bytes(factor->dtype);
     bool far = factor->size * plan->depth * bytes > builder->queue->l2_bytes / 2;
     // Beside a matrix unit, there is little arithmetic to hide the wait behind.
     double cost = (double)bytes / (!far ? 64 : plan->way.unit ? 10 : 24);
     if (!packed)
         return cost;
-    return cost + (along == 1                             ? (double)plan->way.bytes / 32
-                   : across == 1 && plan->dtype != NN_F16 ? (plan->way.unit ? 0.2 : 0.3)
-                                                          : 1.5);
+    return cost + (along == 1                               ? (double)plan->way.bytes / 32
+                   : across == 1 && factor->dtype != NN_F16 ? (plan->way.unit ? 0.2 : 0.3)
+                                                            : 1.5);
 }
 
 static void choose_packing(const builder *builder, const matmul *plan, tiling *t)
@@ -41,8 +41,8 @@ static void choose_packing(const builder *builder, const matmul *plan, tiling *t
     const factor *b = t->swapped ? &plan->a : &plan->b;
     int64_t bytes = plan->simd->bytes;
     int64_t l1 = builder->queue->l1_bytes;
-    bool wide = !is_narrow(plan->dtype);
-    t->dots = wide && a->size <= FEW_ROWS && a->depth_stride == 1 && b->depth_stride == 1 &&
+    t->dots = !is_narrow(a->dtype) && !is_narrow(b->dtype) && a->size <= FEW_ROWS &&
+              a->depth_stride == 1 && b->depth_stride == 1 &&
               plan->depth >= plan->simd->products->lanes;
     int64_t depth = divide_up(plan->depth, t->parts);
     // Read in place, short rows crowd into few sets of L1. That matters if each is used many times.
@@ -52,14 +52,15 @@ static void choose_packing(const builder *builder, const matmul *plan, tiling *t
         depth * llabs(b->depth_stride) * bytes <= l1 ||
         (llabs(b->depth_stride) * bytes <= 256 && a->size <= 16 * STRIP_ROWS && !crowds);
     t->packs_b =
-        !t->dots && !(wide && b->stride == 1 && b->size % plan->simd->products->lanes == 0 &&
-                      (b_is_near || (t->height <= 2 * STRIP_ROWS && t->height == a->size)));
+        !t->dots &&
+        !(!is_narrow(b->dtype) && b->stride == 1 && b->size % plan->simd->products->lanes == 0 &&
+          (b_is_near || (t->height <= 2 * STRIP_ROWS && t->height == a->size)));
     int64_t most = min(MAX_DEPTH, builder->queue->l2_bytes / 2 / (t->width * bytes));
     if (!t->packs_b && !t->dots && !b_is_near)
         most = 2 * GRAIN; // as many rows of B as the prefetcher can follow
     // A strided strip touches a cache line for each step of depth.
     bool a_is_near = llabs(a->depth_stride) * bytes <= 256 && t->width <= 64 && !crowds;
-    t->packs_a = !wide || (a->depth_stride != 1 && !a_is_near);
+    t->packs_a = is_narrow(a->dtype) || (a->depth_stride != 1 && !a_is_near);
     if (a->depth_stride != 1 && !t->packs_a)
         most = min(most, max(l1 / 2 / max(llabs(a->depth_stride) * bytes, 1), 4 * GRAIN));
     t->depth = t->dots ? min(depth, 16 * MAX_DEPTH) : min(depth, even_block(depth, most, GRAIN));

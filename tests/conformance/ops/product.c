@@ -61,6 +61,19 @@ static array matmul_reference(const call *call, const array *x)
     return y;
 }
 
+// A device may read a factor that was only widened where it lies.
+static nn_tensor build_widened(const call *call, const nn_tensor *x)
+{
+    return build_matmul(call, (nn_tensor[]){nn_cast(x[0], NN_F32), nn_cast(x[1], NN_F32)});
+}
+
+static array widened_reference(const call *call, const array *x)
+{
+    array factors[] = {x[0], x[1]};
+    factors[0].dtype = factors[1].dtype = NN_F32;
+    return matmul_reference(call, factors);
+}
+
 static nn_tensor build_affine(const call *call, const nn_tensor *x)
 {
     (void)call;
@@ -190,6 +203,11 @@ static const char *const matmul_calls[] = {
 
 static const op_row rows[] = {
     {"matmul", build_matmul, matmul_reference, FLOATS, 2, 1, matmul_calls, "matmul", true},
+    {"widened_matmul", build_widened, widened_reference, 1U << NN_F32, 0, 1,
+     CALLS("3x37:f32 19x37:bf16 bt once", "37x70:f32 70x64:bf16 once",
+           "70x37:f16 70x19:f32 at once", "33x40:bf16 40x35:f16 once",
+           "2x33x64:bf16 2x40x64:bf16 bt once", "130x600:f32 200x600:bf16 bt once"),
+     "matmul"},
     {"affine", build_affine, affine_reference, FLOATS, 2, 1,
      CALLS("3x4 5x4 5", "2x3x4 2x4 none", "4 3x4 3", "33x70 37x70 37", "128x200 130x200 130"),
      "matmul", true},
