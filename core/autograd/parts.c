@@ -46,25 +46,26 @@ bool is_small_part(const node *reader)
            LEAST_RATIO * length_of(reader, axis_of(reader)) <= whole;
 }
 
-static uint64_t key_of(const node *reader)
+static uint64_t key_of(const node *reader, int32_t whole)
 {
-    uint64_t axis = (uint64_t)reader->inputs[0]->serial * NN_MAX_RANK + (uint64_t)axis_of(reader);
+    uint64_t axis = (uint64_t)whole * NN_MAX_RANK + (uint64_t)axis_of(reader);
     return 2 * axis + (reader->op == &op_gather);
 }
 
-static part_set *set_of(const part_sets *self, const node *reader)
+static part_set *set_of(const part_sets *self, const node *reader, int32_t whole)
 {
-    int32_t position = table_get(&self->positions, key_of(reader));
+    int32_t position = table_get(&self->positions, key_of(reader, whole));
     return position == NN_NONE ? NULL : &self->sets.items[position];
 }
 
-bool parts_count(nn_context *nn, part_sets *self, const node *reader)
+bool parts_count(nn_context *nn, part_sets *self, const node *reader, int32_t whole)
 {
-    part_set *set = set_of(self, reader);
+    part_set *set = set_of(self, reader, whole);
     if (set)
         set->count++;
-    return set || (LIST_PUSH(&nn->memory, self->sets, (part_set){.count = 1}) &&
-                   table_set(&nn->memory, &self->positions, key_of(reader), self->sets.count - 1));
+    return set ||
+           (LIST_PUSH(&nn->memory, self->sets, (part_set){.count = 1}) &&
+            table_set(&nn->memory, &self->positions, key_of(reader, whole), self->sets.count - 1));
 }
 
 // ---- Joining ------------------------------------------------------------------------------------
@@ -156,9 +157,10 @@ static void let_go(nn_context *nn, part_set *set)
     set->length = 0;
 }
 
-bool parts_take(nn_context *nn, part_sets *self, node *reader, node *gradient, nn_tensor *term)
+bool parts_take(nn_context *nn, part_sets *self, node *reader, int32_t whole, node *gradient,
+                nn_tensor *term)
 {
-    part_set *set = set_of(self, reader);
+    part_set *set = set_of(self, reader, whole);
     if (set->count < (reader->op == &op_slice ? LEAST_SLICES : LEAST_GATHERS))
         return false;
     int32_t axis = axis_of(reader);

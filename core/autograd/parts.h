@@ -14,12 +14,14 @@ typedef struct part_sets {
 // Whether the node is a slice or a gather of much less than its input 0.
 bool is_small_part(const node *reader);
 
-// First, for each such node that passes a gradient on. False on failure.
-bool parts_count(nn_context *nn, part_sets *self, const node *reader);
+// First, for each such node that passes a gradient on. `whole` identifies its input 0. False on
+// failure.
+bool parts_count(nn_context *nn, part_sets *self, const node *reader, int32_t whole);
 
 // Then for each again, in place of its rule, with its gradient or NULL. False if the rule is to be
 // applied after all. Otherwise `term` may get the gradient of input 0 for the parts so far.
-bool parts_take(nn_context *nn, part_sets *self, node *reader, node *gradient, nn_tensor *term);
+bool parts_take(nn_context *nn, part_sets *self, node *reader, int32_t whole, node *gradient,
+                nn_tensor *term);
 
 void parts_free(nn_context *nn, part_sets *self);
 

@@ -6,6 +6,7 @@
 #include "autograd/parts.h"
 #include "autograd/recompute.h"
 #include "base/region.h"
+#include "base/table.h"
 #include "graph/precision.h"
 #include "ops/internal.h"
 #include "rewrite/rewrite.h"
@@ -13,6 +14,7 @@
 #include <nngrad/nn.h>
 
 #include <stdlib.h>
+#include <string.h>
 
 // A node that the outputs depend on.
 typedef struct visit {
@@ -21,6 +23,7 @@ typedef struct visit {
     int32_t target;   // the x that it is, or NN_NONE
     bool flows;       // it leads to an x
     bool takes_shortcut;
+    bool is_twin; // an older visit is the same view, and has its sum
     bool is_part; // see parts.h
 } visit;
 
@@ -28,7 +31,7 @@ typedef struct reverse_pass {
     nn_context *nn;
     table targets;  // an x's serial, or its variable's identity, to its first position among the xs
     int64_t oldest; // no node before this serial can depend on an x
-    table positions; // a serial to its position in `visits`
+    table views;    // a hash of a reshape or a permute to the position of the oldest like it
     LIST(visit) visits;
     node_list sums; // NULL: nothing has flowed back yet. The first are the xs' own.
     replicas copies;
@@ -36,14 +39,28 @@ typedef struct reverse_pass {
     region scratch;
 } reverse_pass;
 
-static bool is_visited(const reverse_pass *pass, const node *subject)
+// Every source of a visit is one too, unless it is too old.
+static bool is_visited(const reverse_pass *pass, const node *source)
 {
-    return table_get(&pass->positions, (uint64_t)subject->serial) != NN_NONE;
+    return source->serial >= pass->oldest;
 }
 
+// A node's `position` is that of its visit, unless a rule has since walked over the graph.
 static visit *visit_of(const reverse_pass *pass, const node *subject)
 {
-    return &pass->visits.items[table_get(&pass->positions, (uint64_t)subject->serial)];
+    visit *visits = pass->visits.items;
+    int32_t low = subject->position;
+    if (low >= 0 && low < pass->visits.count && visits[low].subject == subject)
+        return &visits[low];
+    low = 0;
+    for (int32_t high = pass->visits.count - 1; low < high;) {
+        int32_t middle = low + (high - low) / 2;
+        if (visits[middle].subject->serial < subject->serial)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return &visits[low];
 }
 
 static bool leads_to_x(const reverse_pass *pass, const node *subject)
@@ -82,17 +99,18 @@ static int32_t sources_of(const visit *here, node *const **sources)
 
 static bool reach(reverse_pass *pass, node *subject)
 {
-    heap *memory = &pass->nn->memory;
-    if (subject->serial < pass->oldest || is_visited(pass, subject))
+    if (subject->serial < pass->oldest || subject->walk == pass->nn->walk)
         return true;
+    subject->walk = pass->nn->walk;
+    subject->position = pass->visits.count;
     visit reached = {.subject = subject, .upstream = pass->sums.count};
     reached.takes_shortcut = subject->shortcut && !bypasses_an_x(pass, subject->shortcut);
     if (subject->op == &op_shortcut && bypasses_an_x(pass, subject))
         return !fail(pass->nn, NN_ERROR_ARGUMENT,
                      "y uses a gradient that was taken through a fused op, and x is a value inside "
                      "that op: list x among the tensors of the first gradient too");
-    return add_sums(pass, subject->result_count) && LIST_PUSH(memory, pass->visits, reached) &&
-           table_set(memory, &pass->positions, (uint64_t)subject->serial, pass->visits.count - 1);
+    return add_sums(pass, subject->result_count) &&
+           LIST_PUSH(&pass->nn->memory, pass->visits, reached);
 }
 
 static int by_subject(const void *a, const void *b)
@@ -109,6 +127,46 @@ static bool flows_to_first_input(const reverse_pass *pass, const visit *here)
            leads_to_x(pass, subject->inputs[0]);
 }
 
+// Where the gradient of a node's input 0 is summed. Twins have the same.
+static int32_t whole_of(const reverse_pass *pass, const node *subject)
+{
+    return visit_of(pass, subject->inputs[0])->upstream;
+}
+
+static bool is_same_view(const reverse_pass *pass, const node *a, const node *b)
+{
+    return a->op == b->op && type_equal(&a->type, &b->type) &&
+           whole_of(pass, a) == whole_of(pass, b) &&
+           memcmp(a->attributes, b->attributes, (size_t)a->attribute_count * sizeof(nn_number)) ==
+               0;
+}
+
+// A loop builds the same view at each step, as of a layer's weight. They share one sum, to which
+// the rule is applied once.
+static bool find_twin(reverse_pass *pass, visit *here)
+{
+    const node *view = here->subject;
+    uint64_t hash = hash_mix(hash_mix(0, view->op->form), (uint64_t)whole_of(pass, view));
+    for (int32_t axis = 0; axis < view->type.shape.rank; axis++)
+        hash = hash_mix(hash, (uint64_t)view->type.shape.sizes[axis]);
+    int32_t known = table_get(&pass->views, hash);
+    if (known == NN_NONE)
+        return table_set(&pass->nn->memory, &pass->views, hash,
+                         (int32_t)(here - pass->visits.items));
+    const visit *oldest = &pass->visits.items[known];
+    here->is_twin = is_same_view(pass, oldest->subject, view);
+    here->upstream = here->is_twin ? oldest->upstream : here->upstream;
+    return true;
+}
+
+static bool may_have_twin(const reverse_pass *pass, const visit *here)
+{
+    const node *subject = here->subject;
+    return (subject->op->form == FORM_RESHAPE || subject->op->form == FORM_PERMUTE) &&
+           here->target == NN_NONE && !pass->sums.items[here->upstream] &&
+           flows_to_first_input(pass, here);
+}
+
 // Lists what the outputs depend on, oldest first, and marks what lies on a way to an x.
 static bool find_paths(reverse_pass *pass)
 {
@@ -121,15 +179,16 @@ static bool find_paths(reverse_pass *pass)
         qsort(pass->visits.items, (size_t)pass->visits.count, sizeof(visit), by_subject);
     for (int32_t i = 0; i < pass->visits.count; i++) {
         visit *here = &pass->visits.items[i];
-        const node *subject = here->subject;
-        if (!table_set(&pass->nn->memory, &pass->positions, (uint64_t)subject->serial, i))
-            return false;
+        node *subject = here->subject;
+        subject->position = i;
         here->target = target_of(pass, subject->serial);
         here->flows = here->target != NN_NONE || target_of(pass, subject->variable) != NN_NONE;
         for (int32_t k = 0, count = sources_of(here, &sources); k < count && !here->flows; k++)
             here->flows = leads_to_x(pass, sources[k]);
+        if (may_have_twin(pass, here) && !find_twin(pass, here))
+            return false;
         if (is_small_part(subject) && flows_to_first_input(pass, here))
-            here->is_part = parts_count(pass->nn, &pass->parts, subject);
+            here->is_part = parts_count(pass->nn, &pass->parts, subject, whole_of(pass, subject));
     }
     return is_usable(pass->nn);
 }
@@ -244,10 +303,11 @@ static bool joins_other_parts(reverse_pass *pass, node *subject, node *sum)
 {
     call c = call_begin(pass->nn, NULL);
     pass->nn->call_name = subject->origin;
+    int32_t whole = whole_of(pass, subject);
     nn_tensor term = NN_NO_TENSOR;
-    bool joins = parts_take(pass->nn, &pass->parts, subject, sum, &term);
+    bool joins = parts_take(pass->nn, &pass->parts, subject, whole, sum, &term);
     if (is_given(term) && is_usable(pass->nn))
-        add_to_sum(pass, visit_of(pass, subject->inputs[0])->upstream, node_of(pass->nn, term));
+        add_to_sum(pass, whole, node_of(pass->nn, term));
     call_end(c);
     return joins;
 }
@@ -259,7 +319,7 @@ static void flow_back(reverse_pass *pass, const visit *here)
     for (int32_t i = 0; !sum && i < subject->result_count; i++)
         sum = pass->sums.items[here->upstream + i];
     bool is_joined = here->is_part && joins_other_parts(pass, here->subject, sum);
-    if (!sum || !here->flows)
+    if (!sum || !here->flows || here->is_twin)
         return;
     if (here->target != NN_NONE)
         add_to_sum(pass, here->target, sum);
@@ -298,6 +358,7 @@ static bool start_pass(reverse_pass *pass, const nn_tensor *ys, const nn_tensor 
         if (!table_set(&nn->memory, &pass->targets, (uint64_t)key, i))
             return false;
     }
+    nn->walk++;
     for (int32_t i = 0; i < y_count; i++) {
         node *y = is_given(cotangents[i]) ? node_of(nn, ys[i]) : NULL;
         if (y && reach(pass, y) && is_visited(pass, y))
@@ -335,7 +396,7 @@ void reverse_from_many(nn_context *nn, const nn_tensor *ys, const nn_tensor *cot
     LIST_FREE(&nn->memory, pass.sums);
     LIST_FREE(&nn->memory, pass.visits);
     table_free(&nn->memory, &pass.targets);
-    table_free(&nn->memory, &pass.positions);
+    table_free(&nn->memory, &pass.views);
     replicas_free(nn, &pass.copies);
     parts_free(nn, &pass.parts);
     region_free(&pass.scratch);

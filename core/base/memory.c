@@ -23,6 +23,11 @@ void *heap_allocate(heap *memory, size_t count, size_t item_bytes)
     return block ? memset(block, 0, count * item_bytes) : NULL;
 }
 
+void *heap_allocate_unset(heap *memory, size_t count, size_t item_bytes)
+{
+    return resize(memory, NULL, count, item_bytes);
+}
+
 char *heap_copy_text(heap *memory, const char *text)
 {
     size_t bytes = strlen(text) + 1;

@@ -23,6 +23,7 @@ static inline size_t array_bytes(size_t count, size_t item_bytes)
 
 // Zeroed memory for `count` items, which may be none. NULL only on failure.
 void *heap_allocate(heap *memory, size_t count, size_t item_bytes);
+void *heap_allocate_unset(heap *memory, size_t count, size_t item_bytes); // likewise, not zeroed
 char *heap_copy_text(heap *memory, const char *text);
 void heap_free(heap *memory, void *block);
 

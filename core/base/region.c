@@ -3,8 +3,9 @@
 
 #include <string.h>
 
-// Blocks double in size, so that a small plan stays small.
-enum { FIRST_BLOCK_BYTES = 4096, LARGEST_BLOCK_BYTES = 1 << 20 };
+// Blocks double in size, so that a small plan stays small. The C library would map larger ones anew
+// each time, and every page of those would fault.
+enum { FIRST_BLOCK_BYTES = 4096, LARGEST_BLOCK_BYTES = 64 << 10 };
 
 typedef struct region_block {
     struct region_block *next;
@@ -22,21 +23,28 @@ void *region_allocate(region *self, size_t count, size_t item_bytes)
         size_t capacity = block ? 2 * block->capacity : FIRST_BLOCK_BYTES;
         capacity = capacity < LARGEST_BLOCK_BYTES ? capacity : LARGEST_BLOCK_BYTES;
         capacity = capacity > bytes ? capacity : bytes;
-        block = heap_allocate(self->memory, 1, sizeof *block + capacity);
+        block = heap_allocate_unset(self->memory, 1, sizeof *block + capacity);
         if (!block)
             return NULL;
-        block->capacity = capacity;
-        block->next = self->blocks;
+        *block = (region_block){.next = self->blocks, .capacity = capacity};
         self->blocks = block;
     }
     block->used += bytes;
-    return block->bytes + block->used - bytes;
+    return memset(block->bytes + block->used - bytes, 0, bytes);
 }
 
 void *region_copy(region *self, const void *items, size_t count, size_t item_bytes)
 {
     void *copy = region_allocate(self, count, item_bytes);
     return copy && count ? memcpy(copy, items, count * item_bytes) : copy;
+}
+
+int64_t region_bytes(const region *self)
+{
+    size_t bytes = 0;
+    for (const region_block *block = self->blocks; block; block = block->next)
+        bytes += sizeof *block + block->capacity;
+    return (int64_t)bytes;
 }
 
 void region_free(region *self)
@@ -55,7 +63,6 @@ void region_reset(region *self)
         return;
     self->blocks = newest->next;
     region_free(self);
-    memset(newest->bytes, 0, newest->used);
     newest->used = 0;
     newest->next = NULL;
     self->blocks = newest;

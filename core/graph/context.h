@@ -82,6 +82,7 @@ struct nn_context {
     node *spare_nodes[NODE_SIZE_CLASSES];
     int32_t spare_node_count;
     trail *spare_trails;
+    int32_t spare_trail_count;
     int64_t trail_mark;
     int32_t recompute_depth; // above 0 inside nn_recompute
     int32_t reverse_depth;   // above 0 inside a reverse pass

@@ -66,7 +66,7 @@ static node *allocate_node(nn_context *nn, size_t array_bytes)
         return made;
     }
     size_t most_bytes = (size_class + 1) * CLASS_STEP_BYTES - sizeof(node *); // arrays are of words
-    made = heap_allocate(&nn->memory, 1, sizeof *made + most_bytes);
+    made = heap_allocate_unset(&nn->memory, 1, sizeof *made + most_bytes);
     if (made)
         made->size_class = size_class < NODE_SIZE_CLASSES ? size_class : NODE_SIZE_CLASSES;
     return made;
@@ -92,7 +92,6 @@ node *node_create(nn_context *nn, const op_def *op, const tensor_type *results,
     made->input_count = input_count;
     made->attribute_count = attribute_count;
     made->result_count = result_count;
-    made->attributes = (nn_number *)(made + 1);
     made->inputs = (node **)(made->attributes + attribute_count);
     made->results = &made->type;
     made->storage = NULL;

@@ -123,7 +123,6 @@ struct node {
     int32_t attribute_count;
     int32_t result_count; // if above 1, only FORM_OUTPUT nodes use this one
     node **inputs;
-    nn_number *attributes;
     tensor_type *results;
     storage *storage;       // the value, once it is computed
     trail *trail;           // or NULL; see trail.h
@@ -133,8 +132,8 @@ struct node {
     const char *origin;     // the public op that made it, for messages
     int64_t serial;         // rises with each node, so inputs have lower ones
     int64_t variable;       // identifies the variable of which this is a value, or 0
-    bool weak;              // a plain number: takes the dtype of what it is combined with
-    bool rough;             // may round its factors: see nn_launch.rough_products
+    bool weak : 1;          // a plain number: takes the dtype of what it is combined with
+    bool rough : 1;         // may round its factors: see nn_launch.rough_products
     bool recomputed : 1;    // the reverse pass computes it again instead of keeping it
     bool is_gradient : 1;   // a reverse pass returned it
     bool has_gradient : 1;  // a reverse pass reached it as an x, or as an input of a trace
@@ -147,7 +146,8 @@ struct node {
     // Scratch of the current walk: `position` counts only if `walk` is that walk's number.
     int32_t position;
     int64_t walk;
-    node *next; // links a walk's stack, the nodes that are being freed, or a free list
+    node *next;             // links a walk's stack, the nodes that are being freed, or a free list
+    nn_number attributes[]; // and then the other arrays
 };
 
 // False, with an error, if a size is out of range or the device lacks the dtype.

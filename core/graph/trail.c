@@ -1,13 +1,29 @@
 // Trails: what a tensor was computed from, without the values.
 #include "graph/context.h"
 
+enum { MOST_SPARE_TRAILS = 1 << 14 };
+
+static void free_trail(nn_context *nn, trail *dead)
+{
+    LIST_FREE(&nn->memory, dead->sources);
+    heap_free(&nn->memory, dead);
+}
+
+// A spare keeps the room for its sources, and weighs as many trails as would fit there.
+static int32_t spare_weight(const trail *self)
+{
+    return 1 + self->sources.capacity / (int32_t)(sizeof *self / sizeof(trail *));
+}
+
 trail *trail_create(nn_context *nn)
 {
     trail *made = nn->spare_trails;
-    if (made)
+    if (made) {
         nn->spare_trails = made->next;
-    else
+        nn->spare_trail_count -= spare_weight(made);
+    } else {
         made = heap_allocate(&nn->memory, 1, sizeof *made);
+    }
     if (!made)
         return NULL;
     made->owners = made->references = 1;
@@ -39,6 +55,11 @@ static void trail_release(nn_context *nn, trail *self)
                 dying = source;
             }
         }
+        if (nn->spare_trail_count + spare_weight(dead) > MOST_SPARE_TRAILS) {
+            free_trail(nn, dead);
+            continue;
+        }
+        nn->spare_trail_count += spare_weight(dead);
         dead->next = nn->spare_trails;
         nn->spare_trails = dead;
     }
@@ -58,8 +79,7 @@ void trail_free_spares(nn_context *nn)
     while (nn->spare_trails) {
         trail *spare = nn->spare_trails;
         nn->spare_trails = spare->next;
-        LIST_FREE(&nn->memory, spare->sources);
-        heap_free(&nn->memory, spare);
+        free_trail(nn, spare);
     }
 }
 

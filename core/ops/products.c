@@ -21,22 +21,17 @@ nn_tensor unmixed(nn_tensor x)
 
 // Each gradient is computed in its operand's own layout. That of a weight which is used transposed
 // then needs no copy, and its update can be the product's epilogue.
-static nn_tensor product_laid_out_like(nn_tensor like, nn_tensor a, nn_tensor b)
-{
-    if (!is_transposed(like))
-        return multiplied(a, b);
-    nn_tensor left = transposed(b);
-    return transposed(multiplied(left, transposed(a)));
-}
-
 static void matmul_gradient(const op_args *g, nn_tensor *gradients)
 {
     nn_tensor a = g->input[0];
     nn_tensor b = g->input[1];
+    nn_tensor upstream = g->upstream[0];
     if (g->needed[0])
-        gradients[0] = product_laid_out_like(a, g->upstream[0], transposed(b));
+        gradients[0] = is_transposed(a) ? transposed(multiplied(b, transposed(upstream)))
+                                        : multiplied(upstream, transposed(b));
     if (g->needed[1])
-        gradients[1] = product_laid_out_like(b, transposed(a), g->upstream[0]);
+        gradients[1] = is_transposed(b) ? transposed(multiplied(transposed(upstream), a))
+                                        : multiplied(transposed(a), upstream);
 }
 
 static void pair_gradient(const op_args *g, nn_tensor *gradients)

@@ -193,6 +193,22 @@ static bool prepare_pieces(device *target, plan *made)
     return true;
 }
 
+// A plugin that does not tell is taken to need as much as the launches do.
+static int64_t count_held_bytes(const device *target, const plan *made)
+{
+    int64_t bytes = (int64_t)sizeof *made + region_bytes(&made->memory);
+    if (!target->plugin.prepared_bytes)
+        bytes *= 2;
+    for (int32_t i = 0; target->plugin.prepared_bytes && i < made->piece_count; i++)
+        if (made->pieces[i].is_prepared)
+            bytes += target->plugin.prepared_bytes(target->queue, made->pieces[i].prepared);
+    for (int32_t i = 0; i < made->constant_count; i++)
+        bytes += made->constants[i]->references == 1 ? made->constants[i]->bytes : 0;
+    for (int32_t i = 0; i < made->bodies.count; i++)
+        bytes += made->bodies.items[i]->held_bytes;
+    return bytes;
+}
+
 plan *plan_build(nn_context *nn, const outline *wanted)
 {
     device *target = &nn->device;
@@ -225,6 +241,7 @@ plan *plan_build(nn_context *nn, const outline *wanted)
         log_plan(nn, made);
     // A plan that is too large is refused before anything is compiled for it.
     if (is_usable(nn) && pool_admits(&nn->pool, made->run_bytes) && prepare_pieces(target, made)) {
+        made->held_bytes = count_held_bytes(target, made);
         nn->counters.plans++;
         return made;
     }

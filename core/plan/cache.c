@@ -1,12 +1,17 @@
 // Keeps the most recently used plans, by their outlines' keys.
 #include "plan/plan.h"
 
-#include "base/table.h"
-
 #include <string.h>
 
-// A plan's memory grows with its key, so the words bound the cache's: to some tens of megabytes.
-enum { MOST_PLANS = 256, MOST_KEY_WORDS = 2 << 20 };
+enum {
+    MOST_PLANS = 256,
+    LEAST_PLANS =
+        4, // however large: training and validation take turns, and each may have two legs
+    // A large model has large plans, which are a small part of all that it takes.
+    LEAST_BUDGET = 48 << 20,
+    MOST_BUDGET = 512 << 20,
+    DEVICE_SHARE = 8
+};
 
 typedef struct cache_entry {
     uint64_t hash;
@@ -18,18 +23,9 @@ typedef struct cache_entry {
 typedef struct plan_cache {
     cache_entry entries[MOST_PLANS]; // the most recently used first
     int32_t count;
-    int64_t key_words;
+    int64_t bytes;
     LIST(fault_source) origins; // by tag; a fault record may outlive its plan
 } plan_cache;
-
-// Four independent chains hide the latency of the multiplications.
-static uint64_t hash_key(const uint64_t *words, int32_t count)
-{
-    uint64_t chains[4] = {0};
-    for (int32_t i = 0; i < count; i++)
-        chains[i & 3] = hash_mix(chains[i & 3], words[i]);
-    return hash_mix(hash_mix(chains[0], chains[1]), hash_mix(chains[2], chains[3]));
-}
 
 static void put_first(plan_cache *cache, int32_t position, cache_entry entry)
 {
@@ -37,51 +33,65 @@ static void put_first(plan_cache *cache, int32_t position, cache_entry entry)
     cache->entries[0] = entry;
 }
 
+bool is_over_budget(const nn_context *nn, int32_t count, int64_t bytes)
+{
+    return count > LEAST_PLANS &&
+           (bytes > MOST_BUDGET || bytes > LEAST_BUDGET + nn->pool.peak_held_bytes / DEVICE_SHARE);
+}
+
+static int64_t entry_bytes(const cache_entry *entry)
+{
+    return entry->kept->held_bytes + entry->key_count * (int64_t)sizeof *entry->key;
+}
+
 static void drop_oldest(nn_context *nn, plan_cache *cache)
 {
     cache_entry *oldest = &cache->entries[--cache->count];
-    cache->key_words -= oldest->key_count;
+    cache->bytes -= entry_bytes(oldest);
     heap_free(&nn->memory, oldest->key);
     plan_release(nn, oldest->kept);
 }
 
-static bool add_plan(nn_context *nn, plan_cache *cache, const outline *wanted, uint64_t hash)
+static plan *add_plan(nn_context *nn, plan_cache *cache, const outline *wanted)
 {
-    cache_entry entry = {.hash = hash, .key_count = wanted->key.count};
-    entry.key = heap_allocate(&nn->memory, (size_t)entry.key_count, sizeof *entry.key);
+    cache_entry entry = {.hash = wanted->hash, .key_count = wanted->key.count};
+    entry.key = heap_allocate_unset(&nn->memory, (size_t)entry.key_count, sizeof *entry.key);
     entry.kept = entry.key ? plan_build(nn, wanted) : NULL;
     if (!entry.kept) {
         heap_free(&nn->memory, entry.key);
-        return false;
+        return NULL;
     }
     memcpy(entry.key, wanted->key.items, (size_t)entry.key_count * sizeof *entry.key);
-    cache->key_words += entry.key_count;
-    // Two very large plans that take turns, as training and validation do, both stay.
-    while (cache->count == MOST_PLANS || (cache->count > 3 && cache->key_words > MOST_KEY_WORDS))
+    cache->bytes += entry_bytes(&entry);
+    while (cache->count == MOST_PLANS || is_over_budget(nn, cache->count + 1, cache->bytes))
         drop_oldest(nn, cache);
     put_first(cache, cache->count++, entry);
-    return true;
+    entry.kept->references++;
+    return entry.kept;
+}
+
+plan *plan_in_cache(nn_context *nn, const outline *wanted)
+{
+    plan_cache *cache = nn->plans;
+    for (int32_t i = 0; cache && i < cache->count; i++) {
+        cache_entry entry = cache->entries[i];
+        if (entry.hash == wanted->hash && entry.key_count == wanted->key.count &&
+            memcmp(entry.key, wanted->key.items, (size_t)entry.key_count * sizeof *entry.key) ==
+                0) {
+            put_first(cache, i, entry);
+            entry.kept->references++;
+            return entry.kept;
+        }
+    }
+    return NULL;
 }
 
 plan *plan_for(nn_context *nn, const outline *wanted)
 {
     if (!nn->plans && !(nn->plans = heap_allocate(&nn->memory, 1, sizeof *nn->plans)))
         return NULL;
-    plan_cache *cache = nn->plans;
-    uint64_t hash = hash_key(wanted->key.items, wanted->key.count);
-    int32_t position = 0;
-    for (; position < cache->count; position++) {
-        const cache_entry *entry = &cache->entries[position];
-        if (entry->hash == hash && entry->key_count == wanted->key.count &&
-            memcmp(entry->key, wanted->key.items, (size_t)entry->key_count * sizeof hash) == 0)
-            break;
-    }
-    if (position < cache->count)
-        put_first(cache, position, cache->entries[position]);
-    else if (!add_plan(nn, cache, wanted, hash))
-        return NULL;
-    cache->entries[0].kept->references++;
-    return cache->entries[0].kept;
+    plan *found = plan_in_cache(nn, wanted);
+    return found ? found : add_plan(nn, nn->plans, wanted);
 }
 
 void plan_cache_free(nn_context *nn)

@@ -9,7 +9,7 @@
 
 enum {
     LEAST_NODES = 16384, // of a run that is cut
-    LEG_NODES = 2048,    // at least; at most twice as many
+    LEG_NODES = 512,     // at least; at most twice as many
     // For each node on average. Larger tensors dwarf their plan, and need its arena and layouts.
     MOST_BYTES = 32 << 10
 };
@@ -27,7 +27,7 @@ typedef struct cutter {
     int32_t leg;
     int32_t length;   // of that leg
     uint64_t pattern; // a hash of the latest 64 nodes
-    uint64_t cut_pattern;
+    table cuts;       // by the pattern at each
 } cutter;
 
 // The results of a kernel go with it, even those that a backward pass asked for much later.
@@ -78,19 +78,17 @@ static bool need(cutter *self, node *subject, int32_t leg)
     return is_outline_end(self->nn, subject) ? is_usable(self->nn) : enqueue(self, subject);
 }
 
-// A leg ends where the nodes look as they did at the last cut. No address goes into the hash,
+// A leg ends where the nodes look as they did at an earlier cut. No address goes into the hash,
 // since results must repeat.
-static void advance(cutter *self, const node *subject)
+static bool advance(cutter *self, const node *subject)
 {
-    uint64_t kind = (uint64_t)subject->op->form << 8 | subject->op->instruction;
-    self->pattern =
-        2 * self->pattern + hash_mix(hash_mix(0, kind), (uint64_t)type_bytes(&subject->type));
-    bool is_due = ++self->length >= (self->pattern == self->cut_pattern ? 1 : 2) * LEG_NODES;
-    if (!is_due || goes_with_source(subject))
-        return;
-    self->leg++;
+    uint64_t kind = hash_mix(0, (uint64_t)subject->op->form << 8 | subject->op->instruction);
+    self->pattern = 2 * self->pattern + hash_mix(kind, (uint64_t)type_bytes(&subject->type));
+    if (++self->length < LEG_NODES || goes_with_source(subject) ||
+        (self->length < 2 * LEG_NODES && table_get(&self->cuts, self->pattern) == NN_NONE))
+        return true;
     self->length = 0;
-    self->cut_pattern = self->pattern;
+    return table_set(&self->nn->memory, &self->cuts, self->pattern, self->leg++);
 }
 
 bool cut_into_legs(nn_context *nn, const outline *wanted, crossing_list *found)
@@ -112,9 +110,10 @@ bool cut_into_legs(nn_context *nn, const outline *wanted, crossing_list *found)
         bytes += is_stored ? (double)type_bytes(&subject->type) : 0;
         for (int32_t i = 0; ok && i < node_source_count(subject); i++)
             ok = need(&self, node_sources(subject)[i], is_stored ? self.leg : subject->position);
-        advance(&self, subject);
+        ok = ok && advance(&self, subject);
     }
     LIST_FREE(&nn->memory, self.queue);
+    table_free(&nn->memory, &self.cuts);
     if (!ok || count < LEAST_NODES || bytes > (double)count * MOST_BYTES)
         found->count = 0;
     return ok;

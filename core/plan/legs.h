@@ -1,4 +1,4 @@
-// Cutting a run of very many small nodes into legs, each of which is a plan.
+// Cutting a run into legs, each of which has a plan of its own.
 #ifndef PLAN_LEGS_H
 #define PLAN_LEGS_H
 
@@ -14,8 +14,26 @@ typedef struct crossing {
 
 typedef LIST(crossing) crossing_list;
 
-// Lists the crossings behind the outline's targets, the newest first; none if the run is better
-// left whole. The caller frees the list.
+// legs.c: lists the crossings behind the outline's targets, the newest first; none if the run is
+// better left whole. The caller frees the list.
 bool cut_into_legs(nn_context *nn, const outline *wanted, crossing_list *found);
+
+// steady.c: the same for an outline that is built, and has no plan yet.
+enum { MOST_FAMILIES = 8 };
+
+typedef struct family {
+    uint64_t structure;
+    int32_t misses;
+    LIST(uint64_t) sizes; // a hash for each entry, or 0 once it has varied
+} family;
+
+// All zeros is none.
+typedef struct families {
+    family items[MOST_FAMILIES];
+    uint32_t next;
+} families;
+
+bool cut_off_steady_leg(nn_context *nn, families *known, outline *wanted, crossing_list *found);
+void families_free(nn_context *nn, families *known);
 
 #endif

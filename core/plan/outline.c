@@ -1,6 +1,7 @@
 // The part of the graph that a run has to compute, and the key under which its plan is cached.
 #include "plan/outline.h"
 
+#include "base/table.h"
 #include "ops/definitions.h"
 
 bool is_computed(nn_context *nn, node *subject)
@@ -155,7 +156,7 @@ bool outline_add_target(nn_context *nn, outline *self, outline_entry *entry)
     return LIST_PUSH(&nn->memory, self->targets, (target){.value = entry->subject});
 }
 
-static bool scatters_into_old(const target *goal)
+bool scatters_into_old(const target *goal)
 {
     const node *source = goal->value->input_count > 0 ? goal->value->inputs[0] : NULL;
     return source && source->op == &op_scatter && source->inputs[2] == goal->old;
@@ -209,23 +210,31 @@ static bool plan_overwriting(nn_context *nn, outline *self)
     return true;
 }
 
+// Four independent chains hide the latency of the multiplications.
+static uint64_t hash_key(const uint64_t *words, int32_t count)
+{
+    uint64_t chains[4] = {0};
+    for (int32_t i = 0; i < count; i++)
+        chains[i & 3] = hash_mix(chains[i & 3], words[i]);
+    return hash_mix(hash_mix(chains[0], chains[1]), hash_mix(chains[2], chains[3]));
+}
+
 bool outline_build(nn_context *nn, outline *self, bool is_trace)
 {
     nn->walk++;
     self->leaves.count = self->scalars.count = self->key.count = 0;
     self->entries.count = self->stack.count = 0;
-    self->has_repeats = false;
-    bool has_commits = false;
+    self->has_commits = self->has_repeats = false;
     for (int32_t i = 0; i < self->targets.count; i++) {
         const target *goal = &self->targets.items[i];
-        has_commits = has_commits || goal->old;
+        self->has_commits = self->has_commits || goal->old;
         if (!walk_from(nn, self, goal->value, is_trace) ||
             (goal->old && !walk_from(nn, self, goal->old, is_trace)))
             return false;
         self->entries.items[goal->value->position].is_target = true;
     }
     if (!is_trace && ((self->has_repeats && !store_repeats(nn, self)) ||
-                      (has_commits && !plan_overwriting(nn, self))))
+                      (self->has_commits && !plan_overwriting(nn, self))))
         return false;
     for (int32_t i = 0; i < self->targets.count; i++) {
         target *goal = &self->targets.items[i];
@@ -235,7 +244,10 @@ bool outline_build(nn_context *nn, outline *self, bool is_trace)
         if (!LIST_PUSH(&nn->memory, self->key, word))
             return false;
     }
-    return LIST_PUSH(&nn->memory, self->key, (uint64_t)self->targets.count << 1 | self->is_body);
+    if (!LIST_PUSH(&nn->memory, self->key, (uint64_t)self->targets.count << 1 | self->is_body))
+        return false;
+    self->hash = hash_key(self->key.items, self->key.count);
+    return true;
 }
 
 int32_t outline_ordinal(const nn_context *nn, const outline *self, const node *subject)

@@ -29,6 +29,7 @@ typedef struct outline_entry {
     bool is_wanted;
     bool feeds_new_work;
     uint8_t weight;
+    uint8_t marks; // of steady.c
     int32_t uses;
 } outline_entry;
 
@@ -39,14 +40,25 @@ typedef struct outline {
     node_list leaves;     // computed values and placeholders, in the order of their slots
     node_list scalars;
     LIST(uint64_t) key;
+    uint64_t hash;               // of the key
     LIST(outline_entry) entries; // inputs first
     LIST(outline_frame) stack;
+    bool has_commits;
     bool has_repeats; // an earlier run computed some entry too
 } outline;
 
 // Walks the graph from the targets, and decides which are stored in place. Only a trace may depend
 // on placeholders, and it stores every variable in place.
 bool outline_build(nn_context *nn, outline *self, bool is_trace);
+
+// How many of the entry's node_sources count.
+static inline int32_t entry_source_count(const outline_entry *entry)
+{
+    return entry->is_end ? 0 : node_source_count(entry->subject);
+}
+
+// Whether a variable's new value is a scatter into its old one.
+bool scatters_into_old(const target *goal);
 
 // For the passes of outline_build.
 bool outline_add_target(nn_context *nn, outline *self, outline_entry *entry);

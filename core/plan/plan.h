@@ -39,7 +39,8 @@ typedef struct plan_piece {
 typedef struct plan {
     int32_t references;
     region memory;
-    nn_plan work; // of all pieces
+    int64_t held_bytes; // between runs: its launches, its constants, and the plugin's share
+    nn_plan work;       // of all pieces
     plan_piece *pieces;
     int32_t piece_count;
     LIST(struct plan *) bodies; // of its loops, each with a reference
@@ -66,8 +67,12 @@ typedef struct plan {
 
 // The outline's plan, from the cache or new, with a reference for the caller. NULL on failure.
 plan *plan_for(nn_context *nn, const outline *wanted);
+plan *plan_in_cache(nn_context *nn, const outline *wanted); // NULL if it is not
 void plan_release(nn_context *nn, plan *self);
 void plan_cache_free(nn_context *nn);
+
+// Whether the cache, or a compiled step, holds too much with so many plans of so many bytes.
+bool is_over_budget(const nn_context *nn, int32_t count, int64_t bytes);
 
 typedef struct fault_source {
     const char *origin;

@@ -22,18 +22,13 @@ static outline_entry *source_entry(const outline *self, const node *subject, int
     return &self->entries.items[node_sources(subject)[index]->position];
 }
 
-static int32_t source_count(const outline_entry *entry)
-{
-    return entry->is_end ? 0 : node_source_count(entry->subject);
-}
-
 static void weigh_entries(outline *self)
 {
     for (int32_t i = 0; i < self->entries.count; i++) {
         outline_entry *entry = &self->entries.items[i];
         const node *subject = entry->subject;
         int32_t weight = 0;
-        for (int32_t k = 0; k < source_count(entry); k++) {
+        for (int32_t k = 0; k < entry_source_count(entry); k++) {
             outline_entry *source = source_entry(self, subject, k);
             weight = source->weight > weight ? source->weight : weight;
             source->uses++;
@@ -68,7 +63,7 @@ bool store_repeats(nn_context *nn, outline *self)
             !(entry->is_wanted || is_overdue(entry)))
             continue;
         if (!node_can_be_stored(subject)) {
-            for (int32_t k = 0; k < source_count(entry); k++)
+            for (int32_t k = 0; k < entry_source_count(entry); k++)
                 source_entry(self, subject, k)->is_wanted = true;
         } else if (type_bytes(&subject->type) <= room) {
             room -= type_bytes(&subject->type);

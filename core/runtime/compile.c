@@ -13,16 +13,24 @@ struct nn_compiled {
     traced_function traced;
     bool is_running;
     int32_t trace_count;
+    int64_t held_bytes;         // by those
     trace *traces[MOST_TRACES]; // the most recently used first
     node *arguments[];          // of the current replay, each with a reference
 };
+
+static void drop_oldest_trace(nn_compiled *step)
+{
+    trace *oldest = step->traces[--step->trace_count];
+    step->held_bytes -= oldest->held_bytes;
+    trace_destroy(step->nn, oldest);
+}
 
 static void destroy_step(owned *link)
 {
     nn_compiled *step = (nn_compiled *)link;
     owned_remove(step->nn, link);
     while (step->trace_count > 0)
-        trace_destroy(step->nn, step->traces[--step->trace_count]);
+        drop_oldest_trace(step);
     heap_free(&step->nn->memory, step);
 }
 
@@ -84,7 +92,7 @@ static trace *trace_for(nn_compiled *step, const nn_tensor *inputs)
     nn_context *nn = step->nn;
     // The oldest traces are the first to be out of date.
     while (step->trace_count > 0 && step->traces[step->trace_count - 1]->epoch != nn->trace_epoch)
-        trace_destroy(nn, step->traces[--step->trace_count]);
+        drop_oldest_trace(step);
     int32_t position = 0;
     while (position < step->trace_count && !matches(step, step->traces[position]))
         position++;
@@ -95,8 +103,10 @@ static trace *trace_for(nn_compiled *step, const nn_tensor *inputs)
         step->is_running = false;
         if (!found)
             return NULL;
-        if (step->trace_count == MOST_TRACES)
-            trace_destroy(nn, step->traces[--step->trace_count]);
+        step->held_bytes += found->held_bytes;
+        while (step->trace_count == MOST_TRACES ||
+               is_over_budget(nn, step->trace_count + 1, step->held_bytes))
+            drop_oldest_trace(step);
         position = step->trace_count++;
     }
     memmove(step->traces + 1, step->traces, (size_t)position * sizeof found);

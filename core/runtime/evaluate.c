@@ -2,7 +2,6 @@
 #include "runtime/evaluate.h"
 
 #include "ops/internal.h"
-#include "plan/legs.h"
 #include "runtime/run.h"
 
 #include <stdlib.h>
@@ -95,27 +94,27 @@ static void hand_out_results(nn_context *nn, plan *ran)
             node_drop_inputs(nn, wanted->targets.items[i].value);
 }
 
-static bool run_as_one_plan(nn_context *nn)
+// Takes over the reference to the outline's plan, which is NULL after a failure.
+static void run_outline(nn_context *nn, plan *found)
 {
     evaluator *self = nn->evaluator;
-    outline *wanted = &self->wanted;
-    if (!is_usable(nn) || wanted->targets.count == 0)
-        return is_usable(nn);
-    if (!outline_build(nn, wanted, false) ||
-        !LIST_RESERVE(&nn->memory, self->scalars, wanted->scalars.count))
-        return false;
-    plan *found = plan_for(nn, wanted);
-    if (!found)
-        return false;
-    for (int32_t i = 0; i < wanted->leaves.count; i++)
-        found->leaves[i] = wanted->leaves.items[i]->storage;
-    for (int32_t i = 0; i < wanted->scalars.count; i++)
-        self->scalars.items[i] = wanted->scalars.items[i]->attributes[0];
-    bool ran = run_plan(nn, found, self->scalars.items);
-    if (ran)
-        hand_out_results(nn, found);
+    const outline *wanted = &self->wanted;
+    if (found && LIST_RESERVE(&nn->memory, self->scalars, wanted->scalars.count)) {
+        for (int32_t i = 0; i < wanted->leaves.count; i++)
+            found->leaves[i] = wanted->leaves.items[i]->storage;
+        for (int32_t i = 0; i < wanted->scalars.count; i++)
+            self->scalars.items[i] = wanted->scalars.items[i]->attributes[0];
+        if (run_plan(nn, found, self->scalars.items))
+            hand_out_results(nn, found);
+    }
     plan_release(nn, found);
-    return ran;
+}
+
+static void run_leg(nn_context *nn)
+{
+    outline *wanted = &nn->evaluator->wanted;
+    if (is_usable(nn) && wanted->targets.count > 0 && outline_build(nn, wanted, false))
+        run_outline(nn, plan_for(nn, wanted));
 }
 
 static int by_last_leg(const void *a, const void *b)
@@ -150,7 +149,7 @@ static void run_in_legs(nn_context *nn, crossing_list *born, crossing *dying, co
             subject->is_passing = true;
             add_target(nn, (target){.value = subject});
         }
-        run_as_one_plan(nn);
+        run_leg(nn);
         while (living > 0 && dying[living - 1].last_leg >= leg)
             end_crossing(nn, dying[--living].subject);
     }
@@ -161,7 +160,7 @@ static void run_in_legs(nn_context *nn, crossing_list *born, crossing *dying, co
         else
             add_output(nn, goals[i].value, goals[i].sheds);
     }
-    run_as_one_plan(nn);
+    run_leg(nn);
     while (living > 0)
         end_crossing(nn, dying[--living].subject);
 }
@@ -172,21 +171,36 @@ static void *copy_of(nn_context *nn, const void *items, int32_t count, size_t it
     return copy ? memcpy(copy, items, (size_t)count * item_bytes) : NULL;
 }
 
+// Runs the targets as one plan, or else lists the crossings between their legs.
+static void run_or_cut(nn_context *nn, crossing_list *crossings)
+{
+    outline *wanted = &nn->evaluator->wanted;
+    if (!cut_into_legs(nn, wanted, crossings) || crossings->count > 0 ||
+        !outline_build(nn, wanted, false))
+        return;
+    plan *found = plan_in_cache(nn, wanted);
+    if (found ||
+        (cut_off_steady_leg(nn, &nn->evaluator->known, wanted, crossings) && crossings->count == 0))
+        run_outline(nn, found ? found : plan_for(nn, wanted));
+}
+
 static bool run_targets(nn_context *nn)
 {
     const outline *wanted = &nn->evaluator->wanted;
+    int32_t goal_count = wanted->targets.count; // an outline may add more
     crossing_list crossings = {0};
-    if (is_usable(nn) && cut_into_legs(nn, wanted, &crossings) && crossings.count > 0) {
+    if (is_usable(nn) && goal_count > 0)
+        run_or_cut(nn, &crossings);
+    if (is_usable(nn) && crossings.count > 0) {
         crossing *dying = copy_of(nn, crossings.items, crossings.count, sizeof *dying);
-        target *goals = copy_of(nn, wanted->targets.items, wanted->targets.count, sizeof *goals);
+        target *goals = copy_of(nn, wanted->targets.items, goal_count, sizeof *goals);
         if (dying && goals)
-            run_in_legs(nn, &crossings, dying, goals, wanted->targets.count);
+            run_in_legs(nn, &crossings, dying, goals, goal_count);
         heap_free(&nn->memory, dying);
         heap_free(&nn->memory, goals);
-    } else {
-        run_as_one_plan(nn);
     }
-    LIST_FREE(&nn->memory, crossings);
+    if (crossings.items)
+        LIST_FREE(&nn->memory, crossings);
     return is_usable(nn);
 }
 

@@ -2,12 +2,13 @@
 #ifndef RUNTIME_EVALUATE_H
 #define RUNTIME_EVALUATE_H
 
-#include "plan/outline.h"
+#include "plan/legs.h"
 
 // Lists that are reused from run to run.
 typedef struct evaluator {
     outline wanted;
     LIST(nn_number) scalars;
+    families known;
 } evaluator;
 
 // Starts all that is pending, as one plan: what an update ends with. In a trace it does nothing.

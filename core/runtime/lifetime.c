@@ -67,6 +67,7 @@ void nn_context_destroy(nn_context *nn)
     heap memory = nn->memory;
     heap_free(&memory, nn->long_message);
     if (nn->evaluator) {
+        families_free(nn, &nn->evaluator->known);
         outline_free(&memory, &nn->evaluator->wanted);
         LIST_FREE(&memory, nn->evaluator->scalars);
     }

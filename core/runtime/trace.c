@@ -152,6 +152,15 @@ static void record(nn_context *nn, trace *self, const traced_function *step, nn_
         node_release(nn, placeholders[i]);
 }
 
+static int64_t count_held_bytes(const trace *self)
+{
+    int64_t bytes = region_bytes(&self->memory) + (self->work ? self->work->held_bytes : 0);
+    for (int32_t i = 0; i < self->leaf_count; i++)
+        if (self->constants[i] && self->constants[i]->references == 1)
+            bytes += self->constants[i]->bytes;
+    return bytes;
+}
+
 trace *trace_create(nn_context *nn, const traced_function *step, const nn_tensor *inputs)
 {
     trace *self = heap_allocate(&nn->memory, 1, sizeof *self);
@@ -179,6 +188,7 @@ trace *trace_create(nn_context *nn, const traced_function *step, const nn_tensor
         *use->mode = use->before;
     }
     if (is_usable(nn)) {
+        self->held_bytes = count_held_bytes(self);
         nn->counters.traces++;
         return self;
     }

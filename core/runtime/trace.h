@@ -39,7 +39,8 @@ typedef struct traced_output {
 typedef struct trace {
     region memory;
     int64_t epoch;
-    plan *work; // NULL if there is nothing to compute
+    int64_t held_bytes; // with its plan, and the constants that it alone holds
+    plan *work;         // NULL if there is nothing to compute
     traced_input *inputs;
     traced_output *outputs;
     int32_t output_count;

@@ -246,6 +246,7 @@ const nn_plugin *nn_plugin_entry(void)
         .discard = discard_plan,
         .has_instruction = has_instruction,
         .describe = describe,
+        .prepared_bytes = count_prepared_bytes,
     };
     return &plugin;
 }

@@ -392,7 +392,12 @@ const program *compile_program(builder *builder, const nn_program *source, progr
     program->yield_types = plan_memory(builder, accumulators * (int64_t)sizeof(nn_dtype));
     program->sum_count = builder->launch->sums ? (int32_t)builder->launch->sums->sizes[0] : 0;
 
-    draft draft = {builder->queue, source, layout, .program = program};
+    draft draft; // clearing its arrays would take longer than all the rest
+    draft.queue = builder->queue;
+    draft.source = source;
+    draft.layout = layout;
+    draft.program = program;
+    draft.count = draft.slot_count = 0;
     for (int32_t i = 0; i < source->instruction_count; i++)
         draft.value_of[i] = add_instruction(&draft, source->instructions[i]);
     program->value_count = draft.count;

@@ -309,6 +309,15 @@ void discard_plan(nn_queue *queue, nn_prepared *prepared)
     free(prepared);
 }
 
+int64_t count_prepared_bytes(nn_queue *queue, const nn_prepared *prepared)
+{
+    (void)queue;
+    int64_t bytes = sizeof *prepared;
+    for (const chunk *each = prepared->memory; each; each = each->next)
+        bytes += each->capacity;
+    return bytes;
+}
+
 // ---- Running ------------------------------------------------------------------------------------
 
 typedef struct progress {

@@ -48,6 +48,7 @@ void record_fault(const task *task, int64_t index, int64_t bound);
 nn_status prepare_plan(nn_queue *queue, const nn_plan *plan, nn_prepared **result);
 nn_status run_plan(nn_queue *queue, nn_prepared *prepared, const nn_run *run);
 void discard_plan(nn_queue *queue, nn_prepared *prepared);
+int64_t count_prepared_bytes(nn_queue *queue, const nn_prepared *prepared);
 
 // Plans the launch, only to learn how much workspace it reserves.
 int64_t measure_workspace(nn_queue *queue, const nn_launch *launch);

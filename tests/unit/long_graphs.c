@@ -197,6 +197,27 @@ static void other_starts_of_many_slices_need_no_new_plan(void **state)
     assert_int_equal(counters_of(nn).plans, plans);
 }
 
+static void slices_of_a_view_that_each_step_builds_again_are_joined(void **state)
+{
+    nn_context *nn = *state;
+    nn_tensor u = nn_keep(nn_ones(nn, NN_F32, NN_SHAPE(2, LENGTH)));
+    nn_tensor sum = nn_zeros(nn, NN_F32, NN_SHAPE(2));
+    nn_tensor view = NN_NO_TENSOR;
+    static double want[2][LENGTH];
+    for (int i = 0; i < LENGTH; i++) {
+        view = nn_transpose(u, 0, 1);
+        sum = nn_add(sum, nn_mul_scalar(nn_select(view, 0, i), i));
+        want[0][i] = want[1][i] = i;
+    }
+    double bytes = 0;
+    nn_tensor gradients[2];
+    nn_grads(total(sum), (nn_tensor[]){u, view}, 2, gradients);
+    nn_profile(nn, add_bytes, &bytes);
+    assert_array(gradients[0], 0, want[0], 2 * LENGTH);
+    assert_in_range((uint64_t)bytes, 1, 20 * sizeof want);
+    assert_close(nn_item(total(gradients[1])), 2 * (LENGTH - 1), 0); // only its own step's
+}
+
 // ---- Runs in legs -------------------------------------------------------------------------------
 
 // Euler's steps of y' = sin(a y), and the derivative for a, carried forwards.
@@ -227,7 +248,7 @@ static void long_loops_of_any_length_share_a_few_small_plans(void **state)
         nn_scope_end(scope);
     }
     nn_counters after = counters_of(nn);
-    assert_in_range(after.runs - before.runs, 50, 200);
+    assert_in_range(after.runs - before.runs, 100, 500);
     assert_in_range(after.plans - before.plans, 1, 20);
     assert_int_equal(after.nodes, before.nodes);
 }
@@ -263,7 +284,7 @@ static void a_kernel_with_several_results_runs_in_one_leg(void **state)
     nn_synchronize(nn);
     int64_t before = counters_of(nn).launches;
     assert_near(nn_item(total(nn_grad(total(y), x))), 0, 0, 1e-9); // a shift changes nothing
-    assert_in_range(counters_of(nn).launches - before, 2 * STEPS, 2 * STEPS + 200);
+    assert_in_range(counters_of(nn).launches - before, 2 * STEPS, 2 * STEPS + 400);
 }
 
 int main(void)
@@ -276,6 +297,7 @@ int main(void)
         CONTEXT_TEST(the_gradient_of_many_slices_costs_what_they_do),
         CONTEXT_TEST(the_gradient_of_many_gathers_costs_what_they_do),
         CONTEXT_TEST(other_starts_of_many_slices_need_no_new_plan),
+        CONTEXT_TEST(slices_of_a_view_that_each_step_builds_again_are_joined),
         CONTEXT_TEST(long_loops_of_any_length_share_a_few_small_plans),
         CONTEXT_TEST(a_bad_index_in_an_early_leg_changes_no_variable),
         CONTEXT_TEST(a_kernel_with_several_results_runs_in_one_leg),

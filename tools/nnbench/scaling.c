@@ -228,11 +228,11 @@ static void train_on_a_mesh(program *self)
 // ---- Measuring ----------------------------------------------------------------------------------
 
 static const scaling_workload programs[] = {
-    {"rk4", set_up_field, train_through_rk4, {.batch = 16, .width = 32, .length = 1000}, NULL},
+    {"rk4", set_up_field, train_through_rk4, {.batch = 32, .width = 32, .length = 1000}, NULL},
     {"adaptive",
      set_up_field,
      integrate_adaptively,
-     {.batch = 16, .width = 32, .length = 400},
+     {.batch = 32, .width = 32, .length = 400},
      NULL},
     {"select", set_up_controls, train_controls, {.batch = 16, .width = 8, .length = 8000}, NULL},
     {"embedding", set_up_sgd, train_rows, {.batch = 32, .width = 64, .length = 1000000}, NULL},
@@ -318,6 +318,7 @@ static int64_t plans_of(const nn_context *nn)
 int bench_scaling(const bench_settings *settings, const char *name)
 {
     const scaling_workload *chosen = find_program(name);
+    double idle_bytes = (double)peak_resident_bytes();
     trial own = begin_trial(settings, chosen, false);
     task tasks[2] = {{own.state.nn, take_step, &own}};
     result found = {name, .first_step_ms = mean_ms(&tasks[0], 1)};
@@ -331,7 +332,7 @@ int bench_scaling(const bench_settings *settings, const char *name)
     tasks[1] = (task){baseline.state.nn, take_step, &baseline};
     double ms[2];
     median_ms(tasks, 2, settings->seconds / 4, ms);
-    found.extras[0] = (extra_figure){"host_mb", host_bytes / 1e6};
+    found.extras[0] = (extra_figure){"host_mb", (host_bytes - idle_bytes) / 1e6};
     found.extras[1] = (extra_figure){"host_growth_mb", (host_bytes - early_bytes) / 1e6};
     found.extras[2] =
         (extra_figure){chosen->baseline ? chosen->baseline : "over_quarter_length", ms[0] / ms[1]};

@@ -25,7 +25,7 @@ extern "C" {
 #endif
 
 #define NN_PLUGIN_ABI 1      // must equal the core's
-#define NN_PLUGIN_CONTRACT 3 // rises when something is appended
+#define NN_PLUGIN_CONTRACT 4 // rises when something is appended
 
 // ---- Operands -----------------------------------------------------------------------------------
 
@@ -496,6 +496,8 @@ typedef struct nn_plugin {
     bool (*has_instruction)(nn_queue *queue, nn_opcode opcode, nn_dtype type);
     // A JSON object about the open device (threads, counters), valid until the next call.
     const char *(*describe)(nn_queue *queue);
+    // About how much memory `discard` would free, by which the core bounds the plans that it keeps.
+    int64_t (*prepared_bytes)(nn_queue *queue, const nn_prepared *prepared);
 } nn_plugin;
 
 // The one symbol that a plugin exports. The table lives for ever: plugins are never unloaded.

@@ -11,6 +11,9 @@
 // The plans that ran last keep their kernels, however many: those of a loop must not take turns.
 #define LOADED_PLANS 32
 
+// A guess at what a driver keeps for a dispatch: a kernel object, or commands and descriptors.
+#define DISPATCH_BYTES 4096
+
 nn_status gpu_allocate(nn_queue *queue, int64_t bytes, nn_buffer **buffer)
 {
     int64_t most = queue->description.traits.max_buffer_bytes;
@@ -169,6 +172,17 @@ void gpu_discard(nn_queue *queue, nn_prepared *prepared)
     free(prepared->kernels);
     free(prepared->segments);
     free(prepared);
+}
+
+// The compiled kernels are shared, and the library bounds those.
+int64_t gpu_prepared_bytes(nn_queue *queue, const nn_prepared *prepared)
+{
+    (void)queue;
+    const gpu_schedule *schedule = &prepared->schedule;
+    int64_t bytes = (int64_t)schedule->dispatch_count * DISPATCH_BYTES;
+    for (int32_t i = 0; i < schedule->source_count; i++)
+        bytes += (int64_t)strlen(schedule->sources[i].text);
+    return bytes;
 }
 
 // Launches that share a dispatch share its time equally.

@@ -251,6 +251,7 @@ static nn_plugin plugin = {
     .discard = discard,
     .has_instruction = has_instruction,
     .describe = describe,
+    .prepared_bytes = gpu_prepared_bytes,
 };
 
 static void register_kernels(void)

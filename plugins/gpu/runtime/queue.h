@@ -41,5 +41,6 @@ nn_status gpu_prepare_for(nn_queue *queue, const gpu_traits *traits, const nn_pl
                           nn_prepared **made);
 nn_status gpu_run(nn_queue *queue, nn_prepared *prepared, const nn_run *run);
 void gpu_discard(nn_queue *queue, nn_prepared *prepared);
+int64_t gpu_prepared_bytes(nn_queue *queue, const nn_prepared *prepared);
 
 #endif
