@@ -133,17 +133,15 @@ static void compute(linker *self, int32_t number)
         link_arithmetic(self, number);
 }
 
-// The processor's own prefetcher stops at each page, and runs too little ahead.
 static void link_prefetches(linker *self)
 {
-    enum { DISTANCE = 3072 }; // bytes
     const program *program = self->draft->program;
     for (int32_t i = 0; i < self->draft->count; i++) {
         const draft_value *value = &self->draft->values[i];
         int32_t view = value->step.kind == STEP_LOAD ? value->step.view : value->aimed_at;
         if (value->level == PER_TILE && value->uses > 0 && view != NN_NONE &&
             view < program->view_count && program->views[view].streams)
-            add_link(self, LINK_PREFETCH, i)->arguments[0] = DISTANCE;
+            add_link(self, LINK_PREFETCH, i);
     }
 }
 

@@ -9,8 +9,8 @@
 #include "halves.h"
 #endif
 
-// Two units that each take four cycles are kept busy by eight vectors.
-enum { CHUNK_VECTORS = 8, CHUNK = CHUNK_VECTORS * LANES };
+// Half of the registers, which is enough to keep two units of four cycles busy.
+enum { CHUNK_VECTORS = PANEL_VECTORS * 4, CHUNK = CHUNK_VECTORS * LANES };
 
 INLINE char *place_of(const operand *operands, int16_t value, int64_t at)
 {
@@ -41,112 +41,101 @@ INLINE vector square_root(vector x)
 #endif
 }
 
+// The processor's own prefetcher stops at each page, and runs too little ahead.
+INLINE void fetch_ahead(const char *place, int64_t bytes)
+{
+    enum { DISTANCE = 3072 };
+    for (int64_t i = 0; i < bytes; i += 64)
+        __builtin_prefetch(place + DISTANCE + i, 0, 2);
+}
+
 // `larger` and `smaller` drop a NaN that comes first.
-INLINE vector keeping_nan(vector first, vector result)
-{
-    return choose(first != first, first, result); // NOLINT(misc-redundant-expression)
-}
-
-INLINE vector truth(mask condition)
-{
-    return (vector)(condition & 1);
-}
-
-#define FOR_EACH_VECTOR UNROLL for (int64_t i = 0; i < width; i++)
-// A link that leaves an expression of `a`, the value at hand, and of `b`, its operand.
-#define COMPUTE(kind, expression)                                                                  \
-    case kind:                                                                                     \
-        FOR_EACH_VECTOR                                                                            \
-        {                                                                                          \
-            vector a = x[i];                                                                       \
-            vector b = load((real *)place + i * LANES);                                            \
-            (void)a, (void)b;                                                                      \
-            x[i] = (expression);                                                                   \
-        }                                                                                          \
-        break
-
-// Runs `width` vectors from element `at` on, of the `count` that the row has.
-INLINE void run_chunk(const chain_link *self, const operand *operands, int64_t at, int64_t count,
-                      int64_t width)
-{
-    vector x[CHUNK_VECTORS] = {0};
-    for (;; self++) {
-        char *place = place_of(operands, self->value, at);
-        switch (self->kind) {
-            COMPUTE(LINK_GET, b);
-            COMPUTE(LINK_ADD, a + b);
-            COMPUTE(LINK_SUBTRACT, a - b);
-            COMPUTE(LINK_SUBTRACT_FROM, b - a);
-            COMPUTE(LINK_MULTIPLY, a * b);
-            COMPUTE(LINK_DIVIDE, a / b);
-            COMPUTE(LINK_DIVIDE_INTO, b / a);
-            COMPUTE(LINK_MIN, keeping_nan(a, smaller(a, b)));
-            COMPUTE(LINK_MAX, keeping_nan(a, larger(a, b)));
-            COMPUTE(LINK_NEGATE, -a);
-            COMPUTE(LINK_ABS, with_sign(a, sign_of(a)));
-            COMPUTE(LINK_SQRT, square_root(a));
-            COMPUTE(LINK_EXP, vector_exp(a));
-            COMPUTE(LINK_TANH, vector_tanh(a));
-#if BITS == 32
-            COMPUTE(LINK_ERF, vector_erf(a));
-            COMPUTE(LINK_EQUAL, truth(a == b));
-            COMPUTE(LINK_NOT_EQUAL, truth(a != b));
-            COMPUTE(LINK_LESS, truth(a < b));
-            COMPUTE(LINK_GREATER, truth(a > b));
-            COMPUTE(LINK_LESS_EQUAL, truth(a <= b));
-            COMPUTE(LINK_GREATER_EQUAL, truth(a >= b));
-            COMPUTE(LINK_ROUND_TO_BF16, (vector)(round_to_bf16(a) & 0xffff0000));
-            COMPUTE(LINK_GET_BF16, load_channels(place, i * LANES, LANES, NN_BF16));
-        case LINK_SELECT: {
-            const real *no = (real *)place_of(operands, self->arguments[0], at);
-            FOR_EACH_VECTOR
-            x[i] = choose((mask)x[i] != 0, load((real *)place + i * LANES), load(no + i * LANES));
-            break;
-        }
-        case LINK_PUT_BF16:
-            FOR_EACH_VECTOR
-            store_halves((uint16_t *)place + i * LANES, round_to_bf16(x[i]) >> 16);
-            break;
-        case LINK_PUT_ROUNDED_BF16:
-            FOR_EACH_VECTOR
-            store_halves((uint16_t *)place + i * LANES, (vector_bits)x[i] >> 16);
-            break;
+#if defined(ISA_avx512)
+#define EXTREME(name, fallback, a, b)                                                              \
+    X86(mask_##name)(a, BY_WIDTH(_mm512_cmp_ps_mask, _mm512_cmp_pd_mask)(a, a, _CMP_ORD_Q), a, b)
+#else
+#define EXTREME(name, fallback, a, b) choose((a) != (a), a, fallback(a, b))
 #endif
-        case LINK_PUT:
-            FOR_EACH_VECTOR
-            store((real *)place + i * LANES, x[i]);
-            break;
-        case LINK_PREFETCH:
-            for (int64_t i = 0; i < width * LANES * operands[self->value].step; i += 64)
-                __builtin_prefetch(place + self->arguments[0] + i, 0, 2);
-            break;
-        case LINK_LOOP:
-        case LINK_RANDOM:
-            call_loop(self, operands, at, count - at < width * LANES ? count - at : width * LANES);
-            FOR_EACH_VECTOR
-            x[i] = splat(0); // so that nothing is saved across the call
-            break;
-        case LINK_END:
-            return;
-        default:
-            __builtin_unreachable();
-        }
-    }
+
+#if BITS == 32
+INLINE vector select_lanes(vector condition, vector yes, vector no)
+{
+#if defined(ISA_avx512)
+    return _mm512_mask_blend_ps(_mm512_test_epi32_mask((__m512i)condition, (__m512i)condition), no,
+                                yes);
+#else
+    return choose((mask)condition != 0, yes, no);
+#endif
 }
+#endif
+
+// What each link leaves at hand, where `a` was. Its operand's vector starts at element i of
+// `place`.
+// clang-format off
+#define OPERAND load((real *)place + i)
+#define TRUTH(condition) (vector)((condition) & 1)
+#define FORMULAS(ROW)                                                                              \
+    ROW(LINK_GET,           OPERAND)                                                               \
+    ROW(LINK_ADD,           a + OPERAND)                                                           \
+    ROW(LINK_SUBTRACT,      a - OPERAND)                                                           \
+    ROW(LINK_SUBTRACT_FROM, OPERAND - a)                                                           \
+    ROW(LINK_MULTIPLY,      a * OPERAND)                                                           \
+    ROW(LINK_DIVIDE,        a / OPERAND)                                                           \
+    ROW(LINK_DIVIDE_INTO,   OPERAND / a)                                                           \
+    ROW(LINK_MIN,           EXTREME(min, smaller, a, OPERAND))                                     \
+    ROW(LINK_MAX,           EXTREME(max, larger, a, OPERAND))                                      \
+    ROW(LINK_NEGATE,        -a)                                                                    \
+    ROW(LINK_ABS,           with_sign(a, sign_of(a)))                                              \
+    ROW(LINK_SQRT,          square_root(a))                                                        \
+    ROW(LINK_EXP,           vector_exp(a))                                                         \
+    ROW(LINK_TANH,          vector_tanh(a))                                                        \
+    BY_WIDTH(FORMULAS_32(ROW), )
+#define FORMULAS_32(ROW)                                                                           \
+    ROW(LINK_ERF,           vector_erf(a))                                                         \
+    ROW(LINK_EQUAL,         TRUTH(a == OPERAND))                                                   \
+    ROW(LINK_NOT_EQUAL,     TRUTH(a != OPERAND))                                                   \
+    ROW(LINK_LESS,          TRUTH(a < OPERAND))                                                    \
+    ROW(LINK_GREATER,       TRUTH(a > OPERAND))                                                    \
+    ROW(LINK_LESS_EQUAL,    TRUTH(a <= OPERAND))                                                   \
+    ROW(LINK_GREATER_EQUAL, TRUTH(a >= OPERAND))                                                   \
+    ROW(LINK_SELECT,        select_lanes(a, OPERAND, load((real *)other + i)))                     \
+    ROW(LINK_ROUND_TO_BF16, (vector)(round_to_bf16(a) & 0xffff0000))                               \
+    ROW(LINK_GET_BF16,      load_channels(place, i, LANES, NN_BF16))
+
+#define WRITES(ROW)                                                                                \
+    ROW(LINK_PUT,              store((real *)place + i, a))                                        \
+    BY_WIDTH(WRITES_32(ROW), )
+#define WRITES_32(ROW)                                                                             \
+    ROW(LINK_PUT_BF16,         store_halves((uint16_t *)place + i, round_to_bf16(a) >> 16))        \
+    ROW(LINK_PUT_ROUNDED_BF16, store_halves((uint16_t *)place + i, (vector_bits)a >> 16))
+// clang-format on
+
+#define WIDTH 16
+#define RUN_CHUNK run_16
+#include "chunk.h"
+#define WIDTH 8
+#define RUN_CHUNK run_8
+#include "chunk.h"
+#define WIDTH 4
+#define RUN_CHUNK run_4
+#include "chunk.h"
+#define WIDTH 2
+#define RUN_CHUNK run_2
+#include "chunk.h"
+#define WIDTH 1
+#define RUN_CHUNK run_1
+#include "chunk.h"
 
 static void run_chain(const chain_link *links, const operand *operands, int64_t count)
 {
-    int64_t whole = (count + GRAIN - 1) & -GRAIN;
+    static void (*const chunks[])(const chain_link *, const operand *, int64_t, int64_t) = {
+        [1] = run_1, [2] = run_2, [4] = run_4, [8] = run_8, [16] = run_16};
+    int64_t left = (count + GRAIN - 1) & -GRAIN;
     int64_t at = 0;
-    for (; at + CHUNK <= whole; at += CHUNK)
-        run_chunk(links, operands, at, count, CHUNK_VECTORS);
     UNROLL
-    for (int64_t width = CHUNK_VECTORS / 2; width * LANES >= GRAIN; width /= 2) {
-        if (whole & width * LANES) {
-            run_chunk(links, operands, at, count, width);
-            at += width * LANES;
-        }
-    }
+    for (int64_t width = CHUNK_VECTORS; width * LANES >= GRAIN; width /= 2)
+        for (; left >= width * LANES; left -= width * LANES, at += width * LANES)
+            chunks[width](links, operands, at, count);
 }
 
 const chain_routines NAMED(chains) = {CHUNK, run_chain};

@@ -58,7 +58,7 @@ typedef enum link_kind {
     LINK_END,
     LINK_LOOP,   // any other instruction: from `arguments` to `value`. Nothing is at hand after it
     LINK_RANDOM, // likewise
-    LINK_PREFETCH, // arguments[0] bytes ahead
+    LINK_PREFETCH, // what follows the operand's chunk
     LINK_GET,
     LINK_PUT,
     LINK_ADD,
