@@ -192,6 +192,7 @@ static void a_step_follows_the_gradient_of_that_mean(void **state)
     nn_open_options whole;
     nn_open_options_init(&whole, sizeof whole);
     whole.lora_rank = 0;
+    whole.choose_precision = false;
     nn_model *model = nn_model_open_for_tuning(nn, temporary_path("llama"), &whole);
     nn_corpus *corpus = nn_model_read_corpus(model, temporary_path("chats.jsonl"), NULL);
     int64_t count = nn_corpus_row_count(corpus, NN_CORPUS_TRAINING);
@@ -220,7 +221,8 @@ static void a_step_follows_the_gradient_of_that_mean(void **state)
 }
 
 // Adam would hide a wrong scale of the gradients.
-#define BY_SGD TRAIN "--optimizer sgd --rate 0.1 --clip 0 --length 128 --epochs 2 --json "
+#define BY_SGD                                                                                     \
+    TRAIN "--precision fp32 --optimizer sgd --rate 0.1 --clip 0 --length 128 --epochs 2 --json "
 
 static void accumulating_or_running_short_of_memory_changes_nothing(void **state)
 {

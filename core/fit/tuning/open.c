@@ -65,11 +65,13 @@ static void suit_device(nn_context *nn)
     nn_scope_end(scope);
 }
 
+// Of a CPU's units, only AMX is known to make a step faster.
 static bool multiplies_bf16(nn_context *nn)
 {
     json_t *details = json_loads(nn_context_device_details(nn), 0, NULL);
     const char *units = json_string_value(json_object_get(details, "matrix_units"));
-    bool found = units && has_prefix(units, "bf16");
+    const char *cpu_unit = json_string_value(json_object_get(details, "bf16"));
+    bool found = (units && has_prefix(units, "bf16")) || (cpu_unit && has_prefix(cpu_unit, "amx"));
     json_decref(details);
     return found;
 }

@@ -166,6 +166,8 @@ static const char *const image_calls[] = {
     "2x16x7x7 16x4x3x3 16 groups=4 pad=1", "2x24x9x8 24x8x3x3 none groups=3 stride=2 pad=1",
     "1x6x5x6 9x2x3x3 none groups=3 pad=1", "1x16x6x11 16x8x7x7 none groups=2 pad=3",
     "1x4x3x40 4x1x1x2 none groups=4 stride=1,17", "24x8x40x33 8x1x3x3 none groups=8 pad=1",
+    "2x140x6x9 140x4x3x3 none groups=35 pad=1", "1x33x7x19 33x3x5x5 33 groups=11 stride=2 pad=2",
+    "2x38x5x7 19x2x2x4 none groups=19 stride=3,1 dilation=1,2",
     "2x104x9x21 104x1x5x5 104 groups=104 pad=2",
     "3x12x6x10 12x1x4x2 none groups=12 stride=1,2 pad=1,0 pad_end=2,0",
     // Few or odd channels, with enough work for a padded copy on any device.
