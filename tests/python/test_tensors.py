@@ -130,6 +130,7 @@ class Indexing(unittest.TestCase):
     def test_tensors_as_indices(self):
         x, rows = nn.tensor(BLOCK), np.array([-1, 0, 2])
         assert_same(x[0, nn.tensor(rows), :, nn.tensor(rows)], BLOCK[0, rows, :, rows])
+        assert_same(x[:, nn.tensor(rows), :, 1], BLOCK[:, rows, :, 1])  # parted, so they go first
         assert_same(x[x % 7 == 0], BLOCK[BLOCK % 7 == 0])
         assert_same(x[[]], BLOCK[[]])
 
