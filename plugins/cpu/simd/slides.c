@@ -22,8 +22,16 @@ typedef struct piece {
     int64_t channels;
     bool accumulate;
     mask lanes; // the source of each, from that of the first
+    // To reach each group's next source, the load moves on by 1. But where a vector holds all their
+    // sources this is 0, and the lanes move on, since a load that spans two cache lines is slow.
+    int64_t load_step;
     line_fetcher ahead;
 } piece;
+
+INLINE mask lanes_for(const piece *p, int64_t source)
+{
+    return p->lanes + (word)(source - source * p->load_step);
+}
 
 INLINE vector load_source(const real *from, mask lanes, variant way)
 {
@@ -71,9 +79,9 @@ INLINE void convolve_piece(const slide *s, piece *p, variant way)
             fetch_lines(&p->ahead);
             for (int64_t kh = 0; kh < s->down.taps; kh++)
                 for (int64_t c = 0; c < (way.shuffles ? s->group_sources : 1); c++)
-                    add_taps(sums, s, x + kh * s->down.tap_stride + c,
+                    add_taps(sums, s, x + kh * s->down.tap_stride + c * p->load_step,
                              p->filter + kh * s->down.filter_stride + c * s->source_stride,
-                             p->lanes, way);
+                             lanes_for(p, c), way);
             int64_t stride = s->across.target_stride;
             int64_t count = s->across.pixels - first;
             int64_t channels = p->channels;
@@ -87,46 +95,63 @@ INLINE void convolve_piece(const slide *s, piece *p, variant way)
     }
 }
 
+// The sources under a row of taps, as it moves along a row of pixels.
+typedef struct window {
+    vector sources[MOST_TAPS];
+    const real *next;
+    int64_t stride;
+    mask lanes;
+} window;
+
+INLINE void move_window(window *w, int count, variant way)
+{
+    UNROLL
+    for (int k = 0; k < way.taps - count; k++)
+        w->sources[k] = w->sources[k + count];
+    UNROLL
+    for (int k = way.taps - count; k < way.taps; k++, w->next += w->stride)
+        w->sources[k] = load_source(w->next, w->lanes, way);
+}
+
+INLINE void add_pixel(vector sums[MOST_TAPS], window *w, const real *dy, variant way)
+{
+    move_window(w, way.advance, way);
+    vector gradient = load(dy);
+    UNROLL
+    for (int k = 0; k < way.taps; k++)
+        sums[k] += w->sources[k] * gradient;
+}
+
 // Adds one row of pixels to the sums of a row of taps. Odd pixels have sums of their own where the
 // taps are too few to hide the latency.
 INLINE void add_pixels(vector sums[2][MOST_TAPS], const slide *s, const real *x, const real *dy,
                        mask lanes, variant way)
 {
-    int64_t stride = way.taps == 1 ? s->across.advance : s->across.tap_stride;
-    vector window[MOST_TAPS + 2];
-    int kept = way.taps - way.advance;
-    UNROLL
-    for (int k = 0; k < kept; k++, x += stride)
-        window[k] = load_source(x, lanes, way);
-    for (int64_t left = s->across.pixels;;) {
-        UNROLL
-        for (int i = 0; i < SLIDE_RUN; i++, dy += s->across.target_stride) {
-            if (left-- == 0)
-                return;
-            UNROLL
-            for (int k = kept; k < way.taps; k++, x += stride)
-                window[k] = load_source(x, lanes, way);
-            vector gradient = load(dy);
-            UNROLL
-            for (int k = 0; k < way.taps; k++)
-                sums[way.taps <= 4 && i % 2][k] += window[k] * gradient;
-            UNROLL
-            for (int k = 0; k < kept; k++)
-                window[k] = window[k + way.advance];
-        }
+    window w = {.next = x,
+                .stride = way.taps == 1 ? s->across.advance : s->across.tap_stride,
+                .lanes = lanes};
+    move_window(&w, way.taps - way.advance, way);
+    int64_t stride = s->across.target_stride;
+    int64_t left = s->across.pixels;
+    for (; left >= 2; left -= 2, dy += 2 * stride) {
+        add_pixel(sums[0], &w, dy, way);
+        add_pixel(sums[way.taps <= 4], &w, dy + stride, way);
     }
+    if (left > 0)
+        add_pixel(sums[0], &w, dy, way);
 }
 
-INLINE void correlate_piece(const slide *s, piece *p, variant way)
+INLINE void correlate_rows(const slide *s, piece *p, int64_t first, int64_t end, variant way)
 {
     for (int64_t kh = 0; kh < s->down.taps; kh++) {
         for (int64_t c = 0; c < (way.shuffles ? s->group_sources : 1); c++) {
             vector sums[2][MOST_TAPS] = {0};
-            for (int64_t row = 0; row < s->down.pixels; row++) {
+            for (int64_t row = first; row < end; row++) {
                 fetch_lines(&p->ahead);
                 add_pixels(sums, s,
-                           p->sources + row * s->down.advance + kh * s->down.tap_stride + c,
-                           p->targets + row * s->down.target_stride, p->lanes, way);
+                           p->sources + row * s->down.advance + kh * s->down.tap_stride +
+                               c * p->load_step,
+                           p->targets + row * s->down.target_stride, lanes_for(p, c), way);
             }
             real *dw = p->filter + kh * s->down.filter_stride + c * s->source_stride;
             UNROLL
@@ -134,6 +159,15 @@ INLINE void correlate_piece(const slide *s, piece *p, variant way)
                 store_some(dw, p->channels, load(dw) + (sums[0][k] + sums[1][k]));
         }
     }
+}
+
+INLINE void correlate_piece(const slide *s, piece *p, variant way)
+{
+    enum { NEAR_PIXELS = 96 }; // of each operand: they stay in L1 from one row of taps to the next
+    int64_t rows = NEAR_PIXELS / s->across.pixels + 1;
+    for (int64_t first = 0; first < s->down.pixels; first += rows)
+        correlate_rows(s, p, first, first + rows < s->down.pixels ? first + rows : s->down.pixels,
+                       way);
 }
 
 // ---- Choosing among the copies ------------------------------------------------------------------
@@ -173,6 +207,7 @@ void NAMED(slide)(const slide *s)
     lookahead areas[MOST_AREAS];
     piece p = {.ahead = start_fetching_lines(areas, s->ahead, s->ahead_count,
                                              turns * s->down.pixels * (s->channels / step))};
+    p.load_step = s->vector_groups * s->group_sources > LANES;
     for (word i = 0; i < step; i++)
         p.lanes[i] = i / (word)s->group_targets * (word)s->group_sources;
     const real *sources = (const real *)s->sources;
