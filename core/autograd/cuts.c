@@ -5,10 +5,26 @@
 
 // ---- Compiled steps -----------------------------------------------------------------------------
 
-void mark_behind_cut(node *reached, int64_t mark)
+static const trail *trail_behind(nn_tensor x)
+{
+    const handle_slot *slot = slot_of(x);
+    return !slot ? NULL : slot->variable ? slot->variable->trail : slot->value->trail;
+}
+
+int64_t oldest_trail(const nn_tensor *xs, int32_t count)
+{
+    int64_t oldest = INT64_MAX;
+    for (int32_t i = 0; i < count; i++) {
+        const trail *own = trail_behind(xs[i]);
+        oldest = own && own->serial < oldest ? own->serial : oldest;
+    }
+    return oldest;
+}
+
+void mark_behind_cut(node *reached, int64_t mark, int64_t oldest)
 {
     if (reached->trail && reached->trail->is_cut)
-        trail_mark_sources(reached->trail, mark, true);
+        trail_mark_sources(reached->trail, mark, true, oldest);
     if (reached->op == &op_placeholder)
         reached->has_gradient = true; // each call of the trace checks what is passed for it
 }
@@ -20,7 +36,7 @@ void check_not_behind_cut(nn_tensor x, int64_t mark)
     variable *named = slot->variable;
     if (named && nn->tracing && variable_touch(nn, named))
         named->has_gradient = true;
-    if (trail_is_marked(named ? named->trail : slot->value->trail, mark))
+    if (trail_is_marked(trail_behind(x), mark))
         fail(nn, NN_ERROR_ARGUMENT,
              "the gradient for %s, %s, would have to flow through nn_call, which passes none: call "
              "the function itself, or mark its output as a constant with nn_detach",

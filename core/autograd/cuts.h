@@ -4,9 +4,12 @@
 
 #include "graph/context.h"
 
+// The serial before which no trail can be that of an x.
+int64_t oldest_trail(const nn_tensor *xs, int32_t count);
+
 // The first is for each node that a reverse pass reaches, and the second then for each x. It fails
 // if a compiled step lies between the two.
-void mark_behind_cut(node *reached, int64_t mark);
+void mark_behind_cut(node *reached, int64_t mark, int64_t oldest);
 void check_not_behind_cut(nn_tensor x, int64_t mark);
 
 // Fails if an x has no gradient, and was computed from something that y uses instead of it.

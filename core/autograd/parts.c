@@ -35,12 +35,18 @@ static int64_t length_of(const node *subject, int32_t axis)
     return subject->type.shape.sizes[axis];
 }
 
+int64_t known_shift(const node *view)
+{
+    if (view->input_count == 1)
+        return 0;
+    return view->inputs[1]->op == &op_scalar ? view->inputs[1]->attributes[0].integer : NN_NONE;
+}
+
 bool is_small_part(const node *reader)
 {
     if ((reader->op != &op_slice && reader->op != &op_gather) || node_is_empty(reader))
         return false;
-    bool is_known =
-        reader->op == &op_gather || reader->input_count == 1 || reader->inputs[1]->op == &op_scalar;
+    bool is_known = reader->op == &op_gather || known_shift(reader) != NN_NONE;
     int64_t whole = length_of(reader->inputs[0], axis_of(reader));
     return is_known && whole <= INT32_MAX &&
            LEAST_RATIO * length_of(reader, axis_of(reader)) <= whole;
@@ -81,8 +87,7 @@ node *index_line(node *indices, int32_t axis)
 
 static int64_t start_of(const node *slice)
 {
-    int64_t shift = slice->input_count > 1 ? slice->inputs[1]->attributes[0].integer : 0;
-    return slice->attributes[1].integer + shift;
+    return slice->attributes[1].integer + known_shift(slice);
 }
 
 // NN_NO_TENSOR if the slices are the whole, in order. Their starts stay data, as in the slices.

@@ -11,6 +11,9 @@ typedef struct part_sets {
     table positions;
 } part_sets;
 
+// What is added to the start of a view; NN_NONE if only a run will tell.
+int64_t known_shift(const node *view);
+
 // Whether the node is a slice or a gather of much less than its input 0.
 bool is_small_part(const node *reader);
 

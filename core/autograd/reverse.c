@@ -31,7 +31,7 @@ typedef struct reverse_pass {
     nn_context *nn;
     table targets;  // an x's serial, or its variable's identity, to its first position among the xs
     int64_t oldest; // no node before this serial can depend on an x
-    table views;    // a hash of a reshape or a permute to the position of the oldest like it
+    table views;    // a hash of a view to the position of the oldest like it
     LIST(visit) visits;
     node_list sums; // NULL: nothing has flowed back yet. The first are the xs' own.
     replicas copies;
@@ -135,10 +135,10 @@ static int32_t whole_of(const reverse_pass *pass, const node *subject)
 
 static bool is_same_view(const reverse_pass *pass, const node *a, const node *b)
 {
+    size_t attribute_bytes = (size_t)a->attribute_count * sizeof(nn_number);
     return a->op == b->op && type_equal(&a->type, &b->type) &&
-           whole_of(pass, a) == whole_of(pass, b) &&
-           memcmp(a->attributes, b->attributes, (size_t)a->attribute_count * sizeof(nn_number)) ==
-               0;
+           whole_of(pass, a) == whole_of(pass, b) && known_shift(a) == known_shift(b) &&
+           memcmp(a->attributes, b->attributes, attribute_bytes) == 0;
 }
 
 // A loop builds the same view at each step, as of a layer's weight. They share one sum, to which
@@ -149,6 +149,8 @@ static bool find_twin(reverse_pass *pass, visit *here)
     uint64_t hash = hash_mix(hash_mix(0, view->op->form), (uint64_t)whole_of(pass, view));
     for (int32_t axis = 0; axis < view->type.shape.rank; axis++)
         hash = hash_mix(hash, (uint64_t)view->type.shape.sizes[axis]);
+    for (int32_t i = 0; i < view->attribute_count; i++)
+        hash = hash_mix(hash, (uint64_t)(view->attributes[i].integer + known_shift(view)));
     int32_t known = table_get(&pass->views, hash);
     if (known == NN_NONE)
         return table_set(&pass->nn->memory, &pass->views, hash,
@@ -162,8 +164,11 @@ static bool find_twin(reverse_pass *pass, visit *here)
 static bool may_have_twin(const reverse_pass *pass, const visit *here)
 {
     const node *subject = here->subject;
-    return (subject->op->form == FORM_RESHAPE || subject->op->form == FORM_PERMUTE) &&
-           here->target == NN_NONE && !pass->sums.items[here->upstream] &&
+    op_form form = subject->op->form;
+    bool is_fixed =
+        form == FORM_RESHAPE || form == FORM_PERMUTE ||
+        (form == FORM_SLICE && !is_small_part(subject) && known_shift(subject) != NN_NONE);
+    return is_fixed && here->target == NN_NONE && !pass->sums.items[here->upstream] &&
            flows_to_first_input(pass, here);
 }
 
@@ -370,8 +375,9 @@ static bool start_pass(reverse_pass *pass, const nn_tensor *ys, const nn_tensor 
 static void check_cuts(const reverse_pass *pass, const nn_tensor *xs, int32_t count)
 {
     int64_t mark = trail_new_mark(pass->nn);
+    int64_t oldest = oldest_trail(xs, count);
     for (int32_t i = 0; i < pass->visits.count; i++)
-        mark_behind_cut(pass->visits.items[i].subject, mark);
+        mark_behind_cut(pass->visits.items[i].subject, mark, oldest);
     for (int32_t i = 0; i < count; i++)
         if (is_given(xs[i]))
             check_not_behind_cut(xs[i], mark);

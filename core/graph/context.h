@@ -3,6 +3,7 @@
 #define GRAPH_CONTEXT_H
 
 #include "backend/pool.h"
+#include "base/table.h"
 #include "graph/build.h"
 #include "graph/owned.h"
 #include "graph/trail.h"
@@ -113,6 +114,7 @@ struct nn_context {
     int64_t trace_began;    // the last serial before the current trace
     int64_t trace_epoch;
     LIST(mode_use) modes;
+    table mode_positions; // by address; some may be out of date
 
     struct plan_cache *plans;
     int32_t live_plans; // in that cache or in compiled steps

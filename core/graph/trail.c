@@ -15,7 +15,7 @@ static int32_t spare_weight(const trail *self)
     return 1 + self->sources.capacity / (int32_t)(sizeof *self / sizeof(trail *));
 }
 
-trail *trail_create(nn_context *nn)
+trail *trail_create(nn_context *nn, int64_t serial)
 {
     trail *made = nn->spare_trails;
     if (made) {
@@ -28,6 +28,7 @@ trail *trail_create(nn_context *nn)
         return NULL;
     made->owners = made->references = 1;
     made->is_cut = false;
+    made->serial = serial;
     return made;
 }
 
@@ -94,7 +95,7 @@ static trail *visit(nn_context *nn, node *subject, node **stack)
 {
     if (subject && !subject->trail && nn_dtype_is_float(subject->type.dtype) &&
         subject->op->form != FORM_LITERAL) {
-        subject->trail = trail_create(nn);
+        subject->trail = trail_create(nn, subject->serial);
         subject->next = *stack;
         *stack = subject;
     }
@@ -138,7 +139,7 @@ int64_t trail_new_mark(nn_context *nn)
     return ++nn->trail_mark;
 }
 
-void trail_mark_sources(trail *self, int64_t mark, bool crosses_cuts)
+void trail_mark_sources(trail *self, int64_t mark, bool crosses_cuts, int64_t oldest)
 {
     if (self)
         self->next = NULL;
@@ -147,7 +148,7 @@ void trail_mark_sources(trail *self, int64_t mark, bool crosses_cuts)
         stack = user->next;
         for (int32_t i = 0; i < user->sources.count && (crosses_cuts || !user->is_cut); i++) {
             trail *source = user->sources.items[i];
-            if (source->mark == mark)
+            if (source->mark == mark || source->serial < oldest)
                 continue;
             source->mark = mark;
             source->next = stack;

@@ -15,12 +15,13 @@ struct trail {
     bool is_cut;               // it stands for a compiled step's output
     struct variable *variable; // that it stands for, while that lives
     LIST(trail *) sources;
+    int64_t serial; // of what it stands for, and so above those of its sources
     int64_t mark;
     trail *next; // on a stack, or a free list
 };
 
 // A trail with no source, and the caller as its owner. NULL on failure, which all others accept.
-trail *trail_create(nn_context *nn);
+trail *trail_create(nn_context *nn, int64_t serial);
 trail *trail_own(trail *self);
 void trail_disown(nn_context *nn, trail *self);
 void trail_free_spares(nn_context *nn);
@@ -33,9 +34,10 @@ void trail_add(nn_context *nn, trail *self, trail *source);
 // Replaces each source that has no owner left by its own sources: nobody can ask about it.
 void trail_shorten(nn_context *nn, trail *self);
 
-// Marks all that lies behind a trail. A mark holds until a tensor is freed, or another is set.
+// Marks all that lies behind a trail, back to the `oldest` serial. A mark holds until a tensor is
+// freed, or another is set.
 int64_t trail_new_mark(nn_context *nn);
-void trail_mark_sources(trail *self, int64_t mark, bool crosses_cuts);
+void trail_mark_sources(trail *self, int64_t mark, bool crosses_cuts, int64_t oldest);
 
 static inline bool trail_is_marked(const trail *self, int64_t mark)
 {

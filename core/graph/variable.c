@@ -32,7 +32,7 @@ nn_tensor variable_create(nn_context *nn, nn_tensor value)
     made->identity = ++nn->node_serial;
     made->references = 1;
     made->type = first->type;
-    made->trail = trail_create(nn);
+    made->trail = trail_create(nn, made->identity);
     if (made->trail)
         made->trail->variable = made;
     made->stored = create_value(nn, made, first);
@@ -216,11 +216,13 @@ static mode_use *use_mode(nn_context *nn, int32_t *mode)
 {
     if (!nn->tracing)
         return NULL;
-    for (int32_t i = nn->modes.count - 1; i >= 0; i--)
-        if (nn->modes.items[i].mode == mode)
-            return &nn->modes.items[i];
-    mode_use first = {.mode = mode, .before = *mode};
-    return LIST_PUSH(&nn->memory, nn->modes, first) ? &nn->modes.items[nn->modes.count - 1] : NULL;
+    int32_t at = table_get(&nn->mode_positions, (uintptr_t)mode);
+    if (at != NN_NONE && at < nn->modes.count && nn->modes.items[at].mode == mode)
+        return &nn->modes.items[at];
+    at = nn->modes.count;
+    bool is_added = table_set(&nn->memory, &nn->mode_positions, (uintptr_t)mode, at) &&
+                    LIST_PUSH(&nn->memory, nn->modes, ((mode_use){.mode = mode, .before = *mode}));
+    return is_added ? &nn->modes.items[at] : NULL;
 }
 
 int32_t mode_read(nn_context *nn, int32_t *mode)

@@ -183,7 +183,7 @@ static bool check_inputs(const nn_compiled *step, const trace *self)
         if (!self->inputs[i].has_gradient || !node_is_differentiable(step->arguments[i]))
             continue;
         int64_t mark = trail_new_mark(nn);
-        trail_mark_sources(trail_of(nn, step->arguments[i]), mark, false);
+        trail_mark_sources(trail_of(nn, step->arguments[i]), mark, false, 0);
         for (int32_t k = 0; k < self->variable_count; k++)
             if (self->variables[k].has_gradient &&
                 trail_is_marked(self->variables[k].subject->trail, mark))
@@ -201,7 +201,8 @@ static nn_tensor output_handle(const nn_compiled *step, const traced_output *out
 {
     nn_context *nn = step->nn;
     node *made = data_node(nn, &output->type, result);
-    if (made && nn_dtype_is_float(output->type.dtype) && (made->trail = trail_create(nn))) {
+    if (made && nn_dtype_is_float(output->type.dtype) &&
+        (made->trail = trail_create(nn, made->serial))) {
         made->trail->is_cut = true;
         trail_add(nn, made->trail, output->sources);
         for (int32_t i = 0; i < step->traced.input_count; i++)

@@ -114,12 +114,12 @@ static void record_sources(nn_context *nn, trace *self, traced_output *output, n
                            node *const *placeholders, int32_t count)
 {
     output->reaches = region_allocate(&self->memory, (size_t)count, sizeof(bool));
-    output->sources = trail_create(nn);
+    output->sources = trail_create(nn, INT64_MAX);
     if (!is_usable(nn))
         return;
     trail_add(nn, output->sources, trail_of(nn, node_of(nn, built)));
     int64_t mark = trail_new_mark(nn);
-    trail_mark_sources(output->sources, mark, true);
+    trail_mark_sources(output->sources, mark, true, 0);
     for (int32_t i = 0; i < count; i++)
         output->reaches[i] = trail_is_marked(placeholders[i]->trail, mark);
 }
@@ -187,6 +187,7 @@ trace *trace_create(nn_context *nn, const traced_function *step, const nn_tensor
         const mode_use *use = &nn->modes.items[--nn->modes.count];
         *use->mode = use->before;
     }
+    table_free(&nn->memory, &nn->mode_positions);
     if (is_usable(nn)) {
         self->held_bytes = count_held_bytes(self);
         nn->counters.traces++;

@@ -136,6 +136,7 @@ void nn_optimizer_destroy(nn_optimizer *optimizer)
     release_variable(&optimizer->loss_scale);
     release_variable(&optimizer->good_steps);
     LIST_FREE(heap_of(nn), optimizer->members);
+    table_free(heap_of(nn), &optimizer->positions);
     LIST_FREE(heap_of(nn), optimizer->groups);
     heap_free(heap_of(nn), optimizer);
 }
@@ -157,12 +158,17 @@ int32_t nn_optimizer_group_count(const nn_optimizer *optimizer)
 
 // ---- Groups -------------------------------------------------------------------------------------
 
+static uint64_t identity_of(nn_tensor x)
+{
+    const handle_slot *slot = slot_of(x);
+    return slot && slot->variable ? (uint64_t)slot->variable->identity : 0;
+}
+
 member *find_member(const nn_optimizer *self, nn_tensor x)
 {
-    for (int32_t i = 0; i < self->members.count; i++)
-        if (nn_is_same(self->members.items[i].variable, x))
-            return &self->members.items[i];
-    return NULL;
+    int32_t at = table_get(&self->positions, identity_of(x));
+    member *found = at != NN_NONE && at < self->members.count ? &self->members.items[at] : NULL;
+    return found && nn_is_same(found->variable, x) ? found : NULL;
 }
 
 // Of the gradient and the moments of a variable.
@@ -198,7 +204,10 @@ static void check_variables(nn_optimizer *self, const nn_tensor *variables, int3
 static void add_member(nn_optimizer *self, nn_tensor x)
 {
     member added = {.variable = variable_share(x), .gradient = zero_variable(x), .group = NN_NONE};
-    if (nn_failed(self->nn) || !LIST_PUSH(heap_of(self->nn), self->members, added))
+    heap *memory = heap_of(self->nn);
+    if (nn_failed(self->nn) ||
+        !table_set(memory, &self->positions, identity_of(x), self->members.count) ||
+        !LIST_PUSH(memory, self->members, added))
         free_member(&added);
 }
 

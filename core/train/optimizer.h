@@ -2,6 +2,7 @@
 #ifndef TRAIN_OPTIMIZER_H
 #define TRAIN_OPTIMIZER_H
 
+#include "base/table.h"
 #include "graph/variable.h"
 #include "layers/state.h"
 #include "ops/pointwise.h"
@@ -40,6 +41,7 @@ struct nn_optimizer {
     nn_context *nn;
     nn_rule rule;
     LIST(member) members;
+    table positions; // of those, by their variables' identities; some may be out of date
     LIST(parameter_group) groups;
     nn_layer *model;       // or NULL: the last one of which it took every parameter
     int64_t checked_epoch; // the context's trace epoch when that was last looked at

@@ -86,6 +86,28 @@ static double differentiate_maps(nn_context *nn)
     return (double)nn_element_count(nn_grad(nn_sum(y, NN_ALL_AXES, false), x[0]));
 }
 
+// Rows of a table, slices, a value that is read on the way, and sizes that change.
+static double train_on_changing_sizes(nn_context *nn)
+{
+    nn_tensor table = nn_variable(nn_ones(nn, NN_F32, NN_SHAPE(1 << 16, 1)));
+    nn_tensor steps = nn_variable(nn_ones(nn, NN_F32, NN_SHAPE(9)));
+    nn_optimizer *optimizers[] = {nn_optimizer_create(nn, NN_SGD),
+                                  nn_optimizer_create(nn, NN_ADAM)};
+    nn_optimizer_add_variables(optimizers[0], &table, 1, 0.1, NULL);
+    nn_optimizer_add_variables(optimizers[1], &steps, 1, 0.1, NULL);
+    nn_tensor rows = nn_from_i32(nn, (int32_t[]){4, 2, 4}, NN_SHAPE(3));
+    nn_tensor y = nn_add(nn_embedding(table, rows), nn_embedding(table, rows));
+    nn_minimize(optimizers[0], nn_sum(y, NN_ALL_AXES, false));
+    double total = nn_item(nn_sum(y, NN_ALL_AXES, false));
+    for (int64_t size = 2; size < 7; size++) {
+        nn_tensor x = nn_ones(nn, NN_F32, NN_SHAPE(size));
+        for (int t = 0; t < 9; t++)
+            x = nn_mul(x, nn_select(steps, 0, t * 2 % 9));
+        nn_minimize(optimizers[1], nn_mean(x, NN_ALL_AXES, false));
+    }
+    return total + nn_item(nn_sum(steps, NN_ALL_AXES, false));
+}
+
 static double (*run)(nn_context *nn) = train_save_and_load;
 
 // Returns whether the run failed. The first run, which refuses nothing, sets `loss`.
@@ -135,6 +157,13 @@ static void any_allocation_of_a_map_may_fail(void **state)
     refuse_each_request(false);
 }
 
+static void any_allocation_of_sparse_and_changing_steps_may_fail(void **state)
+{
+    (void)state;
+    run = train_on_changing_sizes;
+    refuse_each_request(false);
+}
+
 #ifdef REPLACE_MALLOC
 // Device memory is among them, on the CPU.
 static void any_allocation_of_the_libraries_and_plugins_may_fail(void **state)
@@ -168,6 +197,7 @@ int main(void)
         cmocka_unit_test(any_allocation_of_the_core_may_fail),
 #endif
         cmocka_unit_test(any_allocation_of_a_map_may_fail),
+        cmocka_unit_test(any_allocation_of_sparse_and_changing_steps_may_fail),
     };
     return RUN_TESTS(tests);
 }

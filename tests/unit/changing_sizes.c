@@ -1,12 +1,5 @@
 // Steps whose sizes never repeat: their results, and the memory that their plans hold.
-#include "support/support.h"
-
-static nn_counters counters_of(nn_context *nn)
-{
-    nn_counters now;
-    nn_get_counters(nn, &now, sizeof now);
-    return now;
-}
+#include "support/counters.h"
 
 // ---- Results ------------------------------------------------------------------------------------
 
@@ -116,8 +109,7 @@ static void deep_function(void *user, const nn_tensor *inputs, nn_tensor *output
 static void check_memory_is_bounded(bool compiles)
 {
     size_t held = 0;
-    nn_context_options options;
-    nn_context_options_init(&options, sizeof options);
+    nn_context_options options = default_options();
     options.reallocate = counted_realloc;
     options.reallocate_user = &held;
     nn_context *nn = nn_context_create(&options);

@@ -1,13 +1,6 @@
 // Long plain loops: their results, and that their cost, counted in launches and bytes, follows
 // their length.
-#include "support/support.h"
-
-static nn_counters counters_of(nn_context *nn)
-{
-    nn_counters now;
-    nn_get_counters(nn, &now, sizeof now);
-    return now;
-}
+#include "support/counters.h"
 
 static nn_tensor total(nn_tensor x)
 {
@@ -105,6 +98,26 @@ static void reading_a_loss_first_stores_no_activation(void **state)
     assert_in_range(counters_of(nn).device_allocations - before, 1, 3);
 }
 
+static void square_input(void *user, const nn_tensor *inputs, nn_tensor *outputs)
+{
+    (void)user;
+    outputs[0] = nn_square(inputs[0]);
+}
+
+static void a_gradient_between_compiled_steps_still_sees_every_cut(void **state)
+{
+    nn_context *nn = *state;
+    nn_compiled *step = nn_compile(nn, square_input, NULL, 1, 1);
+    nn_tensor path[4] = {FLOATS(nn, 2)};
+    for (int i = 1; i < 4; i++)
+        nn_call(step, &path[i - 1], &path[i]);
+    assert_values(nn_grad(nn_square(path[3]), path[3]), 0, 512);
+    for (int i = 0; i < 3; i++) {
+        nn_grad(nn_square(path[3]), path[i]);
+        assert_error(nn, NN_ERROR_ARGUMENT, "through nn_call");
+    }
+}
+
 // ---- Parts of one tensor ------------------------------------------------------------------------
 
 enum { LENGTH = 400 };
@@ -200,20 +213,20 @@ static void other_starts_of_many_slices_need_no_new_plan(void **state)
 static void slices_of_a_view_that_each_step_builds_again_are_joined(void **state)
 {
     nn_context *nn = *state;
-    nn_tensor u = nn_keep(nn_ones(nn, NN_F32, NN_SHAPE(2, LENGTH)));
+    nn_tensor u = nn_keep(nn_ones(nn, NN_F32, NN_SHAPE(3, LENGTH)));
     nn_tensor sum = nn_zeros(nn, NN_F32, NN_SHAPE(2));
     nn_tensor view = NN_NO_TENSOR;
-    static double want[2][LENGTH];
+    static double want[3][LENGTH];
     for (int i = 0; i < LENGTH; i++) {
-        view = nn_transpose(u, 0, 1);
+        view = nn_slice(nn_transpose(u, 0, 1), 1, 1, 3, 1);
         sum = nn_add(sum, nn_mul_scalar(nn_select(view, 0, i), i));
-        want[0][i] = want[1][i] = i;
+        want[1][i] = want[2][i] = i;
     }
     double bytes = 0;
     nn_tensor gradients[2];
     nn_grads(total(sum), (nn_tensor[]){u, view}, 2, gradients);
     nn_profile(nn, add_bytes, &bytes);
-    assert_array(gradients[0], 0, want[0], 2 * LENGTH);
+    assert_array(gradients[0], 0, want[0], 3 * LENGTH);
     assert_in_range((uint64_t)bytes, 1, 20 * sizeof want);
     assert_close(nn_item(total(gradients[1])), 2 * (LENGTH - 1), 0); // only its own step's
 }
@@ -294,6 +307,7 @@ int main(void)
         CONTEXT_TEST(reading_a_trajectory_backwards_computes_no_step_often),
         CONTEXT_TEST(a_remembered_value_stays_for_a_compiled_step),
         CONTEXT_TEST(reading_a_loss_first_stores_no_activation),
+        CONTEXT_TEST(a_gradient_between_compiled_steps_still_sees_every_cut),
         CONTEXT_TEST(the_gradient_of_many_slices_costs_what_they_do),
         CONTEXT_TEST(the_gradient_of_many_gathers_costs_what_they_do),
         CONTEXT_TEST(other_starts_of_many_slices_need_no_new_plan),
