@@ -90,7 +90,7 @@ static void product_gradient(const op_args *g, nn_tensor *gradients)
 
 nn_tensor nn_complex_mul(nn_tensor a, nn_tensor b)
 {
-    static const op_def op = {COMPOSITE_OP("complex_mul", product_decompose),
+    static const op_def op = {KERNEL_OP("complex_mul", "d"), .decompose = product_decompose,
                               .gradient = product_gradient};
     call c = call_begin(a.context ? a.context : b.context, "complex_mul");
     tensor_type left;

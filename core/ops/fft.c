@@ -5,6 +5,7 @@
 // with small matrices. So the graph grows as log n. Its tables are formulas of positions, which
 // the transforms of one plan share.
 #include "ops/complex.h"
+#include "ops/definitions.h"
 
 #include <inttypes.h>
 
@@ -16,7 +17,7 @@ enum {
     LONGEST_DIRECT_PRIME = 200
 };
 
-static const op_def op_fft, op_rfft, op_irfft;
+static const op_def op_fft, op_irfft;
 
 static nn_tensor complex_transform(nn_tensor z, bool inverse, double scale)
 {
@@ -224,8 +225,8 @@ static void real_gradient(const op_args *g, nn_tensor *gradients)
 
 static const op_def op_fft = {KERNEL_OP("fft", "d"), .decompose = fft_decompose,
                               .gradient = fft_gradient};
-static const op_def op_rfft = {KERNEL_OP("rfft", "d"), .decompose = rfft_decompose,
-                               .gradient = real_gradient};
+const op_def op_rfft = {KERNEL_OP("rfft", "d"), .decompose = rfft_decompose,
+                        .gradient = real_gradient};
 static const op_def op_irfft = {KERNEL_OP("irfft", "d"), .decompose = irfft_decompose,
                                 .gradient = real_gradient};
 

@@ -355,6 +355,31 @@ static nn_tensor convolution_with_ones(match *m)
 
 // ---- The table. The first row that matches is taken. --------------------------------------------
 
+// ---- Fourier transforms -------------------------------------------------------------------------
+
+static bool keeps_lowest_modes(const match *m)
+{
+    const node *slice = m->root;
+    const node *shift = slice->input_count > 1 ? slice->inputs[1] : NULL;
+    int32_t axis = (int32_t)slice->attributes[0].integer;
+    const nn_shape *whole = input_shape(slice, 0);
+    const nn_shape *modes = &node_named(m, INNER)->type.shape;
+    return slice->attributes[1].integer == 0 && slice->attributes[2].integer == 1 &&
+           (!shift || (shift->op == &op_scalar && shift->attributes[0].integer == 0)) &&
+           sizes_product(whole, 0, axis) == modes->sizes[0] &&
+           whole->sizes[axis] == modes->sizes[1];
+}
+
+// The other modes are then never stored, and neither are the zeros of their gradient.
+static nn_tensor only_lowest_modes(match *m)
+{
+    const node *all = node_named(m, INNER);
+    tensor_type type = all->type;
+    type.shape.sizes[1] = m->root->type.shape.sizes[m->root->attributes[0].integer];
+    nn_tensor x = reshaped(nn_cast(tensor_named(m, X), type.dtype), *input_shape(all, 0));
+    return unary_node(&op_rfft, type, x, all->attributes, all->attribute_count);
+}
+
 const rewrite rewrites[] = {
     {GATED(OP(erf, PRODUCT(M_SQRT1_2, ANY(X)))), .replacement = gelu},
     {GATED(OP(tanh, &cubic)), .replacement = gelu_tanh},
@@ -375,6 +400,8 @@ const rewrite rewrites[] = {
     {OP(reduce, OP_IF(INNER, unfold, NULL, ANY(X))), sums_whole_windows,
      .replacement = convolution_with_ones},
     {&deep_plus_thin, is_pair, .replacement = as_pair, .in_gradients = true},
+    {OP(slice, OP_IF(INNER, rfft, NULL, ANY(X))), keeps_lowest_modes,
+     .replacement = only_lowest_modes},
     {&odd_product, .replacement = padded_product},
     {&padded_plus_bias, .replacement = bias_before_unpadding},
     {&loss_of_padded, has_the_slices_rows, .replacement = loss_before_unpadding},

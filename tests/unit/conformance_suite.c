@@ -64,7 +64,8 @@ static void each_planted_fault_is_caught(void **state)
 // The example plugin has no fast kernels for these, so in f32 there is nothing to compare.
 #define DECOMPOSED                                                                                 \
     " attention conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d "          \
-    "cross_entropy group_norm fft ifft rfft irfft cholesky try_cholesky solve_triangular "         \
+    "cross_entropy group_norm complex_mul fft ifft rfft irfft cholesky try_cholesky "              \
+    "solve_triangular "                                                                            \
     "cholesky_solve solve try_solve inverse det slogdet logdet "                                   \
     "layer_norm log_softmax max_pool1d max_pool2d max_pool3d rms_norm softmax "
 

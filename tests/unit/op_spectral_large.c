@@ -76,6 +76,19 @@ static void lines_of_a_batch_do_not_mix(void **state)
     }
 }
 
+static void only_the_modes_that_are_kept_take_memory(void **state)
+{
+    nn_context *nn = *state;
+    nn_tensor x = filled(nn, NN_SHAPE(256, 1024), 1);
+    nn_tensor modes = nn_rfft(x, NN_AXES(1), NN_FFT_FORWARD);
+    int64_t before = counters_of(nn).peak_device_bytes;
+    assert_values(total(nn_slice(modes, 1, 0, 8, 1)), 0, 256);
+    assert_in_range(counters_of(nn).peak_device_bytes - before, 0, 256 * 1024);
+    assert_values(total(nn_slice(modes, 1, 1, 9, 1)), 0, 0);
+    assert_values(total(nn_slice(modes, 0, 0, 8, 1)), 0, 8);
+    assert_values(total(nn_slice(nn_reshape(modes, NN_SHAPE(128, -1)), 1, 0, 8, 1)), 0, 128);
+}
+
 // A random matrix needs its pivots. What is left of the equations is a few roundings of the terms.
 static void large_systems_leave_small_residuals(void **state)
 {
@@ -92,6 +105,18 @@ static void large_systems_leave_small_residuals(void **state)
     assert_near(largest(nn_sub(product, square)), 0, 0, N * 1e-14);
     assert_close(nn_item(nn_slogdet(a, NULL)), nn_item(total(nn_log(nn_diagonal(factor, 0)))),
                  1e-9);
+}
+
+static void small_matrices_of_a_batch_have_their_own_pivots(void **state)
+{
+    nn_context *nn = *state;
+    nn_tensor a = nn_keep(nn_random_normal(nn, NN_F64, NN_SHAPE(37, 7, 7), 0, 1));
+    nn_tensor all = nn_keep(nn_inverse(a));
+    for (int64_t i = 0; i < 37; i++)
+        assert_tensors_close(nn_select(all, 0, i), nn_inverse(nn_select(a, 0, i)), 1e-10);
+    nn_tensor is_second = nn_equal(counting(nn, NN_SHAPE(37, 1, 1), 0, 1), nn_scalar(nn, 1));
+    nn_item(total(nn_inverse(nn_where(is_second, nn_scalar(nn, 0), a))));
+    assert_error(nn, NN_ERROR_MATRIX, "matrix 1 ", "pivot 1 of 7");
 }
 
 static void a_late_pivot_of_a_large_matrix_is_found(void **state)
@@ -137,6 +162,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         BOTH_WAYS(long_transforms_keep_their_digits),
         BOTH_WAYS(lines_of_a_batch_do_not_mix),
+        CONTEXT_TEST(only_the_modes_that_are_kept_take_memory),
+        CONTEXT_TEST(small_matrices_of_a_batch_have_their_own_pivots),
         BOTH_WAYS(large_systems_leave_small_residuals),
         BOTH_WAYS(a_late_pivot_of_a_large_matrix_is_found),
         CONTEXT_TEST(narrow_floats_are_computed_in_f32),

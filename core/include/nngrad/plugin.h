@@ -228,9 +228,13 @@ typedef struct nn_program {
 //                     attributes[SCORE_SUMS] is some G > 0, *ds [G, H, Tq, Tk]. G divides B, and
 //                     ds[g] is the gradient of the scores, summed over batches g * B / G to
 //                     (g + 1) * B / G - 1.
-//   fft               inputs: z [outer, n, inner, 2] dense, f32 or f64, whose last axis is the real
-//                     and the imaginary part. outputs: for each k below n, SCALE times the sum over
-//                     j of z[:, j] exp(-2 pi i j k / n), or with +2 pi if INVERSE is 1.
+//   complex_mul       inputs: a [..., 2], b [..., 2], dense, f32 or f64, whose last axis is the
+//   real
+//                     and the imaginary part. Their shapes broadcast. outputs: their product.
+//   fft               inputs: such a z [outer, n, inner, 2]. outputs: for each k below n, SCALE
+//   times
+//                     the sum over j of z[:, j] exp(-2 pi i j k / n), or with +2 pi if INVERSE
+//                     is 1.
 //   rfft              inputs: a real x [outer, n, inner] dense. outputs: its first m <= n / 2 + 1
 //                     modes [outer, m, inner, 2], as fft's. If MIRRORED is 1, those with
 //                     0 < 2 k < n are doubled.

@@ -76,6 +76,7 @@ static inline int64_t measure_lines(nn_queue *queue, const nn_launch *launch)
                                             .narrow_inputs = 1)                                    \
     ROW(layer_norm_grad,  EACH_WIDTH,    1, .supports = takes_rows, .takes_epilogue = true,        \
                                             .narrow_inputs = 1 | 2)                                \
+    ROW(complex_mul,      EACH_WIDTH,    1)                                                        \
     ROW(fft,              EACH_WIDTH,    1, .workspace = measure_lines)                            \
     ROW(rfft,             EACH_WIDTH,    1, .workspace = measure_lines)                            \
     ROW(irfft,            EACH_WIDTH,    1, .workspace = measure_lines)                            \

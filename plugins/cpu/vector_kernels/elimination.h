@@ -28,6 +28,9 @@ void NAMED(take_out)(const equations *self, span rows, span solved);
 // Solves at most a BLOCK of rows, from which all earlier ones have been taken out.
 void NAMED(substitute)(const equations *self, span rows);
 
+// Plans a launch of any of the three kernels, if its matrices are many and small.
+bool NAMED(plan_small_matrices)(builder *builder);
+
 INLINE span from_to(int64_t first, int64_t end)
 {
     return (span){first, end - first};

@@ -319,6 +319,8 @@ static int64_t list_phases(const routines *simd, const factoring *plan, phase *p
 
 static void plan_factors(builder *builder, bool pivots)
 {
+    if (NAMED(plan_small_matrices)(builder))
+        return;
     const nn_view *a = builder->launch->inputs[0];
     const routines *simd = routines_for(builder->queue, a->dtype);
     int64_t n = a->sizes[1];

@@ -131,6 +131,8 @@ static int64_t count_bands(const builder *builder, const triangles *plan)
 
 void EACH_WIDTH(plan_solve_triangular)(builder *builder)
 {
+    if (NAMED(plan_small_matrices)(builder))
+        return;
     const nn_launch *launch = builder->launch;
     const nn_view *t = launch->inputs[0];
     const routines *simd = routines_for(builder->queue, t->dtype);

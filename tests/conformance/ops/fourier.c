@@ -96,12 +96,15 @@ static array matmul_reference(const call *call, const array *x)
     return y;
 }
 
-// ---- Transforms: the options are `axes`, `norm` and `length` ------------------------------------
+// ---- Transforms: the options are `axes`, `norm`, `length` and `modes` ---------------------------
 
 static nn_tensor build_transform(const call *call, const nn_tensor *x)
 {
     nn_axes axes = axes_option(call, "axes");
     nn_fft_norm norm = (nn_fft_norm)whole_option(call, "norm", NN_FFT_BACKWARD);
+    if (has_option(call->text, "modes"))
+        return nn_slice(nn_rfft(x[0], axes, norm), axes.axes[0], 0, whole_option(call, "modes", 0),
+                        1);
     return op_is(call, "irfft")  ? nn_irfft(x[0], axes, whole_option(call, "length", 0), norm)
            : op_is(call, "rfft") ? nn_rfft(x[0], axes, norm)
            : op_is(call, "ifft") ? nn_ifft(x[0], axes, norm)
@@ -180,7 +183,9 @@ static array transform_reference(const call *call, const array *x)
             n = whole_option(call, "length", 2 * (n - 1));
             y = real_part(transformed(call, with_mirrors(y, axis, n), axis, n, n));
         } else {
-            y = transformed(call, y, axis, n, from_real && i == count - 1 ? n / 2 + 1 : n);
+            y = transformed(call, y, axis, n,
+                            from_real && i == count - 1 ? whole_option(call, "modes", n / 2 + 1)
+                                                        : n);
         }
     }
     double largest = largest_size(y); // a transform spreads its errors over all modes
@@ -198,25 +203,13 @@ static const char *const fft_calls[] = {
     // Long lines, which are cut in two, and enough of them for several threads.
     "1001x2", "600x3x2 axes=0", "2x2048x2 axes=1 large", "9x32x40x2 large", NULL};
 
-static const char *const rfft_calls[] = {"1",
-                                         "2",
-                                         "3x5 axes=-1",
-                                         "6x3 axes=0 norm=1",
-                                         "2x3x4 norm=2",
-                                         "4x3x2 axes=2,0",
-                                         "0x4 axes=1",
-                                         "*19x48 axes=1",
-                                         "19x45 axes=1",
-                                         "70x19 axes=0",
-                                         "33x19 axes=0",
-                                         "3x134 axes=1",
-                                         "2x211 axes=1",
-                                         "1001",
-                                         "1202x3 axes=0",
-                                         "2x1100 axes=1",
-                                         "2x4096 axes=1 large",
-                                         "9x32x40 large",
-                                         NULL};
+static const char *const rfft_calls[] = {
+    "1", "2", "3x5 axes=-1", "6x3 axes=0 norm=1", "2x3x4 norm=2", "4x3x2 axes=2,0", "0x4 axes=1",
+    // Only the first modes.
+    "2x8 axes=1 modes=2", "9x9x2 axes=1 modes=1", "2x1100 axes=1 modes=37",
+    // As above, at even and odd lengths.
+    "*19x48 axes=1", "19x45 axes=1", "70x19 axes=0", "33x19 axes=0", "3x134 axes=1", "2x211 axes=1",
+    "1001", "1202x3 axes=0", "2x1100 axes=1", "2x4096 axes=1 large", "9x32x40 large", NULL};
 
 static const char *const irfft_calls[] = {
     "1x2 length=1", "2x2", "3x3x2 axes=-1 length=5", "4x3x2 axes=0 norm=1", "2x3x3x2 norm=2",
@@ -234,7 +227,9 @@ static const op_row rows[] = {
      CALLS("2x3 2x3", "3x1 4", "5 none", "scalar scalar")},
     {"complex_conj", build_arithmetic, conj_reference, FLOATS, 1, 0, CALLS("2", "3x5x2")},
     {"complex_mul", build_arithmetic, mul_reference, FLOATS, 3, 1,
-     CALLS("2 2", "3x4x2 3x4x2", "3x1x2 4x2", "5x37x2 37x2")},
+     CALLS("2 2", "3x4x2 3x4x2", "3x1x2 4x2", "5x37x2 37x2", "3x1x1x2 3x5x7x2", "2x1x3x9x2 4x3x1x2",
+           "20x1031x2 1031x2"),
+     "complex_mul"},
     {"complex_matmul", build_arithmetic, matmul_reference, 1 << NN_F32 | 1 << NN_F64, 2, 1,
      CALLS("2x3x2 3x4x2", "2x1x3x2 3x2x2", "2x1x2x1x2 3x1x2x2", "7x5x17x2 7x17x9x2")},
     {"fft", build_transform, transform_reference, FLOATS, 3, 1, fft_calls, "fft",

@@ -143,6 +143,7 @@ static const struct {
     {"layer_norm_grad", "ddddd", "d"},
     {"attention", "lllAAAA", "dd"},
     {"attention_grad", "llllldAAAA", "lllD"},
+    {"complex_mul", "dd", "d"},
     {"fft", "d", "d"},
     {"rfft", "d", "d"},
     {"irfft", "d", "d"},
