@@ -132,6 +132,55 @@ static void a_late_pivot_of_a_large_matrix_is_found(void **state)
     assert_values(nn_slogdet(a, NULL), 0, -INFINITY);
 }
 
+static void factor_one(void *user, const nn_tensor *inputs, nn_tensor *outputs)
+{
+    (void)user;
+    outputs[0] = nn_cholesky(inputs[0], false);
+}
+
+static void failures_are_found_in_steps_loops_and_maps(void **state)
+{
+    nn_context *nn = *state;
+    nn_tensor identity = nn_eye(nn, NN_F32, 40, 40);
+    nn_tensor good = nn_mul(filled(nn, NN_SHAPE(2, 1, 1), 4), identity);
+    nn_tensor bad = nn_mul(SHAPED(FLOATS(4, -4), 2, 1, 1), identity);
+    nn_compiled *step = nn_compile(nn, factor_one, NULL, 1, 1);
+    nn_loop_description loop = {.size = sizeof loop, .input_count = 1, .output_count = 1};
+    for (int way = 0; way < 3; way++) {
+        for (int attempt = 0; attempt < 2; attempt++) {
+            nn_tensor x = attempt == 0 ? bad : good;
+            if (way == 0)
+                nn_call(step, &x, &x);
+            else if (way == 1)
+                nn_loop(nn, factor_one, NULL, &loop, NN_NO_TENSOR, &x, &x);
+            else
+                nn_vmap(factor_one, NULL, &x, 1, &x, 1);
+            double sum = nn_item(total(x));
+            if (attempt == 0)
+                assert_error(nn, NN_ERROR_MATRIX, "not positive definite", "pivot 1 of 40");
+            else
+                assert_close(sum, 2 * 40 * 2, 0);
+        }
+    }
+}
+
+static void count_factorings(void *user, const nn_kernel_time *time)
+{
+    *(int *)user += strcmp(time->kernel, "lu") == 0;
+}
+
+static void a_matrix_is_factored_once(void **state)
+{
+    nn_context *nn = *state;
+    nn_tensor a = nn_keep(nn_random_normal(nn, NN_F32, NN_SHAPE(20, 20), 0, 1));
+    nn_tensor y = nn_add(nn_slogdet(a, NULL), total(nn_solve(a, filled(nn, NN_SHAPE(20), 1))));
+    int count = 0;
+    nn_profile(nn, count_factorings, &count);
+    nn_item(total(gradient(nn_square(nn_grad(y, a)), a)));
+    nn_profile(nn, NULL, NULL);
+    assert_int_equal(count, 1);
+}
+
 static void narrow_floats_are_computed_in_f32(void **state)
 {
     nn_context *nn = *state;
@@ -166,6 +215,8 @@ int main(void)
         CONTEXT_TEST(small_matrices_of_a_batch_have_their_own_pivots),
         BOTH_WAYS(large_systems_leave_small_residuals),
         BOTH_WAYS(a_late_pivot_of_a_large_matrix_is_found),
+        BOTH_WAYS(failures_are_found_in_steps_loops_and_maps),
+        CONTEXT_TEST(a_matrix_is_factored_once),
         CONTEXT_TEST(narrow_floats_are_computed_in_f32),
         BOTH_WAYS(mixed_precision_changes_no_digit),
     };

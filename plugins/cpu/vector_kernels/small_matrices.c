@@ -151,11 +151,10 @@ bool NAMED(plan_small_matrices)(builder *builder)
     int64_t n = result->sizes[1];
     if (n > MOST_SIDE || result->sizes[2] > MOST_COLUMNS || result->sizes[0] < LANES / 2)
         return false;
-    int32_t kernel = builder->launch->kernel;
     bundle_function **function = plan_memory(builder, sizeof *function);
-    *function = kernel == KERNEL_lu         ? lu_bundle
-                : kernel == KERNEL_cholesky ? cholesky_bundle
-                                            : solve_bundle;
+    *function = builder->launch->input_count == 2    ? solve_bundle
+                : builder->launch->output_count == 2 ? lu_bundle
+                                                     : cholesky_bundle;
     int64_t bundles = divide_up(result->sizes[0], LANES);
     double cost = (double)(bundles * (100 + n * result->sizes[2] * (n + 10)));
     add_job(builder, run_bundles, function, count_tasks(builder, cost, bundles), cost, 0);
