@@ -8,7 +8,7 @@
 enum { A = 1, B, C, D, DEEP, THIN, OTHER };
 enum { SCALE = 1 };
 
-enum { LEAST_DEPTH_RATIO = 4 };
+enum { LEAST_DEPTH_RATIO = 4, MOST_THIN_DEPTH = 128 };
 
 static bool is_narrow_matrix(match *m, const node *found)
 {
@@ -37,9 +37,11 @@ bool is_pair(const match *m)
 {
     const node *first = node_named(m, DEEP);
     const node *second = node_named(m, THIN);
+    int64_t thin_depth = input_shape(second, 0)->sizes[1];
     return first->type.dtype == second->type.dtype &&
            shape_equal(&first->type.shape, &second->type.shape) &&
-           input_shape(first, 0)->sizes[1] >= LEAST_DEPTH_RATIO * input_shape(second, 0)->sizes[1];
+           input_shape(first, 0)->sizes[1] >= LEAST_DEPTH_RATIO * thin_depth &&
+           thin_depth <= MOST_THIN_DEPTH;
 }
 
 nn_tensor as_pair(match *m)

@@ -197,7 +197,7 @@ typedef struct nn_program {
 //                     equal blocks, a number is minimum + scale * code. With 4 bits, byte i of a
 //                     block has code i in its low half, and code i + K / B / 2 in its high one.
 //   matmul_pair       inputs: a [M, K], b [K, N], and then c [M, R] and d [N, R], both dense, where
-//                     R is much less than K. With an epilogue over a b + c d' [M, N].
+//                     R is at most 128. With an epilogue over a b + c d' [M, N].
 //   max_pool          inputs: x [N, H, W, C] dense. outputs: y [N, OH, OW, C], and i32 indices
 //                     h * W + w of each window's first maximum, or first NaN. Padding never wins;
 //                     a window with nothing else gives -infinity and index -1.

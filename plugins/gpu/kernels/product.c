@@ -134,9 +134,7 @@ int64_t gpu_define_cut(gpu_builder *builder, const gpu_product *product, gpu_cut
     gpu_constant(builder, "ALONG_b", product->b.along_depth);
     gpu_argument(builder, "lines_a", product->rows);
     gpu_argument(builder, "lines_b", product->columns);
-    gpu_constant(builder, "HAS_THIN", product->thin_depth > 0);
-    if (product->thin_depth)
-        gpu_argument(builder, "thin_depth", product->thin_depth);
+    gpu_constant(builder, "THIN_DEPTH", product->thin_depth);
     gpu_argument(builder, "rows_first", rows_first);
     gpu_argument(builder, "split_depth", cut.split_depth);
     gpu_divisor(builder, "near_tiles", rows_first ? down : across);

@@ -46,11 +46,7 @@ $job $job_of(int tile)
     job.start = job.corner.split * $split_depth;
     job.end = min(job.start + $split_depth, $depth_of(job.corner.batch));
     job.steps = max((job.end - job.start + SIDE - 1) >> 6, 1);
-#if $HAS_THIN
-    job.thin_steps = job.corner.split == 0 ? ($thin_depth + SIDE - 1) >> 6 : 0;
-#else
-    job.thin_steps = 0;
-#endif
+    job.thin_steps = job.corner.split == 0 ? ($THIN_DEPTH + SIDE - 1) >> 6 : 0;
     return job;
 }
 
@@ -140,9 +136,9 @@ ring $load_thin($job job, uint shared, ring at)
         int k = step * SIDE + COLUMN_OF(8);
         await_freed(at);
         load_thin_blocks(stage, BLOCKS_A, (__global const ushort *)$raw_c_buffer + $raw_c_offset,
-                         job.corner.row, $lines_a, k, $thin_depth);
+                         job.corner.row, $lines_a, k, $THIN_DEPTH);
         load_thin_blocks(stage + FIRST_B, BLOCKS_B, (__global const ushort *)$raw_d_buffer + $raw_d_offset,
-                         job.corner.column, $lines_b, k, $thin_depth);
+                         job.corner.column, $lines_b, k, $THIN_DEPTH);
         raise_after_copies(filled(at));
         at = advance(at);
     }
@@ -157,7 +153,7 @@ ring $multiply_thin(float *sums, int steps, uint shared, int first_block, ring a
         ulong d = describe(stage + FIRST_B, BLOCK_BYTES);
         await_filled(at);
         show_to_units();
-        NO_UNROLL for (int k = 0; k < min(SIDE, $thin_depth - step * SIDE); k += 16) {
+        NO_UNROLL for (int k = 0; k < min(SIDE, $THIN_DEPTH - step * SIDE); k += 16) {
             pin(sums, SUMS);
             begin_products();
             UNROLL for (int block = 0; block < OWN_BLOCKS; block++)
@@ -398,7 +394,7 @@ void $work(int group, int worker, uint shared, ring at)
         float sums[SUMS];
         UNROLL for (int i = 0; i < SUMS; i++)
             sums[i] = 0.0f;
-#if $HAS_THIN
+#if $THIN_DEPTH
         at = $multiply_thin(sums, job.thin_steps, shared, first_block, at);
 #endif
         at = $multiply_tile(sums, job.steps, shared, first_block, at, my_turn ^ SIGNAL_BYTES);
@@ -418,7 +414,7 @@ void $run(int group)
     if (team == 0) {
         give_registers();
         NO_UNROLL for (int tile = group; tile < $tiles; tile += $groups) {
-#if $HAS_THIN
+#if $THIN_DEPTH
             at = $load_thin($job_of(tile), shared, at);
 #endif
             at = $load_tile($job_of(tile), shared, at);
