@@ -8,13 +8,13 @@
 enum { MAX_VALUES = 3 * MAX_INSTRUCTIONS };
 
 typedef struct draft_value {
-    step step;   // that gives or stores it; STEP_CHAIN if it is computed
-    chain_link link;   // how it is computed, and from what. LINK_LOOP always serves
-    level level; // how often
+    step step;       // that gives or stores it; STEP_CHAIN if it is computed
+    chain_link link; // how it is computed, and from what. LINK_LOOP always serves
+    level level;     // how often
     int32_t argument_count;
     int32_t uses;     // by steps and by links
     bool lasts;       // it has a home, since a step gives it or it is read after its chain
-    bool spreads; // it is the same for all elements, and a later level reads it
+    bool spreads;     // it is the same for all elements, and a later level reads it
     bool fills_tile;  // it is stored or yielded
     int32_t aimed_at; // the view that it is computed into, or NN_NONE
     int32_t slot;     // where a value that does not last waits for its next use, or NN_NONE

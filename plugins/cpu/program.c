@@ -13,7 +13,8 @@ enum {
 
 // ---- From instructions to values ----------------------------------------------------------------
 
-static int16_t add_value(draft *draft, step step, chain_link link, level least, int32_t argument_count)
+static int16_t add_value(draft *draft, step step, chain_link link, level least,
+                         int32_t argument_count)
 {
     step.value = link.value = (int16_t)draft->count++;
     for (int32_t i = 0; i < argument_count; i++)
@@ -51,7 +52,7 @@ static int16_t convert(draft *draft, int16_t value, nn_dtype to)
     if (is_narrow(from) && from != to) {
         element_loop *load = elements->loads[from];
         value = add_unary(draft, if_bf16(from, LINK_GET_BF16), load, compute_type(from), value);
- from = compute_type(from);
+        from = compute_type(from);
     }
     if (from != to && from != compute_type(to))
         value = add_unary(draft, LINK_LOOP, loops_for(draft->queue, from)->casts[compute_type(to)],
@@ -88,12 +89,14 @@ static int16_t add_view_step(draft *draft, step_kind kind, nn_dtype type, int64_
 static int16_t add_operation(draft *draft, const nn_instruction *instruction, chain_link link)
 {
     static const link_kind on_reals[OPCODE_COUNT] = {
-        [NN_INSTR_ADD] = LINK_ADD,     [NN_INSTR_SUB] = LINK_SUBTRACT, [NN_INSTR_MUL] = LINK_MULTIPLY,
-        [NN_INSTR_DIV] = LINK_DIVIDE,  [NN_INSTR_MIN] = LINK_MIN,      [NN_INSTR_MAX] = LINK_MAX,
-        [NN_INSTR_NEG] = LINK_NEGATE,  [NN_INSTR_ABS] = LINK_ABS,      [NN_INSTR_SQRT] = LINK_SQRT,
-        [NN_INSTR_EXP] = LINK_EXP,     [NN_INSTR_TANH] = LINK_TANH,    [NN_INSTR_ERF] = LINK_ERF,
-        [NN_INSTR_EQUAL] = LINK_EQUAL, [NN_INSTR_NOT_EQUAL] = LINK_NOT_EQUAL,
-        [NN_INSTR_LESS] = LINK_LESS,   [NN_INSTR_LESS_EQUAL] = LINK_LESS_EQUAL};
+        [NN_INSTR_ADD] = LINK_ADD,      [NN_INSTR_SUB] = LINK_SUBTRACT,
+        [NN_INSTR_MUL] = LINK_MULTIPLY, [NN_INSTR_DIV] = LINK_DIVIDE,
+        [NN_INSTR_MIN] = LINK_MIN,      [NN_INSTR_MAX] = LINK_MAX,
+        [NN_INSTR_NEG] = LINK_NEGATE,   [NN_INSTR_ABS] = LINK_ABS,
+        [NN_INSTR_SQRT] = LINK_SQRT,    [NN_INSTR_EXP] = LINK_EXP,
+        [NN_INSTR_TANH] = LINK_TANH,    [NN_INSTR_ERF] = LINK_ERF,
+        [NN_INSTR_EQUAL] = LINK_EQUAL,  [NN_INSTR_NOT_EQUAL] = LINK_NOT_EQUAL,
+        [NN_INSTR_LESS] = LINK_LESS,    [NN_INSTR_LESS_EQUAL] = LINK_LESS_EQUAL};
     nn_opcode opcode = instruction->opcode;
     nn_dtype operands = draft->values[link.arguments[opcode == NN_INSTR_SELECT]].step.type;
     const routines *simd = routines_for(draft->queue, operands);
@@ -152,8 +155,10 @@ static int16_t add_instruction(draft *draft, const nn_instruction *instruction)
         first = add_view_step(draft, STEP_LOAD, program->views[number].view->dtype, number);
         return convert(draft, first, type);
     case NN_INSTR_RESULT:
-        first = add_source(draft, (step){STEP_LOAD, draft->layout.result_types[number], true,
-                             .view = (int16_t)(program->view_count + number)}, PER_TILE);
+        first = add_source(draft,
+                           (step){STEP_LOAD, draft->layout.result_types[number], true,
+                                  .view = (int16_t)(program->view_count + number)},
+                           PER_TILE);
         return convert(draft, first, type);
     case NN_INSTR_STORE:
         return add_store(draft, number, first);
@@ -363,8 +368,9 @@ static void split_views(builder *builder, program *program, const nn_program *so
         bool dense = has_rows && view->flat &&
                      (program->rows == 1 || view->rows.strides[0] == program->columns);
         program->has_gaps |= has_rows && !dense && view->rows.strides[0] != 0;
-        view->streams = dense && layout.result_count == 0 &&
-                        program->rows * program->columns * source->view_count * 4 > builder->queue->l2_bytes;
+        view->streams =
+            dense && layout.result_count == 0 &&
+            program->rows * program->columns * source->view_count * 4 > builder->queue->l2_bytes;
     }
 }
 

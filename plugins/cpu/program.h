@@ -1,6 +1,7 @@
 // Scalar programs, run a tile at a time. The domain is seen as rows by columns, and a tile is a
 // rectangle of it. Steps find the tile's operands, in place or copied into L1; a chain (see
-// simd/chains.c) does all the arithmetic; and further steps copy out what it could not write in place.
+// simd/chains.c) does all the arithmetic; and further steps copy out what it could not write in
+// place.
 #ifndef CPU_PROGRAM_H
 #define CPU_PROGRAM_H
 
@@ -41,7 +42,7 @@ typedef struct home {
 
 typedef struct program_view {
     const nn_view *view;
-    bool flat; // one stride leads along the rows, and one along the columns
+    bool flat;    // one stride leads along the rows, and one along the columns
     bool streams; // it is dense, and too large for L2
     axis_run rows, columns;
 } program_view;
@@ -50,16 +51,16 @@ typedef struct program {
     int64_t rows, columns;
     int64_t tile;    // elements
     bool transposes; // some view runs along the rows, so tiles should be tall as well as wide
-    bool has_gaps; // some view's rows are contiguous, but do not follow each other
+    bool has_gaps;   // some view's rows are contiguous, but do not follow each other
     bool tests_fault;
     const chain_routines *chains;
     int32_t view_count, result_count, value_count;
     program_view *views; // the results follow these in a runner's bindings
     step *steps;
     int32_t level_ends[LEVEL_COUNT];
-    home *homes; // by value
+    home *homes;       // by value
     int32_t sum_count; // of the accumulators, if they are the launch's `sums`
-    int16_t *yields; // by accumulator: the value
+    int16_t *yields;   // by accumulator: the value
     nn_dtype *yield_types;
     const program_view *plain_store; // set if all that the program does is store result 0 there
     double cost;                     // cycles an element
@@ -98,17 +99,17 @@ typedef struct binding {
 typedef struct runner {
     const program *program;
     const nn_queue *queue;
-    region prepared; // what the PER_COLUMN_RANGE steps last ran for
+    region prepared;    // what the PER_COLUMN_RANGE steps last ran for
     float *sums;        // the first of this task's partial sums
     int64_t partials;   // how many it has of each column
     int64_t sum_stride; // from one accumulator to the next
     binding *bindings;
     int64_t *row_strides; // by value, when a tile is run row by row; 0 for those of earlier levels
-    operand values[];   // where each is now
+    operand values[];     // where each is now
 } runner;
 
-// Sets up a runner at this offset of the task's scratch, unless it is still there. If the launch has
-// `sums`, each task of its last job calls this once.
+// Sets up a runner at this offset of the task's scratch, unless it is still there. If the launch
+// has `sums`, each task of its last job calls this once.
 runner *start_runner(const program *program, const task *task, int64_t offset);
 
 // `result` starts at the first element of `block`.

@@ -27,7 +27,8 @@ static inline char *in_place(const runner *runner, const step *step, const tile 
     int64_t rows = tile->rows.count;
     int64_t columns = tile->columns.count;
     if ((bound->column_stride != 1 && columns > 1) ||
-        (bound->row_stride != columns && rows > 1 && !tile->by_rows) || (rows * columns) % GRAIN != 0)
+        (bound->row_stride != columns && rows > 1 && !tile->by_rows) ||
+        (rows * columns) % GRAIN != 0)
         return NULL;
     int64_t offset =
         tile->rows.first * bound->row_stride + tile->columns.first * bound->column_stride;
@@ -153,7 +154,8 @@ static inline void run_level(runner *runner, level level, const tile *tile)
         } else if (step->kind != STEP_CHAIN) {
             place_value(runner, step, tile);
         } else if (!tile->by_rows) {
-            program->chains->run(step->links, runner->values, tile->rows.count * tile->columns.count);
+            program->chains->run(step->links, runner->values,
+                                 tile->rows.count * tile->columns.count);
         } else {
             for (int64_t i = 0; i < tile->rows.count; i++) {
                 program->chains->run(step->links, runner->values, tile->columns.count);
@@ -269,7 +271,8 @@ static void add_to_sums(const runner *runner, const tile *tile)
 // The shape of the tiles that a block is cut into.
 static tile shape_tiles(const runner *runner, int64_t rows, int64_t columns)
 {
-    // From these lengths on, a row is worth a run of the chain: if that saves copying it, and anyway.
+    // From these lengths on, a row is worth a run of the chain: if that saves copying it, and
+    // anyway.
     enum { SHORT_ROW = 64, LONG_ROW = 512 };
     const program *program = runner->program;
     if (rows * columns <= min(program->tile, SHORT_ROW))
@@ -294,7 +297,8 @@ void run_block(runner *runner, region block)
     for (int64_t i = 0; i < block.rows.count; i += height) {
         for (int64_t j = 0; j < block.columns.count; j += width) {
             tile tile = {{block.rows.first + i, min(height, block.rows.count - i)},
-                         {block.columns.first + j, min(width, block.columns.count - j)}, false};
+                         {block.columns.first + j, min(width, block.columns.count - j)},
+                         false};
             tile.by_rows = shape.by_rows && tile.columns.count % GRAIN == 0;
             run_levels(runner, &tile);
             if (runner->program->sum_count > 0)

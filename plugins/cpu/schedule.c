@@ -8,8 +8,8 @@
 
 enum {
     // In cycles. Handing work to another core, and fetching its results, costs a few thousand.
-    LEAST_TASK = 10 * 1000,
-    LEAST_SPARE_TASK = 60 * 1000, // for tasks beyond one a thread, which only even out the load
+    LEAST_TASK = 5 * 1000,
+    LEAST_SPARE_TASK = 15 * 1000, // for tasks beyond one a thread, which only even out the load
     MOST_TASK = 50 * 1000 * 1000, // so that an interrupt is seen soon
     TASKS_PER_THREAD = 8,
     CHUNK_BYTES = 16 << 10

@@ -112,9 +112,10 @@ static void estimate(const builder *builder, const matmul *plan, tiling *t)
         (double)blocks * (compute_cost(plan, t, depth) + a_cost * (double)(depth * t->height)) +
         (double)b_reads * b_cost * (double)(depth * t->width);
     t->time = t->cost;
-    // Cores are seldom equally fast, so part of a block is lost at the end.
+    // Cores are seldom equally fast: some are of a slower kind, and some share theirs with another
+    // thread. So about half a block is lost at the end.
     if (min(blocks, plan->threads) > 1)
-        t->time = t->cost / (double)blocks * ((double)divide_up(blocks, plan->threads) + 0.15) +
+        t->time = t->cost / (double)blocks * ((double)divide_up(blocks, plan->threads) + 0.5) +
                   WAVE_OVERHEAD;
     t->time += t->parts > 1 ? WAVE_OVERHEAD : 0;
 }
