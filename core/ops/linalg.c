@@ -306,12 +306,24 @@ static void solve_gradient(const op_args *g, nn_tensor *gradients)
 
 static const op_def op_solve = {COMPOSITE_OP("solve", solve_decompose), .gradient = solve_gradient};
 
+// Over the last axis. Many short rows are added up faster by a map than by a reduction.
+static nn_tensor row_sums(nn_tensor x, int64_t n)
+{
+    enum { LONGEST_SHORT_ROW = 8 };
+    if (n == 0 || n > LONGEST_SHORT_ROW)
+        return nn_sum(x, NN_AXES(2), false);
+    nn_tensor sums = sliced(x, 2, 0, 1);
+    for (int64_t j = 1; j < n; j++)
+        sums = nn_add(sums, sliced(x, 2, j, 1));
+    return nn_squeeze(sums, NN_AXES(2));
+}
+
 // A pivot is what is left of an element after the products of its row in L and its column in U.
 static nn_tensor singular_pivots(const matrices *m, lu_factors lu)
 {
     nn_tensor terms = nn_abs(nn_mul(lu.both, transposed(lu.both)));
     terms = masked(terms, is_below(diagonals_of(lu.both), 0));
-    nn_tensor noise = rounding_error(nn_sum(terms, NN_AXES(2), false));
+    nn_tensor noise = rounding_error(row_sums(terms, m->n));
     nn_tensor pivots = nn_abs(nn_diagonal(lu.both, 0));
     nn_tensor is_lost = nn_less_equal(pivots, noise);
     return first_failures(m, nn_and(is_lost, nn_isfinite(pivots)));
