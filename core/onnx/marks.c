@@ -1,13 +1,13 @@
 // The marks that PyTorch's exporter leaves on nodes and values.
 //
 // They are in fields that ONNX gained in 1.16, which a system's onnx.proto may not have. So they
-// are read from the file's bytes, by their numbers.
+// are read from the messages' bytes, by their numbers.
 #include "onnx/model.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-enum { MODEL_GRAPH = 7, GRAPH_NODE = 1, GRAPH_INPUT = 11, GRAPH_OUTPUT = 12, GRAPH_VALUE = 13 };
+enum { MODEL_GRAPH = 7, GRAPH_INPUT = 11, GRAPH_OUTPUT = 12, GRAPH_VALUE = 13 };
 enum { GRAPH_MARKS = 16, NODE_MARKS = 9, VALUE_NAME = 1, VALUE_MARKS = 4, KEY = 1, VALUE = 2 };
 
 // NULL if there is none.
@@ -49,21 +49,27 @@ static void mark_padding(model *self, step *marked)
     marked->padding = row;
 }
 
-void read_marks(model *self, spool file, const int32_t *steps, size_t count)
+static void mark_step(model *self, region *scratch, step *marked)
+{
+    span node = fields_of_node(scratch, marked->node);
+    marked->call = mark_of(self, node, NODE_MARKS, "pkg.torch.onnx.fx_node");
+    marked->scopes = mark_of(self, node, NODE_MARKS, "pkg.torch.onnx.name_scopes");
+    mark_padding(self, marked);
+}
+
+void read_marks(model *self, spool file)
 {
     span graph = field_of((span){(const char *)file.memory, file.bytes}, MODEL_GRAPH);
     self->signature =
         mark_of(self, graph, GRAPH_MARKS, "pkg.torch.export.ExportedProgram.graph_signature");
-    size_t index = 0;
     span part;
-    for (uint32_t field = 0; next_field(&graph, &field, &part);) {
+    for (uint32_t field = 0; next_field(&graph, &field, &part);)
         if (field == GRAPH_VALUE || field == GRAPH_INPUT || field == GRAPH_OUTPUT)
             mark_value(self, part);
-        if (field == GRAPH_NODE && index < count && steps[index++] != ABSENT) {
-            step *marked = &self->steps[steps[index - 1]];
-            marked->call = mark_of(self, part, NODE_MARKS, "pkg.torch.onnx.fx_node");
-            marked->scopes = mark_of(self, part, NODE_MARKS, "pkg.torch.onnx.name_scopes");
-            mark_padding(self, marked);
-        }
+    region scratch = {&self->allocator, NULL};
+    for (int32_t i = 0; i < self->step_count; i++) {
+        mark_step(self, &scratch, &self->steps[i]);
+        region_reset(&scratch);
     }
+    region_free(&scratch);
 }

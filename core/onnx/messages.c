@@ -80,6 +80,13 @@ span repacked(region *memory, const ProtobufCMessage *message)
                  : span_of("");
 }
 
+span fields_of_node(region *memory, const Onnx__NodeProto *node)
+{
+    Onnx__NodeProto bare = *node;
+    bare.n_attribute = bare.n_input = bare.n_output = 0;
+    return repacked(memory, &bare.base);
+}
+
 static bool check_framing(const reporter *to, const ProtobufCMessageDescriptor *kind,
                           const uint8_t *file, const uint8_t *at, const uint8_t *end, int depth)
 {

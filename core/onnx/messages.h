@@ -20,6 +20,7 @@ span field_of(span message, uint32_t field_number);
 
 // A message as bytes again, to read the fields that a system's onnx.proto may be too old for.
 span repacked(region *memory, const ProtobufCMessage *message);
+span fields_of_node(region *memory, const Onnx__NodeProto *node); // without its lists
 
 // A string field that the file may have left out.
 static inline const char *text_of(const char *field)

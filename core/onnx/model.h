@@ -160,9 +160,9 @@ model *onnx_model_create(const reporter *to, const model *like);
 model *model_load(const reporter *to, spool file, const char *path);
 void model_release(model *self); // accepts NULL
 
-// The stages of loading. `steps` has the step of each node of the model's own graph, or ABSENT.
+// The stages of loading.
 bool read_graph(model *self, spool file, const char *path);
-void read_marks(model *self, spool file, const int32_t *steps, size_t count);
+void read_marks(model *self, spool file);
 bool sort_steps(model *self);
 bool find_types(model *self);
 

@@ -65,11 +65,65 @@ def models(folder: pathlib.Path, nntrain: str) -> list[bytes]:
     ]
 
 
+def protobuf(*fields: tuple[int, int | str | bytes]) -> bytes:
+    def varint(number: int) -> bytes:
+        return (
+            bytes([number]) if number < 128 else bytes([number % 128 + 128]) + varint(number >> 7)
+        )
+
+    message = b""
+    for number, value in fields:
+        if isinstance(value, int):
+            message += varint(number << 3) + varint(value)
+        else:
+            content = value.encode() if isinstance(value, str) else value
+            message += varint(number << 3 | 2) + varint(len(content)) + content
+    return message
+
+
+def nested_graph() -> bytes:
+    """A loop around a branch, which calls a function that quantises, and collects a sequence."""
+
+    def node(kind: str, inputs: str, outputs: str, **attributes: int | bytes) -> bytes:
+        fields = [(1, name) for name in inputs.split()] + [(2, name) for name in outputs.split()]
+        message = protobuf(*fields, (4, kind))
+        for name, value in attributes.items():
+            place, tag = (3, 2) if isinstance(value, int) else (6, 5)
+            message += protobuf((5, protobuf((1, name), (place, value), (20, tag))))
+        return message
+
+    def graph(inputs: str, outputs: str, *nodes: bytes) -> bytes:
+        ports = [(11, name) for name in inputs.split()] + [(12, name) for name in outputs.split()]
+        named = [(field, protobuf((1, name))) for field, name in ports]
+        return protobuf(*((1, each) for each in nodes), *named)
+
+    def stored(name: str, element_type: int, data: bytes) -> tuple[int, bytes]:
+        return 5, protobuf((8, name), (2, element_type), (9, data))
+
+    steps = (
+        node("QuantizeLinear", "a s", "q", output_dtype=22),
+        node("DequantizeLinear", "q s", "b"),
+    )
+    function = protobuf(
+        (1, "Rounded"), (4, "a"), (4, "s"), (5, "b"), *((7, each) for each in steps)
+    )
+    ways = graph("", "r", node("Rounded", "v w", "r")), graph("", "r", node("Neg", "v", "r"))
+    branch = node("If", "test", "next", then_branch=ways[0], else_branch=ways[1])
+    body = graph("i go v", "go next next", node("Less", "v w", "test"), branch)
+    nodes = node("Loop", "n yes w", "last all", body=body), node("SplitToSequence", "all", "parts")
+    whole = graph("", "y", *nodes, node("ConcatFromSequence", "parts", "y", axis=0))
+    whole += protobuf(
+        stored("n", 7, b"\3" + bytes(7)), stored("yes", 9, b"\1"), stored("w", 1, b"\0\0\0?")
+    )
+    return protobuf((1, 10), (7, whole), (8, protobuf((2, 21))), (25, function))
+
+
 def graphs(folder: pathlib.Path, nntrain: str) -> list[bytes]:
     try:
-        return [train(folder, nntrain, "linear:2,batchnorm,gelu,layernorm", "model.onnx")]
+        trained = train(folder, nntrain, "linear:2,batchnorm,gelu,layernorm", "model.onnx")
     except subprocess.CalledProcessError:  # a build without ONNX
         return []
+    return [trained, nested_graph()]
 
 
 def templates() -> list[bytes]:

@@ -139,11 +139,14 @@ def graph_network():
 
 
 def branching():
-    def run(self, x):
-        h = self.first(x)
-        return torch.cond(h.sum() > 0, lambda h: self.up(h), lambda h: self.down(h).tanh(), (h,))
+    """The exporter folds the weights of these branches, and merges their norms."""
 
-    return Formula(run, first=nn.Linear(4, 4), up=nn.Linear(4, 3), down=nn.Linear(4, 3)), floats(4)
+    def run(self, x):
+        h, ways = self.first(x), (self.up.forward, self.down.forward)
+        return torch.cond(h.sum() > 0, *ways, (h,)) * torch.cond(h.sum() < 0, *ways, (h,))
+
+    up, down = (nn.Sequential(nn.LayerNorm(4), nn.Linear(4, 3)) for _ in range(2))
+    return Formula(run, first=nn.Linear(4, 4), up=up, down=down), floats(5, 4)
 
 
 def chunks():

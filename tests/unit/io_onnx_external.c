@@ -72,7 +72,7 @@ static void only_data_that_no_model_needs_is_removed(void **state)
     nn_layer *second = write_new(nn, path);
     assert_int_equal(count_files(path, ".*.data"), 1);
 
-    const char *copy = temporary_path("again/best.onnx");
+    const char *copy = temporary_path("again/best");
     assert_int_equal(link(path, copy), 0);
     nn_layer *third = write_new(nn, path);
     assert_holds(copy, second);

@@ -427,6 +427,21 @@ static void a_call_may_read_one_parameter_twice(void **state)
     assert_values(nn_forward(model, FLOATS(3)), 0, 3 * 2 * 2 + 5);
 }
 
+static void equal_weights_of_two_branches_are_taken_apart(void **state)
+{
+    nn_context *nn = *state;
+    blob ways = JOIN(graph_attribute("then_branch", "", "r",
+                                     node_with("Mul", "x a", "r", called("", "mul", "%x, %p_a"))),
+                     graph_attribute("else_branch", "", "r",
+                                     node_with("Mul", "x a", "r", called("", "mul", "%x, %p_b"))));
+    nn_layer *model =
+        parse(nn, MODEL(20, signature("p_a: PARAMETER target='a'\np_b: PARAMETER target='b'\n"),
+                        WEIGHT("a", NN_SHAPE(1), 1), TRUTH("no", false),
+                        node_with("If", "no", "y", ways)));
+    nn_tensor loss = nn_sum(nn_forward(model, FLOATS(3)), NN_ALL_AXES, false);
+    assert_values(nn_grad(loss, nn_layer_variable(model, "b")), 0, 3);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -451,6 +466,7 @@ int main(void)
         CONTEXT_TEST(a_weight_and_a_bias_that_were_merged_are_told_apart),
         CONTEXT_TEST(a_folded_weight_is_not_taken_for_a_dropped_bias),
         CONTEXT_TEST(a_call_may_read_one_parameter_twice),
+        CONTEXT_TEST(equal_weights_of_two_branches_are_taken_apart),
     };
     return RUN_TESTS(tests);
 }

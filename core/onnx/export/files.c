@@ -120,8 +120,8 @@ static Onnx__StringStringEntryProto *entry_of(writer *w, const char *key, const 
 static void point_to_file(writer *w, const char *name)
 {
     size_t offset = 0;
-    for (const payload *each = w->payloads.items; each < w->payloads.items + w->payloads.count;
-         each++) {
+    for (int32_t i = 0; i < w->payloads.count; i++) {
+        const payload *each = &w->payloads.items[i];
         Onnx__TensorProto *tensor = each->message;
         size_t bytes = tensor->raw_data.len;
         if (!is_large(each))
@@ -156,16 +156,19 @@ static bool is_data_for(const char *path, const char *name)
            strspn(rest.text, "0123456789abcdef") == HASH_DIGITS;
 }
 
-// Whether a plain file holds this text. One that cannot be read gives `if_unknown`.
+// Whether a file is a model that holds this text. One that cannot be read gives `if_unknown`.
 static bool mentions(const char *path, const char *text, bool if_unknown)
 {
     struct stat about;
     spool file;
     if (!path || stat(path, &about) != 0 || !S_ISREG(about.st_mode) || about.st_size > INT32_MAX)
         return !path && if_unknown;
-    if (!spool_open_loaded(QUIETLY, path, &file))
+    if (!spool_open(QUIETLY, path, &file))
         return if_unknown;
-    bool found = file.bytes > 0 && memmem(file.memory, file.bytes, text, strlen(text));
+    bool is_model = SPOOL_STARTS_WITH(&file, "\x08"); // the key of its IR version
+    if (is_model && !spool_load(QUIETLY, &file))
+        return if_unknown;
+    bool found = is_model && memmem(file.memory, file.bytes, text, strlen(text));
     spool_close(&file);
     return found;
 }
@@ -191,15 +194,12 @@ static const char *present_data(writer *w, const char *path)
     return found;
 }
 
-// A copy of the old model, such as best.onnx or model.onnx.bak, keeps its data alive.
+// A copy of the old model, under any name, keeps its data alive.
 static void remove_if_orphaned(const char *path, const char *data_name)
 {
     DIR *folder = folder_of(path);
     bool is_needed = !folder;
     for (const struct dirent *entry; !is_needed && (entry = readdir(folder));) {
-        if (has_suffix(entry->d_name, DATA_SUFFIX) ||
-            !(strcasestr(entry->d_name, "onnx") || has_prefix(entry->d_name, last_part(path))))
-            continue;
         char *other = path_beside(QUIETLY, path, entry->d_name);
         is_needed = mentions(other, data_name, true);
         free(other);

@@ -50,9 +50,7 @@ bool list_functions(loader *l)
 
 function *function_of(loader *l, const Onnx__NodeProto *node)
 {
-    Onnx__NodeProto bare = *node;
-    bare.n_attribute = 0;
-    span overload = field_of(repacked(&l->scratch, &bare.base), NODE_OVERLOAD);
+    span overload = field_of(fields_of_node(&l->scratch, node), NODE_OVERLOAD);
     int32_t found =
         names_find(&l->function_names, key_of(l, node->domain, node->op_type, overload));
     return found == ABSENT ? NULL : &l->functions[found];
@@ -141,7 +139,7 @@ bool read_call(loader *l, scope *in, const Onnx__NodeProto *call, function *call
     for (size_t i = 0; i < call->n_output && !nn_failed(self->to.nn); i++)
         bind_output(l, &inner, proto->output[i], own_slot(l, in, call->output[i]));
     called->is_open = true;
-    bool good = !nn_failed(self->to.nn) && read_nodes(l, &inner, proto->node, proto->n_node, NULL);
+    bool good = !nn_failed(self->to.nn) && read_nodes(l, &inner, proto->node, proto->n_node);
     called->is_open = false;
     scope_free(&inner);
     return good;

@@ -212,12 +212,10 @@ static bool read_outputs(loader *l, const scope *in, const Onnx__GraphProto *gra
 
 // ---- Steps --------------------------------------------------------------------------------------
 
-static bool read_whole(loader *l, scope *in, const Onnx__GraphProto *graph, body *result,
-                       int32_t *steps)
+static bool read_whole(loader *l, scope *in, const Onnx__GraphProto *graph, body *result)
 {
     return read_initializers(l, in, graph) && read_inputs(l, in, graph, result) &&
-           read_nodes(l, in, graph->node, graph->n_node, steps) &&
-           read_outputs(l, in, graph, result);
+           read_nodes(l, in, graph->node, graph->n_node) && read_outputs(l, in, graph, result);
 }
 
 static bool read_bodies(loader *l, const scope *in, step *owner)
@@ -237,7 +235,7 @@ static bool read_bodies(loader *l, const scope *in, step *owner)
                        .prefix = in->prefix,
                        .called = in->called,
                        .call = in->call};
-        read_whole(l, &inner, made->attribute->g, made, NULL);
+        read_whole(l, &inner, made->attribute->g, made);
         scope_free(&inner);
     }
     return !nn_failed(self->to.nn);
@@ -307,7 +305,7 @@ static bool read_step(loader *l, scope *in, const Onnx__NodeProto *node, const o
 
 // All their outputs get slots first: the nodes may be in any order, and no inner graph is to take
 // one of their names.
-bool read_nodes(loader *l, scope *in, Onnx__NodeProto *const *nodes, size_t count, int32_t *steps)
+bool read_nodes(loader *l, scope *in, Onnx__NodeProto *const *nodes, size_t count)
 {
     model *self = l->model;
     if (in->depth > MOST_NESTING)
@@ -324,8 +322,6 @@ bool read_nodes(loader *l, scope *in, Onnx__NodeProto *const *nodes, size_t coun
             read_step(l, in, node, op);
         else if (called)
             read_call(l, in, node, called);
-        if (steps)
-            steps[i] = op ? self->step_count - 1 : ABSENT;
     }
     return !nn_failed(self->to.nn);
 }
@@ -344,10 +340,10 @@ bool read_graph(model *self, spool file, const char *path)
                 .allowance = FREE_ALLOWANCE + MOST_GROWTH * file.bytes};
     scope top = {.graph = self->graph_count++, .prefix = ""};
     body ports = {0};
-    int32_t *steps = region_allocate(&l.scratch, graph->n_node, sizeof *steps);
-    if (steps && list_functions(&l) && check_operators(&l) && read_opset(self) &&
-        read_whole(&l, &top, graph, &ports, steps))
-        read_marks(self, file, steps, graph->n_node);
+    (void)RESERVE(&self->to, self->steps, self->step_capacity, graph->n_node + 1);
+    if (list_functions(&l) && check_operators(&l) && read_opset(self) &&
+        read_whole(&l, &top, graph, &ports))
+        read_marks(self, file);
     self->inputs = ports.inputs;
     self->outputs = ports.outputs;
     self->input_count = ports.input_count;

@@ -68,8 +68,7 @@ void scope_free(scope *self);
 int32_t own_slot(loader *l, scope *in, const char *name); // which is added if need be
 int32_t read_slot(loader *l, const scope *in, const Onnx__NodeProto *reader, const char *name);
 
-// `steps`, unless NULL, gets the step of each node, or ABSENT.
-bool read_nodes(loader *l, scope *in, Onnx__NodeProto *const *nodes, size_t count, int32_t *steps);
+bool read_nodes(loader *l, scope *in, Onnx__NodeProto *const *nodes, size_t count);
 
 void add_identity(loader *l, const scope *in, int32_t input, int32_t output);
 

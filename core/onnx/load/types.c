@@ -69,10 +69,9 @@ static void note_readers(model *self)
         for (int32_t i = step_is(reader, "DequantizeLinear"); i < listed_inputs(reader); i++)
             if (reader->inputs[i] != ABSENT)
                 self->slots[reader->inputs[i]].is_only_dequantized = false;
-        for (const body *inner = reader->bodies; inner < reader->bodies + reader->body_count;
-             inner++)
-            for (int32_t i = 0; i < inner->output_count; i++)
-                self->slots[inner->outputs[i].slot].is_only_dequantized = false;
+        for (int32_t k = 0; k < reader->body_count; k++)
+            for (int32_t i = 0; i < reader->bodies[k].output_count; i++)
+                self->slots[reader->bodies[k].outputs[i].slot].is_only_dequantized = false;
     }
 }
 

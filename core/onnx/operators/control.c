@@ -184,12 +184,8 @@ static bool trace_turns(looping *self, nn_tensor count)
     nn_loop(u->nn, trace_turn, self, &shape, count, all, all);
     if (!is_settled(u))
         return false;
-    int64_t turns =
-        self->stops && self->collected > 0 ? (int64_t)fmax(nn_item(all[0]), 0) : self->turns;
-    for (int32_t i = 0; i < self->carried + self->collected; i++) {
-        nn_tensor y = all[self->is_loop + i];
-        self->results[i] = (value){.tensor = i < self->carried ? y : nn_slice(y, 0, 0, turns, 1)};
-    }
+    for (int32_t i = 0; i < self->carried + self->collected; i++)
+        self->results[i] = (value){.tensor = all[self->is_loop + i]};
     return true;
 }
 
@@ -261,7 +257,8 @@ static bool keeps_going(const use *u, const body *inner)
 }
 
 // A gradient makes room for all the turns that a traced loop may take, so one with no real bound
-// is not traced. Exporters write INT64_MAX for that, or INT32_MAX.
+// is not traced. Exporters write INT64_MAX for that, or INT32_MAX. Nor is one whose results have as
+// many rows as its condition decides.
 static nn_tensor loop(const use *u)
 {
     looping self = {.u = u, .is_loop = true, .turns = integer_input(u, 0, INT64_MAX)};
@@ -277,7 +274,8 @@ static nn_tensor loop(const use *u)
     else if (!is_true(u, first))
         self.turns = 0;
     self.stops = has_input(u, 1) && (!first.host || !keeps_going(u, self.inner));
-    bool is_bounded = self.turns > 0 && self.turns < INT32_MAX;
+    bool is_bounded =
+        self.turns > 0 && self.turns < INT32_MAX && !(self.stops && self.collected > 0);
     if (!nn_failed(u->nn) && !(is_bounded && trace_turns(&self, count)))
         run_turns(&self, first);
     return set_values(u, self.results);

@@ -170,8 +170,8 @@ static void run_graph(use u, int32_t graph, int32_t end)
 
 const body *body_named(const use *u, const char *name, int32_t input_count, int32_t output_count)
 {
-    for (const body *inner = u->step->bodies; inner < u->step->bodies + u->step->body_count;
-         inner++) {
+    for (int32_t i = 0; i < u->step->body_count; i++) {
+        const body *inner = &u->step->bodies[i];
         if (strcmp(inner->attribute->name, name) != 0)
             continue;
         if (inner->input_count == input_count &&

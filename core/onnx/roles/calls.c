@@ -285,7 +285,7 @@ void follow_calls(reading *r)
     int32_t count = r->model->step_count;
     inherit_scopes(r->model);
     for (int32_t first = 0, end = 1; first < count && !nn_failed(r->model->to.nn); first = end++) {
-        while (end < count && steps[first].call &&
+        while (end < count && steps[first].call && steps[end].graph == steps[first].graph &&
                strcmp(text_of(steps[end].call), steps[first].call) == 0)
             end++;
         follow_call(r, &(call){.first = first, .end = end, .last_taken = ABSENT});
