@@ -182,4 +182,35 @@ def others():
     )
 
 
-FAMILIES = windows, resizes, recurrences, old_opsets, others
+def volumes():
+    x, window = floats(2, 4, 5, 6, 4), {"kernel_shape": [2, 3, 2], "strides": [2, 2, 1]}
+    uneven = {"pads": [1, 0, 0, 0, 1, 1]}
+    yield node("Conv", 18, x, floats(6, 2, 2, 3, 2), floats(6), group=2, **window, **uneven)
+    transposed = window | uneven | {"output_padding": [1, 0, 0]}
+    yield node("ConvTranspose", 18, x, floats(4, 3, 2, 3, 2), floats(3), **transposed)
+    for order in 0, 1:
+        yield node("MaxPool", 18, x, outputs=2, storage_order=order, **window, **uneven)
+    yield node("AveragePool", 19, x, ceil_mode=1, **window)
+    yield node("LpPool", 18, x, p=3, ceil_mode=1, **window, **uneven)
+
+
+def regions():
+    x, images = floats(2, 3, 9, 8), integers(1, 0, 1)
+    boxes = numpy.array([[0, 1, 15, 13], [-4, 3, 5, 25], [2, 2, 2.5, 3]], "f4")
+    sizes = {"output_height": 2, "output_width": 3, "spatial_scale": 0.5}
+    for ratio, corners in product((0, 2), ("half_pixel", "output_half_pixel")):
+        options = {"sampling_ratio": ratio, "coordinate_transformation_mode": corners}
+        yield node("RoiAlign", 16, x, boxes, images, **sizes, **options)
+    limits = integers(5), numpy.array([0.2], "f4"), numpy.array([-0.5], "f4")
+    yield node("NonMaxSuppression", 11, floats(2, 30, 4), floats(2, 3, 30), *limits)
+    yield node("Unique", 11, (floats(2, 9, 1) > 0).astype("f4"), outputs=4, axis=1, sorted=0)
+
+
+def activations():
+    names = ["HardSigmoid", "Tanh", "ScaledTanh", "Sigmoid", "LeakyRelu", "Affine"]
+    numbers = {"activation_alpha": [0.3, 0.8, 0.1, 0.7], "activation_beta": [0.4, 1.5, -0.2]}
+    options = {"activations": names, "direction": "bidirectional", "hidden_size": 2}
+    yield node("LSTM", 14, floats(4, 2, 3), floats(2, 8, 3), floats(2, 8, 2), **options, **numbers)
+
+
+FAMILIES = windows, resizes, recurrences, old_opsets, others, volumes, regions, activations

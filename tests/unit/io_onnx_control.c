@@ -220,6 +220,17 @@ static void changing_a_sequence_leaves_the_old_one(void **state)
     assert_error(nn, NN_ERROR_FORMAT, "must be a sequence");
 }
 
+static void a_shape_from_a_sequence_needs_no_reading(void **state)
+{
+    nn_context *nn = *state;
+    nn_layer *model = parse(
+        nn, MODEL(18, INTEGERS("one", NN_SHAPE(1), 1), node("Shape", "x", "size"),
+                  node("SequenceConstruct", "size one", "sizes"),
+                  node_with("ConcatFromSequence", "sizes", "shape", integer_attribute("axis", 0)),
+                  node("Reshape", "x shape", "y")));
+    assert_shape(compiled_forward(model, FLOATS(1, 2, 3)), 3, 1);
+}
+
 // ---- Functions ----------------------------------------------------------------------------------
 
 static blob call(const char *name, const char *inputs, const char *outputs, blob attributes)
@@ -311,6 +322,7 @@ int main(void)
         CONTEXT_TEST(each_sample_takes_its_own_branch),
         CONTEXT_TEST(a_failure_in_a_body_names_both_nodes),
         CONTEXT_TEST(changing_a_sequence_leaves_the_old_one),
+        CONTEXT_TEST(a_shape_from_a_sequence_needs_no_reading),
         CONTEXT_TEST(each_call_has_its_own_attributes_and_inputs),
         CONTEXT_TEST(functions_that_expand_without_bound_are_refused),
         CONTEXT_TEST(damaged_files_give_a_result_or_a_message),

@@ -127,23 +127,31 @@ static const known *fold_gather(const use *u)
     return y;
 }
 
-static const known *fold_concat(const use *u)
+const known *joined_on_host(const use *u, const value *parts, int32_t part_count)
 {
-    nn_dtype dtype = host_input(u, 0)->dtype;
     int64_t axis = integer_attribute(u, "axis", 1);
     int64_t count = 0;
-    for (int32_t i = 0; i < u->step->input_count; i++) {
-        if (host_input(u, i)->shape.rank != 1 || host_input(u, i)->dtype != dtype)
+    for (const value *part = parts; part < parts + part_count; part++) {
+        if (!part->host || part->host->shape.rank != 1 || part->host->dtype != parts->host->dtype)
             return NULL;
-        count += host_input(u, i)->count;
+        count += part->host->count;
     }
-    known *y = axis == 0 || axis == -1 ? result_like(u, dtype, NN_SHAPE(count)) : NULL;
-    for (int32_t i = u->step->input_count - 1; y && i >= 0; i--) {
-        const known *part = host_input(u, i);
+    bool fits = part_count > 0 && (axis == 0 || axis == -1);
+    known *y = fits ? result_like(u, parts->host->dtype, NN_SHAPE(count)) : NULL;
+    for (int32_t i = part_count - 1; y && i >= 0; i--) {
+        const known *part = parts[i].host;
         count -= part->count;
         memcpy(y->items + count, part->items, (size_t)part->count * sizeof(nn_number));
     }
     return y;
+}
+
+static const known *fold_concat(const use *u)
+{
+    value *parts = region_allocate(u->memory, (size_t)u->step->input_count, sizeof *parts);
+    for (int32_t i = 0; parts && i < u->step->input_count; i++)
+        parts[i].host = host_input(u, i);
+    return parts ? joined_on_host(u, parts, u->step->input_count) : NULL;
 }
 
 // ---- Making elements ----------------------------------------------------------------------------

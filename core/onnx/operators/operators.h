@@ -104,6 +104,8 @@ bool run_with_siblings(const use *u);
 
 // Computes the node's output on the host, if its inputs are there and all is small. Else NULL.
 const known *fold(const use *u);
+const known *joined_on_host(const use *u, const value *parts,
+                            int32_t part_count); // likewise, lists
 
 // With `origins`: one follows each step, and the other comes before it.
 void note_origins(const use *u);

@@ -120,8 +120,12 @@ static nn_tensor concat_from_sequence(const use *u)
 {
     if (!has_attribute(u, "axis"))
         return malformed(u, "the attribute \"axis\" is missing");
-    return joined(u, sequence_input(u, 0), integer_attribute(u, "axis", 0),
-                  integer_attribute(u, "new_axis", 0));
+    value sequence = sequence_input(u, 0);
+    bool adds_axis = integer_attribute(u, "new_axis", 0);
+    const known *sizes =
+        adds_axis ? NULL : joined_on_host(u, sequence.shelf->items, sequence.length);
+    return sizes ? set_value(u, 0, (value){.host = sizes})
+                 : joined(u, sequence, integer_attribute(u, "axis", 0), adds_axis);
 }
 
 // ---- Items --------------------------------------------------------------------------------------
