@@ -253,15 +253,28 @@ int64_t measure_workspace(nn_queue *queue, const nn_launch *launch)
     return bytes;
 }
 
+// Whether vectors along the last axis are well filled, and need no transposing.
+static bool has_long_rows(const nn_program *program)
+{
+    int32_t last = program->domain.rank - 1;
+    for (int32_t i = 0; i < program->view_count; i++)
+        if (program->views[i]->slot != NN_NONE && llabs(program->views[i]->strides[last]) > 1)
+            return false;
+    return program->domain.sizes[last] >= GRAIN / 2;
+}
+
 // Each task of the last job has at least one, and more where rounding errors would build up.
 int64_t count_sums(nn_queue *queue, const nn_launch *launch)
 {
     enum { LEAST_ROWS = 8, MOST_ROWS = 1024 }; // for each partial sum
+    const nn_program *program = launch->body ? launch->body : launch->epilogue;
+    if (!has_long_rows(program))
+        return 0;
     nn_prepared trial = {0};
     int64_t bytes;
     int64_t tasks = plan_into(&trial, queue, launch, &bytes) ? trial.last_job->tasks : 0;
     free_chunks(&trial);
-    const nn_shape *domain = &(launch->body ? launch->body : launch->epilogue)->domain;
+    const nn_shape *domain = &program->domain;
     int64_t rows = 1;
     for (int32_t axis = 0; axis < domain->rank - 1; axis++)
         rows *= domain->sizes[axis];

@@ -78,7 +78,7 @@ static void a_residual_add_has_no_pass_of_its_own(void **state)
     launches seen = launches_for(nn, results, 4);
     assert_int_equal(seen.count, 4);
     assert_int_equal(count_with(&seen, "map"), 0);
-    assert_int_equal(count_with(&seen, "+ sums 3x"), !is_cpu(nn));
+    assert_int_equal(count_with(&seen, "+ sums 3x"), 1);
     assert_close(mean_of(nn_mul(results[0], x)), 2, 1e-6);
     assert_close(mean_of(results[1]), 192, 1e-6); // the norm passes no constant back
     assert_values(results[2], 1e-4, 192, -192, 192, -192, 192, -192, 192, -192);
@@ -185,7 +185,7 @@ static void a_gpu_casts_first_what_it_keeps_anyway(void **state)
     }
 }
 
-static void the_gradients_of_joint_heads_are_not_copied_on_a_gpu(void **state)
+static void the_gradients_of_joint_heads_are_not_copied(void **state)
 {
     nn_context *nn = *state;
     nn_tensor weight = stored(nn, NN_SHAPE(2, 48), 0.5);
@@ -198,7 +198,7 @@ static void the_gradients_of_joint_heads_are_not_copied_on_a_gpu(void **state)
     nn_tensor y = nn_attention(parts[0], parts[1], parts[2], NULL);
     nn_vjp(y, y, &weight, 1, &y);
     launches seen = launches_for(nn, &y, 1);
-    assert_int_equal(count_with(&seen, "map"), is_cpu(nn));
+    assert_int_equal(count_with(&seen, "map"), 0);
     assert_close(mean_of(nn_slice(y, 1, 32, 48, 1)), 10, 1e-5);
     assert_close(mean_of(y), 10.0 / 3, 1e-5);
 }
@@ -283,7 +283,7 @@ static void a_gpu_does_not_unfold_for_an_average_pool(void **state)
     assert_values(results[1], 0, 0.75, 1.75, 1, 0.75, 1.75, 1);
 }
 
-static void a_gpu_takes_a_small_loss_and_its_gradient_in_one_launch(void **state)
+static void a_small_loss_and_its_gradient_take_one_launch(void **state)
 {
     nn_context *nn = *state;
     nn_tensor logits = nn_keep(nn_reshape(nn_log(FLOATS(nn, 1, 3, 2, 2)), NN_SHAPE(2, 2)));
@@ -294,8 +294,8 @@ static void a_gpu_takes_a_small_loss_and_its_gradient_in_one_launch(void **state
     nn_tensor results[2] = {nn_cross_entropy(logits, INDICES(nn, 1, 0), &options)};
     nn_vjp(results[0], FLOATS(nn, 1, 2), &logits, 1, results + 1);
     launches seen = launches_for(nn, results, 2);
-    assert_int_equal(count_with(&seen, "cross_entropy 2x2, 2 -> 2x2"), !is_cpu(nn));
-    assert_int_equal(count_with(&seen, "map 2x2"), is_cpu(nn));
+    assert_int_equal(count_with(&seen, "cross_entropy 2x2, 2 -> 2x2"), 1);
+    assert_int_equal(count_with(&seen, "map 2x2"), 0);
     assert_values(results[0], 1e-6, log(4.0 / 3), log(2));
     assert_values(results[1], 1e-6, 0.25, -0.25, -1, 1);
 }
@@ -311,12 +311,12 @@ int main(void)
         CONTEXT_TEST(heads_that_are_joined_for_a_transpose_are_not_copied),
         CONTEXT_TEST(a_cast_weights_gradient_has_the_weights_layout),
         CONTEXT_TEST(a_gpu_casts_first_what_it_keeps_anyway),
-        CONTEXT_TEST(the_gradients_of_joint_heads_are_not_copied_on_a_gpu),
+        CONTEXT_TEST(the_gradients_of_joint_heads_are_not_copied),
         CONTEXT_TEST(the_gradient_of_the_logits_takes_their_place),
         CONTEXT_TEST(a_gpu_pads_an_odd_vocabulary),
         CONTEXT_TEST(the_gradients_of_slices_that_do_not_meet_need_no_sum),
         CONTEXT_TEST(a_gpu_does_not_unfold_for_an_average_pool),
-        CONTEXT_TEST(a_gpu_takes_a_small_loss_and_its_gradient_in_one_launch),
+        CONTEXT_TEST(a_small_loss_and_its_gradient_take_one_launch),
     };
     return RUN_TESTS(tests);
 }

@@ -20,6 +20,13 @@ static inline bool takes_rows(nn_queue *queue, const nn_launch *launch)
            (!is_narrow(x->dtype) || x->sizes[1] <= 1 << 19);
 }
 
+// Large logits are better off with a map, which can store their gradient in their place.
+static inline bool has_few_logits(nn_queue *queue, const nn_launch *launch)
+{
+    (void)queue;
+    return count_elements(launch->inputs[0], 0, 2) <= 1 << 17;
+}
+
 enum { DOTS_BLOCK = 32 }; // numbers that share a scale, unless a weight's rows are of odd lengths
 
 static inline bool takes_dots(nn_queue *queue, const nn_launch *launch)
@@ -71,7 +78,7 @@ static inline int64_t measure_lines(nn_queue *queue, const nn_launch *launch)
     ROW(softmax,          EACH_WIDTH,    1, .supports = takes_rows, .takes_epilogue = true)        \
     ROW(softmax_grad,     EACH_WIDTH,    1, .supports = takes_rows, .takes_epilogue = true)        \
     ROW(cross_entropy,    EACH_WIDTH,    1, .supports = takes_rows, .takes_row_epilogue = true,    \
-                                            .narrow_inputs = 1)                                    \
+                                            .narrow_inputs = 1, .wants_epilogue = has_few_logits)  \
     ROW(layer_norm,       EACH_WIDTH,    1, .supports = takes_rows, .takes_epilogue = true,        \
                                             .narrow_inputs = 1)                                    \
     ROW(layer_norm_grad,  EACH_WIDTH,    1, .supports = takes_rows, .takes_epilogue = true,        \

@@ -4,8 +4,8 @@
 // A task owns a range of rows (see kernels/rows.c). Softmax passes over a row three times: for the
 // largest element, for the sum of exp(x - largest), and to normalise. Subtracting the largest keeps
 // exp from overflowing. The second pass leaves its terms in y, so each exp is computed once.
-// Cross-entropy needs only the first two passes, and stores no probabilities. Its epilogue makes
-// the logits' gradient while the row is still in cache.
+// Cross-entropy needs only the first two passes, and stores no probabilities. If they are few, its
+// epilogue makes the logits' gradient while the row is still in cache.
 #include "kernels/rows.h"
 #include "simd/rows.h"
 
