@@ -39,8 +39,8 @@ static void a_singular_matrix_is_named(void **state)
 {
     nn_context *nn = *state;
     // Rounding leaves the second a last pivot near 1e-7. The first is only badly scaled.
-    nn_tensor a = SQUARE(3, 1e-20F, 0, 0, 0, 0, 1e15F, 0, 1, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 1, 0, 2,
-                         3, 0, 4, 5, 0, 6);
+    nn_tensor a = SQUARE(3, 1e-20F, 0, 0, 0, 0, 1e15F, 0, 1, 0, .1F, .2F, .3F, .4F, .5F, .6F, .7F,
+                         .8F, .9F, 1, 0, 2, 3, 0, 4, 5, 0, 6);
     nn_tensor b = FLOATS(1, 2, 3);
     nn_item(total(nn_solve(a, b)));
     assert_error(nn, NN_ERROR_MATRIX, "solve: matrix 1 ", "singular", "pivot 3 of 3");
