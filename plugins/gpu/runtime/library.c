@@ -10,6 +10,7 @@
 // A software device holds most of a megabyte of the host's memory for each kernel.
 #define KEPT_KERNELS 4096
 #define KEPT_SOFTWARE_KERNELS 128
+#define KEPT_BYTES (INT64_C(256) << 20) // of their binaries
 #define DISK_BYTES (INT64_C(512) << 20)
 #define KERNELS_PER_TRIM 1024 // of the cache on disk
 #define MAX_BUILDERS 16
@@ -20,11 +21,13 @@ struct library_entry {
     api_kernel *kernel;
     int32_t users;
     int64_t last_use;
+    int64_t bytes;
 };
 
 typedef struct job {
     int32_t source;
     size_t length; // of its text
+    int64_t bytes; // of its binary
     gpu_digest key;
     api_kernel *kernel;
     bool compiled;
@@ -62,6 +65,7 @@ static void load(const gpu_library *library, const gpu_source *source, job *work
 {
     gpu_blob binary = gpu_cache_load(library->host->cache_directory, work->key);
     work->kernel = binary.size ? api_load(library->device, source, binary) : NULL;
+    work->bytes = (int64_t)binary.size;
     free(binary.bytes);
 }
 
@@ -70,6 +74,7 @@ static void compile(const gpu_library *library, const gpu_source *source, job *w
     gpu_blob binary = {0};
     work->kernel = api_compile(library->device, source, &binary, &work->log);
     work->compiled = true;
+    work->bytes = (int64_t)binary.size;
     if (work->kernel)
         gpu_cache_store(library->host->cache_directory, work->key, binary);
     free(binary.bytes);
@@ -167,7 +172,9 @@ static nn_status collect(gpu_library *library, const build *all, api_kernel **ke
     for (job *work = all->jobs; work < all->jobs + all->count; work++) {
         if (work->kernel) {
             kernels[work->source] = work->kernel;
-            library->entries[library->count++] = (library_entry){work->key, work->kernel, 1, 0};
+            library->entries[library->count++] =
+                (library_entry){work->key, work->kernel, 1, 0, work->bytes};
+            library->bytes += work->bytes;
             library->compiled += work->compiled;
             library->loaded += !work->compiled;
         } else if (status == NN_OK) {
@@ -217,6 +224,7 @@ static bool drop_oldest(gpu_library *library)
     if (!oldest)
         return false;
     api_free_kernel(library->device, oldest->kernel);
+    library->bytes -= oldest->bytes;
     *oldest = library->entries[--library->count];
     return true;
 }
@@ -256,9 +264,14 @@ nn_status gpu_library_build(gpu_library *library, const gpu_schedule *schedules,
     return status;
 }
 
+static bool is_too_full(const gpu_library *library)
+{
+    return library->count > library->capacity || library->bytes > KEPT_BYTES;
+}
+
 bool gpu_library_trim(gpu_library *library)
 {
-    while (library->count > library->capacity && drop_oldest(library))
+    while (is_too_full(library) && drop_oldest(library))
         continue;
-    return library->count <= library->capacity;
+    return !is_too_full(library);
 }

@@ -13,6 +13,7 @@ typedef struct gpu_library {
     library_entry *entries;
     int32_t count;
     int32_t capacity;
+    int64_t bytes; // of the entries' binaries
     int64_t clock;
     int64_t compiled;
     int64_t loaded;
