@@ -69,16 +69,17 @@ static void drop_arena(buffer_pool *pool)
     pool->arena.count = 0;
 }
 
-// 0 if there is none. Linux lends memory that it lacks, and kills the process when that is used.
-static int64_t most_bytes(const device *target)
+// Linux lends memory that it lacks, and kills the process when that is used.
+int64_t pool_limit(const buffer_pool *pool)
 {
+    const device *target = pool->device;
     return target->memory_limit || !target->limits.host_memory ? target->memory_limit
                                                                : target->host_bytes;
 }
 
 bool pool_admits(buffer_pool *pool, int64_t bytes)
 {
-    int64_t limit = most_bytes(pool->device);
+    int64_t limit = pool_limit(pool);
     if (limit == 0 || pool->tensor_bytes + bytes <= limit)
         return true;
     error_set(pool->device->memory->error, NN_ERROR_MEMORY,
@@ -92,7 +93,7 @@ bool pool_admits(buffer_pool *pool, int64_t bytes)
 static nn_status try_allocate(buffer_pool *pool, int64_t bytes, nn_buffer **buffer)
 {
     device *target = pool->device;
-    int64_t limit = most_bytes(target);
+    int64_t limit = pool_limit(pool);
     if (limit && pool->held_bytes + bytes > limit)
         return NN_ERROR_MEMORY;
     nn_status status = target->plugin.allocate(target->queue, bytes, buffer);

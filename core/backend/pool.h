@@ -60,6 +60,9 @@ static inline storage *storage_retain(storage *self)
     return self;
 }
 
+// The most bytes that the pool may hold; 0 if only the device knows.
+int64_t pool_limit(const buffer_pool *pool);
+
 // What a request for `bytes` takes.
 int64_t pool_rounded(int64_t bytes);
 

@@ -14,6 +14,7 @@
 enum {
     // Less than a kernel, or so many element-wise ops in a row, is cheaper to repeat than to load.
     WORTH_STORING = 8,
+    UNKNOWN_ROOM = 256 << 20, // bytes, on a GPU with no limit
     ROOM_SHARE = 8 // of the free memory, which is all that may go to what nobody asked for
 };
 
@@ -48,8 +49,8 @@ static bool is_overdue(const outline_entry *entry)
 
 static int64_t spare_room(const nn_context *nn)
 {
-    int64_t limit = nn->device.memory_limit ? nn->device.memory_limit : nn->device.host_bytes;
-    return limit ? (limit - nn->pool.tensor_bytes) / ROOM_SHARE : INT64_MAX;
+    int64_t limit = pool_limit(&nn->pool);
+    return limit ? (limit - nn->pool.tensor_bytes) / ROOM_SHARE : UNKNOWN_ROOM;
 }
 
 bool store_repeats(nn_context *nn, outline *self)

@@ -108,8 +108,9 @@ static double train(lookup *self, nn_function step, bool compiles)
 static double clipping_factor(double (*table)[WIDTH], const int *uses, double limit)
 {
     double squares = 0;
-    for (int i = 0; i < ROWS * WIDTH; i++)
-        squares += pow(uses[i / WIDTH] * table[i / WIDTH][i % WIDTH], 2);
+    for (int row = 0; row < ROWS; row++)
+        for (int k = 0; k < WIDTH; k++)
+            squares += pow(uses[row] * table[row][k], 2);
     return limit > 0 ? fmin(1, limit / (sqrt(squares) + 1e-6)) : 1;
 }
 
