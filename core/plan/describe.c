@@ -104,6 +104,17 @@ static double say_program(writer *out, const nn_launch *launch, const nn_program
     return bytes;
 }
 
+// Masks show among the inputs. The window's width and the other numbers are no part of a plan.
+static void say_attention(writer *out, const nn_launch *launch)
+{
+    int64_t features = launch->attributes[NN_ATTENTION_FEATURES].integer;
+    say(out, "%s", launch->attributes[NN_ATTENTION_CAUSAL].integer ? " causal" : "");
+    say(out, "%s", features & NN_ATTENTION_WINDOWED ? " window" : "");
+    say(out, "%s", features & NN_ATTENTION_PACKED ? " packed" : "");
+    say(out, "%s", features & NN_ATTENTION_CAPPED ? " capped" : "");
+    say(out, "%s", features & NN_ATTENTION_DROPPED ? " dropout" : "");
+}
+
 static double product(const int64_t *sizes, int32_t first, int32_t end)
 {
     double result = 1;
@@ -157,6 +168,8 @@ void describe_launch(const nn_context *nn, const plan *self, int32_t position, c
         say(&out, "%s", input->rank && input->strides[input->rank - 1] != 1 ? "'" : "");
         time->bytes += view_bytes(input);
     }
+    if (strcmp(time->kernel, "attention") == 0 || strcmp(time->kernel, "attention_grad") == 0)
+        say_attention(&out, launch);
     say(&out, "%s", launch->rough_products ? " tf32" : "");
     for (int32_t i = 0; i < launch->output_count; i++)
         time->bytes += launch->outputs[i] ? view_bytes(launch->outputs[i]) : 0;

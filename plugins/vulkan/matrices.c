@@ -50,6 +50,11 @@ void vulkan_find_matrix_units(VkInstance instance, VkPhysicalDevice physical, su
     PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR list_shapes =
         (PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR)vkGetInstanceProcAddr(
             instance, "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR");
+#ifdef WITH_BFLOAT16
+    description->matrix_build = "bf16, f16";
+#else
+    description->matrix_build = "f16";
+#endif
     description->no_matrix_units = "the driver lacks VK_KHR_cooperative_matrix";
     if (!list_shapes || !result->matrices.cooperativeMatrix ||
         !result->memory_model.vulkanMemoryModelDeviceScope || !description->traits.subgroup_size)
@@ -80,6 +85,7 @@ void vulkan_find_matrix_units(VkInstance instance, VkPhysicalDevice physical, su
 {
     (void)instance;
     (void)physical;
+    result->description.matrix_build = "none";
     result->description.no_matrix_units =
         "built with a shaderc or Vulkan headers that predate VK_KHR_cooperative_matrix; "
         "CMake's warning says how to get newer ones";

@@ -89,6 +89,7 @@ static void wrong_matrix_units_are_turned_off_for_their_dtype(void **state)
                                         plugin);
     assert_succeeded(result);
     assert_contains(result.out, "on the matrix units: matmul");
+    assert_contains(result.out, "\"matrix_units_built\":\"");
     assert_contains(result.out, "wrong results: f16 matrix units\",\"matrix_units\":\"bf16\"");
 }
 

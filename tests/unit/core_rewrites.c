@@ -429,11 +429,12 @@ static const example examples[] = {
     {causal_attention, {HEAD, HEAD, HEAD, HEAD_BIAS}, .launch = "[attention "},
     {folded_attention, {HEAD, HEAD, HEAD, HEAD_BIAS}, .launch = "[attention "},
     {sliding_attention, {HEAD, HEAD, HEAD}, .fast = fast_sliding_attention},
-    {counted_attention, {HEAD, HEAD, HEAD}, .launch = "2x5x3x8, 2x5x3x8]"},
+    {sliding_attention, {HEAD, HEAD, HEAD}, .launch = "2x5x3x8 causal window capped]"},
+    {counted_attention, {HEAD, HEAD, HEAD}, .launch = "2x5x3x8, 2x5x3x8 causal]"},
     {blinded_attention, {HEAD, HEAD, HEAD}, .launch = "2x5x3x8, 1x1x5x5]"},
     {padded_attention, {HEAD, HEAD, HEAD, HEAD_BIAS}, .launch = "2x5x3x8, 2x1x1x5, 1x3x5x5]"},
     {repeated_attention, {HEAD, HEAD, HEAD}, .launch = "[attention 2x5x3x8, 2x5x1x8, 2x5x1x8]"},
-    {dropped_attention, {HEAD, HEAD, HEAD}, .launch = "2x5x3x8, 2x5x3x8, 4]"},
+    {dropped_attention, {HEAD, HEAD, HEAD}, .launch = "2x5x3x8, 2x5x3x8, 4 dropout]"},
     {rotary, {HEAD, ANGLES, ANGLES}, .launch = "x2x4 {"},
     {split_rotary, {HEAD, ANGLES, ANGLES}, .launch = "x2x4 {"},
     {pooled_relu, {HEAD}, .fast = relu_of_pool},
@@ -575,7 +576,7 @@ static void padding_beside_a_causal_mask_leaves_a_mask_of_keys(void **state)
         results[k][0] = attend(nn_add(products(x), as_mask(shown, -3e38, x[0])), x);
         results[k][1] = nn_grad(loss_of(results[k][0]), x[2]);
     }
-    assert_contains(launches_of(results[0][0]), "2x5x3x8, 2x1x1x5]");
+    assert_contains(launches_of(results[0][0]), "2x5x3x8, 2x1x1x5 causal]");
     for (int i = 0; i < 2; i++)
         assert_tensors_close(results[0][i], results[1][i], 1e-5);
     nn_context_destroy(contexts[1]);

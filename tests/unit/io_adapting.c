@@ -169,6 +169,26 @@ static void ids_and_their_mask_train_as_rows_of_one_array(void **state)
         "4 of them trained");
 }
 
+static void shapes_that_do_not_fit_are_quoted_as_the_user_knows_them(void **state)
+{
+    const char *train = "nntrain --model net.onnx --data data.npz";
+    static const float x[20 * 4 * 5 * 3] = {1, 2, 3};
+    blob head = JOIN(WEIGHT("w", NN_SHAPE(2, 3), 1, 2, 3, 4, 5, 6), node("MatMul", "x w", "y"));
+    write_graph(*state, ONNX_FLOAT, NN_SHAPE(-1, 2), head);
+    write_arrays(*state, x, NN_F32, NN_SHAPE(20, 4, 5, 3));
+    assert_refused(run_command("%s", train),
+                   "net.onnx: its input \"x\" takes samples of [2], but the data is [20, 4, 5, 3]");
+    write_table();
+    assert_refused(run_command("nntrain --model net.onnx " ONLY("above", "gap,share")),
+                   "the table's 3 input columns make samples of [5]");
+    write_arrays(*state, x, NN_F32, NN_SHAPE(20, 4, 2));
+    write_graph(*state, ONNX_FLOAT, NN_SHAPE(-1, 4, 2), head);
+    assert_refused(run_command("%s", train), "net.onnx: gives [4, 3] for each sample, but the data "
+                                             "has one label for each, of 2 classes. Export");
+    write_graph(*state, ONNX_FLOAT, NN_SHAPE(-1, 8), node("Relu", "x", "y"));
+    assert_refused(run_command("%s", train), "net.onnx: gives [8] for each sample");
+}
+
 // A BMP of 8 x 8 pixels, all of one blue, green and red.
 static void write_picture(const char *name, const uint8_t colour[3])
 {
@@ -316,6 +336,7 @@ int main(void)
         CONTEXT_TEST(a_perfect_regression_keeps_its_units),
         CONTEXT_TEST(a_wrapped_network_may_end_in_a_sigmoid),
         CONTEXT_TEST(token_ids_train),
+        CONTEXT_TEST(shapes_that_do_not_fit_are_quoted_as_the_user_knows_them),
         CONTEXT_TEST(ids_and_their_mask_train_as_rows_of_one_array),
         CONTEXT_TEST(a_network_may_take_its_channels_last),
         CONTEXT_TEST(pictures_are_scaled_as_the_network_expects),

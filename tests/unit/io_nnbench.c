@@ -1,4 +1,5 @@
 // nnbench on ONNX files, and the ranges of ids that it needs. Nothing here looks at how fast it is.
+#include "io_helpers.h"
 #include "onnx_files.h"
 
 #define QUICK "nnbench --seconds 0 "
@@ -68,12 +69,42 @@ static void an_output_that_is_not_scores_gets_another_loss(void **state)
     assert_null(strstr(result.out, "cross_entropy"));
 }
 
+static void a_fixed_batch_takes_another_size(void **state)
+{
+    (void)state;
+    assert_contains(output_of(bench(regressor(), "--profile --batch 7")), "7x2");
+}
+
+static void a_free_length_varies(void **state)
+{
+    (void)state;
+    write_file("model.onnx", encoder().data, encoder().size);
+    command_result result =
+        run_command("NN_LOG=debug " QUICK "--vary --batch 11 --length 4 model.onnx");
+    assert_contains(output_of(result), "first_pass_ms");
+    for (int length = 2; length <= 6; length++)
+        assert_contains(result.err, formatted("cross_entropy %dx3", 11 * length));
+}
+
+static void a_file_needs_no_suffix(void **state)
+{
+    (void)state;
+    write_file("bare", regressor().data, regressor().size);
+    assert_contains(output_of(run_command(QUICK "bare")), "setup_ms");
+    write_text("notes", "some words");
+    assert_refused(run_command(QUICK "notes"), "ONNX");
+}
+
 static void what_cannot_be_timed_is_refused(void **state)
 {
     (void)state;
     assert_refused(run_command(QUICK "absent.onnx"), "absent.onnx");
-    assert_refused(bench(regressor(), "--batch 7"), "--batch: the model fixes that size");
-    assert_refused(bench(regressor(), "--length 7"), "--length: the model fixes that size");
+    assert_refused(bench(regressor(), "--vary"), "length is free. It takes \"x\" [6, 2]");
+    assert_refused(bench(MODEL_FOR(NN_SHAPE(-1, 3, -1, -1), node("Relu", "x", "y")), "--vary"),
+                   "It takes \"x\" [free, 3, free, free]");
+    assert_refused(
+        bench(regressor(), "--length 7"),
+        "--length: the model fixes that size; export it with a free axis. It takes \"x\" [6, 2]");
     assert_refused(bench(regressor(), "--depth 2"), "--depth");
     assert_refused(bench(MODEL(18, node("Relu", "x", "y")), ""), "\"x\" declares no shape");
     assert_refused(bench(MODEL_FOR(NN_SHAPE(2, 2), node("Relu", "x", "y")), ""), "no variable");
@@ -85,6 +116,9 @@ int main(void)
         CONTEXT_TEST(ids_are_limited_by_the_tables_that_they_index),
         cmocka_unit_test(a_model_trains_through_all_its_inputs_and_outputs),
         cmocka_unit_test(an_output_that_is_not_scores_gets_another_loss),
+        cmocka_unit_test(a_fixed_batch_takes_another_size),
+        cmocka_unit_test(a_free_length_varies),
+        cmocka_unit_test(a_file_needs_no_suffix),
         cmocka_unit_test(what_cannot_be_timed_is_refused),
     };
     return RUN_TESTS(tests);

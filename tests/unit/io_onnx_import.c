@@ -220,9 +220,11 @@ static void a_constant_mask_becomes_diagonals_or_nothing(void **state)
     nn_attention_options options = {.size = sizeof options, .scale = 1};
     assert_fused(nn, stored_mask(false, false, false), bare, x, nn_attention(x, x, x, &options));
     options.causal = true;
-    assert_fused(nn, stored_mask(false, true, true), bare, x, nn_attention(x, x, x, &options));
+    assert_fused(nn, stored_mask(false, true, true), "1x3x1x2 causal]", x,
+                 nn_attention(x, x, x, &options));
     options.window = 2;
-    assert_fused(nn, stored_mask(true, true, true), bare, x, nn_attention(x, x, x, &options));
+    assert_fused(nn, stored_mask(true, true, true), "1x3x1x2 causal window]", x,
+                 nn_attention(x, x, x, &options));
     options = (nn_attention_options){.size = sizeof options, .scale = 1};
     options.mask = SHAPED(FLOATS(0, -1e9F, 0, 0, 0, -1e9F, 0, 0, 0), 3, 3);
     assert_fused(nn, stored_mask(false, true, false), "1x1x3x3]", x,

@@ -76,6 +76,7 @@ static void bad_requests_are_refused(void **state)
     assert_refused(run_command("nnbench mpl"), "no workload \"mpl\"");
     assert_refused(run_command("nnbench matmul:3x4"), "matmul:3x4");
     assert_refused(run_command("nnbench --vary mlp"), "--vary");
+    assert_refused(run_command("nnbench --precision fp16 mlp"), "fp32|bf16|f16|tf32");
     assert_refused(run_command("nnbench --batch 0 mlp"), "batch");
     assert_refused(run_command("nnbench --length 2 cnn"), "cnn");
     assert_refused(run_command("nnbench --export no/such/folder linear"), "no/such/folder");

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #define MATMUL_PREFIX "matmul:"
+#define VARIED "lstm, gpt_small, gpt2 or an ONNX file"
 #define LARGEST_SIZE 1e8
 
 static bench_settings settings = {.seconds = 2, .lora_rank = -1};
@@ -63,7 +64,7 @@ static const tool_description tool = {
         "      mlp, cnn and gpt_small, with each sample's gradient clipped by itself.\n"
         "  FILE.onnx\n"
         "      The same for any model, with AdamW and a made-up batch. --batch and --length\n"
-        "      set its free axes.\n"
+        "      set its sizes.\n"
         "  FOLDER\n"
         "      The same for a Hugging Face language model, on --batch rows (default: 1) of\n"
         "      --length tokens (512). With only a config.json, it gets random weights.\n"
@@ -100,11 +101,11 @@ static void check_name(const char *name)
 {
     const workload *found = find_workload(name);
     if (!is_built_in(name) && !is_model_folder(name))
-        tool_usage_error("there is no workload \"%s\"", name);
+        tool_usage_error("there is no workload \"%s\", and no model of that name", name);
     if (!is_built_in(name) && (settings.sizes.width || settings.sizes.depth || settings.loop))
         tool_usage_error("--width, --depth and --loop do not apply to a folder");
-    if (settings.vary && !(found && found->takes_sequences))
-        tool_usage_error("--vary needs sequences, which %s does not take", name);
+    if (settings.vary && !(found ? found->takes_sequences : is_onnx_path(name)))
+        tool_usage_error("--vary needs " VARIED ", not %s", name);
     if (settings.export_path && !found)
         tool_usage_error("--export needs a built-in workload that trains, not %s", name);
 }
@@ -151,7 +152,7 @@ int main(int argc, char **argv)
     if (settings.export_path && count != 1)
         tool_usage_error("--export needs exactly one workload");
     if (settings.vary && (count == 0 || settings.profile))
-        tool_usage_error("--vary needs lstm, gpt_small or gpt2, and no --profile");
+        tool_usage_error("--vary needs " VARIED ", and no --profile");
     settings.bits = quantize < 0 ? 0 : 8 >> quantize;
     bool any_built_in = count == 0;
     for (int i = 1; i <= count; i++) {

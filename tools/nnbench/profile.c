@@ -78,6 +78,12 @@ typedef struct ceiling {
     double bandwidth;
 } ceiling;
 
+// So that the rates of a software device do not round to zero.
+static int decimals(double rate)
+{
+    return rate > 0 && rate < 1e9 ? 3 : 1;
+}
+
 static void print_launch(const bench_settings *settings, const char *workload, const launch *each,
                          double total_seconds, ceiling best)
 {
@@ -86,9 +92,9 @@ static void print_launch(const bench_settings *settings, const char *workload, c
     double bandwidth = each->bytes / seconds;
     double share = best.flops > 0 ? fmax(flops / best.flops, bandwidth / best.bandwidth) : 0;
     if (!settings->json) {
-        printf("%5d %9.1f %5.1f%% %8.1f %7.1f %6.0f%%  %s %s\n", each->count, seconds * 1e6,
-               100 * seconds / total_seconds, flops / 1e9, bandwidth / 1e9, 100 * share,
-               each->kernel, each->description);
+        printf("%5d %9.1f %5.1f%% %8.*f %7.*f %6.0f%%  %s %s\n", each->count, seconds * 1e6,
+               100 * seconds / total_seconds, decimals(flops), flops / 1e9, decimals(bandwidth),
+               bandwidth / 1e9, 100 * share, each->kernel, each->description);
         return;
     }
     json_t *line = json_pack("{s:o, s:o, s:o, s:i}", "profile", json_of_text(workload), "kernel",
@@ -110,10 +116,11 @@ static void print_launches(const bench_settings *settings, const char *workload,
     for (int i = 0; i < self->count; i++)
         total += self->launches[i].seconds;
     if (!settings->json)
-        printf("\n%d launches in %d stages, %.4g ms. Ceiling: %.0f GFLOP/s, %.0f GB/s from memory\n"
+        printf("\n%d launches in %d stages, %.4g ms. Ceiling: %.*f GFLOP/s, %.*f GB/s from memory\n"
                "count        us  share  GFLOP/s    GB/s ceiling  kernel\n",
                self->count, self->launches[self->count - 1].stage + 1, total * 1e3,
-               best.flops / 1e9, best.bandwidth / 1e9);
+               decimals(best.flops), best.flops / 1e9, decimals(best.bandwidth),
+               best.bandwidth / 1e9);
     int count = merge_alike(self->launches, self->count);
     for (int i = 0; i < count; i++)
         print_launch(settings, workload, &self->launches[i], total, best);

@@ -60,12 +60,28 @@ static void suit_device(trainer *self)
     nn_scope_end(scope);
 }
 
+// A built-in workload has one batch, of which the shorter ones are parts.
+static void keep_batch(trainer *self, nn_tensor *kept, bool is_onnx, workload_sizes sizes)
+{
+    nn_scope scope = nn_scope_begin(self->nn);
+    if (is_onnx)
+        make_onnx_batch(&self->work, sizes);
+    bool is_part = !is_onnx && self->batch_count > 1;
+    for (int i = 0; i < self->work.batch_count; i++) {
+        nn_tensor whole = self->work.batch[i];
+        kept[i] = nn_keep(is_part ? nn_slice(whole, 1, 0, sizes.length, 1) : whole);
+    }
+    nn_scope_end(scope);
+}
+
 // To vary, there is a batch of each length from a half to one and a half of the usual one.
 static void prepare(trainer *self, const bench_settings *settings, const char *name)
 {
     const workload *chosen = find_workload(name);
     workload_sizes sizes =
         chosen ? choose_sizes(chosen, self->nn, settings->sizes) : settings->sizes;
+    if (settings->vary && !sizes.length)
+        sizes.length = USUAL_SEQUENCE;
     int64_t spread = settings->vary ? sizes.length / 2 : 0;
     sizes.length += spread;
     self->batch_count = 2 * spread + 1;
@@ -73,12 +89,11 @@ static void prepare(trainer *self, const bench_settings *settings, const char *n
     if (!self->batches)
         nn_fail(self->nn, NN_ERROR_MEMORY, "out of memory");
     nn_scope scope = nn_scope_begin(self->nn);
-    self->work = chosen ? chosen->build(self->nn, sizes) : onnx_training(self->nn, name, sizes);
-    const nn_tensor *whole = self->work.batch;
-    for (int64_t i = 0; self->batches && i < self->batch_count; i++)
-        for (int j = 0; j < self->work.batch_count; j++)
-            self->batches[i][j] =
-                nn_keep(spread ? nn_slice(whole[j], 1, 0, sizes.length - i, 1) : whole[j]);
+    self->work =
+        chosen ? chosen->build(self->nn, sizes) : onnx_training(self->nn, name, settings->vary);
+    for (int64_t i = 0; self->batches && !nn_failed(self->nn) && i < self->batch_count;
+         i++, sizes.length--)
+        keep_batch(self, self->batches[i], !chosen, sizes);
     nn_scope_end(scope);
     suit_device(self);
     self->step = chosen && chosen->step ? chosen->step : train;

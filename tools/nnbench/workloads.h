@@ -50,7 +50,13 @@ nn_tensor runge_kutta(nn_layer *field, nn_tensor y, double h);
 
 // ---- onnx.c
 
+enum { USUAL_SEQUENCE = 128 };
+
+// By its suffix, or since it is a file: nnbench reads no other kind.
 bool is_onnx_path(const char *name);
-training onnx_training(nn_context *nn, const char *path, workload_sizes asked);
+
+// With no batch yet. With `vary`, the model must leave the length of a sequence free.
+training onnx_training(nn_context *nn, const char *path, bool vary);
+void make_onnx_batch(training *work, workload_sizes asked);
 
 #endif

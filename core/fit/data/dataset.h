@@ -26,6 +26,7 @@ struct nn_dataset {
     reporter to;
     sample_kind kind;
     nn_shape sample;
+    nn_shape stored_sample; // as an array has it, for messages
     int64_t count;
     // The data's own parts, which follow one another. A reader that leaves them all 0 has one part.
     int64_t part_counts[PARTS];

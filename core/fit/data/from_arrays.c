@@ -128,6 +128,7 @@ static void choose_sample_shape(nn_dataset *data, nn_shape stored)
         data->sample = NN_SHAPE(sizes[2], sizes[0], sizes[1]);
     else
         data->sample = stored;
+    data->stored_sample = stored;
 }
 
 static bool take_samples(nn_dataset *data, const array_entry *x[PARTS])

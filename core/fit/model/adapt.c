@@ -6,6 +6,7 @@
 #include <nngrad/layers.h>
 #include <nngrad/ops.h>
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -56,8 +57,20 @@ static bool fit_pictures_to(nn_dataset *data, nn_layer *network)
     return reshape_pictures(data, sample, &form);
 }
 
-static bool check_stacked(nn_layer *network, nn_shape sample, const reporter *to)
+// As the user knows it: an array's axes are in their stored order.
+static nn_shape shape_of_data(const nn_dataset *data)
 {
+    bool is_array = !data->table && !data->paths.count;
+    nn_shape sample = is_array ? data->stored_sample : data->sample;
+    nn_shape whole = NN_SHAPE(data->count);
+    for (int32_t axis = 0; axis < sample.rank && whole.rank < NN_MAX_RANK; axis++)
+        whole.sizes[whole.rank++] = sample.sizes[axis];
+    return whole;
+}
+
+static bool check_stacked(nn_layer *network, const nn_dataset *data, const reporter *to)
+{
+    nn_shape sample = data->sample;
     int32_t count = nn_layer_input_count(network);
     char list[400] = "";
     bool are_rows = count > 1 && count <= MOST_INPUTS;
@@ -73,8 +86,31 @@ static bool check_stacked(nn_layer *network, nn_shape sample, const reporter *to
     return (sample.rank == 3 && sample.sizes[0] == 1 && sample.sizes[1] == count) ||
            FAIL(to, NN_ERROR_SHAPE,
                 "has %d inputs, so x must be [samples, %d, length], as from numpy.stack([%s], "
-                "axis=1)",
-                count, count, list);
+                "axis=1), but is %s",
+                count, count, list, shape_text(shape_of_data(data)).text);
+}
+
+static bool check_samples(nn_model *model, const nn_dataset *data, const reporter *to)
+{
+    nn_shape encoded = recipe_batch_shape(&model->form, 2);
+    nn_scope scope = nn_scope_begin(to->nn);
+    bool takes = graph_takes(model->network, nn_zeros(to->nn, NN_F32, encoded));
+    nn_scope_end(scope);
+    if (takes)
+        return true;
+    nn_shape declared = nn_onnx_input_shape(model->network, 0);
+    const char *name = nn_layer_input_name(model->network, 0);
+    if (declared.rank < 1)
+        return FAIL(to, NN_ERROR_SHAPE, "its input \"%s\" has no axis for samples", name);
+    if (data->table)
+        return FAIL(to, NN_ERROR_SHAPE,
+                    "its input \"%s\" takes samples of %s, but the table's %" PRId64
+                    " input columns make samples of %s",
+                    name, shape_text(sizes_from(declared, 1)).text, shape_elements(data->sample),
+                    shape_text(sizes_from(encoded, 1)).text);
+    return FAIL(to, NN_ERROR_SHAPE, "its input \"%s\" takes samples of %s, but the data is %s",
+                name, shape_text(sizes_from(declared, 1)).text,
+                shape_text(shape_of_data(data)).text);
 }
 
 // Its file tells only the dtype and the shape of its input.
@@ -85,14 +121,14 @@ static bool learn_for_graph(nn_model *model, nn_dataset *data, const reporter *t
         return false;
     if (!is_onnx(network))
         return recipe_learn_plain(data, &model->form);
-    if (nn_layer_input_count(network) != 1 && !check_stacked(network, data->sample, to))
+    if (nn_layer_input_count(network) != 1 && !check_stacked(network, data, to))
         return false;
     if (!fit_pictures_to(data, network) || !recipe_learn_plain(data, &model->form))
         return false;
     model->form.flatten = nn_onnx_input_shape(network, 0).rank == 2;
     model->form.integers =
         !nn_dtype_is_float(nn_onnx_input_dtype(network, 0)) && data->kind != SAMPLES_PIXELS;
-    return true;
+    return check_samples(model, data, to);
 }
 
 // ---- A model of ours ----------------------------------------------------------------------------
@@ -153,15 +189,48 @@ static bool learn_for_model(nn_model *model, nn_dataset *data, recipe *old, cons
 
 // ---- The last layer -----------------------------------------------------------------------------
 
-// Of each sample.
-static int64_t count_outputs(nn_model *model)
+static nn_shape outputs_of_two(nn_model *model)
 {
     nn_scope scope = nn_scope_begin(model->to.nn);
     nn_set_training(model->network, false);
     nn_tensor zeros = nn_zeros(model->to.nn, NN_F32, recipe_batch_shape(&model->form, 2));
-    int64_t outputs = nn_element_count(network_forward(model->network, zeros, false)) / 2;
+    nn_shape outputs = nn_shape_of(network_forward(model->network, zeros, false));
     nn_scope_end(scope);
     return outputs;
+}
+
+// Of each sample.
+static int64_t count_outputs(nn_model *model)
+{
+    return shape_elements(outputs_of_two(model)) / 2;
+}
+
+static bool refuse_outputs(nn_model *model, const reporter *to, nn_status code, const char *reason)
+{
+    nn_shape given = outputs_of_two(model);
+    bool has_samples = given.rank > 1 && given.sizes[0] == 2;
+    nn_shape each = has_samples ? sizes_from(given, 1) : NN_SHAPE(shape_elements(given) / 2);
+    int32_t count = recipe_output_count(&model->form);
+    return FAIL(to, code, "gives %s for each sample, but the data has %s%d %s. %s",
+                shape_text(each).text, model_classifies(model) ? "one label for each, of " : "",
+                count,
+                model_classifies(model) ? "classes"
+                : count == 1            ? "target"
+                                        : "targets",
+                reason);
+}
+
+// No new last layer makes one row of a sample's several, such as one for each position.
+static bool check_one_row(nn_model *model, const reporter *to)
+{
+    nn_shape given = outputs_of_two(model);
+    int32_t long_axes = 0;
+    for (int32_t axis = 1; axis < given.rank; axis++)
+        long_axes += given.sizes[axis] > 1;
+    return long_axes <= 1 ||
+           refuse_outputs(model, to, NN_ERROR_SHAPE,
+                          "Export a model that gives one row for each sample, such as the last "
+                          "position's or the mean");
 }
 
 static bool has_fitting_outputs(nn_model *model)
@@ -175,6 +244,12 @@ static void replace_head(nn_model *model, const reporter *to)
 {
     nn_layer *network = model->network;
     int32_t outputs = recipe_output_count(&model->form);
+    if (is_onnx(network) && !nn_onnx_head_pattern(network)) {
+        refuse_outputs(model, to, NN_ERROR_UNSUPPORTED,
+                       "It cannot get a new last layer, since it does not end in a Gemm, MatMul or "
+                       "Conv with weights of its own");
+        return;
+    }
     if (is_onnx(network)) {
         model->network = nn_onnx_with_new_head(network, outputs);
         nn_layer_destroy(network);
@@ -185,8 +260,8 @@ static void replace_head(nn_model *model, const reporter *to)
     int32_t last = nn_layer_child_count(network) - 1;
     nn_layer *head = nn_layer_child(network, last);
     if (!head || strcmp(nn_layer_kind(head), "linear") != 0) {
-        report(to, NN_ERROR_UNSUPPORTED,
-               "its outputs do not suit the data, and its last layer is not linear");
+        refuse_outputs(model, to, NN_ERROR_UNSUPPORTED,
+                       "It cannot get a new last layer, since its own is not linear");
         return;
     }
     model->new_head = copy_text(to, nn_layer_child_name(network, last));
@@ -237,7 +312,8 @@ static void adapt(nn_model *model, nn_dataset *data, recipe *old, const reporter
     bool is_ours = old->inputs.count > 0;
     bool keeps_outputs = true;
     if (!(is_ours ? learn_for_model(model, data, old, to, &keeps_outputs)
-                  : learn_for_graph(model, data, to)))
+                  : learn_for_graph(model, data, to)) ||
+        !check_one_row(model, to))
         return;
     if (!(keeps_outputs && has_fitting_outputs(model)) && !nn_failed(to->nn))
         replace_head(model, to);

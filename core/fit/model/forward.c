@@ -29,6 +29,20 @@ static nn_tensor as_declared(nn_layer *network, nn_tensor x)
     return fits(channels_last, declared) ? channels_last : x;
 }
 
+bool graph_takes(nn_layer *network, nn_tensor inputs)
+{
+    int32_t count = nn_layer_input_count(network);
+    nn_tensor each =
+        count == 1 ? as_declared(network, inputs)
+                   : nn_select(nn_reshape(inputs, NN_SHAPE(nn_size(inputs, 0), count, -1)), 1, 0);
+    bool takes = true;
+    for (int32_t i = 0; i < count; i++) {
+        nn_shape declared = nn_onnx_input_shape(network, i);
+        takes &= declared.rank < 0 || fits(each, declared);
+    }
+    return takes;
+}
+
 // A network with several inputs, such as token ids and their mask, takes a row of the sample each.
 static nn_tensor run_graph(nn_layer *network, nn_tensor x, bool as_scores)
 {

@@ -91,6 +91,9 @@ static inline bool model_classifies(const nn_model *model)
 
 enum { MOST_INPUTS = 8 };
 
+// Whether an ONNX network's inputs take these encoded samples, in any arrangement that is tried.
+bool graph_takes(nn_layer *network, nn_tensor inputs);
+
 // The network's first output. With `as_scores`, a last sigmoid or softmax is left out.
 nn_tensor network_forward(nn_layer *network, nn_tensor inputs, bool as_scores);
 

@@ -125,6 +125,8 @@ static void add_features(gpu_text *json, const gpu_description *device)
         text_add(json, "\"matrix_units\": \"%s\", ", !f16 ? "bf16" : bf16 ? "bf16, f16" : "f16");
     else
         text_add(json, "\"matrix_units\": \"off: %s\", ", device->no_matrix_units);
+    if (device->matrix_build)
+        add_string(json, "matrix_units_built", device->matrix_build);
     if (traits->product_engine)
         add_string(json, "engine", traits->product_engine->name);
     text_add(json, "\"f64\": %s, \"i64\": %s, \"narrow_storage\": %s, ",

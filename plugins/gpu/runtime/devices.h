@@ -31,6 +31,7 @@ typedef struct gpu_description {
     char checks[160]; // their verdict in words; empty until the device is opened
     int64_t memory_bytes;
     const char *no_matrix_units; // why traits.matrix_dtypes is 0; static
+    const char *matrix_build;    // the dtypes that the build has them for, if that varies; static
     gpu_traits traits;
 } gpu_description;
 
