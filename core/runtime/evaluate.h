@@ -26,6 +26,10 @@ bool store_first_values(nn_context *nn, variable_at pick, const void *list, int3
 // for what does not depend on the trace.
 bool evaluate_apart(nn_context *nn, node *const *nodes, int32_t count);
 
+// constants.c: computes those parts of a trace's outline that replays need not repeat. If there
+// were any it returns true, and the outline must be built anew, targets and all.
+bool store_constants(nn_context *nn);
+
 // Assigns the draws that have been taken to the random state.
 void settle_draws(nn_context *nn);
 

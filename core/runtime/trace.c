@@ -49,8 +49,8 @@ static void add_targets(nn_context *nn, trace *self, const traced_function *step
         if (!output)
             return;
         bool is_empty = node_is_empty(output);
-        self->outputs[i] =
-            (traced_output){output->type, .target = is_empty ? NN_NONE : wanted->targets.count};
+        self->outputs[i].type = output->type;
+        self->outputs[i].target = is_empty ? NN_NONE : wanted->targets.count;
         target goal = i < step->updated_count ? update_of(nn, outputs[i], placeholders[i], i)
                                               : (target){.value = output};
         if (!is_usable(nn) || (!is_empty && !LIST_PUSH(&nn->memory, wanted->targets, goal)))
@@ -143,7 +143,11 @@ static void record(nn_context *nn, trace *self, const traced_function *step, nn_
                            step->input_count);
     nn->tracing = false;
     outline *wanted = &nn->evaluator->wanted;
-    if (is_usable(nn) && outline_build(nn, wanted, true))
+    if (is_usable(nn) && outline_build(nn, wanted, true) && store_constants(nn)) {
+        add_targets(nn, self, step, outputs, placeholders);
+        outline_build(nn, wanted, true);
+    }
+    if (is_usable(nn))
         record_bindings(nn, self, placeholders, step->input_count);
     if (is_usable(nn) && wanted->targets.count > 0)
         self->work = plan_for(nn, wanted);

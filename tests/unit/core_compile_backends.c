@@ -239,6 +239,40 @@ static void a_trace_may_read_a_constant(void **state)
     assert_error(nn, NN_ERROR_STATE, "constant_to_f32", "compiled step");
 }
 
+// Fills a table in two steps, the second at the index `user`, and scatters the input into it too.
+static void fill_table(void *user, const nn_tensor *inputs, nn_tensor *outputs)
+{
+    nn_context *nn = inputs[0].context;
+    nn_tensor first = nn_scatter_add(FLOATS(nn, 1, 2, 3), 0, INDICES(nn, 0), FLOATS(nn, 10));
+    outputs[0] = nn_scatter_add(first, 0, INDICES(nn, *(int32_t *)user), FLOATS(nn, 20));
+    outputs[1] = nn_scatter_add(nn_add(first, outputs[0]), 0, INDICES(nn, 1), inputs[0]);
+}
+
+static void count_scatters(void *user, const nn_kernel_time *time)
+{
+    *(int *)user += strcmp(time->kernel, "scatter") == 0;
+}
+
+static void a_constant_table_is_filled_once(void **state)
+{
+    nn_context *nn = *state;
+    nn_compiled *step = nn_compile(nn, fill_table, &(int32_t){2}, 1, 2);
+    nn_tensor outputs[2];
+    for (int i = 0; i < 3; i++) {
+        int scatters = 0;
+        nn_profile(nn, count_scatters, &scatters);
+        nn_call(step, (nn_tensor[]){FLOATS(nn, (float)i)}, outputs);
+        nn_profile(nn, NULL, NULL);
+        assert_int_equal(scatters, i == 0 ? 3 : 1);
+        assert_values(outputs[0], 0, 11, 2, 23);
+        assert_values(outputs[1], 0, 22, 4 + i, 26);
+    }
+    nn_call(nn_compile(nn, fill_table, &(int32_t){3}, 1, 2), (nn_tensor[]){FLOATS(nn, 0)}, outputs);
+    assert_error(nn, NN_ERROR_INDEX, "scatter_add");
+    nn_call(step, (nn_tensor[]){FLOATS(nn, 5)}, outputs);
+    assert_values(outputs[1], 0, 22, 9, 26);
+}
+
 static void raise_to(void *user, const nn_tensor *inputs, nn_tensor *outputs)
 {
     (void)user;
@@ -270,6 +304,7 @@ int main(void)
         CONTEXT_TEST(a_step_inside_a_step_becomes_part_of_it),
         CONTEXT_TEST(a_trace_that_fails_changes_nothing),
         CONTEXT_TEST(a_trace_may_read_a_constant),
+        CONTEXT_TEST(a_constant_table_is_filled_once),
         CONTEXT_TEST(a_trace_never_holds_the_first_value_of_a_number),
     };
     return RUN_TESTS(tests);
