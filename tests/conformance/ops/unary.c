@@ -166,14 +166,19 @@ static array leaky_reference(const call *call, const array *x)
     return y;
 }
 
+// With the option "via", by way of another dtype, whose rounding must stay.
 static nn_tensor build_cast(const call *call, const nn_tensor *x)
 {
-    return nn_cast(x[0], dtype_option(call, "to"));
+    nn_tensor from =
+        has_option(call->text, "via") ? nn_cast(x[0], dtype_option(call, "via")) : x[0];
+    return nn_cast(from, dtype_option(call, "to"));
 }
 
 static array cast_reference(const call *call, const array *x)
 {
     array y = copy_of(x[0]);
+    for (int64_t i = 0; has_option(call->text, "via") && i < y.count; i++)
+        y.values[i] = round_to(dtype_option(call, "via"), y.values[i]);
     y.dtype = dtype_option(call, "to");
     return y;
 }
@@ -189,20 +194,25 @@ void add_unary_cases(void)
 
     static const char *const leaky_calls[] = {"3x7 factor=0.25", "2x5 factor=-1.5",
                                               "31:edges factor=0.1 values", NULL};
-    static const char *const cast_calls[] = {"37:0~200 to=u8",
-                                             "37:-99~99 to=i32",
-                                             "37:-99~99 to=i64",
-                                             "31:edges to=bool",
-                                             "531:wide to=f32",
-                                             "531:wide to=f64",
-                                             "531:wide to=bf16",
-                                             "531:wide to=f16",
-                                             "31:edges to=bf16",
-                                             "31:edges to=f16",
-                                             "4=1.00390625,1.01171875,-257,259 to=bf16 once",
-                                             "5=2049,2051,65519,65520,-1e9 to=f16 once",
-                                             "4:i32=256,257,-1,511 to=u8 once",
-                                             NULL};
+    static const char *const cast_calls[] = {
+        "37:0~200 to=u8",
+        "37:-99~99 to=i32",
+        "37:-99~99 to=i64",
+        "31:edges to=bool",
+        "531:wide to=f32",
+        "531:wide to=f64",
+        "531:wide to=bf16",
+        "531:wide to=f16",
+        "31:edges to=bf16",
+        "31:edges to=f16",
+        "4=1.00390625,1.01171875,-257,259 to=bf16 once",
+        "5=2049,2051,65519,65520,-1e9 to=f16 once",
+        "531:wide via=f16 to=f32 once",
+        "531:wide via=bf16 to=f32 once",
+        "31:edges via=f16 to=f32 once",
+        "7=2049,2051,65519,65520,-1e9,2.9e-8,-6.1e-5 via=f16 to=f32 once",
+        "4:i32=256,257,-1,511 to=u8 once",
+        NULL};
     const op_row rows[] = {
         {"leaky_relu", build_leaky, leaky_reference, FLOATS, 3, 2, leaky_calls},
         {"elu", build_leaky, leaky_reference, FLOATS, 3, 8, leaky_calls},
