@@ -368,9 +368,9 @@ static void split_views(builder *builder, program *program, const nn_program *so
         bool dense = has_rows && view->flat &&
                      (program->rows == 1 || view->rows.strides[0] == program->columns);
         program->has_gaps |= has_rows && !dense && view->rows.strides[0] != 0;
-        view->streams =
-            dense && layout.result_count == 0 &&
-            program->rows * program->columns * source->view_count * 4 > builder->queue->l2_bytes;
+        view->streams = dense && layout.result_count == 0 &&
+                        program->rows * program->columns * dtype_bytes(view->view->dtype) >
+                            builder->queue->l2_bytes;
     }
 }
 

@@ -9,8 +9,9 @@
 #include "halves.h"
 #endif
 
-// Half of the registers, which is enough to keep two units of four cycles busy.
-enum { CHUNK_VECTORS = PANEL_VECTORS * 4, CHUNK = CHUNK_VECTORS * LANES };
+// Two units that each take four cycles are kept busy by eight vectors. With more, a program's
+// streams take turns at the memory in bursts that are too long.
+enum { CHUNK_VECTORS = 8, CHUNK = CHUNK_VECTORS * LANES };
 
 INLINE char *place_of(const operand *operands, int16_t value, int64_t at)
 {
@@ -110,9 +111,6 @@ INLINE vector select_lanes(vector condition, vector yes, vector no)
     ROW(LINK_PUT_ROUNDED_BF16, store_halves((uint16_t *)place + i, (vector_bits)a >> 16))
 // clang-format on
 
-#define WIDTH 16
-#define RUN_CHUNK run_16
-#include "chunk.h"
 #define WIDTH 8
 #define RUN_CHUNK run_8
 #include "chunk.h"
@@ -128,8 +126,8 @@ INLINE vector select_lanes(vector condition, vector yes, vector no)
 
 static void run_chain(const chain_link *links, const operand *operands, int64_t count)
 {
-    static void (*const chunks[])(const chain_link *, const operand *, int64_t, int64_t) = {
-        [1] = run_1, [2] = run_2, [4] = run_4, [8] = run_8, [16] = run_16};
+    static void (*const chunks[])(const chain_link *, const operand *, int64_t,
+                                  int64_t) = {[1] = run_1, [2] = run_2, [4] = run_4, [8] = run_8};
     int64_t left = (count + GRAIN - 1) & -GRAIN;
     int64_t at = 0;
     UNROLL

@@ -17,6 +17,7 @@ static void RUN_CHUNK(const chain_link *self, const operand *operands, int64_t a
     name : {                                                                                       \
         char *place = place_of(operands, self->value, at);                                         \
         char *other = place_of(operands, self->arguments[0], at);                                  \
+        __asm__(""); /* clang unrolls no loop that is jumped to directly */                        \
         UNROLL                                                                                     \
         for (int64_t i = 0; i < WIDTH * LANES; i += LANES) {                                       \
             vector a = x[i / LANES];                                                               \
