@@ -74,15 +74,15 @@ static void fill_bundle(gpu_bundle *bundle, const gpu_traits *traits, const gpu_
                         int32_t count)
 {
     const gpu_part *first = bundle->parts[0];
-    size_t text_bytes = strlen(first->text);
+    size_t text_bytes = first->text_length;
     for (int32_t i = 0; i < count && bundle->part_count < GPU_MAX_PARTS; i++) {
         const gpu_part *part = queue[i];
         if (part && part->level != first->level)
             return;
         if (part && part->threads == first->threads && may_share(traits, part) &&
-            text_bytes + strlen(part->text) <= MAX_SHARED_TEXT &&
+            text_bytes + part->text_length <= MAX_SHARED_TEXT &&
             add_part(bundle, traits, part, false)) {
-            text_bytes += strlen(part->text);
+            text_bytes += part->text_length;
             queue[i] = NULL;
         }
     }

@@ -62,7 +62,7 @@ void gpu_refuse(gpu_builder *builder, nn_status status, const char *reason)
 
 void gpu_paste(gpu_builder *builder, const char *source)
 {
-    text_append(&builder->text, source, strlen(source));
+    text_append_string(&builder->text, source);
 }
 
 static void paste_item(gpu_builder *builder, const char *source, const char *end, gpu_item item,
@@ -74,10 +74,11 @@ static void paste_item(gpu_builder *builder, const char *source, const char *end
                                     {"<TYPE>", item.type},
                                     {"<VALUE>", item.value},
                                     {"<FLAG>", item.flag ? "1" : "0"}};
-    for (const char *at = source; at < end; at++) {
-        for (size_t i = 0; *at == '<' && i < sizeof holes / sizeof *holes; i++) {
-            if (strncmp(at, holes[i][0], strlen(holes[i][0])) == 0) {
-                gpu_print(builder, "%.*s%s", (int)(at - source), source, holes[i][1]);
+    for (const char *at = strchr(source, '<'); at && at < end; at = strchr(at + 1, '<')) {
+        for (size_t i = 0; i < sizeof holes / sizeof *holes; i++) {
+            if (at[1] == holes[i][0][1] && strncmp(at, holes[i][0], strlen(holes[i][0])) == 0) {
+                text_append(&builder->text, source, (size_t)(at - source));
+                text_append_string(&builder->text, holes[i][1]);
                 source = at + strlen(holes[i][0]);
             }
         }
@@ -113,23 +114,42 @@ void gpu_print(gpu_builder *builder, const char *format, ...)
     va_end(arguments);
 }
 
+static size_t bucket_of(const char *name, size_t length)
+{
+    return length ? (name[0] + 7 * name[length / 2] + 31 * name[length - 1] + length) % NAME_BUCKETS
+                  : 0;
+}
+
+// Copies as much as fits, and returns that length.
+static uint8_t copy_string(char *to, size_t room, const char *from)
+{
+    size_t length = strnlen(from, room - 1);
+    memcpy(to, from, length);
+    to[length] = 0;
+    return (uint8_t)length;
+}
+
 void gpu_define(gpu_builder *builder, const char *name, const char *text)
 {
     if (builder->definition_count == MAX_DEFINITIONS) {
         gpu_refuse(builder, NN_ERROR_UNSUPPORTED, "it defines too many names");
         return;
     }
-    int32_t last = builder->definition_count++;
-    (void)snprintf(builder->definitions[last].name, sizeof builder->definitions->name, "%s", name);
-    builder->definitions[last].value = gpu_format("%s", text);
+    gpu_definition *made = &builder->definitions[builder->definition_count++];
+    made->name_length = copy_string(made->name, sizeof made->name, name);
+    made->value_length = copy_string(made->value.text, sizeof made->value.text, text);
+    uint8_t *bucket = &builder->buckets[bucket_of(made->name, made->name_length)];
+    made->earlier = *bucket;
+    *bucket = (uint8_t)builder->definition_count;
 }
 
-static const char *look_up(const gpu_builder *builder, const char *name, size_t length)
+static const gpu_definition *look_up(const gpu_builder *builder, const char *name, size_t length)
 {
-    for (int32_t i = builder->definition_count - 1; i >= 0; i--) {
-        const char *known = builder->definitions[i].name;
-        if (known[0] == name[0] && strncmp(known, name, length) == 0 && !known[length])
-            return builder->definitions[i].value.text;
+    for (int32_t next = builder->buckets[bucket_of(name, length)]; next;) {
+        const gpu_definition *known = &builder->definitions[next - 1];
+        if (known->name_length == length && memcmp(known->name, name, length) == 0)
+            return known;
+        next = known->earlier;
     }
     return NULL;
 }
@@ -156,30 +176,32 @@ static size_t name_length(const char *name)
 }
 
 // Replaces each $name, as builder.h describes.
-static gpu_text expand(const gpu_builder *builder)
+static void expand(const gpu_builder *builder, gpu_text *result)
 {
-    gpu_text result = {.failed = builder->text.failed};
     const char *text = text_string(&builder->text);
     const char *rest = text;
+    text_clear(result);
     for (const char *mark = strchr(rest, '$'); mark; mark = strchr(rest, '$')) {
-        text_append(&result, rest, (size_t)(mark - rest));
+        text_append(result, rest, (size_t)(mark - rest));
         const char *name = mark + 1;
-        int length = (int)name_length(name);
-        const char *value = look_up(builder, name, (size_t)length);
+        size_t length = name_length(name);
+        const gpu_definition *known = look_up(builder, name, length);
         rest = name + length;
-        if (value) {
-            text_append(&result, value, strlen(value));
-        } else if (*rest == '(') {
-            bool call = is_indented(text, mark);
-            text_add(&result, call ? "%.*s@p(ARGUMENTS " : "INLINE %.*s@p(PARAMETERS ", length,
-                     name);
-            rest++;
-        } else {
-            text_add(&result, "%.*s@p", length, name);
+        if (known) {
+            text_append(result, known->value.text, known->value_length);
+            continue;
         }
+        bool is_function = *rest == '(';
+        bool is_declared = is_function && !is_indented(text, mark);
+        if (is_declared)
+            text_append_string(result, "INLINE ");
+        text_append(result, name, length);
+        text_append_string(result, "@p");
+        if (is_function)
+            text_append_string(result, is_declared ? "(PARAMETERS " : "(ARGUMENTS ");
+        rest += is_function;
     }
-    text_append(&result, rest, strlen(rest));
-    return result;
+    text_append_string(result, rest);
 }
 
 // ---- Numbers ------------------------------------------------------------------------------------
@@ -329,7 +351,8 @@ static void begin_part(gpu_builder *builder, int32_t launch)
                                .words = builder->words,
                                .patches = builder->patches};
     builder->definition_count = 0;
-    text_free(&builder->text);
+    memset(builder->buckets, 0, sizeof builder->buckets);
+    text_clear(&builder->text);
 }
 
 static int32_t count_scalar_words(const nn_program *program)
@@ -378,13 +401,16 @@ static bool keep_part(gpu_builder *builder)
         builder->part_capacity = capacity;
     }
     gpu_part *part = &builder->parts[builder->part_count++];
-    gpu_text text = expand(builder);
+    expand(builder, &builder->expanded);
     *part = builder->part;
-    part->text = text.bytes;
+    part->text_length = builder->expanded.length;
+    part->text = duplicate(text_string(&builder->expanded),
+                           builder->expanded.failed ? 0 : part->text_length + 1);
     part->bindings = duplicate(part->bindings, part->binding_count * sizeof *part->bindings);
     part->words = duplicate(part->words, part->word_count * sizeof *part->words);
     part->patches = duplicate(part->patches, part->patch_count * sizeof *part->patches);
-    return !text.failed && part->bindings && part->words && part->patches;
+    return !builder->text.failed && !builder->expanded.failed && part->text && part->bindings &&
+           part->words && part->patches;
 }
 
 void gpu_finish_part(gpu_builder *builder, const char *name, int64_t groups, double operations)
@@ -418,5 +444,6 @@ void gpu_builder_destroy(gpu_builder *builder)
     }
     free(builder->parts);
     text_free(&builder->text);
+    text_free(&builder->expanded);
     free(builder);
 }

@@ -8,6 +8,7 @@
 #include "codegen/builder.h"
 
 #define MAX_DEFINITIONS 160
+#define NAME_BUCKETS 256
 #define MAX_VIEWS 24
 #define MAX_INSTRUCTIONS 256
 #define WORK_WORD 0 // in every part: the dispatch's group at which the part's group 0 lies
@@ -36,6 +37,7 @@ typedef struct gpu_part {
     int64_t groups;
     double duration;
     char *text;
+    size_t text_length;
     int32_t binding_count;
     int32_t word_count;
     int32_t patch_count;
@@ -43,6 +45,14 @@ typedef struct gpu_part {
     uint32_t *words;
     gpu_patch *patches;
 } gpu_part;
+
+typedef struct gpu_definition {
+    char name[32];
+    gpu_phrase value;
+    uint8_t name_length;
+    uint8_t value_length;
+    uint8_t earlier; // what its bucket held before
+} gpu_definition;
 
 struct gpu_builder {
     const gpu_traits *traits;
@@ -57,10 +67,9 @@ struct gpu_builder {
     uint32_t words[GPU_MAX_WORDS];
     gpu_patch patches[GPU_MAX_WORDS];
     int32_t definition_count;
-    struct {
-        char name[32];
-        gpu_phrase value;
-    } definitions[MAX_DEFINITIONS];
+    gpu_definition definitions[MAX_DEFINITIONS];
+    uint8_t buckets[NAME_BUCKETS]; // by a name's hash: the latest definition, counted from 1; or 0
+    gpu_text expanded;             // scratch
 
     gpu_part *parts; // finished
     int32_t part_count;

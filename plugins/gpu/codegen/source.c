@@ -58,19 +58,22 @@ static void write_part(gpu_text *text, const gpu_bundle *bundle, int32_t positio
     for (const char *mark = strchr(rest, '@'); mark; mark = strchr(rest, '@')) {
         text_append(text, rest, (size_t)(mark - rest));
         rest = mark + 2;
+        int32_t number = 0;
+        for (; mark[1] != 'p' && *rest >= '0' && *rest <= '9'; rest++)
+            number = 10 * number + *rest - '0';
         if (mark[1] == 'p') {
-            text_add(text, "_%d", position);
-            continue;
+            text_append_string(text, "_");
+            text_append_number(text, position);
+        } else if (mark[1] == 'w') {
+            text_append_string(text, "WORD(");
+            text_append_number(text, bundle->first_words[position] + number);
+            text_append_string(text, ")");
+        } else {
+            text_append_string(text, "buffer");
+            text_append_number(text, bundle->places[position][number]);
         }
-        char *end = NULL;
-        int32_t number = (int32_t)strtol(rest, &end, 10);
-        rest = end;
-        if (mark[1] == 'w')
-            text_add(text, "WORD(%d)", bundle->first_words[position] + number);
-        else
-            text_add(text, "buffer%d", bundle->places[position][number]);
     }
-    text_append(text, rest, strlen(rest));
+    text_append_string(text, rest);
 }
 
 static void write_entry(gpu_text *text, const gpu_bundle *bundle)
@@ -99,7 +102,7 @@ gpu_source gpu_write_source(const gpu_traits *traits, const gpu_bundle *bundle)
     const char *const preludes[] = {traits->dialect, gpu_storage_source, gpu_arithmetic_source,
                                     gpu_division_source};
     for (size_t i = 0; i < sizeof preludes / sizeof *preludes; i++)
-        text_append(&text, preludes[i], strlen(preludes[i]));
+        text_append_string(&text, preludes[i]);
     write_buffers(&text, bundle);
     for (int32_t i = 0; i < bundle->part_count; i++)
         write_part(&text, bundle, i);
