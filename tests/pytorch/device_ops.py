@@ -1,6 +1,6 @@
 """Runs PyTorch's operator tests, op_db, in f32 on the device "nngrad", forward and backward.
 
-    device_ops.py [--samples N] [--verbose] [PATTERN]
+    device_ops.py [--samples N] [--dtype NAME] [--verbose] [PATTERN]
 
 Each sample must give the CPU's results and gradients, within the tolerance that CUDA has there.
 An op counts as native if none of its samples touches the fallback.
@@ -90,12 +90,12 @@ def is_unrepeatable(op, sample):
     return UNREPEATABLE.fullmatch(op.name) or sample.kwargs.get("dropout_p")
 
 
-def check(op, most_samples, is_verbose):
+def check(op, dtype, most_samples, is_verbose):
     """Returns "native", "fallback" or "wrong"."""
     nngrad.torch.fallbacks.clear()
-    has_gradient = op.supports_autograd and torch.float32 in op.supported_backward_dtypes("cpu")
+    has_gradient = op.supports_autograd and dtype in op.supported_backward_dtypes("cpu")
     torch.manual_seed(0)
-    samples = list(op.sample_inputs("cpu", torch.float32, requires_grad=has_gradient))
+    samples = list(op.sample_inputs("cpu", dtype, requires_grad=has_gradient))
     step = -(-len(samples) // most_samples) if most_samples else 1
     for sample in itertools.islice(samples, 0, None, step or 1):
         try:
@@ -113,19 +113,20 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pattern", nargs="?", default=".*")
     parser.add_argument("--samples", type=int, help="at most this many of each op")
+    parser.add_argument("--dtype", type=lambda name: getattr(torch, name), default="float32")
     parser.add_argument("--verbose", action="store_true")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     if options.verbose:
         logging.basicConfig()
         logging.getLogger("nngrad.torch").setLevel(logging.DEBUG)
-    ops = [op for op in op_db if torch.float32 in op.supported_dtypes("cpu")]
+    ops = [op for op in op_db if options.dtype in op.supported_dtypes("cpu")]
     ops = [
         op
         for op in ops
         if re.fullmatch(options.pattern, op.full_name) and not LEFT_OUT.fullmatch(op.name)
     ]
-    verdicts = [check(op, options.samples, options.verbose) for op in ops]
+    verdicts = [check(op, options.dtype, options.samples, options.verbose) for op in ops]
     native, fallback, wrong = map(verdicts.count, ("native", "fallback", "wrong"))
     print(
         f"PyTorch {torch.__version__} on {torch.nngrad.get_device_name()}: of {len(ops)} ops,",

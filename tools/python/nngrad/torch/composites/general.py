@@ -82,7 +82,10 @@ def _repeat_interleave(counts: Tensor, output_size: int | None = None) -> Tensor
 def _bincount(x: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
     if x.dim() != 1 or x.is_floating_point() or x.numel() == 0 or bool((x < 0).any()):
         raise Declined
-    weights = torch.ones_like(x, dtype=torch.int64) if weights is None else weights
+    if weights is None:
+        weights = torch.ones_like(x, dtype=torch.int64)
+    elif weights.dtype is not torch.float32:
+        weights = weights.double()
     return weights.new_zeros(max(int(x.max()) + 1, minlength)).index_add(0, x.long(), weights)
 
 
@@ -126,6 +129,9 @@ def _unique(x: Tensor, is_sorted: bool = True, inverse: bool = False, counts: bo
     values, runs, lengths = _runs(ordered)
     runs = torch.empty_like(runs).scatter(0, order, runs).view(x.shape)
     return values, _asked(runs, inverse), _asked(lengths, counts)
+
+
+composes("_unique")(lambda *args: _unique(*args)[:2])
 
 
 @composes("_embedding_bag _embedding_bag_forward_only")

@@ -37,7 +37,6 @@ class _Determinant(torch.autograd.Function):
     def forward(ctx: Any, a: Tensor, is_logarithm: bool) -> tuple[Tensor, Tensor]:
         *both, sign = matrices.determinants(a)
         ctx.save_for_backward(a, both[is_logarithm])
-        ctx.mark_non_differentiable(sign)
         ctx.is_logarithm = is_logarithm
         return both[is_logarithm], sign
 

@@ -176,6 +176,8 @@ def _nonzero(out: Layout, x: Value, *, size: int, fill_value: int) -> Value:
 
 @lowers("masked_scatter")
 def _masked_scatter(out: Layout, x: Value, mask: Value, source: Value) -> Value:
+    if source.size == 0:
+        return x
     mask = mask.expand(out.shape)
     rank = (nn.cumsum(mask.flatten(), 0) - 1).reshape(out.shape)
     return where(mask, nn.take(source.flatten(), 0, where(mask, rank, 0)), x)

@@ -6,7 +6,7 @@ import torch
 
 from ..layout import Layout
 from ..rules import Arguments, Declined, lowers
-from ..values import HALVES, Value, along, nn, opmath
+from ..values import HALVES, Value, along, full, nn, opmath
 from .forward import Forward, carrying, like_inputs, mixed_precision
 
 
@@ -122,8 +122,10 @@ def _group_norm_backward(out: Layout, grad: Value, x: Value, mean: Value, *rest:
 # ---- Over the batch ------------------------------------------------------------------------------
 
 
-def _batch_results(x: torch.Tensor, *_: Any) -> Any:
-    return torch.empty_like(x), *[x.new_empty(x.shape[1], dtype=opmath(x.dtype))] * 2
+def _batch_results(x: torch.Tensor, *rest: Any) -> Any:
+    is_training = rest[-3]
+    statistic = x.new_empty(x.shape[1] if is_training else 0, dtype=opmath(x.dtype))
+    return torch.empty_like(x), statistic, statistic
 
 
 def _running(arguments: Arguments) -> tuple[str, ...]:
@@ -135,7 +137,7 @@ def _batch_norm(out: Layout, x: Value, weight: Any, bias: Any, *settings: Any) -
     running_mean, running_variance, is_training, momentum, eps = settings
     if not is_training:
         y = nn.batch_norm(x, running_mean, running_variance, weight, bias, eps)
-        return y, running_mean, nn.rsqrt(running_variance.widened() + eps)
+        return y, full([0], x.dtype), full([0], x.dtype)
     found: list[Value] = []
 
     def normalize(*inputs: Value | None) -> Value:

@@ -8,7 +8,7 @@ import torch
 from ..layout import Layout
 from ..rules import Declined, lowers
 from ..siblings import JOINT
-from ..values import Value, known, nn, scaled
+from ..values import Value, known, nn, number, scaled, where
 from .forward import Forward, carrying, like_inputs, narrowed
 
 
@@ -24,9 +24,11 @@ def _added_product(out: Layout, x: Value, a: Value, b: Value, *, beta: Any, alph
     product = _product(out, a, b)
     if product.ndim > len(out.shape):
         product = nn.sum(product, [0], False)
+    if not out.dtype.is_floating_point:
+        alpha, beta = (number(factor).to(out.dtype) for factor in (alpha, beta))
     product = scaled(product, alpha)
     if known(beta) is None:
-        return product + nn.where(beta.equals(0), beta, x * beta)
+        return product + where(beta.equals(0), 0, x * beta)
     return product if known(beta) == 0 else product + scaled(x, beta)
 
 
