@@ -130,6 +130,31 @@ class Views(Case):
 
         self.agree(program)
 
+    def test_a_result_lives_while_anything_holds_its_storage(self):
+        x = torch.ones(4, device=DEVICE)
+        kept = [(x * 2).untyped_storage(), (x * 3)[1:].data, torch.ones_like(x).set_(x * 4)]
+        for factor in range(5, 9):
+            torch.nngrad.synchronize()
+            self.assertEqual((x * factor + x * factor).sum().item(), 8 * factor)
+        kept[0] = torch.empty(0, device=DEVICE).set_(kept[0])
+        self.assertEqual([y.tolist() for y in kept], [[2] * 4, [3] * 3, [4] * 4])
+        with torch.inference_mode():
+            (x / 2 + 1).cpu()
+        self.assertFalse((x / 2).is_inference())
+
+    def test_the_gradients_of_slices_add_up_however_they_overlap(self):
+        def program(device):
+            found = []
+            for _ in range(40):
+                x = torch.randn(3, 3).to(device).requires_grad_()
+                picks = [0, 1, 2, -1, slice(1, None), slice(2), slice(None, None, 2), slice(None)]
+                pieces = [x[pick] for pick in random.choices(picks, k=4)] + [x[:, 0], x[:, 1:]]
+                random.shuffle(pieces)
+                found += torch.autograd.grad(sum((y * 2).sin().sum() for y in pieces), x)
+            return found
+
+        self.agree(program)
+
     def test_resizing_keeps_the_elements(self):
         self.agree(lambda device: torch.arange(6.0, device=device).resize_(4, 4).view(-1)[:6])
         self.agree(lambda d: torch.add(torch.ones(3, device=d), 2, out=torch.empty(0, device=d)))

@@ -7,11 +7,12 @@ nngrad.torch.compile. Times are milliseconds, and a speed is PyTorch's time divi
 
 import argparse
 import copy
+import importlib
 import json
+import multiprocessing
 import time
 from collections.abc import Callable
 
-import nngrad.torch
 import torch
 from cases import MODELS, Sizes
 from pytorch_models import build_model, model_sizes
@@ -55,15 +56,15 @@ def measure(step: Step, device: str, seconds: float) -> float:
     return milliseconds(step, device, count)
 
 
-def compare(name: str, options: argparse.Namespace) -> dict[str, float]:
+def time_model(name: str, device: str, options: argparse.Namespace) -> list[float]:
+    """On our device, unchanged and captured."""
     torch.manual_seed(0)
+    torch.backends.cudnn.benchmark = True
     job = build_model(name, model_sizes(name, options.device, Sizes(options.batch)))
-    is_bf16 = options.precision == "bf16"
-    own = measure(make_step(job, options.device, is_bf16), options.device, options.seconds)
-    step = make_step(job, "nngrad", is_bf16)
-    unchanged = measure(step, "nngrad", options.seconds)
-    captured = measure(nngrad.torch.compile(step), "nngrad", options.seconds)
-    return {"pytorch": own, "unchanged": unchanged, "captured": captured}
+    steps = [make_step(job, device, options.precision == "bf16")]
+    if device == "nngrad":
+        steps.append(importlib.import_module("nngrad.torch").compile(steps[0]))
+    return [measure(step, device, options.seconds) for step in steps]
 
 
 def main() -> None:
@@ -75,14 +76,19 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=1, help="for each of the three")
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
-    torch.backends.cudnn.benchmark = True
+    # CUDA cannot train in a process that has our device, so PyTorch's own gets another.
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        theirs = [
+            pool.apply(time_model, (name, options.device, options)) for name in options.models
+        ]
+    importlib.import_module("nngrad.torch")
     if not options.json:
         print(f"PyTorch {torch.__version__} on {options.device}; {torch.nngrad.get_device_name()}")
         print("| Model | PyTorch | Unchanged | Captured | Unchanged speed | Captured speed |")
         print("|---" * 6 + "|")
-    for name in options.models:
-        times = compare(name, options)
-        own, *ours = times.values()
+    for name, (own,) in zip(options.models, theirs, strict=True):
+        ours = time_model(name, "nngrad", options)
+        times = dict(zip(["pytorch", "unchanged", "captured"], [own, *ours], strict=True))
         cells = [f"{ms:.2f}" for ms in times.values()] + [f"{own / ms:.2f}" for ms in ours]
         row = (
             json.dumps({"model": name} | times)

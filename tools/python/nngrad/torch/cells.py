@@ -52,6 +52,10 @@ class Cell:
         self.epoch = 0  # `slot` counts while this is the tape's
         self.slot = 0
 
+    @property
+    def is_new(self) -> bool:
+        return self.buffer is None and self.number is None and self.epoch == 0
+
 
 _create = torch._C._acc.create_empty_tensor
 _construct_storage = torch._C._construct_storage_from_data_pointer
@@ -77,13 +81,7 @@ def view_of(storage: torch.UntypedStorage, layout: Layout, offset: int = 0) -> t
 
 
 def tensor_on(cell: Cell, layout: Layout) -> torch.Tensor:
-    """view_of(storage_for(cell), layout), written out since nearly every op needs it."""
-    storage: Any = _construct_storage(next(_addresses), DEVICE, cell.nbytes)
-    storage.cell = cell
-    dtype, shape, strides = layout
-    tensor = _create((), dtype)
-    _set_storage(CPU_KEYS, tensor, storage, 0, shape, strides)
-    return tensor
+    return view_of(storage_for(cell), layout)
 
 
 def unwritten(layout: Layout) -> torch.Tensor:

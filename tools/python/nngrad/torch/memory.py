@@ -23,7 +23,7 @@ from .cells import (
 from .layout import Layout, dense, layout_of
 from .rules import WHOLE_OPS, composes, overloads
 from .tape import tape
-from .transfer import download, hold_on_host, upload_into
+from .transfer import download, hold_on_host, store_filled, upload_into
 from .values import is_supported, nn
 
 Kernel = Callable[..., Any]
@@ -181,7 +181,8 @@ def _item(_: None, x: Tensor) -> Any:
 @_kernel("fill_.Scalar zero_")
 def _fill(record: Kernel, x: Tensor, *value: Any) -> Tensor:
     with tape.lock:
-        return x if hold_on_host(x, *value or [0]) else record(x, *value)
+        is_done = hold_on_host(x, *value or [0]) or (tape.makes_state and store_filled(x, *value))
+        return x if is_done else record(x, *value)
 
 
 def _counters(tensors: Sequence[Tensor], increment: Any) -> list[Cell] | None:

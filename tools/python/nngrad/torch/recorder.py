@@ -12,7 +12,7 @@ import torch
 from torch._ops import OpOverload
 
 from . import generator
-from .cells import Cell, cell_of, tensor_on
+from .cells import Cell, cell_of, unwritten
 from .layout import Layout
 from .rules import Arguments, Declined, Rule
 from .steps import Step, data_names, is_fixed, make_step
@@ -98,15 +98,18 @@ def _record(step: Step, cells: list[tuple[Cell, torch.dtype]], numbers: list[Num
     if step.draws:
         written[slots[-1]] = weakref.ref(cells[-1][0])
     results = []
-    for layout, nbytes in step.fresh:
-        cell = Cell(layout.dtype, nbytes)
-        if nbytes:
-            cell.epoch = epoch
-            written[tape.slot_count] = weakref.ref(cell)
-        cell.slot = tape.slot_count
-        tape.slot_count += 1
-        slots.append(cell.slot)
-        results.append(tensor_on(cell, layout))
+    for (layout, nbytes), shelf in zip(step.fresh, step.shelves):  # noqa: B905
+        slots.append(slot := tape.slot_count)
+        tape.slot_count = slot + 1
+        if not nbytes:
+            results.append(unwritten(layout))
+            continue
+        spare = shelf.pop() if shelf else tape.spares.make(layout, nbytes, shelf)
+        cell = spare.cell
+        cell.epoch, cell.slot = epoch, slot
+        written[slot] = weakref.ref(cell)
+        results.append(spare.tensor.data)
+        tape.spares.borrowed.append(spare)
     tape.entries.append((step, tuple(slots)))
     tape.numbers += numbers
     return results

@@ -6,7 +6,10 @@ import os
 from typing import Any
 
 import torch
-from torch.optim.optimizer import register_optimizer_step_post_hook
+from torch.optim.optimizer import (
+    register_optimizer_step_post_hook,
+    register_optimizer_step_pre_hook,
+)
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
 from . import autocast, composites, device, dispatch, lowerings, memory, storages
@@ -24,7 +27,12 @@ class _Guard(torch._C._acc.DeviceGuard):
     type_ = itertools.repeat(torch._C._autograd.DeviceType.PrivateUse1).__next__
 
 
+def _before_optimizer_step(optimizer: torch.optim.Optimizer, *_: Any) -> None:
+    tape.makes_state = not optimizer.state
+
+
 def _after_optimizer_step(*_: Any) -> None:
+    tape.makes_state = False
     if tape.watcher is None and tape.written:
         tape.run()
 
@@ -43,6 +51,8 @@ def _stand_in_for_hooks() -> None:
     """For what PyTorch expects of its accelerator, and lets only a backend in C++ provide."""
     LIBRARIES["aten"].impl("_pin_memory", lambda x, device=None: x.clone(), "CPU")
     torch.accelerator.synchronize = device.synchronize
+    # Autograd would have no thread for the device if it had run before this import.
+    torch.autograd.set_multithreading_enabled(False)
     torch.backends.mha.set_fastpath_enabled(False)  # it takes nested tensors
 
 
@@ -53,6 +63,7 @@ def register() -> None:
     _setup_privateuseone_for_python_backend(NAME, device, device_guard=_Guard())
     _register_kernels()
     storages.register()
+    register_optimizer_step_pre_hook(_before_optimizer_step)
     register_optimizer_step_post_hook(_after_optimizer_step)
     os.register_at_fork(after_in_child=device.note_fork)
     _stand_in_for_hooks()

@@ -54,7 +54,7 @@ def _conformed(value: Value, layout: Layout) -> Value:
         result = result.reshape(layout.shape)
     else:
         result = result.expand(layout.shape)
-    if value.origin is not None:
+    if value.origin is not None and result.size == value.size:
         result.origin = value.origin
     return result
 
@@ -87,6 +87,7 @@ class Step:
         self.draws = False
         self.returned: list[Any] = []  # a layout for each new tensor, and constants
         self.fresh: list[tuple[Layout, int]] = []  # those layouts, with their bytes
+        self.shelves: list[list[Any]] = []  # and their spare storages
         self.packs: type | None = None  # list or tuple, unless it returns one tensor
         self.returns_self = False
 
@@ -94,6 +95,7 @@ class Step:
         self.returned = returned
         layouts = [item for item in returned if isinstance(item, Layout)]
         self.fresh = [(layout, layout.size * layout.dtype.itemsize) for layout in layouts]
+        self.shelves = [[] for _ in layouts]
 
     @property
     def outputs(self) -> list[Layout]:

@@ -13,6 +13,7 @@ import torch
 from .cells import Buffer, Cell
 from .layout import Layout
 from .program import Entry, Listing, Program, program_for
+from .spares import Spares
 from .steps import number_step
 from .values import Number, allows_tf32
 
@@ -65,6 +66,8 @@ class Tape:
         self.lock = threading.RLock()
         self.watcher: Watcher | None = None
         self.epoch = 0
+        self.spares = Spares()
+        self.makes_state = False  # an optimizer takes its first step
         self._clear()
 
     def _clear(self) -> None:
@@ -127,6 +130,7 @@ class Tape:
 
     def listing(self) -> tuple[Listing, list[Cell]]:
         """What computes each written cell that is still alive, and those that need a buffer."""
+        self.spares.take_back(self.written)
         alive = [(slot, cell) for slot, ref in self.written.items() if (cell := ref()) is not None]
         updated = tuple(slot for slot, cell in alive if cell.buffer is not None)
         fresh = {slot: cell for slot, cell in alive if cell.buffer is None}

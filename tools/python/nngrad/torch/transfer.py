@@ -23,6 +23,11 @@ def _host_tensor(layout: Layout) -> torch.Tensor:
     return torch.empty_strided(layout.shape, layout.strides, dtype=layout.dtype, device="cpu")
 
 
+def _buffer_of(host: torch.Tensor, layout: Layout) -> Buffer:
+    value = nn.from_data(context(), host.data_ptr(), CODES[layout.dtype], layout.shape)
+    return Buffer(layout, value)
+
+
 def _upload(source: torch.Tensor, layout: Layout) -> Buffer:
     """What the device has no dtype or rank for, it holds as bytes or as a row."""
     host = source.detach()
@@ -32,8 +37,7 @@ def _upload(source: torch.Tensor, layout: Layout) -> Buffer:
         host = host.view(dtype if is_supported(dtype) else torch.uint8)
         layout = layout_of(host)
     host = host.to(layout.dtype).resolve_neg().expand(layout.shape).contiguous()
-    value = nn.from_data(context(), host.data_ptr(), CODES[layout.dtype], layout.shape)
-    buffer = Buffer(layout, value)
+    buffer = _buffer_of(host, layout)
     if tape.watcher is not None:
         tape.watcher.note_upload(buffer, source)
     return buffer
@@ -114,18 +118,31 @@ def hold_on_host(tensor: torch.Tensor, value: Number) -> bool:
     if tensor.dim() or tensor.dtype not in (torch.float32, torch.float64, torch.int64):
         return False
     cell = cell_of(tensor)
-    is_new = cell.buffer is None and cell.number is None and cell.epoch == 0
     if cell.nbytes != tensor.itemsize or not is_supported(tensor.dtype):
         return False
     if isinstance(value, complex) or not math.isfinite(value) or tape.is_pending(cell):
         return False
-    if (tape.watcher is not None and not is_new) or (value == 0 and math.copysign(1, value) < 0):
+    if (tape.watcher is not None and not cell.is_new) or (
+        value == 0 and math.copysign(1, value) < 0
+    ):
         return False
     rounded = ctypes.c_float(value).value if tensor.dtype is torch.float32 else float(value)
     if tape.watcher is not None:
         tape.watcher.note_number(cell)
     cell.number = rounded if tensor.dtype.is_floating_point else int(value)
     cell.buffer, cell.dtype, cell.epoch, cell.is_lost = None, tensor.dtype, 0, False
+    return True
+
+
+def store_filled(tensor: torch.Tensor, value: Number = 0) -> bool:
+    """Fills a new tensor at once. So an optimizer's first tape is like the rest, and one plan does."""
+    cell, layout = cell_of(tensor), layout_of(tensor)
+    if not (
+        cell.is_new and layout.size and is_supported(layout.dtype) and fills_storage(tensor, layout)
+    ):
+        return False
+    host = torch.full(layout.shape, value, dtype=layout.dtype, device="cpu")
+    _replace(cell, _buffer_of(host, layout))
     return True
 
 
@@ -145,8 +162,7 @@ def upload_into(tensor: torch.Tensor, source: torch.Tensor) -> None:
         if source.dim() == 0 and hold_on_host(tensor, source.item()):
             return
         tape.before_upload(tensor.nbytes)
-        is_new = cell.buffer is None and cell.number is None and cell.epoch == 0
-        if fills_storage(tensor, layout) and (is_new or tape.watcher is None):
+        if fills_storage(tensor, layout) and (cell.is_new or tape.watcher is None):
             tape.written.pop(cell.slot if cell.epoch == tape.epoch else -1, None)
             _replace(cell, _upload(source, layout))
         elif is_supported(layout.dtype.to_real()) and len(layout.shape) < nn.MAX_RANK:

@@ -38,7 +38,9 @@ def _part(which: int, z: Any) -> Any:
 
 @composes("complex")
 def _joined(real: Tensor, imaginary: Tensor) -> Tensor:
-    return torch.view_as_complex(torch.stack(torch.broadcast_tensors(real, imaginary), -1))
+    return torch.view_as_complex(
+        torch.stack(torch.broadcast_tensors(real, imaginary), -1).contiguous()
+    )
 
 
 def _by_parts(op: OpOverload, *args: Any, **kwargs: Any) -> Tensor:

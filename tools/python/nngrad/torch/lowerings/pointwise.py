@@ -11,7 +11,7 @@ from ..layout import Layout
 from ..rules import RULES, Declined, Rule, lowers, overloads, with_in_place
 from ..values import Value, full, known, nn, number, opmath, scaled, where
 from .forward import gradient
-from .products import sum_of_terms
+from .sums import sum_of_terms
 
 Formula = Callable[..., Value]
 

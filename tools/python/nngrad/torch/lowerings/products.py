@@ -1,7 +1,7 @@
 """Matrix products and linear layers."""
 
 import itertools
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
@@ -9,7 +9,8 @@ from ..layout import Layout
 from ..rules import Declined, lowers
 from ..siblings import JOINT
 from ..values import Value, known, nn, number, scaled, where
-from .forward import Forward, carrying, like_inputs, narrowed
+from .forward import Forward, like_inputs, narrowed
+from .sums import term
 
 
 @lowers("mm bmm mv dot vdot")
@@ -62,31 +63,6 @@ def _linear_backward(out: Layout, x: Value, grad: Value, weight: Value, wanted: 
 # ---- Layers that share their input ---------------------------------------------------------------
 
 
-class _Terms(NamedTuple):
-    """Left on a sum of some of the siblings' gradients for their input, and of anything else."""
-
-    total: Value  # of all of those gradients, as one product
-    missing: frozenset[int]
-    siblings: int
-    rest: list[Value]
-
-
-def sum_of_terms(a: Value, b: Value, plain: Value) -> Value:
-    """a + b, which is `plain`. Once every sibling's term is in it, no single one is needed."""
-    a, b = (a, b) if isinstance(a.origin, _Terms) else (b, a)
-    if not isinstance(terms := a.origin, _Terms):
-        return plain
-    other = b.origin
-    is_kin = isinstance(other, _Terms) and other.total is terms.total
-    if is_kin and len(terms.missing | other.missing) == terms.siblings:
-        terms = terms._replace(missing=terms.missing & other.missing, rest=terms.rest + other.rest)
-    else:
-        terms = terms._replace(rest=[*terms.rest, b])
-    if terms.missing:
-        return carrying(terms, plain)
-    return sum((x.widened() for x in terms.rest), terms.total.widened())
-
-
 def _joined(parts: Any, axis: int, dtype: torch.dtype) -> Any:
     return None if parts[0] is None else nn.concat([x.to(dtype) for x in parts], axis)
 
@@ -105,14 +81,14 @@ def _linears(out: Layout, calls: list[Any]) -> list[Any]:
 
 def _linears_backward(out: Layout, calls: list[Any]) -> list[Any]:
     (x, *_), grads, weights, (wanted, *_) = zip(*calls, strict=True)
-    dtype, everyone = grads[0].dtype, frozenset(range(len(calls)))
+    dtype = grads[0].dtype
     total, *rest = _linear_backward(
         out, x, _joined(grads, -1, dtype), _joined(weights, 0, dtype), wanted
     )
     of_x: list[Value | None] = [None] * len(calls)
     for at, call in enumerate(calls if wanted[0] else ()):
-        terms = _Terms(total, everyone - {at}, len(calls), [])
-        of_x[at] = carrying(terms, _linear_backward(out, *call)[0])
+        alone = _linear_backward(out, *call)[0]
+        of_x[at] = term(alone, total, len(calls), lambda _: total, at, at + 1, None)
     return list(zip(of_x, *(_parted(each, 0, weights) for each in rest), strict=True))
 
 

@@ -9,6 +9,7 @@ from ..layout import Content, Layout, dense
 from ..rules import lowers
 from ..values import CODES, Value, context, full, nn, positions
 from .forward import gradient
+from .sums import term
 
 
 @lowers("arange.start_step")
@@ -80,12 +81,18 @@ for _name, _mode in {"reflection": nn.PAD_REFLECT, "replication": nn.PAD_REPLICA
 
 @lowers("slice_backward")
 def _slice_backward(out: Layout, grad: Value, _: Any, dim: int, *bounds: int) -> Value:
-    return gradient(lambda x: nn.slice(x, dim, *bounds), full(out.shape, out.dtype), grad)
+    result = gradient(lambda x: nn.slice(x, dim, *bounds), full(out.shape, out.dtype), grad)
+    axis, size = dim % len(out.shape), out.shape[dim]
+    start, end, step = slice(*bounds).indices(size)
+    if step != 1 or not 0 < end - start < size:
+        return result
+    return term(result, (out, axis), size, lambda parts: nn.concat(parts, axis), start, end, grad)
 
 
 @lowers("select_backward")
 def _select_backward(out: Layout, grad: Value, _: Any, dim: int, index: int) -> Value:
-    return gradient(lambda x: nn.select(x, dim, index), full(out.shape, out.dtype), grad)
+    start = index % out.shape[dim]
+    return _slice_backward(out, nn.unsqueeze(grad, dim), None, dim, start, start + 1, 1)
 
 
 @lowers("unfold_backward")
