@@ -5,7 +5,7 @@ Strides here are only a way to name elements. Where they really lie is up to the
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -64,13 +64,11 @@ def _in_memory_order(value: Value, layout: Layout) -> Value:
     return value.permute([axis for axis in range(value.ndim) if axis not in order] + order)
 
 
-def _from_memory_order(value: Value, layout: Layout) -> Value:
-    order = layout.order
-    sizes = [size if axis in order else 1 for axis, size in enumerate(layout.shape)]
+def _from_memory_order(value: Value, order: list[int], shape: Sequence[int]) -> Value:
     if order != sorted(order):
-        value = value.reshape([sizes[axis] for axis in order])
+        value = value.reshape([shape[axis] for axis in order])
         value = value.permute([order.index(axis) for axis in sorted(order)])
-    return value.reshape(sizes).expand(layout.shape)
+    return value.reshape(shape)
 
 
 class Cut(NamedTuple):
@@ -121,25 +119,35 @@ def _replaced(old: Value, new: Value, cuts: list[Cut], axis: int = 0) -> Value:
     return where(is_new.reshape(along(axis, len(cuts), size)), spread, old)
 
 
-class Content(NamedTuple):
+class Content:
     """All of a storage's elements, as the dense tensor that was last written to it."""
 
-    layout: Layout
-    value: Value
+    def __init__(self, layout: Layout, value: Value) -> None:
+        self.layout = layout
+        self.value = value
+        self._uncut: dict[Any, Value] = {}  # so that rewrites see two slices of one tensor
 
     def read(self, view: Layout, offset: int | Value = 0) -> Value:
         if view.size == 0:
             return full(view.shape, view.dtype)
         if view == self.layout:
             return self.value
-        memory = _in_memory_order(self.value, self.layout)
-        cuts = _cuts(self.layout.size, view, offset)
+        cuts, order = _cuts(self.layout.size, view, offset), view.order
         if cuts is None:
+            memory = _in_memory_order(self.value, self.layout)
             return nn.take(memory.flatten(), 0, _places(view, offset))
-        value = memory.reshape([cut.size for cut in cuts])
-        for axis, cut in enumerate(cuts):
+        sizes = dict(zip(order, (cut.size for cut in cuts), strict=False))
+        shape = [sizes.get(axis, 1) for axis in range(len(view.shape))]
+        key = (*order, None, *shape, *cuts[len(order) :])
+        if key not in self._uncut:
+            memory = _in_memory_order(self.value, self.layout)
+            for cut in cuts[len(order) :]:  # an innermost axis, of which the view takes one element
+                memory = memory.reshape([each.size for each in cuts]).part(-1, cut.start, 1)
+            self._uncut[key] = _from_memory_order(memory, order, shape)
+        value = self._uncut[key]
+        for axis, cut in zip(order, cuts, strict=False):
             value = value.part(axis, cut.start, cut.taken, cut.step)
-        return _from_memory_order(value, view)
+        return value.expand(view.shape)
 
     def written(self, view: Layout, offset: int | Value, value: Value) -> "Content":
         if view.size == 0:
@@ -155,7 +163,9 @@ class Content(NamedTuple):
         else:
             new = _in_memory_order(value, view).reshape([cut.taken for cut in cuts])
             memory = _replaced(memory.reshape([cut.size for cut in cuts]), new, cuts)
-        return Content(self.layout, _from_memory_order(memory, self.layout))
+        return Content(
+            self.layout, _from_memory_order(memory, self.layout.order, self.layout.shape)
+        )
 
 
 def blank(dtype: torch.dtype, count: int) -> Content:

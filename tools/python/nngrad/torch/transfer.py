@@ -135,7 +135,7 @@ def hold_on_host(tensor: torch.Tensor, value: Number) -> bool:
 
 
 def store_filled(tensor: torch.Tensor, value: Number = 0) -> bool:
-    """Fills a new tensor at once. So an optimizer's first tape is like the rest, and one plan does."""
+    """Fills a new tensor at once, so that an optimizer's first tape is like the rest."""
     cell, layout = cell_of(tensor), layout_of(tensor)
     if not (
         cell.is_new and layout.size and is_supported(layout.dtype) and fills_storage(tensor, layout)
