@@ -3,6 +3,7 @@
 import functools
 import itertools
 import os
+import weakref
 from typing import Any
 
 import torch
@@ -21,6 +22,8 @@ from .tape import tape
 
 __all__ = ["composites", "lowerings", "register"]  # importing the first two fills the tables
 
+_stepped: weakref.WeakSet[torch.optim.Optimizer] = weakref.WeakSet()
+
 
 class _Guard(torch._C._acc.DeviceGuard):
     # PyTorch calls this several times for each op, so it is no Python function.
@@ -28,7 +31,8 @@ class _Guard(torch._C._acc.DeviceGuard):
 
 
 def _before_optimizer_step(optimizer: torch.optim.Optimizer, *_: Any) -> None:
-    tape.makes_state = not optimizer.state
+    tape.makes_state = not optimizer.state and optimizer not in _stepped
+    _stepped.add(optimizer)
 
 
 def _after_optimizer_step(*_: Any) -> None:

@@ -1,8 +1,8 @@
 """Sums of gradients that are cheaper whole than term by term.
 
-Autograd adds up the gradients of a tensor's slices, each amid zeros, and those of layers that share
-their input. Each term says which part of a whole it is. Once a sum has them all, it takes the whole,
-and the planner drops the terms.
+Autograd adds up the gradients of a tensor's slices, each amid zeros, and those of layers that
+share their input. Each term says which part of a whole it is. Once a sum has them all, it takes the
+whole, and the planner drops the terms.
 """
 
 import functools
