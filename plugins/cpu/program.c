@@ -396,7 +396,10 @@ const program *compile_program(builder *builder, const nn_program *source, progr
     int64_t accumulators = max(builder->launch->attribute_count, MOST_SUMS);
     program->yields = plan_memory(builder, accumulators * (int64_t)sizeof(int16_t));
     program->yield_types = plan_memory(builder, accumulators * (int64_t)sizeof(nn_dtype));
-    program->sum_count = builder->launch->sums ? (int32_t)builder->launch->sums->sizes[0] : 0;
+    const nn_view *sums = builder->launch->sums;
+    program->sum_count = sums ? (int32_t)sums->sizes[0] : 0;
+    // Sums are down the last axis alone, and a filter's columns are three axes.
+    builder->is_unfit |= sums && sums->sizes[2] != program->columns;
 
     draft draft; // clearing its arrays would take longer than all the rest
     draft.queue = builder->queue;

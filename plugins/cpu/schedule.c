@@ -232,7 +232,7 @@ static bool plan_into(nn_prepared *prepared, nn_queue *queue, const nn_launch *l
     bool planned = try_planning(&builder, launch);
     leave_kernel_mode(callers);
     *workspace = builder.workspace;
-    return planned;
+    return planned && !builder.is_unfit;
 }
 
 static void free_chunks(nn_prepared *prepared)

@@ -28,6 +28,7 @@ typedef struct builder {
     nn_prepared *prepared;
     int32_t launch_number;
     void *transforms[2]; // by width: the tables that the plan's Fourier transforms share
+    bool is_unfit;       // for a reason that the kernel does not look at itself
     jmp_buf no_memory;
 } builder;
 

@@ -268,6 +268,19 @@ static void the_gradients_of_slices_that_do_not_meet_need_no_sum(void **state)
     }
 }
 
+// As under weight norm. A kernel may take all of a filter's axes but the first as its columns.
+static void a_filters_gradient_is_summed_for_each_tap(void **state)
+{
+    nn_context *nn = *state;
+    nn_tensor x = nn_variable(nn_ones(nn, NN_F32, NN_SHAPE(2, 8, 39)));
+    nn_tensor filter = nn_variable(nn_ones(nn, NN_F32, NN_SHAPE(8, 8, 8)));
+    nn_tensor scales = nn_variable(nn_ones(nn, NN_F32, NN_SHAPE(8)));
+    nn_tensor y = nn_conv1d(x, nn_mul(filter, scales), NN_NO_TENSOR, NULL);
+    nn_tensor gradient = nn_grad(nn_sum(y, NN_ALL_AXES, false), scales);
+    // 2 samples, 32 places, 8 inputs and 8 outputs.
+    assert_tensors_close(gradient, nn_full(nn, NN_F32, NN_SHAPE(8), 4096), 0);
+}
+
 static void a_gpu_does_not_unfold_for_an_average_pool(void **state)
 {
     nn_context *nn = *state;
@@ -315,6 +328,7 @@ int main(void)
         CONTEXT_TEST(the_gradient_of_the_logits_takes_their_place),
         CONTEXT_TEST(a_gpu_pads_an_odd_vocabulary),
         CONTEXT_TEST(the_gradients_of_slices_that_do_not_meet_need_no_sum),
+        CONTEXT_TEST(a_filters_gradient_is_summed_for_each_tap),
         CONTEXT_TEST(a_gpu_does_not_unfold_for_an_average_pool),
         CONTEXT_TEST(a_small_loss_and_its_gradient_take_one_launch),
     };
