@@ -442,6 +442,63 @@ static void equal_weights_of_two_branches_are_taken_apart(void **state)
     assert_values(nn_grad(loss, nn_layer_variable(model, "b")), 0, 3);
 }
 
+// A product of x, which is read twice, with the halves of w.
+static blob complex_product(blob halves, const char *second, const char *addends)
+{
+    blob marks = called("", "mul", "%a, %view_as_complex");
+    return MODEL(20, signature("p_w: PARAMETER target='w'\n"), halves, node("Relu", "x", "a"),
+                 node_with("Neg", "a", "b", marks), node_with("Mul", "a val_1", "c", marks),
+                 node_with("Mul", formatted("b %s", second), "d", marks),
+                 node_with("Mul", "b val_1", "e", marks), node("Sub", "c d", "f"),
+                 node("Add", addends, "g"), node("Sum", "e f g", "y"));
+}
+
+static void the_halves_of_a_complex_weight_train(void **state)
+{
+    nn_context *nn = *state;
+    const char *list = "['val_0', 'view_as_complex', 'w']";
+    blob first = JOIN(WEIGHT("val_1", NN_SHAPE(1), 2), folded("val_1", list));
+    blob both = JOIN(first, WEIGHT("val_2", NN_SHAPE(1), 3), folded("val_2", list));
+    nn_layer *model = parse(nn, complex_product(both, "val_2", "e c"));
+    assert_int_equal(nn_layer_parameter_count(model, true), 2);
+    assert_int_equal(nn_layer_parameter_count(written_and_read(model), true), 2);
+    assert_values(slope(model, FLOATS(5), "w.folded"), 0, 0); // of -5 + 5 - 5 + 5, in one weight
+    assert_role(parse(nn, complex_product(first, "val_1", "c d")), "w.imag", NN_ONNX_MISSING,
+                "merged");
+}
+
+static void an_identity_from_a_call_passes_its_parameter_on(void **state)
+{
+    nn_context *nn = *state;
+    nn_layer *model =
+        parse(nn, MODEL(20, signature("p_w: PARAMETER target='w'\n"), WEIGHT("w", NN_SHAPE(1), 2),
+                        node_with("Identity", "w", "clone", called("", "clone", "%p_w")),
+                        node_with("Mul", "x clone", "y", called("", "mul", "%x, %clone"))));
+    assert_parameters(model, "w");
+    assert_values(slope(written_and_read(model), FLOATS(5), "w"), 0, 5);
+}
+
+static void parts_of_parameters_are_tied_or_told_apart(void **state)
+{
+    nn_context *nn = *state;
+    nn_layer *model =
+        parse(nn, MODEL(20,
+                        signature("p_w: PARAMETER target='w'\np_u: PARAMETER target='u'\n"
+                                  "p_gate: PARAMETER target='gate'\n"),
+                        WEIGHT("w", NN_SHAPE(2, 2), 1, 2, 3, 4),
+                        WEIGHT("select", NN_SHAPE(2), 2, 4), WEIGHT("select_1", NN_SHAPE(2), 1, 1),
+                        TRUTH("gt", true), folded("select", "['val_0', 'w']"),
+                        folded("select_1", "['u', 'val_0']"), folded("gt", "['gate', 'val_0']"),
+                        node_with("MatMul", "x w", "a", called("", "matmul", "%x, %p_w")),
+                        node_with("Add", "a select", "b", called("", "add", "%a, %select")),
+                        node_with("Mul", "b select_1", "c", called("", "mul", "%b, %select_1")),
+                        node_with("Add", "c select_1", "d", called("", "add", "%c, %select_2")),
+                        node("Where", "gt d x", "y")));
+    assert_parameters(model, "u.folded u.select_2.folded w");
+    assert_values(slope(model, SHAPED(FLOATS(10, 20), 1, 2), "w"), 0, 10, 11, 20, 21);
+    assert_role(model, "gate", NN_ONNX_MISSING, "constants");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -466,6 +523,9 @@ int main(void)
         CONTEXT_TEST(a_weight_and_a_bias_that_were_merged_are_told_apart),
         CONTEXT_TEST(a_folded_weight_is_not_taken_for_a_dropped_bias),
         CONTEXT_TEST(a_call_may_read_one_parameter_twice),
+        CONTEXT_TEST(the_halves_of_a_complex_weight_train),
+        CONTEXT_TEST(an_identity_from_a_call_passes_its_parameter_on),
+        CONTEXT_TEST(parts_of_parameters_are_tied_or_told_apart),
         CONTEXT_TEST(equal_weights_of_two_branches_are_taken_apart),
     };
     return RUN_TESTS(tests);

@@ -189,6 +189,33 @@ static void print_lines(FILE *out, const char *text)
     fflush(out);
 }
 
+// What an exporter did to the parameters, and reading could not undo.
+static void warn_of_folding(nn_layer *network)
+{
+    enum { MOST_NAMED = 5 };
+    int32_t missing = 0;
+    int32_t folded = 0;
+    const char *example = NULL;
+    for (int32_t i = 0; i < nn_onnx_tensor_count(network); i++) {
+        const char *name = nn_onnx_tensor_name(network, i);
+        nn_onnx_role role = nn_onnx_tensor_role(network, i);
+        if (role == NN_ONNX_MISSING && missing++ < MOST_NAMED)
+            fprintf(stderr, "warning: the model's file lacks the parameter %s: %s\n", name,
+                    nn_onnx_tensor_reason(network, i));
+        if (role == NN_ONNX_PARAMETER && strstr(name, ".folded") && folded++ == 0)
+            example = name;
+    }
+    if (missing > MOST_NAMED)
+        fprintf(stderr, "warning: it lacks %d more\n", missing - MOST_NAMED);
+    if (folded > 0)
+        fprintf(stderr,
+                "note: what the exporter computed from parameters trains in their place: %s%s\n",
+                example, folded > 1 ? " and others" : "");
+    if (missing + folded > 0)
+        fputs("note: nnrun --describe lists them; PyTorch keeps more with optimize=False\n",
+              stderr);
+}
+
 static void introduce(const arguments *given, const material *read, nn_model *model)
 {
     FILE *out = notes(given);
@@ -211,6 +238,7 @@ static void introduce(const arguments *given, const material *read, nn_model *mo
         fprintf(out, "; a new last layer with %d output%s", nn_model_output_count(model),
                 nn_model_output_count(model) == 1 ? "" : "s");
     fputs(")\n", out);
+    warn_of_folding(network);
     if (given->distributed)
         fprintf(out, "ranks: %d, which share each batch\n", nn_group_size(given->fit.group));
     if (given->fit.resume)

@@ -20,6 +20,17 @@ static bool calls(const step *current, const char *part)
     return found && found < target + strcspn(target, "]");
 }
 
+// Whether an earlier input of the call's steps is the same tensor.
+static bool was_read(const step *first, const step *user, int32_t position)
+{
+    enum { MOST_STEPS = 64 };
+    for (const step *other = user; other >= first && user - other < MOST_STEPS; other--)
+        for (int32_t i = 0; i < (other == user ? position : other->input_count); i++)
+            if (other->inputs[i] == user->inputs[position])
+                return true;
+    return false;
+}
+
 static void read_arguments(const reading *r, call *c)
 {
     const step *first = &r->model->steps[c->first];
@@ -44,7 +55,8 @@ static void read_arguments(const reading *r, call *c)
     for (const step *user = first; user < r->model->steps + c->end; user++) {
         for (int32_t i = 0; i < user->input_count; i++) {
             const slot *read = user->inputs[i] == ABSENT ? NULL : &r->model->slots[user->inputs[i]];
-            c->computed_count -= read && !read->is_stored && read->producer < c->first;
+            c->computed_count -=
+                read && !read->is_stored && read->producer < c->first && !was_read(first, user, i);
         }
     }
 }
@@ -182,9 +194,38 @@ static int32_t meant_source(reading *r, call *c, const step *user, int32_t slot_
     int32_t argument = take_merged_argument(r, c, held, tensor);
     if (argument != ABSENT)
         return argument;
-    if (c->source_count == 0 && c->computed_count <= 0)
+    if (c->source_count == 0 && c->computed_count <= 0 && is_filled(&tensor->array))
         return ABSENT;
     return namesake != ABSENT && !r->sources[namesake].is_held ? namesake : held;
+}
+
+// Parts of a parameter that starts as one number are equal, and merged. A call that was given
+// another part than the one that it reads gets a tensor for that. Else this gives ABSENT.
+static int32_t own_part(reading *r, const step *user, int32_t merged, int32_t held)
+{
+    const char *parts = "select slice narrow getitem";
+    model *self = r->model;
+    slot read = self->slots[merged];
+    if (!is_result_of(&read, parts) || !read.folded_from || has_argument(user, read.name) ||
+        r->sources[held].role != ROLE_PARAMETER || r->sources[held].is_stored ||
+        !is_filled(&read.array))
+        return ABSENT;
+    for (const char *at = strstr(text_of(user->call), "(args"); at && (at = strchr(at + 1, '%'));) {
+        span argument = {at + 1, strcspn(at + 1, ",)]} ")};
+        if (!is_call_among(argument, parts) || find_slot(self, argument) != ABSENT)
+            continue;
+        const char *name = text_of(
+            text_format(&self->memory, "%s.%.*s.folded", r->sources[held].name, SHOWN(argument)));
+        int32_t found = find_slot(self, span_of(name));
+        if (found == ABSENT)
+            found = add_stored(self, name, read.array, ROLE_PARAMETER,
+                               "it is a part that the exporter merged with an equal one");
+        if (found == ABSENT || !self->slots[found].is_stored)
+            return ABSENT;
+        self->slots[merged].is_shared = self->slots[found].is_shared = true;
+        return found;
+    }
+    return ABSENT;
 }
 
 // The exporter drops a bias that is all zeros.
@@ -215,7 +256,7 @@ static void follow_folded_norm(reading *r, call *c)
     model *self = r->model;
     const char *reason = "a batch norm was folded into it";
     for (int32_t taken; (taken = take_argument(c, ABSENT)) != ABSENT;)
-        r->sources[taken].is_held = true;
+        r->sources[taken].is_held = r->sources[taken].is_used = true;
     step *user = &self->steps[c->first];
     if (!self->slots[user->inputs[1]].is_stored)
         return;
@@ -255,6 +296,8 @@ static void follow_call(reading *r, call *c)
             int32_t meant = held == ABSENT ? ABSENT : meant_source(r, c, user, read);
             if (held != ABSENT && meant != source_of(r, read))
                 set_input(self, user, i, taken_apart(r, read, held, meant));
+            else if (held != ABSENT && (read = own_part(r, user, read, held)) != ABSENT)
+                set_input(self, user, i, read);
         }
     }
     int32_t left = take_argument(c, ABSENT);
@@ -279,6 +322,21 @@ static void inherit_scopes(model *self)
     }
 }
 
+// An Identity that came from a call, such as clone or view_as_complex, passes a tensor on. The
+// loader took it for another weight with equal values.
+static void pass_identities_on(model *self)
+{
+    for (int32_t i = 0; i < self->step_count && !nn_failed(self->to.nn); i++) {
+        step same = self->steps[i];
+        if (!step_is(&same, "Identity") || !same.is_resolved || !same.call ||
+            self->slots[same.outputs[0]].role != ROLE_NONE ||
+            !holds_floats(&self->slots[same.outputs[0]]))
+            continue;
+        int32_t sizes = add_sizes(self, self->slots[same.outputs[0]].array.shape);
+        set_step(self, "Reshape", same.inputs[0], sizes, same.outputs[0]);
+    }
+}
+
 void follow_calls(reading *r)
 {
     const step *steps = r->model->steps;
@@ -290,4 +348,5 @@ void follow_calls(reading *r)
             end++;
         follow_call(r, &(call){.first = first, .end = end, .last_taken = ABSENT});
     }
+    pass_identities_on(r->model);
 }

@@ -311,3 +311,55 @@ bool restore_looked_up_across(model *self, int32_t copy, const char *name)
     set_axis(self, copy, axis);
     return true;
 }
+
+// ---- Sliced -------------------------------------------------------------------------------------
+
+// Where `count` slices along an axis are the part. ABSENT unless there is just one such place.
+static int64_t only_place(const nn_array *whole, const nn_array *part, int32_t axis, int64_t count)
+{
+    size_t outer = (size_t)sizes_product(&whole->shape, 0, axis);
+    size_t run = part->bytes / outer;
+    int64_t found = ABSENT;
+    for (int64_t start = 0; start + count <= whole->shape.sizes[axis]; start++) {
+        const char *first = (const char *)whole->data + (size_t)start * (run / (size_t)count);
+        size_t same = 0;
+        while (same < outer && memcmp(first + same * (whole->bytes / outer),
+                                      (const char *)part->data + same * run, run) == 0)
+            same++;
+        if (same == outer && found != ABSENT)
+            return ABSENT;
+        found = same == outer ? start : found;
+    }
+    return found;
+}
+
+bool restore_sliced(model *self, int32_t copy, const char *name)
+{
+    int32_t parameter = stored_parameter(self, name);
+    nn_array part = self->slots[copy].array;
+    if (parameter == ABSENT || part.bytes == 0 || part.bytes > MOST_FOLDED_BYTES)
+        return false;
+    nn_array whole = self->slots[parameter].array;
+    bool drops_axis = part.shape.rank < whole.shape.rank;
+    for (int32_t axis = 0; axis < whole.shape.rank && whole.dtype == part.dtype; axis++) {
+        nn_shape cut = whole.shape;
+        int64_t count = cut.sizes[axis] = drops_axis ? 1 : part.shape.sizes[axis];
+        cut.rank -= drops_axis;
+        for (int32_t later = axis; drops_axis && later < cut.rank; later++)
+            cut.sizes[later] = cut.sizes[later + 1];
+        if (!shapes_equal(part.shape, cut))
+            continue;
+        int64_t start = only_place(&whole, &part, axis, count);
+        int64_t *indices =
+            start == ABSENT ? NULL : region_allocate(&self->memory, (size_t)count, sizeof *indices);
+        if (!indices)
+            continue;
+        for (int64_t i = 0; i < count; i++)
+            indices[i] = start + i;
+        compute_copy(self, copy, "Gather", parameter,
+                     add_indices(self, indices, drops_axis ? NN_SCALAR_SHAPE : NN_SHAPE(count)));
+        set_axis(self, copy, axis);
+        return true;
+    }
+    return false;
+}

@@ -30,7 +30,10 @@ static int32_t add_source(reading *r, span name, const char *kind)
                      has_prefix(kind, "PARAMETER") ? ROLE_PARAMETER
                      : has_prefix(kind, "BUFFER")  ? ROLE_BUFFER
                                                    : ROLE_CONSTANT,
-                     false, false, ABSENT};
+                     false,
+                     false,
+                     false,
+                     ABSENT};
     return found;
 }
 
@@ -77,8 +80,7 @@ int32_t source_of(const reading *r, int32_t slot_number)
     return found;
 }
 
-// Whether a value is named after one of these calls, as "expand" and "expand_3" are.
-static bool is_call_among(span name, const char *calls)
+bool is_call_among(span name, const char *calls)
 {
     while (name.length > 0 &&
            (is_digit(name.text[name.length - 1]) || name.text[name.length - 1] == '_'))
@@ -116,6 +118,20 @@ bool went_only_through(const reading *r, const slot *tensor, const char *calls)
 
 // ---- Roles --------------------------------------------------------------------------------------
 
+// "a and b", of those that a tensor was folded from.
+static const char *parameters_in(reading *r, const slot *tensor, const char *first)
+{
+    const char *all = first;
+    span name;
+    for (const char *list = tensor->folded_from; all && next_quoted(&list, &name);) {
+        int32_t part = names_find(&r->targets, name);
+        if (part != ABSENT && r->sources[part].role == ROLE_PARAMETER && !span_is(name, first) &&
+            strlen(all) < 200)
+            all = text_format(&r->model->memory, "%s and %s", all, r->sources[part].name);
+    }
+    return text_of(all);
+}
+
 static void restore_folded(reading *r, int32_t copy, const char *name, usage use)
 {
     model *self = r->model;
@@ -129,17 +145,26 @@ static void restore_folded(reading *r, int32_t copy, const char *name, usage use
         is_result_of(tensor, "t transpose permute numpy_T mT") ||
         (use.is_in_product && is_result_of(tensor, "val") && !strchr(tensor->folded_from, ','));
     bool is_exponential = is_result_of(tensor, "exp");
+    bool is_cut = went_through(tensor, CUTTING);
+    bool is_part = is_cut && went_only_through(r, tensor, CUTTING);
+    const char *reason =
+        text_format(&self->memory, "the exporter %s the parameter %s",
+                    is_part ? "cut it out of" : "computed it from", parameters_in(r, tensor, name));
     const char *own = is_whole ? name : text_format(&self->memory, "%s.folded", name);
     if ((is_direct && is_transposed && restore_transposed(self, copy, name)) ||
         (is_direct && is_exponential && restore_exponential(self, copy, name)) ||
         (is_looked_up && restore_looked_up(self, copy, name)) ||
         (is_repeated && restore_repeated(self, copy, own)) ||
         (is_looked_up && restore_looked_up_across(self, copy, name)) ||
+        (is_part && restore_sliced(self, copy, name)) ||
         (is_whole && restore_reshaped(self, copy, name)))
         return;
-    name_parameter(
-        self, copy, own,
-        text_format(&self->memory, "the exporter computed it from the parameter %s", name));
+    if (is_cut && is_filled(&self->slots[copy].array)) { // it may equal another part by chance
+        rename_slot(self, copy, own);
+        set_role(&self->slots[copy], ROLE_PARAMETER, reason);
+    } else {
+        name_parameter(self, copy, own, reason);
+    }
 }
 
 // The marks do not say which parameters were frozen. Those of this kind are, as in Whisper.
@@ -190,20 +215,64 @@ static void note_held_sources(reading *r)
     }
 }
 
+static void note_used_sources(reading *r)
+{
+    for (int32_t i = 0; i < r->model->names.count; i++) {
+        const slot *tensor = &r->model->slots[i];
+        if (tensor->role == ROLE_NONE || tensor->role == ROLE_CONSTANT)
+            continue;
+        span name = span_of(tensor->name);
+        const char *list = tensor->folded_from;
+        do {
+            int32_t found = names_find(&r->targets, name);
+            if (found != ABSENT)
+                r->sources[found].is_used = true;
+        } while (next_quoted(&list, &name));
+    }
+}
+
+static void add_missing(model *self, const char *name, const char *reason)
+{
+    int32_t added = add_slot(self, name);
+    if (added != ABSENT) {
+        self->slots[added].array.shape.rank = -1;
+        set_role(&self->slots[added], ROLE_MISSING, reason);
+    }
+}
+
+// A complex product reads two tensors. If they are equal, the exporter drops one and half of the
+// products, and leaves a sum and a difference of the same two values.
+static void report_merged_halves(reading *r)
+{
+    model *self = r->model;
+    for (const step *sum = self->steps + 1; sum < self->steps + self->step_count; sum++) {
+        if (!step_is(sum, "Add") || !step_is(sum - 1, "Sub") ||
+            sum->inputs[0] != sum[-1].inputs[0] || sum->inputs[1] != sum[-1].inputs[1])
+            continue;
+        const step *product = producer_of(self, sum->inputs[0]);
+        for (int32_t side = 0; side < 2 && step_is(product, "Mul"); side++) {
+            int32_t half = product->inputs[side];
+            int32_t found = self->slots[half].is_stored ? source_of(r, half) : ABSENT;
+            if (found != ABSENT && r->sources[found].role == ROLE_PARAMETER &&
+                went_through(&self->slots[half], "view_as_complex complex"))
+                add_missing(self, text_format(&self->memory, "%s.imag", r->sources[found].name),
+                            "the exporter merged it with the real part, which it equalled, so the "
+                            "two train as one");
+        }
+    }
+}
+
 // A parameter that the file does not hold is another name of one that it does, or is lost.
 static void account_for(reading *r, const source *lost)
 {
     model *self = r->model;
     int32_t tied =
         lost->tied_to == ABSENT ? ABSENT : find_slot(self, span_of(r->sources[lost->tied_to].name));
-    int32_t added = add_slot(self, lost->name);
-    if (added != ABSENT && tied != ABSENT && self->slots[tied].role == ROLE_PARAMETER) {
-        set_alias(self, added, tied);
-    } else if (added != ABSENT) {
-        self->slots[added].array.shape.rank = -1;
-        set_role(&self->slots[added], ROLE_MISSING,
-                 "the exporter left it out, as it does a factor of 1 or what is not used");
-    }
+    if (tied != ABSENT && self->slots[tied].role == ROLE_PARAMETER)
+        set_alias(self, add_slot(self, lost->name), tied);
+    else
+        add_missing(self, lost->name,
+                    "the exporter left it out, as it does a factor of 1 or what is not used");
 }
 
 void follow_pytorch_marks(model *self)
@@ -220,9 +289,16 @@ void follow_pytorch_marks(model *self)
         for (int32_t i = 0; uses && i < count && !nn_failed(self->to.nn); i++)
             if (uses[i].is_used && is_undecided(self, i))
                 follow_marks_of(&r, i, uses[i]);
-        for (const source *each = r.sources; each < r.sources + r.targets.count; each++)
-            if (each->role == ROLE_PARAMETER && !each->is_held && r.has_folded)
+        note_used_sources(&r);
+        report_merged_halves(&r);
+        for (const source *each = r.sources; each < r.sources + r.targets.count; each++) {
+            if (each->role != ROLE_PARAMETER || !r.has_folded)
+                continue;
+            if (!each->is_held)
                 account_for(&r, each);
+            else if (!each->is_stored && !each->is_used)
+                add_missing(self, each->name, "the exporter folded it into constants");
+        }
     }
     names_free(&r.targets);
     names_free(&r.placeholders);

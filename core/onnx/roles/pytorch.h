@@ -10,6 +10,7 @@ typedef struct source {
     role role;
     bool is_held;    // by the file, in any form
     bool is_stored;  // under its own name
+    bool is_used;    // its values reach a tensor that can train
     int32_t tied_to; // the source that its module was called with in its place, or ABSENT
 } source;
 
@@ -26,6 +27,7 @@ typedef struct reading {
 #define RESHAPING "view reshape unsqueeze squeeze flatten clone alias contiguous "
 #define REPEATING "expand repeat tile broadcast_to "
 #define FILLING "zeros ones full zeros_like ones_like full_like new_zeros new_ones new_full "
+#define CUTTING "select slice narrow getitem view_as_complex complex real imag "
 #define LOOKING_UP "embedding index index_select "
 
 // Takes the next 'quoted' text off a Python list.
@@ -33,6 +35,9 @@ bool next_quoted(const char **list, span *item);
 
 // The source that a tensor is, or the first parameter that it was folded from. Else ABSENT.
 int32_t source_of(const reading *r, int32_t slot_number);
+
+// Whether a value is named after one of these calls, as "expand" and "expand_3" are.
+bool is_call_among(span name, const char *calls);
 
 // A copy that was taken apart from an equal one has its name, then a dot and a number.
 bool is_result_of(const slot *tensor, const char *calls);

@@ -61,6 +61,7 @@ bool restore_exponential(model *self, int32_t copy, const char *name);
 bool restore_repeated(model *self, int32_t copy, const char *name);
 bool restore_looked_up(model *self, int32_t copy, const char *name);
 bool restore_looked_up_across(model *self, int32_t copy, const char *name);
+bool restore_sliced(model *self, int32_t copy, const char *name);   // only if it is there
 bool restore_reshaped(model *self, int32_t copy, const char *name); // only if it is there
 
 // Makes it that parameter itself, or ties it to an equal one of that name.
