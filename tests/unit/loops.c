@@ -166,7 +166,7 @@ static void no_trips_leave_the_states_as_they_were(void **state)
     for (int64_t steps = 0; steps <= 50; steps += 50) {
         nn_tensor results[2];
         nn_loop(nn, add_one, NULL, DESCRIBE(steps, .state_count = 1, .output_count = 1),
-                steps ? nn_integer(nn, 0) : NN_NO_TENSOR, &x, results);
+                nn_integer(nn, 0), &x, results);
         assert_values(results[0], 0, 4);
         assert_shape(results[1], steps, 1);
         assert_values(total(results[1]), 0, 0);
@@ -186,6 +186,71 @@ static void tensors_may_be_empty_or_plain_numbers(void **state)
     nn_loop(nn, add_one, NULL, loop, nn_integer(nn, 11), results, results);
     assert_values(results[0], 0, 12);
     assert_values(total(results[1]), 0, 77);
+}
+
+// The states are a time, a counter, a sum, the sum of those sums, a time from the counter, and y.
+static void keep_time(void *user, const nn_tensor *inputs, nn_tensor *outputs)
+{
+    const problem *self = user;
+    nn_tensor tenth = nn_scalar(self->nn, 0.1);
+    outputs[0] = nn_add_scalar(inputs[0], 0.1);
+    outputs[1] = nn_add(inputs[1], nn_integer(self->nn, 1));
+    outputs[2] = nn_add(inputs[2], total(nn_mul(inputs[5], inputs[0])));
+    outputs[3] = nn_add(inputs[3], nn_reshape(inputs[2], NN_SCALAR_SHAPE));
+    outputs[4] = nn_add(inputs[4], nn_mul(inputs[1], tenth));
+    outputs[5] = nn_add(nn_mul(inputs[5], nn_cos(inputs[0])), self->weights[0]);
+}
+
+static void a_state_that_starts_as_a_plain_number_is_as_in_a_plain_loop(void **state)
+{
+    nn_context *nn = *state;
+    for (int32_t way = 0; way < 8; way++) {
+        nn_dtype dtype = way & 1 ? NN_F32 : NN_F64;
+        nn_tensor zero = nn_scalar(nn, 0);
+        nn_tensor none = nn_integer(nn, 0);
+        problem clock = {nn,
+                         keep_time,
+                         {.steps = way & 2 ? 30 : 4, .state_count = 6, .checkpoint = way & 4},
+                         ALL_STEPS,
+                         {zero, none, zero, zero, none, waves(nn, dtype, NN_SCALAR_SHAPE)},
+                         {waves(nn, dtype, NN_SCALAR_SHAPE)},
+                         1};
+        nn_tensor ends[2][MOST_TENSORS];
+        run_plain_loop(&clock, ends[0]);
+        run_traced_loop(&clock, ends[1]);
+        for (int32_t k = 0; k < 2; k++)
+            ends[k][6] = nn_grad(ends[k][2], clock.weights[0]);
+        for (int32_t i = 0; i < 7; i++) {
+            assert_int_equal(nn_dtype_of(ends[1][i]), nn_dtype_of(ends[0][i]));
+            nn_tensor one = nn_ones(nn, dtype, NN_SCALAR_SHAPE);
+            double expected = nn_item(nn_mul(ends[0][i], one));
+            double error = fabs(nn_item(nn_mul(ends[1][i], one)) - expected);
+            assert_true(error <= (dtype == NN_F64 ? 1e-13 : 1e-5) * (1 + fabs(expected)));
+        }
+    }
+}
+
+static void give_a_tenth(void *nn, const nn_tensor *inputs, nn_tensor *outputs)
+{
+    (void)inputs;
+    outputs[0] = outputs[1] = nn_scalar(nn, 0.1);
+}
+
+static void give_the_input(void *nn, const nn_tensor *inputs, nn_tensor *outputs)
+{
+    outputs[0] = inputs[0];
+    outputs[1] = nn_scalar(nn, 0.3);
+}
+
+static void a_branch_may_give_a_plain_number(void **state)
+{
+    nn_context *nn = *state;
+    nn_tensor one = nn_ones(nn, NN_F64, NN_SCALAR_SHAPE);
+    nn_tensor results[2];
+    nn_cond(nn_equal(one, one), give_a_tenth, give_the_input, nn, &one, results, 2);
+    assert_true(nn_item(results[0]) == 0.1);
+    assert_true(nn_item(nn_mul(results[1], one)) == 0.1);
+    assert_int_equal(nn_dtype_of(nn_mul(results[1], nn_cast(one, NN_F32))), NN_F32);
 }
 
 static void pass_on(void *user, const nn_tensor *inputs, nn_tensor *outputs)
@@ -348,6 +413,8 @@ static void bad_arguments_are_refused(void **state)
     assert_error(nn, NN_ERROR_ARGUMENT, "2147483648 steps");
     nn_loop(nn, pass_on, NULL, DESCRIBE(.state_count = -1), NN_NO_TENSOR, rows, results);
     assert_error(nn, NN_ERROR_ARGUMENT, "-1 states");
+    nn_loop(nn, pass_on, NULL, DESCRIBE(.state_count = 1), NN_NO_TENSOR, rows, results);
+    assert_error(nn, NN_ERROR_ARGUMENT, "`steps` is 0");
     nn_loop(nn, pass_on, NULL, DESCRIBE(3, .stops = true, .reverse = true), NN_NO_TENSOR, rows,
             results);
     assert_error(nn, NN_ERROR_ARGUMENT, "reverse");
@@ -512,6 +579,8 @@ int main(void)
         CONTEXT_TEST(a_skipped_step_takes_back_what_trips_assigned),
         CONTEXT_TEST(no_trips_leave_the_states_as_they_were),
         CONTEXT_TEST(tensors_may_be_empty_or_plain_numbers),
+        CONTEXT_TEST(a_state_that_starts_as_a_plain_number_is_as_in_a_plain_loop),
+        CONTEXT_TEST(a_branch_may_give_a_plain_number),
         CONTEXT_TEST(a_loop_may_only_search),
         CONTEXT_TEST(an_unused_state_with_an_infinite_slope_spoils_no_gradient),
         CONTEXT_TEST(what_a_skipped_body_would_compute_cannot_fail),

@@ -5,6 +5,7 @@
 #include "base/options.h"
 #include "graph/effects.h"
 #include "ops/definitions.h"
+#include "ops/pointwise.h"
 
 #include <nngrad/loop.h>
 
@@ -27,6 +28,38 @@ static void tracer_free(tracer *self)
     heap_free(&self->nn->memory, self->varies);
     subgraph_free(self->nn, &self->built);
     loop_draft_free(&self->draft);
+}
+
+// ---- Plain numbers ------------------------------------------------------------------------------
+
+// A plain number passes through a loop with all its digits, and is a plain number again behind it.
+static bool is_weak(nn_tensor x)
+{
+    const node *subject = node_of(x.context, x);
+    return subject && subject->weak;
+}
+
+static nn_tensor with_all_digits(nn_tensor x)
+{
+    return is_weak(x) ? nn_cast(x, unrounded_dtype(x)) : x;
+}
+
+// Whether x is a plain number that would take this dtype from a tensor that it met.
+static bool yields_to(nn_tensor x, nn_dtype dtype)
+{
+    return is_weak(x) && dtype != NN_BOOL &&
+           (nn_dtype_is_float(dtype) || !nn_dtype_is_float(type_of(x).dtype));
+}
+
+// Gives a first state that is a plain number the dtype that a trip makes of it. True if it changed.
+static bool settle_number(nn_tensor *first, nn_tensor next)
+{
+    nn_dtype dtype = type_of(unmixed(next)).dtype;
+    if (!yields_to(*first, dtype) || (is_weak(next) && yields_to(next, type_of(*first).dtype)))
+        return false;
+    *first =
+        is_weak(next) ? as_number(nn_cast(*first, unrounded_dtype(next))) : nn_cast(*first, dtype);
+    return true;
 }
 
 // ---- Calling the function -----------------------------------------------------------------------
@@ -191,7 +224,7 @@ static bool check_counts(nn_context *nn, const nn_loop_description *given,
 }
 
 static bool read_steps(nn_context *nn, const nn_loop_description *about, const nn_tensor *inputs,
-                       int64_t *steps)
+                       bool is_counted, int64_t *steps)
 {
     *steps = about->steps;
     for (int32_t i = 0; i < about->input_count; i++) {
@@ -204,6 +237,10 @@ static bool read_steps(nn_context *nn, const nn_loop_description *about, const n
             return REFUSE(nn, NN_ERROR_SHAPE, "input %d is %s, and there are %" PRId64 " steps", i,
                           shape_text(type.shape).text, *steps);
     }
+    if (*steps == 0 && about->input_count == 0 && !is_counted)
+        return REFUSE(nn, NN_ERROR_ARGUMENT,
+                      "`steps` is 0, and there is no input to take it from: set it to the most "
+                      "trips there can be. A loop that may make none takes a count");
     if (*steps < 0 || *steps > INT32_MAX)
         return REFUSE(nn, NN_ERROR_ARGUMENT, "%" PRId64 " steps: there can be from 0 to %d", *steps,
                       INT32_MAX);
@@ -231,7 +268,9 @@ static void set_next_state(nn_context *nn, loop_link *state, nn_tensor next, int
 {
     tensor_type before = type_of(state->inner);
     state->next = next;
-    if (type_of(next).dtype != before.dtype)
+    if (yields_to(next, before.dtype))
+        state->next = nn_cast(next, before.dtype);
+    else if (type_of(next).dtype != before.dtype)
         state->next = before.dtype == NN_F32 ? unmixed(next) : autocast(next);
     tensor_type after = type_of(state->next);
     if (!type_equal(&before, &after))
@@ -240,9 +279,10 @@ static void set_next_state(nn_context *nn, loop_link *state, nn_tensor next, int
              type_text(&after).text);
 }
 
-// `handles` has room for the body's inputs and outputs. The latter become the loop's.
-static void trace_loop(tracer *self, nn_function body, void *user, const nn_loop_description *about,
-                       const nn_tensor *inputs, nn_tensor *handles)
+// `handles` has room for the body's inputs and outputs. The latter become the loop's. False if
+// a first state in `inputs` has got another dtype, with which the body has to be traced again.
+static bool trace_loop(tracer *self, nn_function body, void *user, const nn_loop_description *about,
+                       nn_tensor *inputs, nn_tensor *handles)
 {
     nn_context *nn = self->nn;
     loop_draft *draft = &self->draft;
@@ -250,11 +290,18 @@ static void trace_loop(tracer *self, nn_function body, void *user, const nn_loop
     int32_t rows_end = states + about->output_count;
     nn_tensor *results = handles + states + about->input_count;
     for (int32_t i = 0; i < states + about->input_count; i++) {
-        nn_tensor given = handle_of(nn, node_of(nn, inputs[i])); // as it is before the body
-        nn_tensor inner = (i < states ? add_state : add_row)(draft, given);
-        handles[i] = handle_of(nn, node_of(nn, inner)); // which the body may release
+        nn_tensor inner = (i < states ? add_state : add_row)(draft, with_all_digits(inputs[i]));
+        // A handle of its own, which the body may release.
+        handles[i] = is_weak(inputs[i]) ? as_number(inner) : handle_of(nn, node_of(nn, inner));
     }
+    for (int32_t i = 0; i < rows_end + about->stops; i++)
+        results[i] = NN_NO_TENSOR;
     call_body(self, body, user, handles, results, rows_end + about->stops);
+    bool has_changed = false;
+    for (int32_t i = 0; i < states && is_usable(nn); i++)
+        has_changed |= is_weak(inputs[i]) && settle_number(&inputs[i], results[i]);
+    if (has_changed)
+        return false;
     for (int32_t i = 0; i < states && is_usable(nn); i++)
         set_next_state(nn, &draft->states.items[i], results[i], i);
     for (int32_t i = states; i < rows_end; i++) {
@@ -270,6 +317,9 @@ static void trace_loop(tracer *self, nn_function body, void *user, const nn_loop
                      : i < rows_end ? draft->outputs.items[i - states].outer
                                     : draft->trips;
     assign_variables(self, results, rows_end + about->stops);
+    for (int32_t i = 0; i < states && is_usable(nn); i++)
+        results[i] = is_weak(inputs[i]) ? as_number(results[i]) : results[i];
+    return true;
 }
 
 // Copies results that were built apart, since `outputs` may be the inputs' own array.
@@ -296,13 +346,20 @@ nn_status nn_loop(nn_context *nn, nn_function body, void *user,
         return call_end(c);
     }
     nn_tensor *handles =
-        heap_allocate(&nn->memory, (size_t)input_count + output_count, sizeof *handles);
-    tracer self = {.nn = nn, .draft = {.nn = nn, .reverse = about.reverse}};
+        heap_allocate(&nn->memory, 2 * (size_t)input_count + output_count, sizeof *handles);
+    loop_draft blank = {.nn = nn, .reverse = about.reverse};
     if (is_given(count))
-        self.draft.count = single(nn, count, "the count", false);
-    if (handles && read_steps(nn, &about, inputs, &self.draft.steps))
-        trace_loop(&self, body, user, &about, inputs, handles);
-    tracer_free(&self);
+        blank.count = single(nn, count, "the count", false);
+    if (handles && read_steps(nn, &about, inputs, is_given(count), &blank.steps)) {
+        nn_tensor *given = handles + input_count + output_count;
+        for (int32_t i = 0; i < input_count; i++)
+            given[i] = handle_of(nn, node_of(nn, inputs[i])); // as it is before the body
+        for (bool is_done = false; !is_done && is_usable(nn);) {
+            tracer self = {.nn = nn, .draft = blank};
+            is_done = trace_loop(&self, body, user, &about, given, handles);
+            tracer_free(&self);
+        }
+    }
     nn_status status =
         return_results(c, handles ? handles + input_count : NULL, outputs, output_count);
     heap_free(&nn->memory, handles);
@@ -319,12 +376,15 @@ static void trace_branch(nn_tensor is_taken, nn_function function, void *user,
     tracer self = {.nn = nn, .draft = {.nn = nn, .steps = 1, .count = nn_cast(is_taken, NN_I32)}};
     call_body(&self, function, user, inputs, outputs, count);
     for (int32_t i = 0; i < count; i++) {
-        nn_tensor line = reshaped(outputs[i], NN_SHAPE(nn_element_count(outputs[i])));
+        nn_tensor whole = with_all_digits(outputs[i]);
+        nn_tensor line = reshaped(whole, NN_SHAPE(nn_element_count(whole)));
         add_link(&self.draft, &self.draft.outputs, (loop_link){.inner = line});
     }
     finish_loop(&self, false);
-    for (int32_t i = 0; i < count && is_usable(nn); i++)
-        outputs[i] = reshaped(self.draft.outputs.items[i].outer, type_of(outputs[i]).shape);
+    for (int32_t i = 0; i < count && is_usable(nn); i++) {
+        nn_tensor taken = reshaped(self.draft.outputs.items[i].outer, type_of(outputs[i]).shape);
+        outputs[i] = is_weak(outputs[i]) ? as_number(taken) : taken;
+    }
     assign_variables(&self, outputs, count);
     tracer_free(&self);
 }
@@ -332,6 +392,12 @@ static void trace_branch(nn_tensor is_taken, nn_function function, void *user,
 // Under mixed precision one branch may end in a product, and so in 16 bits.
 static nn_tensor choose(nn_tensor condition, nn_tensor first, nn_tensor second, int32_t index)
 {
+    if (is_weak(first) && is_weak(second))
+        return as_number(nn_where(condition, with_all_digits(first), with_all_digits(second)));
+    if (yields_to(first, type_of(second).dtype))
+        first = nn_cast(first, type_of(second).dtype);
+    if (yields_to(second, type_of(first).dtype))
+        second = nn_cast(second, type_of(first).dtype);
     bool differ = type_of(first).dtype != type_of(second).dtype;
     first = differ ? unmixed(first) : first;
     second = differ ? unmixed(second) : second;

@@ -11,7 +11,8 @@ extern "C" {
 // Set `size`, and leave at zero what does not apply.
 typedef struct nn_loop_description {
     size_t size;
-    // How many trips there are at most, up to INT32_MAX. With 0, the first size of the inputs.
+    // How many trips there are at most, up to INT32_MAX. With 0, the first size of the inputs; a
+    // loop with no inputs then needs a count.
     int64_t steps;
     int32_t state_count;  // tensors that each trip hands to the next
     int32_t input_count;  // tensors [steps, ...], of which each trip reads its own row
@@ -24,7 +25,8 @@ typedef struct nn_loop_description {
 
 // Calls `body` once, and adds a loop that repeats what it built. The body gets the states and then
 // one row of each input. It gives the next states, with the same shapes and dtypes, and then one
-// row of each output.
+// row of each output. A first state that is a plain number takes the dtype that the body makes of
+// it, for which the body is called again.
 //
 // `inputs` has the first states and then the inputs. `outputs` gets the last states, the outputs,
 // and with `stops` the i32 number of trips made. It may be the same array. Rows that no trip wrote
