@@ -7,6 +7,7 @@
 #include "graph/precision.h"
 #include "ops/internal.h"
 
+#include <nngrad/inspect.h>
 #include <nngrad/probe.h>
 
 static nn_op_use use_of(const op_args *a)
@@ -37,6 +38,15 @@ static void custom_gradient(const op_args *g, nn_tensor *gradients)
     use.upstreams = upstreams;
     custom_op_of(g->op)->description.gradient(&use, gradients);
     heap_free(&g->nn->memory, upstreams);
+    const nn_op_description *about = &custom_op_of(g->op)->description;
+    bool is_enough = about->decompose != NULL; // such an op may be there to stop the gradient
+    for (int32_t i = 0; i < about->input_count; i++)
+        is_enough |= is_given(gradients[i]);
+    if (!is_enough)
+        fail(g->nn, NN_ERROR_ARGUMENT,
+             "the gradient rule of %s set no gradient. If there is none, pass the op's inputs "
+             "through nn_detach",
+             about->name);
 }
 
 static void destroy_op(owned *link)
@@ -143,4 +153,20 @@ nn_status nn_apply_op(const nn_op *op, const nn_tensor *inputs, const double *at
     for (int32_t i = 0; i < op->description.output_count && !is_usable(c.nn); i++)
         outputs[i] = invalid_tensor(c.nn);
     return call_return_all(c, outputs, op->description.output_count);
+}
+
+nn_status nn_check_op_arrays(const nn_op *op, int32_t input_count, int32_t attribute_count,
+                             int32_t output_count)
+{
+    if (!op)
+        return NN_ERROR_ARGUMENT;
+    call c = call_begin(op->nn, op->name);
+    const nn_op_description *about = &op->description;
+    if (input_count < about->input_count || attribute_count < about->attribute_count ||
+        output_count < about->output_count)
+        fail(c.nn, NN_ERROR_ARGUMENT,
+             "has %d inputs, %d attributes and %d outputs, and the arrays hold %d, %d and %d",
+             about->input_count, about->attribute_count, about->output_count, input_count,
+             attribute_count, output_count);
+    return call_end(c);
 }

@@ -1,7 +1,10 @@
 // Compiled steps: finding the trace for a call, and replaying it.
 #include "runtime/evaluate.h"
+#include "runtime/journal.h"
 #include "runtime/run.h"
 #include "runtime/trace.h"
+
+#include <nngrad/inspect.h>
 
 #include <string.h>
 
@@ -126,8 +129,9 @@ static const variable *read_by_trace(nn_context *nn, const void *list, int32_t i
 static bool make_exclusive(nn_context *nn, variable *subject)
 {
     node *shared = subject->stored;
+    journal_note(nn, subject);
     if (shared->references == 1 && shared->storage->references == 1)
-        return true;
+        return is_usable(nn);
     device *target = &nn->device;
     int64_t bytes = type_bytes(&subject->type);
     storage *copy = pool_acquire(&nn->pool, bytes);
@@ -328,4 +332,16 @@ nn_status nn_call(nn_compiled *step, const nn_tensor *inputs, nn_tensor *outputs
     for (int32_t i = 0; i < output_count && !is_usable(nn); i++)
         outputs[i] = invalid_tensor(nn);
     return call_return_all(c, outputs, output_count);
+}
+
+nn_status nn_check_call_arrays(const nn_compiled *step, int32_t input_count, int32_t output_count)
+{
+    if (!step)
+        return NN_ERROR_ARGUMENT;
+    call c = call_begin(step->nn, "call");
+    if (input_count < step->traced.input_count || output_count < step->traced.output_count)
+        fail(c.nn, NN_ERROR_ARGUMENT,
+             "the step has %d inputs and %d outputs, and the arrays hold %d and %d",
+             step->traced.input_count, step->traced.output_count, input_count, output_count);
+    return call_end(c);
 }

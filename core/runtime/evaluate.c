@@ -1,5 +1,6 @@
 // Computing nodes, together with the pending assignments.
 #include "runtime/evaluate.h"
+#include "runtime/journal.h"
 
 #include "ops/internal.h"
 #include "runtime/run.h"
@@ -302,7 +303,10 @@ bool evaluate(nn_context *nn, const nn_tensor *tensors, int32_t count)
         return false;
     int32_t draws = nn->draws;
     settle_draws(nn);
-    bool ran = run_pending(nn, tensors, count);
+    for (int32_t i = 0; i < nn->touched.count; i++)
+        if (nn->touched.items[i]->assigned)
+            journal_note(nn, nn->touched.items[i]);
+    bool ran = is_usable(nn) && run_pending(nn, tensors, count);
     for (int32_t i = 0; ran && i < nn->touched.count; i++)
         variable_adopt(nn, nn->touched.items[i]);
     if (!ran)

@@ -6,6 +6,7 @@
 
 // Lists that are reused from run to run.
 typedef struct evaluator {
+    struct journal *journal; // the innermost, or NULL
     outline wanted;
     LIST(nn_number) scalars;
     families known;

@@ -4,6 +4,7 @@
 // y are the rows of two ring buffers on the device. The two-loop recursion runs on the host, on H
 // coefficients, from the products s_i . y_j. So an iteration is a few matrix products whose shapes
 // never change, however long the history is.
+#include "runtime/journal.h"
 #include "train/line_search.h"
 #include "train/optimizer.h"
 
@@ -149,11 +150,18 @@ static void keep_evaluation(search *s, int32_t index)
     s->tried.count = keeps;
 }
 
+// A matrix that fails at a trial point shows a step too long, as NaN does.
 static line_point evaluate_on_line(void *user, double step)
 {
     search *s = user;
     move_along(s, step);
+    bool has_moved = !nn_failed(s->nn);
     evaluation found = evaluate(s);
+    if (has_moved && nn_error_code(s->nn) == NN_ERROR_MATRIX) {
+        variables_cancel_all(s->nn);
+        nn_clear_error(s->nn);
+        return (line_point){step, NAN, NAN, s->tried.count - 1};
+    }
     double slope = read_dot(found.gradient, s->direction);
     return (line_point){step, found.loss, slope, s->tried.count - 1};
 }
@@ -317,6 +325,8 @@ double lbfgs_minimize(nn_optimizer *self, nn_loss_function loss, void *user)
                 .user = user};
     prepare_state(self);
     nn_to_i32(s.state[COUNTS], s.counts, COUNT_OF(s.counts));
+    journal changes;
+    journal_begin(c.nn, &changes);
     double first_loss = evaluate(&s).loss;
     bool goes_on = true;
     for (int32_t left = s.options->iterations; left > 0 && goes_on && !nn_failed(c.nn); left--) {
@@ -332,5 +342,7 @@ double lbfgs_minimize(nn_optimizer *self, nn_loss_function loss, void *user)
     release_variable(&s.start);
     release_variable(&s.direction);
     call_end(c);
-    return nn_evaluate(c.nn, NULL, 0) == NN_OK ? first_loss : NAN;
+    nn_status status = nn_evaluate(c.nn, NULL, 0);
+    journal_end(c.nn, &changes);
+    return status == NN_OK ? first_loss : NAN;
 }

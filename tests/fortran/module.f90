@@ -172,6 +172,41 @@ contains
         call check_error(NN_ERROR_DTYPE, 'which is f32 (2, 3)')
     end subroutine
 
+    subroutine decay(user, inputs, outputs) bind(c)
+        type(c_ptr), value, intent(in) :: user
+        type(nn_tensor), intent(in) :: inputs(*)
+        type(nn_tensor), intent(inout) :: outputs(*)
+        if (c_associated(user)) return
+        outputs(1) = inputs(1) * 0.5d0
+        outputs(2) = outputs(1)
+    end subroutine
+
+    subroutine short_arrays_are_refused()
+        type(nn_loop_description) :: loop
+        type(nn_tensor) :: x, results(2)
+        real :: room(2)
+        x = nn_from_array(nn, [8d0])
+        loop = nn_loop_description(steps=3, state_count=1, output_count=1)
+        call nn_loop(nn, decay, description=loop, inputs=[x], outputs=results(1:1))
+        call check_error(NN_ERROR_ARGUMENT, 'outputs has a size of 1, and needs 2')
+        call nn_call(nn_compile(nn, decay, input_count=1, output_count=2), [x], results(1:1))
+        call check_error(NN_ERROR_ARGUMENT, 'the arrays hold 1 and 1')
+        call nn_vmap(decay, inputs=[x], outputs=results(1:1), output_count=2)
+        call check_error(NN_ERROR_ARGUMENT, 'outputs has a size of 1')
+        call nn_grads(nn_sum(x), [x, x], results(1:1))
+        call check_error(NN_ERROR_ARGUMENT, 'gradients has a size of 1')
+        call nn_apply_op(nn_define_host_op(nn, nn_host_op_description('row', 1, 1, 1, scale_row)), &
+            [x], outputs=results)
+        call check_error(NN_ERROR_ARGUMENT, 'the arrays hold 1, 0 and 2')
+        call nn_to_f32(nn_concat([x, x, x], 0), room, 3)
+        call check_error(NN_ERROR_ARGUMENT, 'data has a size of 2')
+        call check(.not. c_associated(results(2)%context%address), 'a neighbour was overwritten')
+        call nn_loop(nn, decay, description=loop, inputs=[x], outputs=results)
+        call check(nn_item(nn_sum(results(2))) == 7, 'a loop with no count')
+        x = nn_matmul(results(2), results(2))
+        call check_error(NN_ERROR_SHAPE, 'reversed')
+    end subroutine
+
     logical(c_bool) function count_epochs(user, progress) bind(c)
         type(c_ptr), value, intent(in) :: user
         type(nn_progress), intent(in) :: progress
@@ -209,6 +244,7 @@ program main
     call options_keep_their_defaults()
     call text_needs_no_conversion()
     call a_host_op_sees_arrays_as_they_were_passed()
+    call short_arrays_are_refused()
     call nested_options_and_callbacks_reach_the_library()
     call nn_context_destroy(nn)
     if (failures > 0) error stop 'some checks failed'

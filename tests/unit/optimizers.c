@@ -376,6 +376,77 @@ static void the_line_search_backs_away_from_nan(void **state)
     assert_values(x, 1e-3, 0.1);
 }
 
+static nn_tensor matrix_barrier(void *user)
+{
+    nn_tensor x = *(nn_tensor *)user;
+    nn_tensor root = nn_cholesky(nn_reshape(x, NN_SHAPE(1, 1)), false);
+    return nn_sub(nn_mul_scalar(x, 10), nn_log(nn_square(nn_reshape(root, NN_SHAPE(1)))));
+}
+
+static void the_line_search_backs_away_from_a_bad_matrix(void **state)
+{
+    nn_context *nn = *state;
+    nn_tensor x = nn_variable(FLOATS(nn, NN_SHAPE(1), 0.5F));
+    nn_minimize_function(optimizer_of(x, NN_LBFGS, 1, NULL), matrix_barrier, &x);
+    assert_values(x, 1e-3, 0.1);
+}
+
+typedef struct fragile_loss {
+    nn_tensor point;
+    nn_tensor calls; // a variable
+    nn_compiled *count_call;
+    int32_t calls_left;
+    bool interrupts;
+} fragile_loss;
+
+static void count_call(void *user, const nn_tensor *inputs, nn_tensor *outputs)
+{
+    (void)inputs, (void)outputs;
+    const fragile_loss *self = user;
+    nn_assign(self->calls, nn_add_scalar(self->calls, 1));
+}
+
+static nn_tensor fragile_rosenbrock(void *user)
+{
+    fragile_loss *self = user;
+    nn_call(self->count_call, NULL, NULL);
+    if (--self->calls_left == 0 && self->interrupts)
+        nn_interrupt(self->point.context);
+    else if (self->calls_left == 0)
+        nn_fail(self->point.context, NN_ERROR_FILE, "no data");
+    return rosenbrock(&self->point);
+}
+
+static void a_failed_lbfgs_step_changes_nothing(void **state)
+{
+    nn_context *nn = *state;
+    nn_optimizer_options options;
+    nn_lbfgs_options_init(&options, sizeof options);
+    options.history = 2;
+    options.iterations = 5;
+    float ends[3][3];
+    for (int32_t way = 0; way < 3; way++) { // no failure, errors, interrupts
+        fragile_loss loss = {.point = nn_variable(FLOATS(nn, NN_SHAPE(2), -1.2F, 1)),
+                             .calls = nn_variable(FLOATS(nn, NN_SHAPE(1), 0)),
+                             .interrupts = way == 2};
+        loss.count_call = nn_compile(nn, count_call, &loss, 0, 0);
+        nn_optimizer *lbfgs = optimizer_of(loss.point, NN_LBFGS, 1, &options);
+        for (int32_t step = 0; step < 2; step++) {
+            for (int32_t failing = 1; way > 0 && failing <= 4; failing++) {
+                loss.calls_left = failing;
+                assert_true(isnan(nn_minimize_function(lbfgs, fragile_rosenbrock, &loss)));
+                assert_int_equal(nn_error_code(nn),
+                                 way == 1 ? NN_ERROR_FILE : NN_ERROR_INTERRUPTED);
+                nn_clear_error(nn);
+            }
+            nn_minimize_function(lbfgs, fragile_rosenbrock, &loss);
+        }
+        nn_tensor end = nn_concat((nn_tensor[]){loss.point, loss.calls}, 2, 0);
+        assert_int_equal(nn_to_f32(end, ends[way], 3), NN_OK);
+        assert_memory_equal(ends[way], ends[0], sizeof *ends);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -395,6 +466,8 @@ int main(void)
         CONTEXT_TEST(a_copied_state_continues_with_the_same_bits),
         CONTEXT_TEST(lbfgs_solves_rosenbrock_with_a_short_history),
         CONTEXT_TEST(the_line_search_backs_away_from_nan),
+        CONTEXT_TEST(the_line_search_backs_away_from_a_bad_matrix),
+        CONTEXT_TEST(a_failed_lbfgs_step_changes_nothing),
     };
     return RUN_TESTS(tests);
 }

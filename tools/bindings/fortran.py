@@ -34,6 +34,20 @@ WIDE = {"int64_t", "uint64_t", "size_t", "nn_shape"}
 # What the template's "for each" repeats over.
 ELEMENTS = {"f32": "float", "f64": "double", "i32": "int32_t", "i64": "int64_t"}
 RANKS = range(1, 7)
+# Checks of the arrays whose length no parameter gives. Each is a status.
+ARRAY_CHECKS = {
+    "nn_loop": "check_loop(nn, description, size(inputs), size(outputs))",
+    "nn_call": "c_nn_check_call_arrays(step, size(inputs), size(outputs))",
+    "nn_apply_op": "c_nn_check_op_arrays(op, size(inputs), elements(attributes), size(outputs))",
+    "nn_decompose": "check_decompose(x, size(outputs))",
+}
+# How to get the context from an argument of each type and form.
+CONTEXTS = {
+    ("nn_context", "VALUE"): "{}",
+    ("nn_tensor", "VALUE"): "{}%context",
+    ("nn_tensor", "LIST"): "context_of({})",
+    ("nn_layer", "VALUE"): "nn_layer_context({})",
+}
 
 
 def is_mirrored(name: str) -> bool:
@@ -43,6 +57,34 @@ def is_mirrored(name: str) -> bool:
 
 def is_wide(field: Field) -> bool:
     return field.type in WIDE and field.form == "VALUE"
+
+
+def may_be_no_tensor(owner: str, field: Field) -> bool:
+    """Whether it is a tensor for which C may be given NN_NO_TENSOR."""
+    names = ["bias", "im", "low", "high"]
+    names += ["weight"] * ("_norm" in owner) + ["count"] * (owner == "nn_loop")
+    return (field.type, field.form) == ("nn_tensor", "VALUE") and field.item.name in names
+
+
+def array_checks(function: Function, fields: list[Field]) -> list[str]:
+    """Expressions that fail the context if C would pass the end of an array."""
+    checks = [ARRAY_CHECKS[function.name]] if function.name in ARRAY_CHECKS else []
+    owners = [f for f in fields if (f.type, f.form) in CONTEXTS and f.role == "GIVEN"]
+    for field in fields if owners else []:
+        length = next((f for f in fields if f.item is field.length), None)
+        if not length or field.type in ("void", "text") or length.type == "nn_shape":
+            continue
+        nn = CONTEXTS[owners[0].type, owners[0].form].format(owners[0].item.name)
+        name, needed = field.item.name, f"int({length.item.name}, c_int64_t)"
+        size = f"size({name}, kind=c_int64_t)"
+        if length.role == "LENGTH":
+            needed = Module.length(length, fields).replace("c_int32_t", "c_int64_t")
+        if field.form == "LIST" and needed != size:
+            checks.append(f"check_room({nn}, '{function.name}', '{name}', {size}, {needed})")
+        elif field.form == "MEMORY":
+            check = f"check_room({nn}, '{function.name}', '{name}', {size}, {needed})"
+            checks.append(f"if (present({name})) checked = {check}")
+    return [check if check.startswith("if") else f"checked = {check}" for check in checks]
 
 
 def block(opening: str, body: list[str], closing: str) -> list[str]:
@@ -169,7 +211,8 @@ class Module:
         }
         return conversions.get(field.type, f"int({name}, {kind})" if is_wide(field) else name)
 
-    def length(self, field: Field, fields: list[Field], prefix: str = "") -> str:
+    @staticmethod
+    def length(field: Field, fields: list[Field], prefix: str = "") -> str:
         """The value of a LENGTH."""
         measured = next(f for f in fields if f.length is field.item and f.role == "GIVEN")
         measure = "len" if measured.form == "VALUE" else "size"
@@ -224,8 +267,10 @@ class Module:
 
     # ---- Wrappers -------------------------------------------------------------------------------
 
-    def is_optional(self, field: Field) -> bool:
-        """An argument that is left out is NULL, all axes, or for `keep` false."""
+    def is_optional(self, owner: str, field: Field) -> bool:
+        """An argument that is left out is NULL, NN_NO_TENSOR, all axes, or for `keep` false."""
+        if may_be_no_tensor(owner, field):
+            return True
         if field.type == "text":
             return field.form == "VALUE" and not field.length
         if field.form == "MEMORY":
@@ -237,7 +282,7 @@ class Module:
             or (field.type, field.item.name) in (("nn_axes", "axes"), ("bool", "keep"))
         )
 
-    def dummy(self, field: Field, narrow: bool) -> str:
+    def dummy(self, owner: str, field: Field, narrow: bool) -> str:
         attributes, rank = [self.element(field, narrow)], ""
         is_pointer = field.form != "VALUE" and field.type != "void"
         if field.type not in self.api.callbacks:
@@ -249,7 +294,7 @@ class Module:
         elif field.form == "MEMORY" and is_pointer:
             rank = "(..)"
         attributes += ["contiguous"] * bool(is_pointer and rank) + ["target"] * is_pointer
-        attributes += ["optional"] * self.is_optional(field)
+        attributes += ["optional"] * self.is_optional(owner, field)
         return f"{', '.join(attributes)} :: {field.item.name}{rank}"
 
     def result(self, function: Function, call: str) -> tuple[str, list[str]]:
@@ -261,6 +306,8 @@ class Module:
             return "", [f"call {call}"]
         if field.form == "POINTER":
             return f"type({field.type}), pointer", [f"call c_f_pointer({call}, returned)"]
+        if function.name == "nn_error_message":
+            return "character(:), allocatable", [f"returned = with_order(nn, nn_text({call}))"]
         if field.form == "VALUE" and field.type == "text":
             return "character(:), allocatable", [f"returned = nn_text({call})"]
         if field.type == "nn_shape":
@@ -284,7 +331,7 @@ class Module:
             return f"c_loc({local})"
         value = self.passed(owner, field, given)
         if (
-            not self.is_optional(field)
+            not self.is_optional(owner, field)
             or field.form != "VALUE"
             or field.type in ("text", "nn_axes")
         ):
@@ -300,11 +347,15 @@ class Module:
         fields = describe_all(self.api, function.parameters)
         seen = [f for f in fields if f.role not in ("SIZE", "LENGTH")]
         names = [f.item.name for f in seen]
-        around = Wrapping([self.dummy(f, narrow) for f in seen], [], [])
+        around = Wrapping([self.dummy(function.name, f, narrow) for f in seen], [], [])
         arguments = ", ".join(self.argument(function.name, f, fields, around) for f in fields)
         if function.reports:
             names.append("status")
             around.declarations.append("integer(c_int32_t), intent(out), optional :: status")
+            if checks := array_checks(function, fields):
+                around.declarations.append("integer(c_int32_t) :: checked")
+                around.before += ["checked = NN_OK", *checks, "call report(checked, status)"]
+                around.before.append("if (checked /= NN_OK) return")
         if "(kept," in arguments:
             around.declarations.append("type(scratch) :: kept")
             around.after.append("call discard(kept)")
@@ -318,7 +369,7 @@ class Module:
         fields = describe_all(self.api, function.parameters)
         return not function.reports and not (
             any(f.form != "VALUE" or f.type in converted for f in [*fields, result])
-            or any(is_wide(f) for f in fields)
+            or any(is_wide(f) or may_be_no_tensor(function.name, f) for f in fields)
         )
 
     def function(self, function: Function) -> None:

@@ -2,6 +2,7 @@
 #ifndef NNGRAD_INSPECT_H
 #define NNGRAD_INSPECT_H
 
+#include <nngrad/autograd.h>
 #include <nngrad/loop.h>
 #include <nngrad/plugin.h>
 #include <nngrad/tensor.h>
@@ -54,6 +55,13 @@ NN_API nn_status nn_decompose(nn_tensor x, nn_tensor *outputs);
 NN_API nn_status nn_operation_body(nn_tensor x, nn_loop_description *description, size_t size,
                                    nn_tensor *parameters, int32_t parameter_count,
                                    nn_tensor *results, int32_t result_count);
+
+// For a binding that knows how long its arrays are: these fail unless that is enough for
+// nn_apply_op, or for nn_call.
+NN_API nn_status nn_check_op_arrays(const nn_op *op, int32_t input_count, int32_t attribute_count,
+                                    int32_t output_count);
+NN_API nn_status nn_check_call_arrays(const nn_compiled *step, int32_t input_count,
+                                      int32_t output_count);
 
 #ifdef __cplusplus
 }
