@@ -111,9 +111,11 @@ void refuse_handle(nn_context *nn, nn_tensor x)
     else if (x.slot == 0)
         fail(nn, NN_ERROR_HANDLE, "the tensor is invalid: the call that made it failed");
     else
-        fail(nn, NN_ERROR_HANDLE,
-             "the tensor was freed: it was released, or its scope ended (see nn_keep and "
-             "nn_scope_return)");
+        fail(
+            nn, NN_ERROR_HANDLE,
+            "the tensor was freed: it was released, or its scope ended. To get one out of a loop's "
+            "body, a branch, nn_vmap or a compiled step, make it an output; out of any other "
+            "scope, see nn_keep and nn_scope_return");
 }
 
 node *node_of(nn_context *nn, nn_tensor x)

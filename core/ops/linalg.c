@@ -167,8 +167,8 @@ static void explain_indefinite(error_state *error, const char *origin, int64_t i
 {
     error_set(error, NN_ERROR_MATRIX,
               "%s: matrix %" PRId64 " of the batch is not positive definite: pivot %" PRId64
-              " of %" PRId64 " is not above its rounding error. Add a little to the diagonal, or "
-              "see nn_try_cholesky",
+              " of %" PRId64 " is NaN, or not above its rounding error. If the matrix is finite, "
+              "add a little to its diagonal, or see nn_try_cholesky",
               origin, index / n - 1, index % n + 1, n);
 }
 

@@ -90,6 +90,10 @@ static void refuse_placeholder(nn_context *nn)
     if (nn->body_depth > 0)
         fail(nn, NN_ERROR_STATE,
              "the value exists only while the loop, map or step around it runs: make it an output");
+    else if (nn->reverse_depth > 0)
+        fail(nn, NN_ERROR_STATE,
+             "a gradient rule cannot read a value when its op is in a loop, a branch or nn_vmap: "
+             "build the gradient from ops, or from another host op");
     else
         fail(nn, NN_ERROR_STATE,
              "the value depends on the inputs or variables of a compiled step, and exists only "

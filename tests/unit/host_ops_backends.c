@@ -205,9 +205,51 @@ static void misuse_is_refused(void **state)
     assert_error(nn, NN_ERROR_ARGUMENT, "a function to compute it");
 }
 
+static void set_no_gradient(const nn_op_use *use, nn_tensor *gradients)
+{
+    (void)use, (void)gradients;
+}
+
+static void read_in_gradient(const nn_op_use *use, nn_tensor *gradients)
+{
+    gradients[0] = nn_mul_scalar(use->upstreams[0], nn_item(use->inputs[0]));
+}
+
+static void compute_nothing(const nn_host_use *use)
+{
+    (void)use;
+}
+
+static void apply_in_body(void *op, const nn_tensor *inputs, nn_tensor *outputs)
+{
+    nn_apply_op(op, inputs, NULL, outputs);
+}
+
+static void a_bad_gradient_rule_is_named(void **state)
+{
+    nn_context *nn = *state;
+    for (int32_t reads = 0; reads < 2; reads++) {
+        nn_host_op_description about = {sizeof about,
+                                        "idle",
+                                        1,
+                                        1,
+                                        .compute = compute_nothing,
+                                        .gradient = reads ? read_in_gradient : set_no_gradient};
+        nn_loop_description loop = {sizeof loop, .steps = 3, .state_count = 1};
+        nn_tensor x = nn_ones(nn, NN_F32, NN_SHAPE(1));
+        nn_tensor y;
+        nn_loop(nn, apply_in_body, (void *)nn_define_host_op(nn, &about), &loop, NN_NO_TENSOR, &x,
+                &y);
+        nn_grad(y, x);
+        assert_error(nn, reads ? NN_ERROR_STATE : NN_ERROR_ARGUMENT,
+                     reads ? "a gradient rule cannot read" : "rule of idle set no gradient");
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        CONTEXT_TEST(a_bad_gradient_rule_is_named),
         CONTEXT_TEST(a_solver_has_values_and_derivatives_of_any_order),
         CONTEXT_TEST(operands_may_be_views_of_any_dtype_or_empty),
         CONTEXT_TEST(a_replay_calls_the_solver_and_allocates_nothing),

@@ -26,6 +26,10 @@ class OutOfRangeError(Error, IndexError):
     """An index out of range, found when a value is read."""
 
 
+class MatrixError(Error, ArithmeticError):
+    """A matrix that is singular or not positive definite, found when a value is read."""
+
+
 class OutOfMemoryError(Error, MemoryError):
     """Of the host or the device, or past the memory limit."""
 
@@ -47,6 +51,7 @@ _CLASSES: dict[int, type[Error]] = {
     raw.NN_ERROR_SHAPE: ShapeError,
     raw.NN_ERROR_DTYPE: DTypeError,
     raw.NN_ERROR_INDEX: OutOfRangeError,
+    raw.NN_ERROR_MATRIX: MatrixError,
     raw.NN_ERROR_MEMORY: OutOfMemoryError,
     raw.NN_ERROR_UNSUPPORTED: UnsupportedError,
     raw.NN_ERROR_FILE: FileError,
