@@ -61,6 +61,11 @@ class Conversions(Case):
         with self.assertRaisesRegex(ValueError, "init function"):
             raw.nn_optimizer_add_variables(optimizer, [], 0.1, {"beta1": 0.5})
 
+    def test_a_singular_matrix_has_its_own_exception(self):
+        x = self.tensor(1, 1)
+        with self.assertRaisesRegex(ArithmeticError, "singular"):
+            raw.nn_to_f32(raw.nn_solve(raw.nn_stack([x, x], 0), x), array("f", [0, 0]), 2)
+
     def test_bad_arguments_are_refused_before_the_call(self):
         x = self.tensor(1, 2)
         for error, message, function, *arguments in [
