@@ -370,6 +370,14 @@ class Failures(Case):
         self.assertEqual(caught.filename, __file__)
         assert_close(torch.special.airy_ai(x.to(DEVICE)), torch.special.airy_ai(x).to(DEVICE))
 
+    def test_lazy_conjugates_and_negations_are_kept(self):
+        def program(device):
+            z = torch.randn(3, 3, dtype=torch.complex64).to(device).conj()
+            return [torch.linalg.solve_triangular(x, x.T, upper=True) for x in (z, z.imag)]
+
+        with self.assertWarns(nngrad.torch.FallbackWarning):
+            self.agree(program, rtol=1e-4, atol=1e-4)
+
     def test_bad_arguments_give_pytorchs_errors_at_once(self):
         x = torch.ones(2, 3, device=DEVICE)
         for call, words in [

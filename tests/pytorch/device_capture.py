@@ -1,5 +1,6 @@
 """nngrad.torch.compile: a replay does what the Python would, or the step says why it cannot."""
 
+import functools
 import random
 import types
 import unittest
@@ -141,6 +142,31 @@ class Replays(Case):
 
         self.agree(program)
 
+    def test_a_scaler_skips_and_grows_in_a_method(self):
+        class Scaled(Trainer):
+            @nngrad.torch.compile
+            def scaled(self, x):
+                self.optimizer.zero_grad()
+                self.scaler.scale(self.model(x).square().mean()).backward()
+                self.scaler.step(self.optimizer)
+                self.scaler.update()
+
+        def program(device):
+            trainer = Scaled(device, fused=True)
+            trainer.model[1].eval()
+            trainer.scaler = torch.amp.GradScaler(device, growth_interval=3)
+            step = (
+                trainer.scaled
+                if device == DEVICE
+                else functools.partial(Scaled.scaled.__wrapped__, trainer)
+            )
+            for at in range(10):
+                step(torch.randn(5, 2, 4, 4) * (torch.inf if at == 7 else 1))
+            return trainer.state(), trainer.scaler.get_scale()
+
+        self.agree(program, **CLOSE)
+        self.assertGreaterEqual(Scaled.scaled.replays, 6)
+
     def test_draws_go_on_as_without_capture(self):
         def function(x):
             return F.dropout(x) + torch.rand_like(x)
@@ -170,7 +196,12 @@ class Obstacles(Case):
                 state["hidden"] = state["hidden"] + x.mean()
                 return state["hidden"]
 
+            def keeping(x):
+                state["last"] = torch.tensor([1.0, 2.0]).to(device).add_(x.mean())
+                return state["last"]
+
             return {
+                "changes and keeps": keeping,
                 r"reads a value at .*device_capture.py:\d+": lambda x: x * x.sum().item(),
                 "draws random numbers on the host": lambda x: x * (random.random() < 0.8),
                 "changes `calls`": counting,

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from .layout import Layout
+from .layout import Layout, layout_of
 from .values import Number, Value, nn
 
 NAME = "nngrad"
@@ -92,6 +92,11 @@ def holding(buffer: Buffer, layout: Layout) -> torch.Tensor:
     cell = Cell(layout.dtype, buffer.layout.size * layout.dtype.itemsize)
     cell.buffer = buffer
     return tensor_on(cell, layout)
+
+
+def unmarked(tensor: torch.Tensor) -> torch.Tensor:
+    """The same memory, without the marks of lazy conjugation and negation."""
+    return view_of(tensor.untyped_storage(), layout_of(tensor), tensor.storage_offset())
 
 
 def cell_of(tensor: Any) -> Cell:

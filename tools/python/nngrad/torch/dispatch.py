@@ -88,15 +88,13 @@ def on_cpu(op: OpOverload, args: tuple[Any, ...], kwargs: Arguments) -> Any:
     names = rule.writes(bound) if rule and rule.writes else written_names(op)
     written = [x for name in names for x in flattened(bound[name]) if is_ours(x)]
     for x in written:
-        (x if x.shape == copies[id(x)].shape else x.resize_(copies[id(x)].shape)).copy_(
-            copies[id(x)]
-        )
+        x.resize_(copies[id(x)].shape).copy_(copies[id(x)])
     if any(isinstance(x, torch.Tensor) and x.layout != torch.strided for x in flattened(results)):
         raise NotImplementedError(f"{op.name()}: {NAME} has no sparse tensors")
     name = op.overloadpacket.__name__
     fallbacks[name] += 1
     if fallbacks[name] == 1:
-        warn(f"nngrad runs aten::{name} on the CPU, which is slower", FallbackWarning)
+        warn(f"nngrad runs {op.namespace}::{name} on the CPU, which is slower", FallbackWarning)
     originals = {id(copies[id(x)]): x for x in written}
     return mapped(lambda x: originals[id(x)] if id(x) in originals else _to_device(x), results)
 

@@ -17,10 +17,11 @@ from .cells import (
     is_ours,
     point,
     storage_for,
+    unmarked,
     unwritten,
     view_of,
 )
-from .layout import Layout, dense, layout_of
+from .layout import Layout, dense
 from .rules import WHOLE_OPS, composes, overloads
 from .tape import tape
 from .transfer import download, hold_on_host, store_filled, upload_into
@@ -123,17 +124,6 @@ def _resize(_: None, x: Tensor, size: list[int], memory_format: Any = None) -> T
     return _set(None, x, x.untyped_storage(), x.storage_offset(), size, strides)
 
 
-def _plain(x: Tensor) -> Tensor:
-    """The same memory, without the marks of lazy conjugation and negation."""
-    return view_of(x.untyped_storage(), layout_of(x), x.storage_offset())
-
-
-def _to_host(x: Tensor) -> Tensor:
-    host = download(_plain(x) if x.is_neg() or x.is_conj() else x)
-    host = host.conj() if x.is_conj() else host
-    return host.neg() if x.is_neg() else host
-
-
 def _can_hold(x: Tensor) -> bool:
     return is_supported(x.dtype.to_real()) and x.dim() + x.is_complex() <= nn.MAX_RANK
 
@@ -141,16 +131,16 @@ def _can_hold(x: Tensor) -> bool:
 @_kernel("copy_")
 def _copy(record: Kernel, x: Tensor, source: Tensor, non_blocking: bool = False) -> Tensor:
     if not is_ours(x):
-        return x.copy_(_to_host(source))
+        return x.copy_(download(source))
     if x.is_neg() or x.is_conj():
         source = source.conj() if x.is_conj() else source
-        _copy(record, _plain(x), source.neg() if x.is_neg() else source)
+        _copy(record, unmarked(x), source.neg() if x.is_neg() else source)
     elif not is_ours(source):
         upload_into(x, source.cpu())
     elif not _can_hold(x) or not _can_hold(source):
-        upload_into(x, _to_host(source))
+        upload_into(x, download(source))
     elif source.is_neg() or source.is_conj():
-        plain = _plain(source).conj_physical() if source.is_conj() else _plain(source)
+        plain = unmarked(source).conj_physical() if source.is_conj() else unmarked(source)
         record(x, plain.neg() if source.is_neg() else plain)
     else:
         record(x, source)
@@ -170,12 +160,18 @@ def _duplicate(record: Kernel, x: Tensor, **options: Any) -> Tensor:
     return _copy_in_general(x, **options)
 
 
+@_kernel("linalg_solve_triangular")
+def _without_lazy_negation(record: Kernel, *args: Tensor, **options: Any) -> Tensor:
+    """PyTorch resolves that before every other op that has a rule."""
+    return record(*(x.resolve_neg() for x in args), **options)
+
+
 @_kernel("_local_scalar_dense")
 def _item(_: None, x: Tensor) -> Any:
     cell = cell_of(x)
     if cell.number is not None and cell.dtype is x.dtype and tape.watcher is None:
         return cell.number
-    return _to_host(x).item()
+    return download(x).item()
 
 
 @_kernel("fill_.Scalar zero_")

@@ -5,7 +5,7 @@ import math
 
 import torch
 
-from .cells import Buffer, Cell, cell_of, fills_storage, unwritten
+from .cells import Buffer, Cell, cell_of, fills_storage, unmarked, unwritten
 from .layout import Layout, dense, layout_of
 from .program import program_for
 from .tape import Excerpt, check_not_lost, tape
@@ -13,6 +13,7 @@ from .values import CODES, Number, context, is_supported, nn
 
 # A branch on a small test, as in preparing a mask, leaves the rest of the tape to run later.
 _MOST_ENTRIES_OF_A_TEST = 64
+_WORTH_CUTTING_BYTES = 1 << 21  # a smaller storage is read whole, whichever part is wanted
 
 
 def _as_bytes(host: torch.Tensor) -> torch.Tensor:
@@ -90,19 +91,23 @@ def _is_test(tensor: torch.Tensor) -> bool:
 
 
 def download(tensor: torch.Tensor, reason: str = "reads a value") -> torch.Tensor:
-    """The tensor's elements on the host, without its lazy conjugation or negation."""
+    """A copy on the host. `reason` is for the watcher."""
+    if tensor.is_neg() or tensor.is_conj():
+        host = download(unmarked(tensor), reason)
+        host = host.conj() if tensor.is_conj() else host
+        return host.neg() if tensor.is_neg() else host
     layout = layout_of(tensor)
     if layout.size == 0:
         return _host_tensor(layout)
     with tape.lock:
         cell = cell_of(tensor)
-        is_plain = cell.dtype is layout.dtype and not tensor.is_neg()
-        is_plain &= is_supported(layout.dtype) and len(layout.shape) <= nn.MAX_RANK
+        is_plain = cell.dtype is layout.dtype and is_supported(layout.dtype)
+        is_plain &= len(layout.shape) <= nn.MAX_RANK
         is_apart = tape.watcher is not None or (_is_test(tensor) and tape.is_pending(cell))
         if is_plain and is_apart and (result := _read_apart(tensor)) is not None:
             return result
-        if is_plain and layout.size * layout.dtype.itemsize < cell.nbytes // 2 > 1 << 20:
-            return download(tensor.clone(), reason)  # a small part of much
+        if is_plain and cell.nbytes > max(2 * tensor.nbytes, _WORTH_CUTTING_BYTES):
+            return download(tensor.clone(), reason)
         storage = _download_cell(cell, reason).untyped_storage()
     host = torch.empty(0, dtype=layout.dtype, device="cpu")
     return host.set_(storage, tensor.storage_offset(), layout.shape, layout.strides)
@@ -122,9 +127,8 @@ def hold_on_host(tensor: torch.Tensor, value: Number) -> bool:
         return False
     if isinstance(value, complex) or not math.isfinite(value) or tape.is_pending(cell):
         return False
-    if (tape.watcher is not None and not cell.is_new) or (
-        value == 0 and math.copysign(1, value) < 0
-    ):
+    is_negative_zero = value == 0 and math.copysign(1, value) < 0
+    if is_negative_zero or (tape.watcher is not None and not cell.is_new):
         return False
     rounded = ctypes.c_float(value).value if tensor.dtype is torch.float32 else float(value)
     if tape.watcher is not None:

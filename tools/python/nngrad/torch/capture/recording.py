@@ -68,6 +68,7 @@ class Recording:
             yield
         if self.obstacle is None and _host_generators() != generators:
             self.obstacle = "draws random numbers on the host"
+        before.forget_all_but(Surroundings(function, arguments, self.known_modules.values()))
         if self.obstacle is None and (changed := before.change(only_plain=True)):
             self.obstacle = f"changes {changed}"
 

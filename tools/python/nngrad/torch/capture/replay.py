@@ -113,6 +113,8 @@ class Replay:
             _has_same_bits(a[1], b[1]) for a, b in zip(self._uploads, other._uploads, strict=True)
         ):
             return "copies other values to the device"
+        if any(buffer.is_variable for buffer in self._recording.uploads):
+            return "changes and keeps a new copy of a tensor on the CPU"
         if not all(map(_is_same_source, self._sources, other._sources)):
             return "reads other tensors, instead of arguments or ones that it changes in place,"
         known = {id(p) for p in self._recording.parameters}
@@ -167,7 +169,9 @@ def _result(made: list[Buffer], place: Any) -> Any:
 def _buffer_from(source: Any, arguments: list[Buffer]) -> Any:
     if type(source) is int:
         return arguments[source]
-    return source if type(source) is Buffer else getattr(source(), "buffer", None)
+    if type(source) is Buffer:
+        return None if source.is_variable else source  # it no longer holds what was uploaded
+    return getattr(source(), "buffer", None)
 
 
 def _is_same_source(a: Any, b: Any) -> bool:

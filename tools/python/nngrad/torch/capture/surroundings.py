@@ -5,12 +5,13 @@ import functools
 import itertools
 import operator
 import types
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import torch
 
-Reader = Callable[[], dict[Any, Any]]
+Reader = functools.partial[dict[Any, Any]]
+"""Its first argument is what it reads."""
 
 _PLAIN = (bool, int, float, str, type(None), torch.dtype, torch.device)
 _CLOSED = (torch.Tensor, torch.optim.Optimizer, type, types.ModuleType)
@@ -58,7 +59,7 @@ class Surroundings:
         self._home = getattr(getattr(function, "__func__", function), "__globals__", None)
         names = self._add("the step", function, {"__call__"}, 0)
         for argument in arguments:
-            self._add("an argument", argument, names, 1)
+            self._add(type(argument).__name__, argument, names, 1)
         for module in modules:
             label = type(module).__name__
             self.tables.append((label, vars(module)))
@@ -135,6 +136,13 @@ class Snapshot:
 
     def _table_values(self) -> list[Any]:
         return list(itertools.chain.from_iterable(map(dict.values, self._tables)))
+
+    def forget_all_but(self, later: Surroundings) -> None:
+        """A list or object that the step has replaced by another no longer matters."""
+        reached = {id(reader.args[0]) for _, reader in later.readers}
+        for at, reader in enumerate(self._readers):
+            if id(reader.args[0]) not in reached:
+                self._readers[at] = functools.partial(dict, self._copies[at])
 
     def change(self, only_plain: bool = False) -> str | None:
         """Names something that is no longer as it was."""
