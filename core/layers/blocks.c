@@ -1,6 +1,7 @@
-// Frozen weights in 8 or 4 bits. Each run of up to 32 numbers of a row is a block, in which a
-// number is minimum + scale * code. Two codes of 4 bits share a byte: the low one from the block's
-// first half, and the high one from the same place of its second.
+// Frozen weights in 8 or 4 bits. Each run of 32 numbers of a row is a block, in which a number is
+// minimum + scale * code. The row's last number fills up its last block. Two codes of 4 bits share
+// a byte: the low one from the block's first half, and the high one from the same place of its
+// second.
 //
 // The blocks are a child of the weight's layer, as an adapter is. The weight itself stays there
 // with no rows, so it still has its name, its dtype and its ties.
@@ -32,12 +33,20 @@ static const field fields[] = {
 
 static const char *const part_names[] = {"codes", "scales", "minima"};
 
-// The largest power of two that divides a row.
+// A short row is one block, of the least power of two that holds it.
 static nn_shape in_blocks(const blocks_config *config, int64_t rows)
 {
-    int64_t length = clamp_integer(config->columns & -config->columns, 1, LONGEST_BLOCK);
+    int64_t length = 2;
+    while (length < config->columns && length < LONGEST_BLOCK)
+        length *= 2;
     int64_t in_byte = 8 / config->bits;
-    return NN_SHAPE(rows, config->columns / length, in_byte, length / in_byte);
+    return NN_SHAPE(rows, (config->columns + length - 1) / length, in_byte, length / in_byte);
+}
+
+static int64_t filled_columns(const blocks_config *config)
+{
+    nn_shape row = in_blocks(config, 1);
+    return shape_count(&row);
 }
 
 static bool check_bits(nn_context *nn, int32_t bits)
@@ -46,19 +55,10 @@ static bool check_bits(nn_context *nn, int32_t bits)
            REFUSE(nn, NN_ERROR_ARGUMENT, "the bits must be 8 or 4, not %d", bits);
 }
 
-static bool check_config(nn_context *nn, const blocks_config *config, const char *name)
-{
-    return check_bits(nn, config->bits) &&
-           (config->columns % 2 == 0 ||
-            REFUSE(nn, NN_ERROR_SHAPE,
-                   "blocks need rows of even length, but those of \"%s\" have %lld", name,
-                   (long long)config->columns));
-}
-
 static void blocks_fill(nn_layer *self)
 {
     const blocks_config *config = self->config;
-    if (!check_config(self->nn, config, "weight"))
+    if (!check_bits(self->nn, config->bits))
         return;
     nn_shape shape = in_blocks(config, config->rows);
     for (int32_t part = 0; part < PART_COUNT; part++) {
@@ -79,10 +79,15 @@ static stored_weight stored(nn_layer *self)
     return weight;
 }
 
-// In the dtype that the weight had.
-static nn_tensor restored(stored_weight weight)
+static nn_tensor numbers_like(const blocks_config *config, stored_weight weight, nn_tensor like)
 {
-    return cast_like(unpacked(&weight), weight.parts[SCALES]);
+    return sliced(cast_like(unpacked(&weight), like), 1, 0, config->columns);
+}
+
+// In the dtype that the weight had.
+static nn_tensor restored(const nn_layer *self, stored_weight weight)
+{
+    return numbers_like(self->config, weight, weight.parts[SCALES]);
 }
 
 // The rows of the weight that the input names.
@@ -97,7 +102,7 @@ static void blocks_forward(nn_layer *self, const nn_tensor *inputs, nn_tensor *o
     for (int32_t part = 0; part < PART_COUNT; part++)
         rows.parts[part] = nn_embedding(rows.parts[part], indices);
     shape.sizes[shape.rank++] = config->columns;
-    outputs[0] = nn_reshape(restored(rows), shape);
+    outputs[0] = nn_reshape(restored(self, rows), shape);
 }
 
 const layer_kind blocks_kind = {"blocks", blocks_forward, blocks_fill, CONFIG(defaults, fields)};
@@ -125,7 +130,7 @@ nn_shape weight_shape(const nn_layer *owner, int32_t index)
 nn_tensor plain_weight(nn_layer *owner, int32_t index)
 {
     nn_layer *blocks = blocks_of(owner, index);
-    return blocks ? nn_reshape(restored(stored(blocks)), weight_shape(owner, index))
+    return blocks ? nn_reshape(restored(blocks, stored(blocks)), weight_shape(owner, index))
                   : owner->variables.items[index].variable;
 }
 
@@ -136,9 +141,10 @@ static void multiply(void *blocks, const nn_tensor *inputs, nn_tensor *outputs)
     nn_tensor x = inputs[0];
     bool is_f64 = nn_dtype_of(weight.parts[SCALES]) == NN_F64;
     if (!is_f64 && has_few_rows(x, config->columns))
-        outputs[0] = affine_by_dots(x, &weight, inputs[1]);
+        outputs[0] = affine_by_dots(placed(x, nn_rank(x) - 1, 0, filled_columns(config)), &weight,
+                                    inputs[1]);
     else
-        outputs[0] = nn_affine(x, cast_like(unpacked(&weight), x), inputs[1]);
+        outputs[0] = nn_affine(x, numbers_like(config, weight, x), inputs[1]);
 }
 
 nn_tensor blocks_affine(nn_layer *blocks, nn_tensor x, nn_tensor bias)
@@ -166,7 +172,9 @@ static nn_tensor block_mean(nn_tensor x)
 static void pack(const blocks_config *config, nn_tensor weight, nn_tensor *parts)
 {
     int64_t rows = nn_size(weight, 0);
-    nn_tensor x = upcast(nn_reshape(weight, in_blocks(config, rows)));
+    nn_tensor filled = nn_pad(nn_flatten(weight, 1, -1), 1, 0,
+                              filled_columns(config) - config->columns, NN_PAD_REPLICATE, 0);
+    nn_tensor x = upcast(nn_reshape(filled, in_blocks(config, rows)));
     nn_tensor minima = nn_min(x, BLOCK_AXES, true);
     nn_tensor scales =
         divided(nn_sub(nn_max(x, BLOCK_AXES, true), minima), (1 << config->bits) - 1);
@@ -276,12 +284,8 @@ nn_status nn_quantize(nn_layer *model, const char *pattern, int32_t bits)
     nn_state *matching = check_bits(c.nn, bits) ? nn_layer_parameters(model, pattern) : NULL;
     layer_list layers = list_layers(model);
     int32_t count = 0;
-    for (int32_t i = 0; i < nn_state_count(matching); i++) {
-        if (is_packable(&layers, nn_state_variable(matching, i))) {
-            blocks_config config = config_for(nn_state_variable(matching, i), bits);
-            count += check_config(c.nn, &config, nn_state_name(matching, i));
-        }
-    }
+    for (int32_t i = 0; i < nn_state_count(matching); i++)
+        count += is_packable(&layers, nn_state_variable(matching, i));
     if (count == 0)
         fail(c.nn, NN_ERROR_ARGUMENT,
              "\"%s\" matches no weight of two axes or more that is not quantised yet",

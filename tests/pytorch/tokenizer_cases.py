@@ -4,9 +4,17 @@ import functools
 import json
 import random
 
-from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, processors, trainers
-from tokenizers import normalizers as norm
-from tokenizers import pre_tokenizers as pre
+from tokenizers import (
+    AddedToken,
+    Regex,
+    Tokenizer,
+    decoders,
+    models,
+    normalizers as norm,
+    pre_tokenizers as pre,
+    processors,
+    trainers,
+)
 
 PUBLISHED = [
     "HuggingFaceTB/SmolLM2-135M-Instruct",

@@ -50,6 +50,21 @@ static void the_error_is_what_the_bits_allow(void **state)
     }
 }
 
+static void a_row_of_any_length_takes_whole_blocks(void **state)
+{
+    nn_context *nn = *state;
+    nn_tensor weight = snapshot(nn_random_normal(nn, NN_F32, NN_SHAPE(16, 203), 0, 1));
+    nn_layer *layer = nn_linear_from(weight, NN_NO_TENSOR);
+    nn_quantize(layer, "weight", 4);
+    assert_int_equal(nn_size(nn_layer_variable(layer, "weight_blocks.scales"), 1), 7);
+    assert_true(relative_error(nn_weight(layer, 0), weight) < 0.076);
+    for (int64_t rows = 1; rows <= 5; rows += 4) {
+        nn_tensor x = wave(nn, 1, NN_SHAPE(rows, 203));
+        nn_tensor wanted = nn_affine(x, nn_weight(layer, 0), NN_NO_TENSOR);
+        assert_true(relative_error(nn_forward(layer, x), wanted) < 2e-6);
+    }
+}
+
 static void adapters_train_through_a_quantised_weight(void **state)
 {
     nn_context *nn = *state;
@@ -152,8 +167,6 @@ static void what_cannot_be_quantised_is_refused_whole(void **state)
     nn_append(model, nn_linear(nn, 3, 2, NULL));
     nn_quantize(model, NULL, 5);
     assert_error(nn, NN_ERROR_ARGUMENT, "8 or 4, not 5");
-    nn_quantize(model, NULL, 4);
-    assert_error(nn, NN_ERROR_SHAPE, "1.weight", "even");
     assert_null(nn_layer_find(model, "0.weight_blocks"));
     nn_quantize(model, "0", 4);
     nn_quantize(model, "0", 8);
@@ -328,6 +341,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         CONTEXT_TEST(weights_that_the_codes_can_hold_stay_exact),
         CONTEXT_TEST(the_error_is_what_the_bits_allow),
+        CONTEXT_TEST(a_row_of_any_length_takes_whole_blocks),
         CONTEXT_TEST(adapters_train_through_a_quantised_weight),
         CONTEXT_TEST(a_few_rows_meet_the_weight_as_it_is_stored),
         CONTEXT_TEST(tied_weights_share_their_blocks),

@@ -21,8 +21,7 @@ from typing import Any
 import jax
 import numpy as np
 from cases import Case, Sizes
-from jax import lax
-from jax import numpy as jnp
+from jax import lax, numpy as jnp
 from versus_pytorch import CORES, nnbench
 
 Tensors = dict[str, Any]

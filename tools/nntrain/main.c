@@ -64,9 +64,9 @@ static void begin(watcher *watch, const nn_progress *progress)
     FILE *out = notes(watch->given);
     const material *read = &watch->read;
     int64_t set_aside = read->data ? nn_dataset_training_count(read->data) - progress->samples : 0;
-    bool chose_bf16 = nn_context_precision(watch->nn) != watch->given->context.precision;
+    bool in_bf16 = nn_context_precision(watch->nn) == NN_PRECISION_BF16;
     fprintf(out, "device: %s, %s%s\n", nn_context_device_id(watch->nn),
-            nn_context_device_name(watch->nn), chose_bf16 ? ", in bf16" : "");
+            nn_context_device_name(watch->nn), in_bf16 ? ", in bf16" : "");
     fprintf(out, "training: batches of %" PRId64, chosen->batch);
     if (read->corpus)
         fprintf(out, " × %d tokens", nn_corpus_length(read->corpus));

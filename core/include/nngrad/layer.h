@@ -224,7 +224,7 @@ NN_API nn_status nn_lora_merge(nn_layer *model);
 // ---- Quantising ---------------------------------------------------------------------------------
 
 // Freezes each matching parameter that has two axes or more and is no adapter, and holds it in 8 or
-// 4 bits from then on. Its other sizes than the first must multiply to an even number. nn_weight
+// 4 bits from then on. nn_weight
 // unpacks it. "0.weight" is left with no rows, so it counts as no parameters, and the child
 // "0.weight_blocks" has the buffers "codes", "scales" and "minima". Adapters can be attached before
 // or after, but not merged.
