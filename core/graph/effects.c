@@ -48,11 +48,15 @@ void effects_end(nn_context *nn, nn_tensor *outputs, int32_t count)
     nodes_release(nn, &nn->replaced);
 }
 
+// A newer value may itself hold the cause, and then neither would ever be freed. What lies behind a
+// node is older still, so a walk along a chain ends at the previous assignment.
+static bool can_hang_on(const node *cause, const node *old)
+{
+    return old->serial <= cause->serial || old->op == &op_placeholder;
+}
+
 static void hang_on(nn_context *nn, node *cause, node *old)
 {
-    // A newer value may itself hold the cause, and then neither would ever be freed.
-    if (old->serial > cause->serial && old->op != &op_placeholder)
-        return;
     node *undo = create_undo(nn, (node *[]){old, cause->undo}, cause->undo ? 2 : 1);
     if (!undo)
         return;
@@ -74,7 +78,8 @@ void effects_note(nn_context *nn, variable *target, node *source, bool is_users)
     for (push_once(nn, old && !in_layer ? source : NULL, &stack); stack;) {
         node *subject = stack;
         stack = subject->next;
-        if (subject->variable || subject->serial <= last_foreign_serial(nn))
+        if (subject->variable || subject->serial <= last_foreign_serial(nn) ||
+            !can_hang_on(subject, old))
             continue;
         if (subject->op->form == FORM_KERNEL || subject->op->form == FORM_REDUCE)
             hang_on(nn, subject, old);

@@ -183,6 +183,9 @@ static bool check_split(nn_context *nn, const nn_shape *shape, int32_t axis, con
 
 const op_def op_split = {COMPOSITE_OP("split", split_decompose), .gradient = split_gradient};
 
+// Reading one result of an op costs as much as all of them, so beyond this each part is a slice.
+enum { MOST_RESULTS = 64 };
+
 nn_status nn_split(nn_tensor x, int32_t axis, const int64_t *sizes, int32_t count, nn_tensor *parts)
 {
     call c = call_begin(x.context, "split");
@@ -211,8 +214,13 @@ nn_status nn_split(nn_tensor x, int32_t axis, const int64_t *sizes, int32_t coun
             attributes[PARTS_STARTS + i] = integer(start);
             start += size;
         }
-        add_node_with_results(c.nn, &op_split, results, count, &x, 1, attributes,
-                              PARTS_STARTS + count, parts);
+        if (count <= MOST_RESULTS)
+            add_node_with_results(c.nn, &op_split, results, count, &x, 1, attributes,
+                                  PARTS_STARTS + count, parts);
+        for (int32_t i = 0; count > MOST_RESULTS && i < count; i++) {
+            start = attributes[PARTS_STARTS + i].integer;
+            parts[i] = nn_slice(x, axis, start, start + results[i].shape.sizes[axis], 1);
+        }
     }
     heap_free(memory, results);
     heap_free(memory, attributes);

@@ -2,6 +2,8 @@
 // their length.
 #include "support/counters.h"
 
+#include <time.h>
+
 static nn_tensor total(nn_tensor x)
 {
     return nn_sum(x, NN_ALL_AXES, false);
@@ -300,6 +302,52 @@ static void a_kernel_with_several_results_runs_in_one_leg(void **state)
     assert_in_range(counters_of(nn).launches - before, 2 * STEPS, 2 * STEPS + 400);
 }
 
+static void the_parts_of_a_long_split_share_their_plans(void **state)
+{
+    nn_context *nn = *state;
+    enum { PARTS = 200 };
+    double numbers[2 * PARTS];
+    for (int i = 0; i < 2 * PARTS; i++)
+        numbers[i] = i;
+    nn_tensor whole = nn_from_f64(nn, numbers, NN_SHAPE(2 * PARTS));
+    nn_tensor parts[PARTS];
+    nn_split(whole, 0, NULL, PARTS, parts);
+    int64_t before = counters_of(nn).plans;
+    nn_tensor loss = total(parts[0]);
+    for (int i = 1; i < PARTS; i++) {
+        assert_values(parts[i], 0, 2 * i, 2 * i + 1);
+        loss = nn_add(loss, nn_mul_scalar(total(parts[i]), i));
+    }
+    assert_in_range(counters_of(nn).plans - before, 1, 3);
+    assert_values(nn_slice(nn_grad(loss, whole), 0, 1, 2 * PARTS, 99), 0, 1, 50, 99, 149, 198);
+}
+
+// Only the processor's time shows a walk over the graph.
+static double seconds_to_assign_along(nn_context *nn, int steps)
+{
+    nn_scope scope = nn_scope_begin(nn);
+    nn_tensor latest = nn_variable(FLOATS(nn, 0));
+    nn_tensor x = FLOATS(nn, 0);
+    clock_t start = clock();
+    for (int i = 0; i < steps; i++) {
+        x = nn_add_scalar(x, 1);
+        nn_assign(latest, x);
+    }
+    double seconds = (double)(clock() - start) / CLOCKS_PER_SEC;
+    assert_values(latest, 0, steps);
+    nn_scope_end(scope);
+    return seconds;
+}
+
+static void assigning_along_a_chain_is_linear_while_steps_may_be_skipped(void **state)
+{
+    nn_context *nn = *state;
+    enum { STEPS = 10000 };
+    double plain = seconds_to_assign_along(nn, STEPS);
+    nn_set_skip_non_finite(nn_adam(nn_linear(nn, 1, 1, NULL), 0.1, NULL), true);
+    assert_true(seconds_to_assign_along(nn, STEPS) < 10 * plain + 0.1);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -315,6 +363,8 @@ int main(void)
         CONTEXT_TEST(long_loops_of_any_length_share_a_few_small_plans),
         CONTEXT_TEST(a_bad_index_in_an_early_leg_changes_no_variable),
         CONTEXT_TEST(a_kernel_with_several_results_runs_in_one_leg),
+        CONTEXT_TEST(the_parts_of_a_long_split_share_their_plans),
+        CONTEXT_TEST(assigning_along_a_chain_is_linear_while_steps_may_be_skipped),
     };
     return RUN_TESTS(tests);
 }
