@@ -147,7 +147,7 @@ nn_status nn_apply_op(const nn_op *op, const nn_tensor *inputs, const double *at
         fail(c.nn, NN_ERROR_ARGUMENT, "the inputs, attributes or outputs are NULL");
         return call_end(c);
     }
-    region scratch = {&c.nn->memory, NULL};
+    region scratch = {.memory = &c.nn->memory};
     add_custom_node(op, inputs, attributes, outputs, &scratch);
     region_free(&scratch);
     for (int32_t i = 0; i < op->description.output_count && !is_usable(c.nn); i++)

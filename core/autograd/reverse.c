@@ -386,7 +386,7 @@ static void check_cuts(const reverse_pass *pass, const nn_tensor *xs, int32_t co
 void reverse_from_many(nn_context *nn, const nn_tensor *ys, const nn_tensor *cotangents,
                        int32_t y_count, const nn_tensor *xs, int32_t count, nn_tensor *gradients)
 {
-    reverse_pass pass = {.nn = nn, .oldest = INT64_MAX, .scratch = {&nn->memory, NULL}};
+    reverse_pass pass = {.nn = nn, .oldest = INT64_MAX, .scratch = {.memory = &nn->memory}};
     nn->reverse_depth++;
     if (start_pass(&pass, ys, cotangents, y_count, xs, count))
         check_cuts(&pass, xs, count);

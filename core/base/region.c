@@ -9,28 +9,39 @@ enum { FIRST_BLOCK_BYTES = 4096, LARGEST_BLOCK_BYTES = 64 << 10 };
 
 typedef struct region_block {
     struct region_block *next;
-    size_t used;
     size_t capacity;
     _Alignas(int64_t) char bytes[];
 } region_block;
 
-void *region_allocate(region *self, size_t count, size_t item_bytes)
+// Pieces are tiny, so they are cleared many at a time: few enough to stay in the nearest cache.
+enum { CLEARED_BYTES = 1024 };
+
+static bool add_block(region *self, size_t bytes)
 {
-    size_t bytes =
-        (array_bytes(count, item_bytes) + sizeof(int64_t) - 1) / sizeof(int64_t) * sizeof(int64_t);
-    region_block *block = self->blocks;
-    if (!block || block->capacity - block->used < bytes) {
-        size_t capacity = block ? 2 * block->capacity : FIRST_BLOCK_BYTES;
-        capacity = capacity < LARGEST_BLOCK_BYTES ? capacity : LARGEST_BLOCK_BYTES;
-        capacity = capacity > bytes ? capacity : bytes;
-        block = heap_allocate_unset(self->memory, 1, sizeof *block + capacity);
-        if (!block)
-            return NULL;
-        *block = (region_block){.next = self->blocks, .capacity = capacity};
-        self->blocks = block;
-    }
-    block->used += bytes;
-    return memset(block->bytes + block->used - bytes, 0, bytes);
+    size_t capacity = self->blocks ? 2 * self->blocks->capacity : FIRST_BLOCK_BYTES;
+    capacity = capacity < LARGEST_BLOCK_BYTES ? capacity : LARGEST_BLOCK_BYTES;
+    capacity = capacity > bytes ? capacity : bytes;
+    region_block *block = heap_allocate_unset(self->memory, 1, sizeof *block + capacity);
+    if (!block)
+        return false;
+    *block = (region_block){.next = self->blocks, .capacity = capacity};
+    *self = (region){self->memory, block, block->bytes, 0};
+    return true;
+}
+
+static size_t room_in(const region *self)
+{
+    return self->blocks->capacity - (size_t)(self->next - self->blocks->bytes);
+}
+
+bool region_clear_more(region *self, size_t bytes)
+{
+    if ((!self->blocks || room_in(self) < bytes) && !add_block(self, bytes))
+        return false;
+    size_t cleared = room_in(self) - bytes > CLEARED_BYTES ? bytes + CLEARED_BYTES : room_in(self);
+    memset(self->next + self->cleared, 0, cleared - self->cleared);
+    self->cleared = cleared;
+    return true;
 }
 
 void *region_copy(region *self, const void *items, size_t count, size_t item_bytes)
@@ -54,6 +65,7 @@ void region_free(region *self)
         heap_free(self->memory, self->blocks);
         self->blocks = next;
     }
+    self->cleared = 0;
 }
 
 void region_reset(region *self)
@@ -63,7 +75,6 @@ void region_reset(region *self)
         return;
     self->blocks = newest->next;
     region_free(self);
-    newest->used = 0;
     newest->next = NULL;
-    self->blocks = newest;
+    *self = (region){self->memory, newest, newest->bytes, 0};
 }

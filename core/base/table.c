@@ -1,6 +1,8 @@
 // A hash table from 64-bit keys to positions in some list: open addressing, at most half full.
 #include "base/table.h"
 
+enum { LEAST_CAPACITY = 64 };
+
 typedef struct table_entry {
     uint64_t key;
     int32_t position;
@@ -16,9 +18,9 @@ static table_entry *find(const table *self, uint64_t key)
     return &self->entries[at];
 }
 
-static bool grow(heap *memory, table *self)
+static bool grow(heap *memory, table *self, size_t capacity)
 {
-    table larger = {.capacity = self->capacity ? 4 * self->capacity : 64, .count = self->count};
+    table larger = {.capacity = capacity, .count = self->count};
     larger.entries = heap_allocate(memory, larger.capacity, sizeof(table_entry));
     if (!larger.entries)
         return false;
@@ -30,6 +32,14 @@ static bool grow(heap *memory, table *self)
     return true;
 }
 
+bool table_reserve(heap *memory, table *self, size_t count)
+{
+    size_t capacity = LEAST_CAPACITY;
+    while (capacity < 2 * count)
+        capacity *= 2;
+    return capacity <= self->capacity || grow(memory, self, capacity);
+}
+
 int32_t table_get(const table *self, uint64_t key)
 {
     const table_entry *entry = self->count ? find(self, key) : NULL;
@@ -38,7 +48,8 @@ int32_t table_get(const table *self, uint64_t key)
 
 bool table_set(heap *memory, table *self, uint64_t key, int32_t position)
 {
-    if (2 * self->count >= self->capacity && !grow(memory, self))
+    if (2 * self->count >= self->capacity &&
+        !grow(memory, self, self->capacity ? 4 * self->capacity : LEAST_CAPACITY))
         return false;
     table_entry *entry = find(self, key);
     self->count += !entry->used;

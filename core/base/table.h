@@ -26,6 +26,8 @@ static inline uint64_t next_random(uint64_t *state)
     return bits ^ (bits >> 31);
 }
 
+// Makes room for this many keys in all. False on failure.
+bool table_reserve(heap *memory, table *self, size_t count);
 // -1 if the key is absent.
 int32_t table_get(const table *self, uint64_t key);
 // Replaces what the key had. False on failure.

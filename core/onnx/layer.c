@@ -46,7 +46,7 @@ static const char **port_names(region *memory, const model *source, const port *
 static nn_layer *layer_without_variables(imported user)
 {
     const model *source = user.model;
-    region memory = {&HEAP_OF(&source->to), NULL};
+    region memory = {.memory = &HEAP_OF(&source->to)};
     nn_layer_options options;
     nn_layer_options_init(&options, sizeof options);
     options.settings = &(nn_setting){"opset", (double)source->opset};

@@ -66,7 +66,7 @@ void read_marks(model *self, spool file)
     for (uint32_t field = 0; next_field(&graph, &field, &part);)
         if (field == GRAPH_VALUE || field == GRAPH_INPUT || field == GRAPH_OUTPUT)
             mark_value(self, part);
-    region scratch = {&self->allocator, NULL};
+    region scratch = {.memory = &self->allocator};
     for (int32_t i = 0; i < self->step_count; i++) {
         mark_step(self, &scratch, &self->steps[i]);
         region_reset(&scratch);

@@ -431,7 +431,7 @@ nn_tensor nn_onnx_read_tensor(nn_context *nn, const char *path)
     Onnx__TensorProto *tensor = unpack_message(&to, &onnx__tensor_proto__descriptor, file);
     spool_close(&file);
     nn_array array;
-    region memory = {&HEAP_OF(&to), NULL};
+    region memory = {.memory = &HEAP_OF(&to)};
     if (tensor && settle_tensor(&to, &memory, tensor, path, &array))
         x = upload_array(&to, &array);
     region_free(&memory);

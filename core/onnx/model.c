@@ -186,7 +186,7 @@ model *onnx_model_create(const reporter *to, const model *like)
     self->to = own;
     self->users = 1;
     self->allocator = HEAP_OF(&self->to);
-    self->memory = (region){&self->allocator, NULL};
+    self->memory = (region){.memory = &self->allocator};
     return self;
 }
 

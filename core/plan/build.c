@@ -15,19 +15,6 @@ void abandon(planner *p)
     longjmp(p->failure, 1);
 }
 
-void *allocate_in(planner *p, region *memory, int64_t count, size_t item_bytes)
-{
-    void *block = region_allocate(memory, (size_t)count, item_bytes);
-    if (!block)
-        abandon(p);
-    return block;
-}
-
-void *scratch(planner *p, int64_t count, size_t item_bytes)
-{
-    return allocate_in(p, &p->temporary, count, item_bytes);
-}
-
 buffer *buffer_create(planner *p, int64_t bytes)
 {
     buffer *made = scratch(p, 1, sizeof *made);
@@ -215,7 +202,7 @@ plan *plan_build(nn_context *nn, const outline *wanted)
     plan *made = heap_allocate(&nn->memory, 1, sizeof *made);
     if (!made)
         return NULL;
-    *made = (plan){.references = 1, .memory = {&nn->memory, NULL}};
+    *made = (plan){.references = 1, .memory = {.memory = &nn->memory}};
     nn->live_plans++;
     planner p = {.nn = nn,
                  .wanted = wanted,
@@ -223,7 +210,7 @@ plan *plan_build(nn_context *nn, const outline *wanted)
                  .limits = target->limits,
                  .map_kernel = device_find_kernel(target, "map"),
                  .reduce_kernel = device_find_kernel(target, "reduce"),
-                 .temporary = {&nn->memory, NULL}};
+                 .temporary = {.memory = &nn->memory}};
     if (p.limits.alignment < LEAST_ALIGNMENT)
         p.limits.alignment = LEAST_ALIGNMENT;
     if (p.limits.max_views > MOST_VIEWS)

@@ -10,7 +10,8 @@ enum {
     // A large model has large plans, which are a small part of all that it takes.
     LEAST_BUDGET = 48 << 20,
     MOST_BUDGET = 512 << 20,
-    DEVICE_SHARE = 8
+    DEVICE_SHARE = 8,
+    MOST_ON_TRIAL = 2 // the legs of one step
 };
 
 typedef struct cache_entry {
@@ -18,12 +19,15 @@ typedef struct cache_entry {
     uint64_t *key;
     int32_t key_count;
     plan *kept;
+    bool is_on_trial; // sizes keep changing, and it has been wanted only once
 } cache_entry;
 
 typedef struct plan_cache {
     cache_entry entries[MOST_PLANS]; // the most recently used first
     int32_t count;
     int64_t bytes;
+    uint64_t tried[MOST_PLANS]; // a ring: the hashes of the latest plans that were put on trial
+    uint32_t trials;
     LIST(fault_source) origins; // by tag; a fault record may outlive its plan
 } plan_cache;
 
@@ -44,17 +48,36 @@ static int64_t entry_bytes(const cache_entry *entry)
     return entry->kept->held_bytes + entry->key_count * (int64_t)sizeof *entry->key;
 }
 
-static void drop_oldest(nn_context *nn, plan_cache *cache)
+static void drop_entry(nn_context *nn, plan_cache *cache, int32_t position)
 {
-    cache_entry *oldest = &cache->entries[--cache->count];
-    cache->bytes -= entry_bytes(oldest);
-    heap_free(&nn->memory, oldest->key);
-    plan_release(nn, oldest->kept);
+    cache_entry *entry = &cache->entries[position];
+    cache->bytes -= entry_bytes(entry);
+    heap_free(&nn->memory, entry->key);
+    plan_release(nn, entry->kept);
+    memmove(entry, entry + 1, (size_t)(--cache->count - position) * sizeof *entry);
+}
+
+// While sizes keep changing, most never come again. So a plan stays only if it is wanted twice, and
+// the next is built in memory that the processor still has at hand. On a GPU it would cost too much
+// to build any twice.
+static bool put_on_trial(nn_context *nn, plan_cache *cache, const outline *wanted)
+{
+    if (!wanted->sizes_vary || !nn->device.limits.host_memory)
+        return false;
+    for (int32_t i = 0; i < MOST_PLANS; i++)
+        if (cache->tried[i] == wanted->hash)
+            return false;
+    cache->tried[cache->trials++ % MOST_PLANS] = wanted->hash;
+    for (int32_t i = 0, on_trial = 1; i < cache->count; i++)
+        if (cache->entries[i].is_on_trial && ++on_trial > MOST_ON_TRIAL)
+            drop_entry(nn, cache, i--);
+    return true;
 }
 
 static plan *add_plan(nn_context *nn, plan_cache *cache, const outline *wanted)
 {
     cache_entry entry = {.hash = wanted->hash, .key_count = wanted->key.count};
+    entry.is_on_trial = put_on_trial(nn, cache, wanted);
     entry.key = heap_allocate_unset(&nn->memory, (size_t)entry.key_count, sizeof *entry.key);
     entry.kept = entry.key ? plan_build(nn, wanted) : NULL;
     if (!entry.kept) {
@@ -64,7 +87,7 @@ static plan *add_plan(nn_context *nn, plan_cache *cache, const outline *wanted)
     memcpy(entry.key, wanted->key.items, (size_t)entry.key_count * sizeof *entry.key);
     cache->bytes += entry_bytes(&entry);
     while (cache->count == MOST_PLANS || is_over_budget(nn, cache->count + 1, cache->bytes))
-        drop_oldest(nn, cache);
+        drop_entry(nn, cache, cache->count - 1);
     put_first(cache, cache->count++, entry);
     entry.kept->references++;
     return entry.kept;
@@ -78,6 +101,7 @@ plan *plan_in_cache(nn_context *nn, const outline *wanted)
         if (entry.hash == wanted->hash && entry.key_count == wanted->key.count &&
             memcmp(entry.key, wanted->key.items, (size_t)entry.key_count * sizeof *entry.key) ==
                 0) {
+            entry.is_on_trial = false;
             put_first(cache, i, entry);
             entry.kept->references++;
             return entry.kept;
@@ -99,7 +123,7 @@ void plan_cache_free(nn_context *nn)
     if (!nn->plans)
         return;
     while (nn->plans->count > 0)
-        drop_oldest(nn, nn->plans);
+        drop_entry(nn, nn->plans, nn->plans->count - 1);
     LIST_FREE(&nn->memory, nn->plans->origins);
     heap_free(&nn->memory, nn->plans);
     nn->plans = NULL;

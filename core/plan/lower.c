@@ -4,7 +4,6 @@
 #include "autograd/expand.h"
 #include "autograd/loops/loop.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 enum { NOT_LOWERED_YET = INT32_MAX };
@@ -239,6 +238,29 @@ static void reach(planner *p, node *subject)
     PUSH(p, p->lowering, subject);
 }
 
+// A radix sort. Serials lie close together, so it takes two or three passes.
+static void sort_by_serial(planner *p, node **nodes, int32_t count)
+{
+    enum { DIGIT_BITS = 6, DIGITS = 1 << DIGIT_BITS };
+    int64_t least = INT64_MAX;
+    int64_t most = 0;
+    for (int32_t i = 0; i < count; i++) {
+        least = nodes[i]->serial < least ? nodes[i]->serial : least;
+        most = nodes[i]->serial > most ? nodes[i]->serial : most;
+    }
+    node **sorted = scratch(p, count, sizeof *sorted);
+    for (int32_t shift = 0; shift < 63 && (most - least) >> shift; shift += DIGIT_BITS) {
+        int32_t starts[DIGITS + 1] = {0};
+        for (int32_t i = 0; i < count; i++)
+            starts[((nodes[i]->serial - least) >> shift & (DIGITS - 1)) + 1]++;
+        for (int32_t digit = 1; digit < DIGITS; digit++)
+            starts[digit] += starts[digit - 1];
+        for (int32_t i = 0; i < count; i++)
+            sorted[starts[(nodes[i]->serial - least) >> shift & (DIGITS - 1)]++] = nodes[i];
+        memcpy(nodes, sorted, (size_t)count * sizeof *nodes);
+    }
+}
+
 // Nodes are lowered, and later run, in the order in which they were built: the order in which a
 // forward and a backward pass free their values soonest.
 static void lower_from(planner *p, node *const *roots, int32_t root_count)
@@ -254,7 +276,7 @@ static void lower_from(planner *p, node *const *roots, int32_t root_count)
     }
     int32_t end = p->lowering.count;
     if (end > first)
-        qsort(p->lowering.items + first, (size_t)(end - first), sizeof(node *), by_serial);
+        sort_by_serial(p, p->lowering.items + first, end - first);
     for (int32_t i = first; i < end; i++) {
         const node *subject = p->lowering.items[i];
         bind_node(p, subject, lower_node(p, subject));
@@ -265,6 +287,9 @@ static void lower_from(planner *p, node *const *roots, int32_t root_count)
 void lower_graph(planner *p)
 {
     const outline *wanted = p->wanted;
+    if (!table_reserve(&p->nn->memory, &p->by_node, (size_t)wanted->entries.count) ||
+        !table_reserve(&p->nn->memory, &p->by_content, (size_t)wanted->entries.count))
+        abandon(p);
     for (int32_t i = 0; i < wanted->leaves.count; i++)
         bind_node(p, wanted->leaves.items[i], add_data(p, &wanted->leaves.items[i]->type, i));
     for (int32_t i = 0; i < wanted->scalars.count; i++) {

@@ -37,6 +37,7 @@ typedef struct outline_entry {
 typedef struct outline {
     LIST(target) targets; // filled in by the caller
     bool is_body;         // of a loop; likewise
+    bool sizes_vary;      // from step to step; likewise
     node_list leaves;     // computed values and placeholders, in the order of their slots
     node_list scalars;
     LIST(uint64_t) key;

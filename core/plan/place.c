@@ -123,8 +123,13 @@ static int by_death(const void *a, const void *b)
     return compare((*(buffer *const *)a)->last_stage, (*(buffer *const *)b)->last_stage);
 }
 
-// Goes through the stages in order. Returns the bytes of all chunks.
-static int64_t sweep(planner *p, int32_t first_slot)
+typedef struct usage {
+    int64_t bytes;       // of all chunks
+    int64_t least_bytes; // that are alive at once at the peak, which no placing can beat
+} usage;
+
+// Goes through the stages in order.
+static usage sweep(planner *p, int32_t first_slot)
 {
     int32_t count = p->temporaries.count;
     arena self = {.gaps = scratch(p, 2 * (int64_t)count + 1, sizeof(gap)),
@@ -136,15 +141,20 @@ static int64_t sweep(planner *p, int32_t first_slot)
     qsort(born, (size_t)count, sizeof *born, by_birth);
     qsort(dying, (size_t)count, sizeof *dying, by_death);
     p->chunks.count = 0;
+    usage used = {0};
+    int64_t alive = 0;
     for (int32_t i = 0, dead = 0; i < count; i++) {
-        while (dying[dead]->last_stage < born[i]->first_stage)
-            give_back(&self, dying[dead++]);
+        for (; dying[dead]->last_stage < born[i]->first_stage; dead++) {
+            give_back(&self, dying[dead]);
+            alive -= padded_bytes(&self, dying[dead]);
+        }
         take(p, &self, born[i]);
+        alive += padded_bytes(&self, born[i]);
+        used.least_bytes = alive > used.least_bytes ? alive : used.least_bytes;
     }
-    int64_t bytes = 0;
     for (int32_t i = 0; i < p->chunks.count; i++)
-        bytes += p->chunks.items[i];
-    return bytes;
+        used.bytes += p->chunks.items[i];
+    return used;
 }
 
 static void reverse_time(planner *p)
@@ -164,9 +174,11 @@ void place_temporaries(planner *p, int32_t first_slot)
         return;
     for (int32_t i = 0; i < p->temporaries.count; i++)
         p->temporaries.items[i]->mark = i;
-    int64_t forwards = sweep(p, first_slot);
+    usage forwards = sweep(p, first_slot);
+    if (forwards.bytes == forwards.least_bytes)
+        return;
     reverse_time(p);
-    if (sweep(p, first_slot) < forwards)
+    if (sweep(p, first_slot).bytes < forwards.bytes)
         return;
     reverse_time(p);
     sweep(p, first_slot);

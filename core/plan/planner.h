@@ -125,8 +125,18 @@ struct planner {
 _Noreturn void abandon(planner *p);
 
 // Zeroed memory that lasts as long as the region, or the planning.
-void *allocate_in(planner *p, region *memory, int64_t count, size_t item_bytes);
-void *scratch(planner *p, int64_t count, size_t item_bytes);
+static inline void *allocate_in(planner *p, region *memory, int64_t count, size_t item_bytes)
+{
+    void *block = region_allocate(memory, (size_t)count, item_bytes);
+    if (!block)
+        abandon(p);
+    return block;
+}
+
+static inline void *scratch(planner *p, int64_t count, size_t item_bytes)
+{
+    return allocate_in(p, &p->temporary, count, item_bytes);
+}
 
 #define PUSH(p, list, item) (LIST_PUSH(&(p)->nn->memory, list, item) ? (void)0 : abandon(p))
 

@@ -156,6 +156,8 @@ bool program_has_shift(const program *self)
 // The effects come last in the result, as the plugin contract wants.
 void program_prune(planner *p, program *self)
 {
+    if (self->count == 0)
+        return;
     bool *is_live = scratch(p, self->count, sizeof *is_live);
     for (int32_t i = self->count - 1; i >= 0; i--) {
         const step *here = &self->steps[i];

@@ -183,6 +183,7 @@ static void run_or_cut(nn_context *nn, crossing_list *crossings)
     if (found ||
         (cut_off_steady_leg(nn, &nn->evaluator->known, wanted, crossings) && crossings->count == 0))
         run_outline(nn, found ? found : plan_for(nn, wanted));
+    wanted->sizes_vary = crossings->count > 0;
 }
 
 static bool run_targets(nn_context *nn)
@@ -200,6 +201,7 @@ static bool run_targets(nn_context *nn)
         heap_free(&nn->memory, dying);
         heap_free(&nn->memory, goals);
     }
+    nn->evaluator->wanted.sizes_vary = false;
     if (crossings.items)
         LIST_FREE(&nn->memory, crossings);
     return is_usable(nn);

@@ -173,7 +173,7 @@ trace *trace_create(nn_context *nn, const traced_function *step, const nn_tensor
     region *memory = &self->memory;
     size_t input_count = (size_t)step->input_count;
     size_t output_count = (size_t)step->output_count;
-    *self = (trace){.memory = {&nn->memory, NULL}, .epoch = nn->trace_epoch};
+    *self = (trace){.memory = {.memory = &nn->memory}, .epoch = nn->trace_epoch};
     self->inputs = region_allocate(memory, input_count, sizeof *self->inputs);
     self->outputs = region_allocate(memory, output_count, sizeof *self->outputs);
     nn_tensor *handles = region_allocate(memory, input_count + output_count, sizeof *handles);

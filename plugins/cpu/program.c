@@ -414,8 +414,10 @@ const program *compile_program(builder *builder, const nn_program *source, progr
     choose_width(&draft);
     protect_loads(&draft);
     choose_tile(&draft);
-    order_steps(builder, &draft);
-    lay_out_scratch(builder, &draft);
+    if (!builder->is_trial) {
+        order_steps(builder, &draft);
+        lay_out_scratch(builder, &draft);
+    }
     program->cost = estimate_cost(&draft);
     const step *first = &draft.values[0].step;
     if (draft.count == 2 && program->sum_count == 0 && first->kind == STEP_LOAD &&

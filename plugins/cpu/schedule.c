@@ -227,7 +227,10 @@ static bool try_planning(builder *builder, const nn_launch *launch)
 static bool plan_into(nn_prepared *prepared, nn_queue *queue, const nn_launch *launch,
                       int64_t *workspace)
 {
-    builder builder = {.queue = queue, .threads = queue->place.threads, .prepared = prepared};
+    builder builder = {.queue = queue,
+                       .threads = queue->place.threads,
+                       .prepared = prepared,
+                       .is_trial = launch != NULL};
     float_mode callers = enter_kernel_mode(false);
     bool planned = try_planning(&builder, launch);
     leave_kernel_mode(callers);

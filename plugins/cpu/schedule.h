@@ -27,6 +27,7 @@ typedef struct builder {
     int64_t workspace; // bytes reserved so far of the memory that the launch's tasks share
     nn_prepared *prepared;
     int32_t launch_number;
+    bool is_trial;       // only the workspace and the number of tasks are wanted
     void *transforms[2]; // by width: the tables that the plan's Fourier transforms share
     bool is_unfit;       // for a reason that the kernel does not look at itself
     jmp_buf no_memory;

@@ -69,6 +69,20 @@ static void the_updates_become_a_leg_that_is_planned_once(void **state)
         assert_values(self.weights[i], 1e-12, weights[i]);
 }
 
+static void a_size_keeps_its_plan_once_it_has_come_twice(void **state)
+{
+    nn_context *nn = *state;
+    fit self = begin_fit(nn);
+    int64_t plans[4] = {0}; // after each epoch
+    for (int epoch = 1; epoch <= 3; epoch++) {
+        for (int32_t count = 2; count < 32; count++)
+            take_step(&self, count, 0);
+        plans[epoch] = counters_of(nn).plans;
+    }
+    assert_in_range(plans[2] - plans[1], 20, 30);
+    assert_in_range(plans[3] - plans[2], 0, 4); // the first few were not cut at first
+}
+
 static void a_last_smaller_batch_leaves_each_step_one_run(void **state)
 {
     nn_context *nn = *state;
@@ -154,6 +168,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         CONTEXT_TEST(the_updates_become_a_leg_that_is_planned_once),
+        CONTEXT_TEST(a_size_keeps_its_plan_once_it_has_come_twice),
         CONTEXT_TEST(a_last_smaller_batch_leaves_each_step_one_run),
         cmocka_unit_test(the_cache_of_plans_is_bounded_in_bytes),
         cmocka_unit_test(the_traces_of_a_step_are_bounded_in_bytes),

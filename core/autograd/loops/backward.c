@@ -204,7 +204,7 @@ void loop_gradient(const op_args *g, nn_tensor *gradients)
 {
     nn_context *nn = g->nn;
     backward_loop self = {.nn = nn, .forward = {.nn = nn}, .draft = {.nn = nn}};
-    region memory = {&nn->memory, NULL};
+    region memory = {.memory = &nn->memory};
     size_t inputs = (size_t)g->input_count;
     size_t outputs = (size_t)g->output_count;
     trip_pass pass = {.roots = region_allocate(&memory, outputs, sizeof(nn_tensor)),

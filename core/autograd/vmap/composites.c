@@ -25,8 +25,8 @@ typedef struct sample_op {
 static bool sample_op_begin(const op_args *a, sample_op *self)
 {
     nn_context *nn = a->nn;
-    *self =
-        (sample_op){mapping_begin(nn, a->result->shape.sizes[0]), .scratch = {&nn->memory, NULL}};
+    *self = (sample_op){mapping_begin(nn, a->result->shape.sizes[0]),
+                        .scratch = {.memory = &nn->memory}};
     self->inputs = region_allocate(&self->scratch, (size_t)a->input_count, sizeof(nn_tensor));
     self->outputs = region_allocate(&self->scratch, (size_t)a->output_count, sizeof(nn_tensor));
     tensor_type *results =
@@ -100,7 +100,7 @@ void map_composite(const map_args *m, nn_tensor *outputs)
     static const op_def op = {COMPOSITE_OP("vmap", mapped_decompose), .multiplies = true,
                               .gradient = mapped_gradient};
     const node *subject = m->subject;
-    region scratch = {&m->nn->memory, NULL};
+    region scratch = {.memory = &m->nn->memory};
     int32_t own = FIRST_FLAG + subject->input_count;
     int32_t count = own + subject->attribute_count;
     nn_number *attributes = region_allocate(&scratch, (size_t)count, sizeof *attributes);

@@ -120,7 +120,7 @@ void map_node(const map_args *m, nn_tensor *outputs)
                  shape_text(m->subject->results[i].shape).text, NN_MAX_RANK);
     if (!is_usable(m->nn) || (op->kernel && map_kernel(m, outputs)))
         return;
-    region scratch = {&m->nn->memory, NULL};
+    region scratch = {.memory = &m->nn->memory};
     if (takes_any_rank(op))
         map_in_place(m, &scratch, outputs);
     else if (op->decompose)
@@ -244,7 +244,7 @@ static bool find_graph(walk *self, const nn_tensor *roots, int32_t count)
 void map_roots(const mapping *self, nn_tensor *roots, int32_t count)
 {
     nn_context *nn = self->nn;
-    walk w = {.mapping = self, .scratch = {&nn->memory, NULL}};
+    walk w = {.mapping = self, .scratch = {.memory = &nn->memory}};
     call c = call_begin(nn, NULL);
     if (find_graph(&w, roots, count)) {
         find_wanted(&w);

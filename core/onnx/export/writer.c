@@ -350,7 +350,7 @@ static void writer_begin(writer *w, nn_context *nn, const char *subject)
 {
     *w = (writer){.to = {.nn = nn, .subject = subject},
                   .allocator = HEAP_OF(&w->to),
-                  .memory = {&w->allocator, NULL},
+                  .memory = {.memory = &w->allocator},
                   .model = ONNX__MODEL_PROTO__INIT,
                   .graph = ONNX__GRAPH_PROTO__INIT,
                   .scope = nn_scope_begin(nn)};

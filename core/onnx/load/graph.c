@@ -336,7 +336,7 @@ bool read_graph(model *self, spool file, const char *path)
         return BAD_FILE(&self->to, "this is not an ONNX model, or is cut short: it has no graph");
     loader l = {.model = self,
                 .path = path,
-                .scratch = {&self->allocator, NULL},
+                .scratch = {.memory = &self->allocator},
                 .allowance = FREE_ALLOWANCE + MOST_GROWTH * file.bytes};
     scope top = {.graph = self->graph_count++, .prefix = ""};
     body ports = {0};

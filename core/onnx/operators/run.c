@@ -230,7 +230,7 @@ nn_tensor stored_value(nn_layer *layer, int32_t slot_number)
 {
     const model *source = imported_of(layer)->model;
     const slot *tensor = &source->slots[slot_number];
-    region memory = {&HEAP_OF(&source->to), NULL};
+    region memory = {.memory = &HEAP_OF(&source->to)};
     value values[2] = {stored_at(layer, tensor)};
     use u = {.nn = source->to.nn, .model = source, .values = values, .memory = &memory};
     nn_tensor result;
@@ -272,7 +272,7 @@ static nn_tensor result_at(const use *u, int32_t slot_number)
 void run_model(nn_layer *layer, const nn_tensor *inputs, nn_tensor *outputs)
 {
     const model *source = imported_of(layer)->model;
-    region memory = {&HEAP_OF(&source->to), NULL};
+    region memory = {.memory = &HEAP_OF(&source->to)};
     use u = {.nn = source->to.nn,
              .layer = layer,
              .model = source,
