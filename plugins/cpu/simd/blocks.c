@@ -60,6 +60,39 @@ static void transpose(real *to, int64_t to_stride, const real *from, int64_t fro
     }
 }
 
+// The same where only the rows fill a vector: whole vectors are loaded, and quads stored.
+static void transpose_narrow(real *to, int64_t to_stride, const real *from, int64_t from_stride,
+                             int64_t rows, int64_t columns)
+{
+    for (int64_t row = 0; row < rows; row += LANES) {
+        int64_t i = pulled_back(row, LANES, rows);
+        for (int64_t column = 0; column < columns; column += QUAD) {
+            int64_t j = pulled_back(column, QUAD, columns);
+            vector x[QUAD];
+            UNROLL
+            for (int k = 0; k < QUAD; k++)
+                x[k] = load(from + (j + k) * from_stride + i);
+            transpose_quads(x);
+            UNROLL
+            for (int k = 0; k < LANES; k++) {
+                quad part = (quads){x[k % QUAD]}.part[k / QUAD];
+                memcpy(to + (i + k) * to_stride + j, &part, sizeof part);
+            }
+        }
+    }
+}
+
+// Rows shorter than a vector.
+static void copy_short_rows(real *to, int64_t to_stride, const real *from, int64_t from_stride,
+                            int64_t rows, int64_t columns)
+{
+    for (int64_t i = 0; i < rows; i++, to += to_stride, from += from_stride) {
+        for (int64_t j = 0; j + QUAD < columns; j += QUAD)
+            memcpy(to + j, from + j, sizeof(quad));
+        memcpy(to + columns - QUAD, from + columns - QUAD, sizeof(quad));
+    }
+}
+
 INLINE matrix flipped(const matrix *x)
 {
     return (matrix){x->data, x->column_stride, x->row_stride};
@@ -94,10 +127,28 @@ INLINE bool copy_vectors(matrix to, matrix from, int64_t rows, int64_t columns)
     return true;
 }
 
+// The same for quads.
+INLINE bool copy_quads(matrix to, matrix from, int64_t rows, int64_t columns)
+{
+    real *out = (real *)to.data;
+    const real *in = (const real *)from.data;
+    if (to.column_stride != 1 || columns < QUAD)
+        return false;
+    if (from.column_stride == 1)
+        copy_short_rows(out, to.row_stride, in, from.row_stride, rows, columns);
+    else if (from.row_stride == 1 && rows >= LANES)
+        transpose_narrow(out, to.row_stride, in, from.column_stride, rows, columns);
+    else
+        return false;
+    return true;
+}
+
 static void copy_block(const matrix *to, const matrix *from, int64_t rows, int64_t columns)
 {
     if (copy_vectors(*to, *from, rows, columns) ||
-        copy_vectors(flipped(to), flipped(from), columns, rows))
+        copy_vectors(flipped(to), flipped(from), columns, rows) ||
+        copy_quads(*to, *from, rows, columns) ||
+        copy_quads(flipped(to), flipped(from), columns, rows))
         return;
     if (columns < LANES && rows > columns)
         copy_elements(flipped(to), flipped(from), columns, rows);

@@ -47,6 +47,8 @@ static void attend(const void *state, const task *task)
 void EACH_WIDTH(plan_attention)(builder *builder)
 {
     attention *plan = read_launch(builder, 0, 3);
+    if (EACH_WIDTH(plan_short_attention)(builder, plan, false))
+        return;
     plan->products = 2;
     double cost = forward_cost(plan);
     int64_t heads = plan->batches * plan->heads;

@@ -1,4 +1,4 @@
-// What attention.c and attention_grad.c share. q is [B, Tq, H, D], k is [B, Tk, Hk, D] and v is
+// What the attention kernels share. q is [B, Tq, H, D], k is [B, Tk, Hk, D] and v is
 // [B, Tk, Hk, Dv], each with a last stride of 1.
 //
 // A task packs one head's keys and values as panels (see simd/products.c), and takes the queries
@@ -256,15 +256,20 @@ static inline void list_lookahead(query_block *at, const nn_view *const *by_quer
     fetch_rows(at, &next, plan->v, key_head_of(&next), keys);
 }
 
-// Puts a row of a mask into ROW.
-static inline void load_term(const query_block *at, const nn_view *term, int64_t row)
+// Where one of the block's rows starts in a mask.
+static inline char *term_of(const query_block *at, const nn_view *term, int64_t row)
 {
     const int64_t place[] = {at->batch, at->head, at->queries.first + row, at->keys.first};
     int64_t offset = 0;
     for (int32_t axis = 0; axis < term->rank; axis++)
         offset += term->sizes[axis] > 1 ? place[axis] * term->strides[axis] : 0;
-    matrix from = {address_of(at->task, term) + offset * dtype_bytes(term->dtype), 0,
-                   term->sizes[3] > 1 ? term->strides[3] : 0};
+    return address_of(at->task, term) + offset * dtype_bytes(term->dtype);
+}
+
+// Puts that row into ROW.
+static inline void load_term(const query_block *at, const nn_view *term, int64_t row)
+{
+    matrix from = {term_of(at, term, row), 0, term->sizes[3] > 1 ? term->strides[3] : 0};
     load_block(at->task->queue, term->dtype, area_of(at, ROW), from, 1, at->keys.count);
 }
 
@@ -298,7 +303,8 @@ static inline int64_t first_row_of(const query_block *at, int64_t batch)
     return (batch * at->plan->heads + at->head) * at->plan->queries + at->queries.first;
 }
 
-static inline void draw_factors(const query_block *at)
+// The dropout's factors for some scores, from number `first` on among [B, H, Tq, Tk].
+static inline void draw_run(const query_block *at, real *factors, int64_t first, int64_t count)
 {
     enum { UNITS = 1 << 24 };
     const nn_view *view = at->plan->optional[STREAM];
@@ -308,14 +314,18 @@ static inline void draw_factors(const query_block *at)
     int32_t least = (int32_t)ceil(attribute_of(at, NN_ATTENTION_DROPOUT).real * UNITS);
     real kept = (real)attribute_of(at, NN_ATTENTION_KEPT_SCALE).real;
     int32_t *words = (int32_t *)area_of(at, ROW).data;
-    for (int64_t i = 0; i < at->queries.count; i++) {
-        int64_t first = (first_row_of(at, at->batch) + i) * at->plan->keys + at->keys.first;
-        at->plan->simd->random_run(words, (uint64_t)first, at->keys.count, stream);
-        real *factors = row_of(at, FACTORS, i);
+    at->plan->simd->random_run(words, (uint64_t)first, count, stream);
 #pragma omp simd
-        for (int64_t j = 0; j < at->keys.count; j++)
-            factors[j] = (words[j] & (UNITS - 1)) < least ? 0 : kept;
-    }
+    for (int64_t j = 0; j < count; j++)
+        factors[j] = (words[j] & (UNITS - 1)) < least ? 0 : kept;
+}
+
+static inline void draw_factors(const query_block *at)
+{
+    for (int64_t i = 0; i < at->queries.count; i++)
+        draw_run(at, row_of(at, FACTORS, i),
+                 (first_row_of(at, at->batch) + i) * at->plan->keys + at->keys.first,
+                 at->keys.count);
 }
 
 static inline void multiply_elements(const query_block *at, area products, area factors)
@@ -411,5 +421,8 @@ static inline double forward_cost(const attention *plan)
     return multiplier_cost(&plan->way, rows, plan->keys, plan->size + plan->value_size) +
            product_cost(plan->simd, rows, plan->keys, SOFTMAX_DEPTH);
 }
+
+// In short_attention.c. Returns false, having planned nothing, unless that way is faster.
+bool EACH_WIDTH(plan_short_attention)(builder *builder, attention *plan, bool backward);
 
 #endif

@@ -187,6 +187,8 @@ static int64_t count_parts(const attention *plan, int64_t owners, int64_t thread
 void EACH_WIDTH(plan_attention_grad)(builder *builder)
 {
     attention *plan = read_launch(builder, 1, 6);
+    if (EACH_WIDTH(plan_short_attention)(builder, plan, true))
+        return;
     double cost = 2.5 * forward_cost(plan);
     int64_t owners = count_batch_sets(plan) * plan->key_heads;
     plan->products = 5;

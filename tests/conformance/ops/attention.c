@@ -244,6 +244,11 @@ static const char *const attention_calls[] = {
     "1x4x530x64 1x1x530x64 1x1x530x64:f32=1,inf,-2,1e30,-inf,3,1e-30,0.5 values once large",
     "1x3x8 1x20x8 1x20x8:f32=1,inf,-2,1e30,-inf,3,1e-30,0.5 values once",
     "3x24x200x16 3x8x200x16 3x8x200x16 causal",
+    // Many short sequences, which a CPU takes a vector of batches at a time.
+    "35x2x9x13 35x2x9x13 35x2x9x13", "32x4x5x3 32x2x7x3 32x2x7x17 causal offset=-1 window=3",
+    "31x2x4x8 31x1x5x8 31x1x5x8 31x1x1x5:bool cap=2 dropout=0.2",
+    "32x2x2x4 32x2x3x4 32x2x3x4 32x2x2x3:bool 2x2x3", "16x1x1x1 16x1x1x1 16x1x1x1",
+    "200x3x6x16 200x3x6x16 200x3x6x16 6x6:bool large",
     // Wide heads.
     "1x2x40x256 1x1x70x256 1x1x70x256 causal offset=30", "1x1x33x192 1x1x35x192 1x1x35x128",
     "1x1x20x72 1x1x33x72 1x1x33x320 20x33 dropout=0.2", NULL};
