@@ -123,6 +123,12 @@ static void pack_filters(const thin *plan, const task *task, span groups)
     }
 }
 
+// Whether a stride may leave target positions that meet no tap.
+static bool skips_targets(const sweep *sweep)
+{
+    return sweep->period > (sweep->window.dilation == 1 ? sweep->window.taps : 1);
+}
+
 static void convolve_band(const thin *plan, const task *task, int64_t number, span groups)
 {
     const banding *bands = &plan->bands;
@@ -133,24 +139,25 @@ static void convolve_band(const thin *plan, const task *task, int64_t number, sp
     stage_band(bands, task->queue, task->scratch + plan->staged_offset, input_of(task, 0), band,
                sources);
     region results = {pixels_of_band(bands, band), channels_of(groups, plan->targets)};
-    matrix sums = {task->scratch + plan->targets_offset, plan->stride, 1};
+    // Pixels that follow each other, as in the output, spare the epilogue a copy.
+    int64_t stride = plan->blocks == 1 ? results.columns.count : plan->stride;
+    matrix sums = {task->scratch + plan->targets_offset, stride, 1};
     lookahead areas[MOST_AREAS];
     int32_t count = look_ahead((runner *)task->scratch, results, areas, MOST_AREAS - 1);
     areas[count++] = area_of_band(bands, input_of(task, 0), number + 1, sources);
-    // A stride may leave pixels that meet no tap.
-    if (down->period > 1 || across->period > 1)
-        memset(sums.data, 0, (size_t)(results.rows.count * plan->stride * plan->simd->bytes));
+    if (skips_targets(down) || skips_targets(across))
+        memset(sums.data, 0, (size_t)(results.rows.count * stride * plan->simd->bytes));
     int64_t classes = down->period * across->period;
     for (int64_t i = 0; i < min(down->period, down->targets); i++) {
         for (int64_t j = 0; j < min(across->period, across->targets); j++) {
             slide s = slide_of(plan, task, band, groups, i, j);
             s.targets = corner(sums, i * across->targets + j, 0, plan->simd->bytes).data;
-            s.down.target_stride = down->period * across->targets * plan->stride;
-            s.across.target_stride = across->period * plan->stride;
+            s.down.target_stride = down->period * across->targets * stride;
+            s.across.target_stride = across->period * stride;
             lookahead shares[MOST_AREAS];
             for (int32_t k = 0; k < count; k++)
                 shares[k] = share_of_area(areas[k], i * across->period + j, classes);
-            slide_images(plan, s, band, down->targets * across->targets * plan->stride, shares,
+            slide_images(plan, s, band, down->targets * across->targets * stride, shares,
                          count);
         }
     }
