@@ -1,6 +1,7 @@
 // Finding and moving the elements of views.
 #include "operand.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 int64_t count_elements(const nn_view *view, int32_t first, int32_t end)
@@ -42,6 +43,12 @@ static void copy_narrow_row(int64_t bytes, matrix to, matrix from, int64_t colum
                 ((const uint16_t *)from.data)[j * from.column_stride];
 }
 
+// Whether each row of a matrix of 16-bit elements starts a run of aligned 32-bit words.
+static bool is_in_words(matrix x)
+{
+    return x.column_stride == 1 && x.row_stride % 2 == 0 && (uintptr_t)x.data % 4 == 0;
+}
+
 void copy_block(const nn_queue *queue, int64_t bytes, matrix to, matrix from, int64_t rows,
                 int64_t columns)
 {
@@ -50,12 +57,68 @@ void copy_block(const nn_queue *queue, int64_t bytes, matrix to, matrix from, in
         columns *= rows;
         rows = 1;
     }
+    if (bytes == 2 && rows > 1 && columns % 2 == 0 && is_in_words(to) && is_in_words(from)) {
+        to.row_stride /= 2;
+        from.row_stride /= 2;
+        columns /= 2;
+        bytes = 4;
+    }
     if (bytes >= 4)
         (bytes == 8 ? queue->isa->bits64 : queue->isa->bits32)
             ->blocks->copy(&to, &from, rows, columns);
     else
         for (int64_t i = 0; i < rows; i++)
             copy_narrow_row(bytes, corner(to, i, 0, bytes), corner(from, i, 0, bytes), columns);
+}
+
+static int64_t length_of(const axis_run *run)
+{
+    int64_t length = 1;
+    for (int32_t axis = 0; axis < run->count; axis++)
+        length *= run->sizes[axis];
+    return length;
+}
+
+bool suits_shuffles(const axis_run *columns, nn_dtype dtype)
+{
+    enum { LONGEST_RUN = 64, LONGEST_ROW = 256 };
+    return !is_narrow(dtype) && columns->count > 1 && llabs(columns->strides[0]) <= 1 &&
+           columns->sizes[0] <= LONGEST_RUN && length_of(columns) <= LONGEST_ROW;
+}
+
+// The shuffle that takes the most columns from `first` on.
+static lane_shuffle longest_shuffle(const axis_run *columns, int64_t first, int64_t lanes)
+{
+    int64_t most = min(lanes, length_of(columns) - first);
+    int64_t offsets[GRAIN];
+    int64_t low = locate(columns, first);
+    int64_t high = low;
+    int32_t count = 0;
+    for (; count < most; count++) {
+        int64_t offset = offsets[count] = locate(columns, first + count);
+        if (max(high, offset) - min(low, offset) >= lanes)
+            break;
+        low = min(low, offset);
+        high = max(high, offset);
+    }
+    lane_shuffle result = {count, (int32_t)(high - low + 1), low, .in_order = true};
+    for (int32_t i = 0; i < count; i++) {
+        result.lanes[i] = (int32_t)(offsets[i] - low);
+        result.in_order &= result.lanes[i] == i;
+    }
+    return result;
+}
+
+const lane_shuffle *plan_shuffles(builder *builder, const axis_run *columns, nn_dtype dtype)
+{
+    int64_t lanes = routines_for(builder->queue, dtype)->products->lanes;
+    int64_t length = length_of(columns);
+    // Each one fills a vector, or reaches the end of a run.
+    int64_t most = length / lanes + length / columns->sizes[0];
+    lane_shuffle *shuffles = plan_memory(builder, most * (int64_t)sizeof *shuffles);
+    for (int64_t i = 0, done = 0; done < length; done += shuffles[i++].count)
+        shuffles[i] = longest_shuffle(columns, done, lanes);
+    return shuffles;
 }
 
 // Element loops take only whole grains, so other rows go through two small dense buffers.

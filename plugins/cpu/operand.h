@@ -195,6 +195,13 @@ static inline lookahead share_of_area(lookahead area, int64_t part, int64_t part
 void copy_block(const nn_queue *queue, int64_t bytes, matrix to, matrix from, int64_t rows,
                 int64_t columns);
 
+// Whether a row whose columns are these axes is best gathered by shuffles: it is short, and made of
+// short runs, as when the halves of a head change places.
+bool suits_shuffles(const axis_run *columns, nn_dtype dtype);
+
+// The shuffles that gather such a row.
+const lane_shuffle *plan_shuffles(builder *builder, const axis_run *columns, nn_dtype dtype);
+
 // Copies from a dtype to its compute type, and back.
 void load_block(const nn_queue *queue, nn_dtype dtype, matrix to, matrix from, int64_t rows,
                 int64_t columns);

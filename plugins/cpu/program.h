@@ -45,6 +45,7 @@ typedef struct program_view {
     bool flat;    // one stride leads along the rows, and one along the columns
     bool streams; // it is dense, and too large for L2
     axis_run rows, columns;
+    const lane_shuffle *shuffles; // that load a whole row; or NULL
 } program_view;
 
 typedef struct program {
@@ -52,6 +53,7 @@ typedef struct program {
     int64_t tile;    // elements
     bool transposes; // some view runs along the rows, so tiles should be tall as well as wide
     bool has_gaps;   // some view's rows are contiguous, but do not follow each other
+    bool gathers;    // some view has shuffles
     bool tests_fault;
     const chain_routines *chains;
     int32_t view_count, result_count, value_count;

@@ -79,6 +79,18 @@ static void move_part(const runner *runner, const step *step, matrix part, int64
         copy_block(runner->queue, bytes, memory, part, rows, columns);
 }
 
+// Loads whole rows by the view's shuffles.
+static void gather_part(const runner *runner, const step *step, matrix part, int64_t offset,
+                        int64_t rows)
+{
+    const binding *bound = &runner->bindings[step->view];
+    matrix memory = {bound->memory + (bound->offset + offset) * dtype_bytes(step->type),
+                     bound->row_stride, bound->column_stride};
+    routines_for(runner->queue, step->type)
+        ->blocks->gather(&part, &memory, rows, runner->program->views[step->view].shuffles,
+                         runner->program->columns);
+}
+
 // Where a value's tile is now.
 static matrix tile_of(const runner *runner, int32_t value, const tile *tile)
 {
@@ -104,6 +116,11 @@ static void move_tile(const runner *runner, const step *step, const tile *tile)
     for (int64_t i = 0, height; i < rows.count; i += height) {
         height = stretch(&view->rows, rows.first + i, rows.count - i);
         int64_t offset = locate(&view->rows, rows.first + i);
+        if (view->shuffles && step->kind == STEP_LOAD &&
+            columns.count == runner->program->columns) {
+            gather_part(runner, step, corner(all, i, 0, dtype_bytes(step->type)), offset, height);
+            continue;
+        }
         for (int64_t j = 0, width; j < columns.count; j += width) {
             width = stretch(&view->columns, columns.first + j, columns.count - j);
             move_part(runner, step, corner(all, i, j, dtype_bytes(step->type)),
@@ -286,7 +303,9 @@ static tile shape_tiles(const runner *runner, int64_t rows, int64_t columns)
     if (height > GRAIN && width % GRAIN != 0)
         height &= -GRAIN;
     bool has_gaps = program->has_gaps || width != program->columns;
-    return (tile){{0, height}, {0, width}, width >= (has_gaps ? SHORT_ROW : LONG_ROW)};
+    // Gathered rows are copied either way, so there is less to save.
+    int64_t least = !has_gaps ? LONG_ROW : program->gathers ? 2 * SHORT_ROW : SHORT_ROW;
+    return (tile){{0, height}, {0, width}, width >= least};
 }
 
 void run_block(runner *runner, region block)

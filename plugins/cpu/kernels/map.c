@@ -42,16 +42,30 @@ static bool lines_up(const nn_program *body, int32_t first)
     return true;
 }
 
-// The elements of a tile that one pair of strides leads through, in the view where they are fewest.
+static bool is_stored(const nn_program *body, int32_t view)
+{
+    for (int32_t i = 0; i < body->instruction_count; i++)
+        if (body->instructions[i]->opcode == NN_INSTR_STORE &&
+            body->instructions[i]->number.integer == view)
+            return true;
+    return false;
+}
+
+// The elements of a tile that are moved in one go, in the view where they are fewest.
 static int64_t piece_size(const nn_program *body, int32_t split)
 {
     enum { TILE = 1024 };
     int64_t least = TILE;
     for (int32_t i = 0; i < body->view_count; i++) {
         const nn_view *view = body->views[i];
-        int64_t height = max(TILE / count_elements(view, split, view->rank), 1);
-        least = min(least, min(height, merge_axes(view, 0, split, NN_NONE).sizes[0]) *
-                               merge_axes(view, split, view->rank, NN_NONE).sizes[0]);
+        axis_run rows = merge_axes(view, 0, split, NN_NONE);
+        axis_run columns = merge_axes(view, split, view->rank, NN_NONE);
+        int64_t width = count_elements(view, split, view->rank);
+        if (width <= TILE && rows.count == 1 && rows.strides[0] == 0)
+            continue; // it is not moved for each tile
+        bool whole = view->slot != NN_NONE && suits_shuffles(&columns, view->dtype) &&
+                     !is_stored(body, i);
+        least = min(least, min(max(TILE / width, 1), rows.sizes[0]) * (whole ? width : columns.sizes[0]));
     }
     return least;
 }

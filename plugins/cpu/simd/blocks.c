@@ -156,6 +156,30 @@ static void copy_block(const matrix *to, const matrix *from, int64_t rows, int64
         copy_elements(*to, *from, rows, columns);
 }
 
+static void gather_rows(const matrix *to, const matrix *from, int64_t rows, const lane_shuffle *next,
+                        int64_t columns)
+{
+    int64_t to_stride = to->row_stride;
+    int64_t from_stride = from->row_stride;
+    for (int64_t j = 0; j < columns; j += next++->count) {
+        real *out = (real *)to->data + j;
+        const real *in = (const real *)from->data + next->offset;
+        int64_t count = next->count;
+        int64_t extent = next->extent;
+        if (next->in_order && count == LANES) {
+            for (int64_t i = 0; i < rows; i++)
+                store(out + i * to_stride, load(in + i * from_stride));
+            continue;
+        }
+        mask lanes = {0};
+        for (int i = 0; i < LANES; i++)
+            lanes[i] = next->lanes[i];
+        for (int64_t i = 0; i < rows; i++)
+            store_some(out + i * to_stride, count,
+                       permute(load_some(in + i * from_stride, extent, 0), lanes));
+    }
+}
+
 // Reads whole rows in order, which is what the hardware prefetcher follows.
 static void pack_rows(real *panels, const real *from, int64_t stride, int64_t rows, int64_t columns)
 {
@@ -270,4 +294,4 @@ static void add_columns(void *sums, const matrix *from, int64_t rows, int64_t co
         add_strip((real *)sums + j, in + j, from->row_stride, rows, columns - j, 1);
 }
 
-const block_routines NAMED(blocks) = {copy_block, pack_panels, BY_WIDTH(widen, NULL), add_columns};
+const block_routines NAMED(blocks) = {copy_block, pack_panels, BY_WIDTH(widen, NULL), add_columns, gather_rows};

@@ -121,6 +121,14 @@ typedef struct matrix {
     int64_t column_stride;
 } matrix;
 
+// Up to a vector of neighbouring columns, whose sources all lie within one vector.
+typedef struct lane_shuffle {
+    int32_t count, extent; // of the columns, and of the sources
+    int64_t offset;        // of the lowest source, from the row's first
+    int32_t lanes[GRAIN];  // each column's source, from the lowest
+    bool in_order;
+} lane_shuffle;
+
 typedef struct block_routines {
     void (*copy)(const matrix *to, const matrix *from, int64_t rows, int64_t columns);
     // Copies into panels of [rows][panel_columns], and pads the last one with zeros.
@@ -129,6 +137,9 @@ typedef struct block_routines {
     bool (*widen)(const matrix *to, const matrix *from, int64_t rows, int64_t columns);
     // sums[j] += the sum of column j. The columns have a stride of 1.
     void (*add_columns)(void *sums, const matrix *from, int64_t rows, int64_t columns);
+    // Fills rows, whose columns have a stride of 1, with one shuffle after another.
+    void (*gather)(const matrix *to, const matrix *from, int64_t rows, const lane_shuffle *shuffles,
+                   int64_t columns);
 } block_routines;
 
 // ---- products.c ---------------------------------------------------------------------------------

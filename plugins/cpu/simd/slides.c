@@ -36,19 +36,7 @@ INLINE mask lanes_for(const piece *p, int64_t source)
 INLINE vector load_source(const real *from, mask lanes, variant way)
 {
     vector x = load(from);
-    if (!way.shuffles)
-        return x;
-#if defined(ISA_avx512)
-    return X86(permutexvar)((__m512i)lanes, x);
-#elif !defined(__clang__)
-    return __builtin_shuffle(x, lanes);
-#else
-    vector y = x;
-    UNROLL
-    for (int i = 0; i < LANES; i++)
-        y[i] = x[lanes[i]];
-    return y;
-#endif
+    return way.shuffles ? permute(x, lanes) : x;
 }
 
 // Adds one row of taps to the sums of a run of pixels.

@@ -174,6 +174,22 @@ INLINE real largest_lane(vector x)
     return x[0];
 }
 
+// Lane i of the result is x[lanes[i]].
+INLINE vector permute(vector x, mask lanes)
+{
+#if defined(ISA_avx512)
+    return X86(permutexvar)((__m512i)lanes, x);
+#elif !defined(__clang__)
+    return __builtin_shuffle(x, lanes);
+#else
+    vector y = x;
+    UNROLL
+    for (int i = 0; i < LANES; i++)
+        y[i] = x[lanes[i]];
+    return y;
+#endif
+}
+
 // Quad q of the result lies q * stride bytes after `from`.
 INLINE vector load_quads(const char *from, int64_t stride)
 {
