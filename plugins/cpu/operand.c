@@ -79,11 +79,12 @@ static int64_t length_of(const axis_run *run)
     return length;
 }
 
-bool suits_shuffles(const axis_run *columns, nn_dtype dtype)
+bool suits_shuffles(const nn_queue *queue, const axis_run *columns, nn_dtype dtype)
 {
-    enum { LONGEST_RUN = 64, LONGEST_ROW = 256 };
-    return !is_narrow(dtype) && columns->count > 1 && llabs(columns->strides[0]) <= 1 &&
-           columns->sizes[0] <= LONGEST_RUN && length_of(columns) <= LONGEST_ROW;
+    enum { LONGEST_ROW = 256 };
+    int64_t long_run = 4 * routines_for(queue, dtype)->products->lanes; // is faster copied
+    return dtype_bytes(dtype) > 1 && columns->count > 1 && llabs(columns->strides[0]) <= 1 &&
+           columns->sizes[0] < long_run && length_of(columns) <= LONGEST_ROW;
 }
 
 // The shuffle that takes the most columns from `first` on.

@@ -197,7 +197,7 @@ void copy_block(const nn_queue *queue, int64_t bytes, matrix to, matrix from, in
 
 // Whether a row whose columns are these axes is best gathered by shuffles: it is short, and made of
 // short runs, as when the halves of a head change places.
-bool suits_shuffles(const axis_run *columns, nn_dtype dtype);
+bool suits_shuffles(const nn_queue *queue, const axis_run *columns, nn_dtype dtype);
 
 // The shuffles that gather such a row.
 const lane_shuffle *plan_shuffles(builder *builder, const axis_run *columns, nn_dtype dtype);

@@ -257,12 +257,8 @@ static bool stays_home(const draft *draft, const draft_value *value)
     int32_t view = value->step.kind == STEP_LOAD ? value->step.view : value->aimed_at;
     if (!value->lasts || value->step.kind == STEP_STORE || value->level == ONCE)
         return false;
-    if (value->level != PER_TILE || view == NN_NONE)
-        return true;
-    if (view >= program->view_count)
-        return false;
-    const axis_run *columns = &program->views[view].columns;
-    return columns->strides[0] != 1 || (columns->count > 1 && columns->sizes[0] < LEAST_TILE);
+    return value->level != PER_TILE || view == NN_NONE ||
+           (view < program->view_count && program->views[view].columns.strides[0] != 1);
 }
 
 // As large as leaves room in L1 for what streams through.
@@ -366,7 +362,7 @@ static void split_views(builder *builder, program *program, const nn_program *so
         view->rows = runs[layout.flipped];
         view->columns = runs[!layout.flipped];
         bool shuffled = !builder->is_trial && view->view->slot != NN_NONE &&
-                        suits_shuffles(&view->columns, view->view->dtype);
+                        suits_shuffles(builder->queue, &view->columns, view->view->dtype);
         view->shuffles =
             shuffled ? plan_shuffles(builder, &view->columns, view->view->dtype) : NULL;
         program->gathers |= shuffled;

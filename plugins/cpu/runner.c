@@ -87,8 +87,8 @@ static void gather_part(const runner *runner, const step *step, matrix part, int
     matrix memory = {bound->memory + (bound->offset + offset) * dtype_bytes(step->type),
                      bound->row_stride, bound->column_stride};
     routines_for(runner->queue, step->type)
-        ->blocks->gather(&part, &memory, rows, runner->program->views[step->view].shuffles,
-                         runner->program->columns);
+        ->blocks->gather(&part, &memory, dtype_bytes(step->type), rows,
+                         runner->program->views[step->view].shuffles, runner->program->columns);
 }
 
 // Where a value's tile is now.

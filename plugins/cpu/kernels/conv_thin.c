@@ -157,8 +157,7 @@ static void convolve_band(const thin *plan, const task *task, int64_t number, sp
             lookahead shares[MOST_AREAS];
             for (int32_t k = 0; k < count; k++)
                 shares[k] = share_of_area(areas[k], i * across->period + j, classes);
-            slide_images(plan, s, band, down->targets * across->targets * stride, shares,
-                         count);
+            slide_images(plan, s, band, down->targets * across->targets * stride, shares, count);
         }
     }
     write_back(&plan->writeback, task, sums, results, 0);

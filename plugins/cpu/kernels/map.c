@@ -52,7 +52,7 @@ static bool is_stored(const nn_program *body, int32_t view)
 }
 
 // The elements of a tile that are moved in one go, in the view where they are fewest.
-static int64_t piece_size(const nn_program *body, int32_t split)
+static int64_t piece_size(const nn_queue *queue, const nn_program *body, int32_t split)
 {
     enum { TILE = 1024 };
     int64_t least = TILE;
@@ -63,14 +63,15 @@ static int64_t piece_size(const nn_program *body, int32_t split)
         int64_t width = count_elements(view, split, view->rank);
         if (width <= TILE && rows.count == 1 && rows.strides[0] == 0)
             continue; // it is not moved for each tile
-        bool whole = view->slot != NN_NONE && suits_shuffles(&columns, view->dtype) &&
+        bool whole = view->slot != NN_NONE && suits_shuffles(queue, &columns, view->dtype) &&
                      !is_stored(body, i);
-        least = min(least, min(max(TILE / width, 1), rows.sizes[0]) * (whole ? width : columns.sizes[0]));
+        least = min(least,
+                    min(max(TILE / width, 1), rows.sizes[0]) * (whole ? width : columns.sizes[0]));
     }
     return least;
 }
 
-static int32_t choose_split(const nn_launch *launch)
+static int32_t choose_split(const nn_queue *queue, const nn_launch *launch)
 {
     enum { LARGE_PIECE = 256 }; // takes longer to move than to find
     const nn_program *body = launch->body;
@@ -79,8 +80,9 @@ static int32_t choose_split(const nn_launch *launch)
         return split;
     while (split > 0 && lines_up(body, split - 1))
         split--;
-    for (int32_t other = split - 1; other > 0 && piece_size(body, split) < LARGE_PIECE; other--)
-        if (piece_size(body, other) > piece_size(body, split))
+    for (int32_t other = split - 1; other > 0 && piece_size(queue, body, split) < LARGE_PIECE;
+         other--)
+        if (piece_size(queue, body, other) > piece_size(queue, body, split))
             split = other;
     return split;
 }
@@ -113,7 +115,7 @@ void plan_map(builder *builder)
         add_job(builder, clear, source->views[0], count_tasks(builder, cost, INT32_MAX), cost, 0);
         return;
     }
-    int32_t split = choose_split(builder->launch);
+    int32_t split = choose_split(builder->queue, builder->launch);
     versions *plan = plan_memory(builder, sizeof *plan);
     const program *body = plan->faultless =
         compile_program(builder, source, (program_layout){.split = split, .faultless = true});

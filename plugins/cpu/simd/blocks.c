@@ -156,27 +156,48 @@ static void copy_block(const matrix *to, const matrix *from, int64_t rows, int64
         copy_elements(*to, *from, rows, columns);
 }
 
-static void gather_rows(const matrix *to, const matrix *from, int64_t rows, const lane_shuffle *next,
-                        int64_t columns)
+// Each element is `bytes` long: a real's size, or 2.
+INLINE void shuffle_row(char *to, const char *from, int64_t bytes, const lane_shuffle *way,
+                        mask lanes)
 {
-    int64_t to_stride = to->row_stride;
-    int64_t from_stride = from->row_stride;
-    for (int64_t j = 0; j < columns; j += next++->count) {
-        real *out = (real *)to->data + j;
-        const real *in = (const real *)from->data + next->offset;
-        int64_t count = next->count;
-        int64_t extent = next->extent;
-        if (next->in_order && count == LANES) {
-            for (int64_t i = 0; i < rows; i++)
-                store(out + i * to_stride, load(in + i * from_stride));
-            continue;
-        }
-        mask lanes = {0};
-        for (int i = 0; i < LANES; i++)
-            lanes[i] = next->lanes[i];
+#if BITS == 32
+    if (bytes == 2) {
+        vector x = permute((vector)load_halves((const uint16_t *)from, way->extent), lanes);
+        store_some_halves((uint16_t *)to, way->count, (vector_bits)x);
+        return;
+    }
+#endif
+    (void)bytes;
+    store_some((real *)to, way->count,
+               permute(load_some((const real *)from, way->extent, 0), lanes));
+}
+
+INLINE void shuffle_rows(matrix to, matrix from, int64_t bytes, int64_t rows, lane_shuffle way)
+{
+    if (way.in_order && way.count == LANES && bytes == sizeof(real)) {
         for (int64_t i = 0; i < rows; i++)
-            store_some(out + i * to_stride, count,
-                       permute(load_some(in + i * from_stride, extent, 0), lanes));
+            store((real *)to.data + i * to.row_stride,
+                  load((real *)from.data + i * from.row_stride));
+        return;
+    }
+    mask lanes = {0};
+    for (int i = 0; i < LANES; i++)
+        lanes[i] = way.lanes[i];
+    for (int64_t i = 0; i < rows; i++)
+        shuffle_row(to.data + i * to.row_stride * bytes, from.data + i * from.row_stride * bytes,
+                    bytes, &way, lanes);
+}
+
+static void gather_rows(const matrix *to, const matrix *from, int64_t bytes, int64_t rows,
+                        const lane_shuffle *next, int64_t columns)
+{
+    for (int64_t j = 0; j < columns; j += next++->count) {
+        matrix out = {to->data + j * bytes, to->row_stride, 1};
+        matrix in = {from->data + next->offset * bytes, from->row_stride, 1};
+        if (BITS == 32 && bytes == 2)
+            shuffle_rows(out, in, 2, rows, *next);
+        else
+            shuffle_rows(out, in, sizeof(real), rows, *next);
     }
 }
 
@@ -294,4 +315,5 @@ static void add_columns(void *sums, const matrix *from, int64_t rows, int64_t co
         add_strip((real *)sums + j, in + j, from->row_stride, rows, columns - j, 1);
 }
 
-const block_routines NAMED(blocks) = {copy_block, pack_panels, BY_WIDTH(widen, NULL), add_columns, gather_rows};
+const block_routines NAMED(blocks) = {copy_block, pack_panels, BY_WIDTH(widen, NULL), add_columns,
+                                      gather_rows};

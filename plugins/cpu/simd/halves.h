@@ -48,6 +48,21 @@ INLINE void store_halves(uint16_t *to, vector_bits x)
     memcpy(to, &narrow, sizeof narrow);
 }
 
+// At most `count` of them.
+INLINE void store_some_halves(uint16_t *to, int64_t count, vector_bits x)
+{
+    if (__builtin_expect(count >= LANES, 1)) {
+        store_halves(to, x);
+        return;
+    }
+#if defined(ISA_avx512)
+    _mm512_mask_cvtepi32_storeu_epi16(to, (1U << count) - 1, (__m512i)x);
+#else
+    for (int i = 0; i < count; i++)
+        to[i] = (uint16_t)x[i];
+#endif
+}
+
 // Rounds the upper halves: to the nearest, and from a tie to the even one. A NaN stays one.
 INLINE vector_bits round_to_bf16(vector x)
 {

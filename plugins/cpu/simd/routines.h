@@ -137,9 +137,10 @@ typedef struct block_routines {
     bool (*widen)(const matrix *to, const matrix *from, int64_t rows, int64_t columns);
     // sums[j] += the sum of column j. The columns have a stride of 1.
     void (*add_columns)(void *sums, const matrix *from, int64_t rows, int64_t columns);
-    // Fills rows, whose columns have a stride of 1, with one shuffle after another.
-    void (*gather)(const matrix *to, const matrix *from, int64_t rows, const lane_shuffle *shuffles,
-                   int64_t columns);
+    // Fills rows, whose columns have a stride of 1, with one shuffle after another. With 32
+    // bits, elements may also have 2 bytes.
+    void (*gather)(const matrix *to, const matrix *from, int64_t bytes, int64_t rows,
+                   const lane_shuffle *shuffles, int64_t columns);
 } block_routines;
 
 // ---- products.c ---------------------------------------------------------------------------------

@@ -352,12 +352,13 @@ static int64_t lay_out_lanes(attention *plan)
 static double cost_in_lanes(const attention *plan, int64_t products, int64_t moves)
 {
     return (double)(round_up(plan->batches, LANES) * plan->heads) *
-           (double)(200 + products / 10 + moves * 8 / 10);
+           (200 + 0.1 * (double)products + 0.8 * (double)moves);
 }
 
 static double cost_in_blocks(const attention *plan, int64_t products, int64_t moves)
 {
-    return (double)(plan->batches * plan->heads) * (double)(1600 + products / 25 + moves * 6 / 10);
+    return (double)(plan->batches * plan->heads) *
+           (1600 + 0.04 * (double)products + 0.6 * (double)moves);
 }
 
 bool EACH_WIDTH(plan_short_attention)(builder *builder, attention *plan, bool backward)
