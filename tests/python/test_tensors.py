@@ -104,6 +104,15 @@ class Operators(unittest.TestCase):
         with self.assertRaisesRegex(TypeError, "no option 'strides'"):
             nn.max_pool2d(BLOCK, 2, strides=2)
 
+    def test_numpys_reductions_are_the_tensors(self):
+        x = nn.tensor(BLOCK)
+        for reduce in np.sum, np.mean, np.min, np.max, np.argmin, np.argmax, np.any, np.all:
+            for options in {}, {"axis": 1}, {"axis": -1, "keepdims": True}:
+                with self.subTest(reduce.__name__, **options):
+                    assert_same(reduce(x, **options), reduce(BLOCK, **options))
+        self.assertEqual(np.sum(x, dtype=np.float64).dtype, "f64")
+        self.assertRaisesRegex(TypeError, "out", np.sum, x, out=np.zeros(()))
+
     def test_reading(self):
         x = nn.tensor([1.5, 2])
         self.assertEqual((f"{x.sum():.2f}", repr(x)), ("3.50", "tensor([1.5, 2. ], 'f32')"))

@@ -44,8 +44,21 @@ def _operator(
 
 
 def _reduction(op: Callable[[Any, Shape | None, bool], Any]) -> Callable[..., Tensor]:
-    def method(self: Tensor, axes: Shape | None = None, keep: bool = False) -> Any:
-        return op(self, axes, keep)
+    def method(
+        self: Tensor,
+        axes: Shape | None = None,
+        keep: bool = False,
+        *,
+        axis: Shape | None = None,
+        keepdims: bool = False,
+        dtype: DType | None = None,
+        out: None = None,
+    ) -> Any:
+        """The keywords are NumPy's, so that np.mean(x) is x.mean(), and keeps its gradient."""
+        if out is not None:
+            raise TypeError("a tensor's reduction takes no `out`")
+        given = self if dtype is None else self.cast(dtype)
+        return op(given, axes if axis is None else axis, keep or keepdims)
 
     return method
 
