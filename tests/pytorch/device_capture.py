@@ -1,15 +1,23 @@
 """nngrad.torch.compile: a replay does what the Python would, or the step says why it cannot."""
 
+import collections
+import dataclasses
 import functools
+import itertools
+import os
 import random
+import sys
+import tempfile
 import types
 import unittest
 
 import nngrad.torch
+import numpy as np
 import torch
 from device_behaviour import DEVICE, OPTIMIZERS, Case, count, network
 from torch import nn
 from torch.nn import functional as F
+from torch.optim import swa_utils
 from torch.testing import assert_close
 
 
@@ -179,13 +187,125 @@ class Replays(Case):
         self.assertEqual(step.replays, 3)
 
 
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    w: float = 1.0
+
+
+class Loss:
+    w = 1.0
+
+    def __call__(self, x):
+        return x * self.w
+
+    @property
+    def beta(self):
+        return self.w
+
+
+class Layer(nn.Module):
+    def __init__(self, config):
+        super().__init__()
+        self.config = config
+
+    @torch.no_grad()
+    def forward(self, x):
+        return x * self.config.w
+
+
+class Aliased:
+    def __getattr__(self, name):
+        return self.w
+
+
+class PythonState(Case):
+    def test_every_way_to_read_a_number_is_followed(self):
+        args, slotted, aliased = types.SimpleNamespace(weight_0=1.0), Slotted(), Aliased()
+        config, loss, base = types.SimpleNamespace(), Loss(), type("Base", (), {})
+        layer, derived = Layer(config), type("Derived", (base,), {})()
+        other, options = types.ModuleType("other"), types.SimpleNamespace()
+        exec("def scale(x): return x * w", vars(other))
+        array, host, deep = np.ones(3), torch.ones(2), [{"a": [{"b": [{"c": 1.0}]}]}]
+        optimizer = torch.optim.SGD([torch.ones(1, device=DEVICE, requires_grad=True)])
+        inner, number = nngrad.torch.compile(lambda x: x * loss.w), 0
+        steps = {
+            "rate": lambda x: x * optimizer.param_groups[0]["lr"],
+            "stepped rate": lambda x: optimizer.step() or x * optimizer.param_groups[0]["lr"],
+            "returned rate": lambda x: optimizer.step() or optimizer.param_groups[0]["lr"],
+            "layer's config": layer,
+            "call": lambda x: loss(x),
+            "property": lambda x: x * loss.beta,
+            "computed name": lambda x: x * getattr(args, f"weight_{number}"),
+            "vars": lambda x: x * max(vars(options).values()),
+            "slot": lambda x: x * slotted.w,
+            "alias": lambda x: x * aliased.anything,
+            "base class": lambda x: x * derived.w,
+            "another module's global": other.scale,
+            "array": lambda x: x * float(array[1]),
+            "tensor's data": lambda x: x * host.tolist()[1],
+            "deep item": lambda x: x * deep[0]["a"][0]["b"][0]["c"],
+            "default": lambda x, given=slotted: x * given.w,
+            "inner step": lambda x: inner(x),
+        }
+        for name, function in steps.items():
+            with self.subTest(name):
+                step = nngrad.torch.compile(function)
+                for w in [1.0] * 5 + [2.0] * 5:
+                    config.w = loss.w = slotted.w = aliased.w = base.w = other.w = w
+                    args.weight_0 = options.unspelt = array[1] = host.data[1] = w
+                    optimizer.param_groups[0]["lr"] = deep[0]["a"][0]["b"][0]["c"] = w
+                    self.assertEqual(float(step(torch.ones(1))), w)
+                self.assertGreaterEqual(step.replays, 4)
+
+    def test_what_the_step_does_not_read_may_change(self):
+        trainer = Trainer(DEVICE)
+        for at in range(10):
+            trainer.iteration = trainer.settings.epoch = trainer.model.seen = at
+            trainer.run(1)
+        self.assertEqual(trainer.step.replays, 7)
+
+    def test_a_check_passes_a_steady_step(self):
+        trainer = Trainer(DEVICE)
+        for at in range(110):
+            trainer.optimizer.param_groups[0]["lr"] = 0.01 / (1 + at)
+            trainer.run(1)
+        self.assertEqual(trainer.step.replays, 106)
+
+    def test_a_check_finds_what_cannot_be_watched(self):
+        file = self.enterContext(tempfile.TemporaryFile(buffering=0))
+        step = nngrad.torch.compile(lambda x: x * (2 + os.fstat(file.fileno()).st_size))
+        while step.replays < 100:
+            step(torch.ones(1))
+        file.write(b"1")
+        words = r"now uses other numbers \(2, then 3, at .*device_capture.py:\d+\)"
+        with self.assertWarnsRegex(nngrad.torch.CaptureWarning, words):
+            self.assertEqual(step(torch.ones(1)).item(), 3)
+        for expected in range(4, 9):
+            file.write(b"1")
+            self.assertEqual([step(torch.ones(1)).item() for _ in range(4)], [expected] * 4)
+
+    def test_a_profiler_and_the_builtins_are_left_as_they_were(self):
+        step, before = nngrad.torch.compile(lambda x: x + 1), (getattr, vars)
+        self.addCleanup(sys.setprofile, None)
+        sys.setprofile(profiler := lambda *_: None)
+        with self.assertWarnsRegex(nngrad.torch.CaptureWarning, "profiler"):
+            self.assertEqual([step(torch.ones(1)).item() for _ in range(3)], [2] * 3)
+        self.assertIs(sys.getprofile(), profiler)
+        sys.setprofile(None)
+        self.assertEqual([step(torch.ones(1)).item() for _ in range(4)], [2] * 4)
+        self.assertEqual((step.replays, sys.getprofile(), (getattr, vars)), (2, None, before))
+
+
 class Obstacles(Case):
     def test_each_is_named_and_the_results_stay_right(self):
         def functions(device):
             trainer, history, calls = Trainer(device), [], 0
             schedule = torch.optim.lr_scheduler.StepLR(trainer.optimizer, 6)
-            state = {"hidden": torch.zeros(1, device=device)}
+            state = {"hidden": torch.zeros(1, device=device), "counts": {"calls": np.int64(0)}}
+            window = collections.deque([torch.ones(1, device=device) for _ in range(3)], 3)
+            counter, generator = itertools.count(), np.random.default_rng(0)
             layer = nn.BatchNorm2d(2, momentum=None).to(device).requires_grad_(False)
+            average = swa_utils.AveragedModel(layer, multi_avg_fn=swa_utils.get_ema_multi_avg_fn())
 
             def counting(x):
                 nonlocal calls
@@ -200,13 +320,26 @@ class Obstacles(Case):
                 state["last"] = torch.tensor([1.0, 2.0]).to(device).add_(x.mean())
                 return state["last"]
 
+            def replacing(x):
+                state["counts"] = {"calls": state["counts"]["calls"] + np.int64(1)}
+                return x * 2 if state["counts"]["calls"] > 6 else x
+
+            def averaging(x):
+                average.update_parameters(layer)
+                return x * 1 if average.n_averaged < 7 else x * 2
+
             return {
+                "changes `state.counts.calls`": replacing,
+                "changes `average.*n_averaged`": averaging,
+                "draws from `counter`": lambda x: x * (1 if next(counter) < 6 else 2),
+                "draws from `generator`": lambda x: x * bool(generator.random() < 0.8),
+                "changes `window`": lambda x: window.append(x + 1) or x * 2,
                 "changes and keeps": keeping,
                 r"reads a value at .*device_capture.py:\d+": lambda x: x * x.sum().item(),
                 "draws random numbers on the host": lambda x: x * (random.random() < 0.8),
                 "changes `calls`": counting,
                 "changes `history.length`": lambda x: history.append(x) or x * len(history),
-                "changes `schedule._step_count`": lambda x: (
+                "changes `schedule.last_epoch`": lambda x: (
                     trainer.train(x)["loss"],
                     schedule.step(),
                 )[0],

@@ -14,6 +14,7 @@ __all__ = ["get_rng_state", "initial_seed", "manual_seed", "set_rng_state"]
 
 manual_seed_all = manual_seed
 _initialized = True  # or torch.utils.checkpoint would not save the generator
+_peak = {"before": 0, "since": 0}  # bytes, around the last reset
 
 
 def synchronize(device: object = None) -> None:
@@ -84,7 +85,26 @@ def memory_reserved(device: object = None) -> int:
 
 
 def max_memory_reserved(device: object = None) -> int:
-    return counters()["peak_device_bytes"]
+    """Since a reset: the most that was seen, which is exact once it passes the peak before."""
+    now = counters()
+    is_new = now["peak_device_bytes"] > _peak["before"]
+    _peak["since"] = max(_peak["since"], now["peak_device_bytes" if is_new else "device_bytes"])
+    return _peak["since"]
+
+
+def reset_peak_memory_stats(device: object = None) -> None:
+    now = counters()
+    _peak.update(before=now["peak_device_bytes"], since=now["device_bytes"])
+
+
+def reset_accumulated_memory_stats(device: object = None) -> None:
+    """None are kept."""
+
+
+def memory_stats(device: object = None) -> dict[str, int]:
+    sizes = {"current": memory_reserved(), "peak": max_memory_reserved()}
+    kinds = "allocated", "reserved"
+    return {f"{kind}_bytes.all.{when}": size for kind in kinds for when, size in sizes.items()}
 
 
 memory_allocated, max_memory_allocated = memory_reserved, max_memory_reserved

@@ -112,6 +112,8 @@ def _record(step: Step, cells: list[tuple[Cell, torch.dtype]], numbers: list[Num
         tape.spares.borrowed.append(spare)
     tape.entries.append((step, tuple(slots)))
     tape.numbers += numbers
+    if tape.watcher is not None:
+        tape.watcher.note_line()
     return results
 
 

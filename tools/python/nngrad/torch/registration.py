@@ -13,7 +13,7 @@ from torch.optim.optimizer import (
 )
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
-from . import autocast, composites, device, dispatch, lowerings, memory, storages
+from . import autocast, composites, device, dispatch, lowerings, memory, storages, trainers
 from .capture.optimizers import FUSED_OPS
 from .capture.recording import fused_update
 from .cells import NAME
@@ -55,6 +55,11 @@ def _stand_in_for_hooks() -> None:
     """For what PyTorch expects of its accelerator, and lets only a backend in C++ provide."""
     LIBRARIES["aten"].impl("_pin_memory", lambda x, device=None: x.clone(), "CPU")
     torch.accelerator.synchronize = device.synchronize
+    for name in torch.accelerator.memory.__all__:
+        for module in (
+            (torch.accelerator, torch.accelerator.memory) if hasattr(device, name) else ()
+        ):
+            setattr(module, name, getattr(device, name))
     # Autograd would have no thread for the device if it had run before this import.
     torch.autograd.set_multithreading_enabled(False)
     torch.backends.mha.set_fastpath_enabled(False)  # it takes nested tensors
@@ -71,3 +76,4 @@ def register() -> None:
     register_optimizer_step_post_hook(_after_optimizer_step)
     os.register_at_fork(after_in_child=device.note_fork)
     _stand_in_for_hooks()
+    trainers.register()

@@ -1,6 +1,8 @@
 """Watching one run of a step's Python."""
 
+import bisect
 import contextlib
+import functools
 import random
 import sys
 import weakref
@@ -16,7 +18,8 @@ from ..cells import Buffer, Cell, cell_of, is_ours
 from ..tape import Excerpt, tape
 from ..warn import users_line
 from .optimizers import Setting, Steering
-from .surroundings import Snapshot, Surroundings
+from .surroundings import Surroundings, first_change
+from .vocabulary import Vocabulary
 
 
 def _host_generators() -> list[Any]:
@@ -42,6 +45,11 @@ class Recording:
         self.counts: Counter[Cell] = Counter()
         self.counters: list[tuple[int, Cell, int]] = []  # a number's position, and what it adds up
         self.tests: list[tuple[Excerpt, torch.Tensor]] = []
+        self.surroundings: Surroundings | None = None
+        """As the step left them, if they were watched."""
+        self.is_familiar = False
+        """It used no name that an earlier run had not, so all that it changed was seen."""
+        self._lines: list[tuple[int, str]] = []  # how many numbers the tape had after each
         self.known_modules = earlier.modules if earlier else {}
         self.parameters = earlier.all_parameters() if earlier else []
         buffers = [getattr(gradient_cell(p), "buffer", None) for p in self.parameters]
@@ -55,8 +63,7 @@ class Recording:
         return list({id(p): p for p in found}.values())
 
     @contextlib.contextmanager
-    def watching(self, function: Any, arguments: list[Any]) -> Iterator[None]:
-        before = Snapshot(Surroundings(function, arguments, self.known_modules.values()))
+    def watching(self) -> Iterator[None]:
         generators = _host_generators()
         with contextlib.ExitStack() as stack:
             stack.enter_context(register_module_forward_pre_hook(self._note_module))
@@ -68,9 +75,23 @@ class Recording:
             yield
         if self.obstacle is None and _host_generators() != generators:
             self.obstacle = "draws random numbers on the host"
-        before.forget_all_but(Surroundings(function, arguments, self.known_modules.values()))
-        if self.obstacle is None and (changed := before.change(only_plain=True)):
-            self.obstacle = f"changes {changed}"
+
+    @contextlib.contextmanager
+    def watching_python(
+        self, vocabulary: Vocabulary, function: Any, arguments: list[Any]
+    ) -> Iterator[None]:
+        explore = functools.partial(Surroundings, vocabulary, function, arguments)
+        before = explore(self.known_modules.values())  # it keeps the ids in its facts taken
+        facts, known = before.facts(), len(vocabulary)
+        with self.watching(), vocabulary.listening():
+            yield
+        self.is_familiar = len(vocabulary) == known
+        if self.obstacle is None:
+            after = self.surroundings = explore(self.modules.values())
+            if after.used_up is not None:
+                self.obstacle = f"draws from `{after.used_up}`"
+            elif changed := first_change(facts, after.facts()):
+                self.obstacle = f"changes {changed}"
 
     def _note_module(self, module: torch.nn.Module, inputs: Any) -> None:
         self.modules[id(module)] = module
@@ -84,6 +105,13 @@ class Recording:
 
     def note_number(self, cell: Cell) -> None:
         self.own_numbers.add(cell)
+
+    def note_line(self) -> None:
+        self._lines.append((len(tape.numbers), users_line()))
+
+    def line_of_number(self, position: int) -> str:
+        at = bisect.bisect(self._lines, position, key=lambda x: x[0])
+        return self._lines[min(at, len(self._lines) - 1)][1]
 
     def note_count(self, cell: Cell) -> None:
         if cell not in self.own_numbers:

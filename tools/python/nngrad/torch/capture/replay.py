@@ -15,7 +15,10 @@ from ..transfer import download_buffer
 from ..values import Number
 from .optimizers import Setting, other_settings
 from .recording import Recording, gradient_cell
-from .surroundings import Snapshot, Surroundings, is_same
+from .surroundings import Surroundings, is_same
+
+Inputs = tuple[list[Any], list[Number]]
+"""The buffers and the numbers of a tape."""
 
 
 def _has_same_bits(a: torch.Tensor, b: torch.Tensor) -> bool:
@@ -30,7 +33,7 @@ class Replay:
     ) -> None:
         self.tree = tree
         """How the results are nested."""
-        self._recording = recording
+        self.recording = recording
         self._counters, self._counts = recording.counters, list(recording.counts.items())
         self._settings = [(at, x) for at, x in enumerate(tape.numbers) if type(x) is Setting]
         tape.numbers = [float(x) if type(x) is Setting else x for x in tape.numbers]
@@ -48,7 +51,7 @@ class Replay:
 
     def _find_sources(self, arguments: list[Cell]) -> None:
         """A source is an argument's position, an upload, or what gives a cell when called."""
-        recording = self._recording
+        recording = self.recording
         known: dict[Any, Any] = {cell: at for at, cell in enumerate(arguments)}
         for parameter, gradient in zip(recording.parameters, recording.gradients, strict=True):
             if gradient is not None and gradient() is not None:
@@ -59,7 +62,7 @@ class Replay:
         self._uploads = list(recording.uploads.values())
 
     def _find_destinations(self, fresh: list[Cell], results: list[Any]) -> None:
-        recording = self._recording
+        recording = self.recording
         position = {cell: at for at, cell in enumerate(fresh)}
 
         def place(x: torch.Tensor) -> tuple[Any, Layout]:
@@ -76,19 +79,18 @@ class Replay:
         self._others = [(at, weakref.ref(cell)) for cell, at in position.items()]
 
     def _parameter_traits(self) -> list[Any]:
-        parameters = self._recording.parameters
+        parameters = self.recording.parameters
         addresses = list(map(torch.Tensor.data_ptr, parameters))
         return addresses + list(map(operator.attrgetter("requires_grad"), parameters))
 
-    def remember(self, function: Any, arguments: list[Any]) -> None:
+    def remember(self, surroundings: Surroundings, arguments: list[Any]) -> None:
         """Notes the Python values on which it depends, such as arguments that are no tensors."""
-        surroundings = Surroundings(function, arguments, self._recording.modules.values())
-        settings = [*(x for _, x in self._settings), *self._recording.steering.rates.values()]
+        settings = [*(x for _, x in self._settings), *self.recording.steering.rates.values()]
         bound = {(id(x.group), x.place) for x in settings}
-        for optimizer in self._recording.steering.optimizers.values():
+        for optimizer in self.recording.steering.optimizers.values():
             reader = functools.partial(other_settings, optimizer, bound)
-            surroundings.readers.append((type(optimizer).__name__, reader))
-        self._snapshot, self._arguments = Snapshot(surroundings), arguments
+            surroundings.add(type(optimizer).__name__, reader)
+        self._snapshot, self._arguments = surroundings.snapshot(), arguments
 
     def change(self, arguments: list[Any]) -> str | None:
         """Names something on the host that is not as it was when the step was recorded."""
@@ -100,30 +102,44 @@ class Replay:
             return "a tensor on the CPU"
         return self._snapshot.change()
 
-    def difference(self, other: "Replay") -> str | None:
-        """How an earlier run differed from this one."""
-        listings = [each._program and each._program.listing for each in (self, other)]
-        if listings[0] != listings[1] or self._counts != other._counts:
+    def other_result(self, other: "Replay") -> str | None:
+        """How an earlier run computed something else than this one."""
+        entries = [each._program and each._program.listing.entries for each in (self, other)]
+        if entries[0] != entries[1] or self._counts != other._counts:
             return "runs other ops"
-        if self.tree != other.tree or self._results != other._results:
+        constants = [[x for x in each._results if type(x) is list] for each in (self, other)]
+        if self.tree != other.tree or constants[0] != constants[1]:
             return "returns other things"
-        if self._numbers != other._numbers:
-            return "uses other numbers"
+        for at, (new, old) in enumerate(zip(self._numbers, other._numbers, strict=False)):
+            if new != old:
+                line = self.recording.line_of_number(at)
+                return f"uses other numbers ({old}, then {new}, at {line})"
         if len(self._uploads) != len(other._uploads) or not all(
             _has_same_bits(a[1], b[1]) for a, b in zip(self._uploads, other._uploads, strict=True)
         ):
             return "copies other values to the device"
-        if any(buffer.is_variable for buffer in self._recording.uploads):
+        return None
+
+    def difference(self, other: "Replay") -> str | None:
+        """Why an earlier run does not show that this one can be repeated."""
+        if reason := self.other_result(other):
+            return reason
+        listings = [each._program and each._program.listing for each in (self, other)]
+        if listings[0] != listings[1] or self._results != other._results:
+            return "keeps or returns other tensors"
+        if any(buffer.is_variable for buffer in self.recording.uploads):
             return "changes and keeps a new copy of a tensor on the CPU"
         if not all(map(_is_same_source, self._sources, other._sources)):
             return "reads other tensors, instead of arguments or ones that it changes in place,"
-        known = {id(p) for p in self._recording.parameters}
-        is_known = len(self._recording.modules) <= len(self._recording.known_modules)
-        if not is_known or not known.issuperset(map(id, self._recording.all_parameters())):
+        known = {id(p) for p in self.recording.parameters}
+        is_known = len(self.recording.modules) <= len(self.recording.known_modules)
+        if not is_known or not known.issuperset(map(id, self.recording.all_parameters())):
             return "uses other modules"
+        if not self.recording.is_familiar:
+            return "runs other code"
         return None
 
-    def _bind(self, arguments: list[Buffer]) -> tuple[list[Any], list[Number]] | None:
+    def _bind(self, arguments: list[Buffer]) -> Inputs | None:
         buffers = [_buffer_from(source, arguments) for source in self._sources]
         if None in buffers or [buffer.layout for buffer in buffers] != self._layouts:
             return None
@@ -137,18 +153,22 @@ class Replay:
             numbers[position] = setting.now()
         return buffers, numbers
 
-    def run(self, arguments: list[Buffer]) -> list[Any] | None:
-        """The step's results; or None, with nothing changed, if its Python would do otherwise."""
+    def inputs(self, arguments: list[Buffer]) -> Inputs | None:
+        """What to run it on; or None if the step's Python would do otherwise."""
         if any(p.grad is not None for p in self._without_gradients):
             return None
         if (bound := self._bind(arguments)) is None:
             return None
-        for excerpt, expected in self._recording.tests:
+        for excerpt, expected in self.recording.tests:
             if not torch.equal(download_buffer(excerpt.run(*bound)), expected):
                 return None
+        return bound
+
+    def run(self, inputs: Inputs) -> list[Any]:
+        """Returns the step's results."""
         for parameter in self._cleared:
             parameter.grad = None
-        made = self._program.run(*bound) if self._program else []
+        made = self._program.run(*inputs) if self._program else []
         for cell, count in self._counts:
             cell.number += count  # type: ignore[operator]
         for parameter, position, layout in self._gradients:
