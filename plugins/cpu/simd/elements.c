@@ -211,20 +211,30 @@ FOLD(product_of_words, unsigned_word, MULTIPLY)
 FOLD(least_of_words, word, lesser_word)
 FOLD(most_of_words, word, greater_word)
 
+INLINE vector sum_of_run(const real *x, int64_t count)
+{
+    vector even = {0};
+    vector odd = {0};
+    int64_t i = 0;
+    for (; i + 2 * LANES <= count; i += 2 * LANES) {
+        even += load(x + i);
+        odd += load(x + i + LANES);
+    }
+    for (; i < count; i += LANES)
+        even += load_some(x + i, count - i, 0);
+    return even + odd;
+}
+
+// In runs, so that no lane adds a whole tile's worth in a row, however narrow the vectors are.
 static void sum_of_reals(void *out, const void *block, int64_t rows, int64_t columns)
 {
+    const int64_t run = 32 * LANES;
     for (int64_t row = 0; row < rows; row++) {
         const real *x = (const real *)block + row * columns;
-        vector even = {0};
-        vector odd = {0};
-        int64_t i = 0;
-        for (; i + 2 * LANES <= columns; i += 2 * LANES) {
-            even += load(x + i);
-            odd += load(x + i + LANES);
-        }
-        for (; i < columns; i += LANES)
-            even += load_some(x + i, columns - i, 0);
-        ((real *)out)[row] = add_lanes(even + odd);
+        vector total = {0};
+        for (int64_t i = 0; i < columns; i += run)
+            total += sum_of_run(x + i, min(run, columns - i));
+        ((real *)out)[row] = add_lanes(total);
     }
 }
 
