@@ -233,7 +233,7 @@ static void sum_of_reals(void *out, const void *block, int64_t rows, int64_t col
         const real *x = (const real *)block + row * columns;
         vector total = {0};
         for (int64_t i = 0; i < columns; i += run)
-            total += sum_of_run(x + i, min(run, columns - i));
+            total += sum_of_run(x + i, columns - i < run ? columns - i : run);
         ((real *)out)[row] = add_lanes(total);
     }
 }
