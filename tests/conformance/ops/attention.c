@@ -262,7 +262,8 @@ static const op_row rows[] = {
      CALLS("2x3x4", "5x6 first=7 base=100 interleaved", "1x2x33x16 first=100")},
     {"rotate_pairs", build_rotate_pairs, rotate_pairs_reference, FLOATS, 2, 4,
      CALLS("2x3x4 3x2 3x2", "5x6 3 5x3 interleaved", "3x37x16 37x8 37x8", "2x19x80 19x40 19x40",
-           "2x21x64 21x32 21x32", "2x23x22 23x11 23x11 interleaved", "2x9x128 9x64 9x64 interleaved")},
+           "2x21x64 21x32 21x32", "2x23x22 23x11 23x11 interleaved",
+           "2x9x128 9x64 9x64 interleaved")},
 };
 
 void add_attention_cases(void)
