@@ -25,10 +25,14 @@ target_compile_options(nngrad-faulty PRIVATE -Wno-missing-field-initializers)
 target_link_libraries(nngrad-faulty PRIVATE m)
 set_target_properties(nngrad-faulty PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
-nn_test(conformance.example cpu
-  nnconform --small ${PROJECT_BINARY_DIR}/examples/libnngrad-example.so)
+# The whole suite takes minutes on a CPU, so each commit gets a third, and `ctest -C full` all of it.
+set(example --small ${PROJECT_BINARY_DIR}/examples/libnngrad-example.so)
+set(a_third ${CMAKE_CURRENT_SOURCE_DIR}/sample.sh $<TARGET_FILE:nnconform> --sample 3)
+nn_test(conformance.example cpu ${a_third} ${example})
+nn_test(conformance.example_whole cpu nnconform ${example} CONFIGURATIONS full)
 if(TARGET nngrad-cpu)
-  nn_test(conformance.cpu cpu nnconform)
+  nn_test(conformance.cpu cpu ${a_third} cpu)
+  nn_test(conformance.cpu_whole cpu nnconform CONFIGURATIONS full)
 endif()
 
 # A GPU driver compiles each new kernel, so those backends get one case in so many: about 90 seconds
